@@ -1,0 +1,122 @@
+"""Parquet copies of each shard's narrow columns, built when a query first needs them."""
+
+import contextlib
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..schema.columns import Columns
+from ..schema.files import replacing, writing
+from ..schema.snapshot import Snapshot, alike
+from .arrow import Typed, from_numpy, from_stored, struct
+from .sql_types import Type
+
+_VERSION = 1  # Of what is in the cache. Raising it makes every entry stale.
+_STEPS_AT_ONCE = 1 << 18
+
+
+class Part(NamedTuple):
+    """A Parquet file of steps. Its columns are the fields of the struct `type`."""
+
+    path: Path
+    type: Type
+
+
+def parts_of(run: Snapshot, cache: Path) -> Iterator[Part]:
+    files = run.finished.places["file"]
+    order = np.argsort(files, kind="stable")
+    shards = np.split(order, np.flatnonzero(np.diff(files[order])) + 1) if len(files) else []
+    for chosen in sorted(shards, key=lambda positions: positions[0]):
+        manifest = cache / run.id / f"{_fingerprint(run, chosen)}.json"
+        yield from _cached(manifest) or _build(run, chosen, manifest)
+
+
+def _derived(run: Snapshot) -> list[np.ndarray]:
+    return [places for name, places in run.added.items() if name != "frame"]
+
+
+def _fingerprint(run: Snapshot, chosen: np.ndarray) -> str:
+    """Names what an entry was built from: which episodes of which files."""
+    digest = hashlib.sha256(f"{_VERSION}".encode())
+    for places in (run.finished.places, *_derived(run)):
+        files, which = np.unique(places["file"][chosen], return_inverse=True)
+        digest.update(repr([run.files[file].key[1:3] for file in files if file >= 0]).encode())
+        digest.update(which.tobytes() + places["position"][chosen].tobytes())
+    return digest.hexdigest()[:32]
+
+
+def _cached(manifest: Path) -> list[Part] | None:
+    with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
+        saved = json.loads(manifest.read_bytes())
+        parts = [Part(_part_path(manifest, i), Type.from_json(type_)) for i, (type_, _) in enumerate(saved)]
+        if all(part.path.stat().st_size == size for part, (_, size) in zip(parts, saved, strict=True)):
+            return parts
+    return None
+
+
+def _part_path(manifest: Path, position: int) -> Path:
+    return manifest.with_name(f"{manifest.stem}-{position}.parquet")
+
+
+def _build(run: Snapshot, chosen: np.ndarray, manifest: Path) -> list[Part]:
+    parts: list[Part] = []
+    with writing(manifest.parent):
+        manifest.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as files:
+            writers: dict[Type, pq.ParquetWriter] = {}
+            for steps in _batches(run, chosen):
+                batch = pa.RecordBatch.from_struct_array(steps.array)
+                if steps.type not in writers:
+                    parts.append(Part(_part_path(manifest, len(parts)), steps.type))
+                    file = files.enter_context(files.enter_context(replacing(parts[-1].path)).open("wb"))
+                    repeated = [name for name in batch.schema.names if batch[name].type in (pa.int64(), pa.string())]
+                    writers[steps.type] = files.enter_context(
+                        pq.ParquetWriter(file, batch.schema, use_dictionary=repeated)
+                    )
+                writers[steps.type].write_batch(batch, row_group_size=_STEPS_AT_ONCE // 2)
+        with replacing(manifest) as temporary:
+            temporary.write_text(json.dumps([(part.type, part.path.stat().st_size) for part in parts]))
+    return parts
+
+
+def _batches(run: Snapshot, chosen: np.ndarray) -> Iterator[Typed]:
+    for group in alike([places[chosen] for places in (run.finished.places, *_derived(run))]):
+        positions = chosen[group]
+        pieces = math.ceil(run.finished.rows["length"][positions].sum() / _STEPS_AT_ONCE)
+        for piece in np.array_split(positions, min(max(1, pieces), len(positions))):
+            for agent in Columns(run, piece[:1], None, frames=False).agents:
+                yield _steps(Columns(run, piece, agent, frames=False))
+
+
+def _steps(columns: Columns) -> Typed:
+    lengths = columns.tracks["length"]
+    count = int(lengths.sum())
+    observations = from_stored(*columns.stored["observation"], count + len(lengths))
+    rows = columns.step_rows()
+    fields = {
+        "episode": from_numpy(np.repeat(columns.episodes["episode"], lengths)),
+        "agent": Typed(Type("text"), pa.repeat(columns.agent, count)),
+        "observation": observations.take(rows),
+        "next_observation": observations.take(rows + 1),
+    }
+    fields |= {name: from_numpy(columns.read(name, 0, count)) for name in ("t", "terminated", "truncated")}
+    derived: dict[str, dict[str, Typed]] = {}
+    for name, (node, source) in columns.stored.items():
+        if name.startswith("derived."):
+            _, group, output = name.split(".")
+            derived.setdefault(group, {})[output] = from_stored(node, source, count)
+        elif name not in (*fields, "frame", "reset_info"):
+            fields[name] = from_stored(node, source, count)
+    fields["derived"] = _struct({group: _struct(outputs) for group, outputs in derived.items()})
+    return _struct(fields)
+
+
+def _struct(fields: dict[str, Typed]) -> Typed:
+    return struct(list(fields.values()), list(fields))

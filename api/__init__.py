@@ -1,0 +1,55 @@
+"""Record a policy once. Ask anything later, without the environment, the policy or torch.
+
+The names in `__all__` are public, and docs/api.md describes them. Every module is internal except
+`rollbook.analysis`.
+"""
+
+from typing import TYPE_CHECKING
+
+from .schema.errors import DataWarning, Error
+from .schema.lazy import lazy_attributes
+
+__version__ = "0.1.0"
+__all__ = [
+    "Context",
+    "DataWarning",
+    "Database",
+    "Decision",
+    "Episode",
+    "Error",
+    "Run",
+    "TorchPolicy",
+    "Writer",
+    "analysis",
+    "batched",
+    "open",
+]
+
+if TYPE_CHECKING:
+    from . import analysis
+    from .database import Database, open
+    from .recorder.policy import Context, Decision, batched
+    from .recorder.torch_policy import TorchPolicy
+    from .schema.episode import Episode
+    from .schema.run import Run
+    from .schema.writer import Writer
+else:
+    __getattr__ = lazy_attributes(
+        __name__,
+        {
+            "Context": ".recorder.policy",
+            "Database": ".database",
+            "Decision": ".recorder.policy",
+            "Episode": ".schema.episode",
+            "Run": ".schema.run",
+            "TorchPolicy": ".recorder.torch_policy",
+            "Writer": ".schema.writer",
+            "analysis": ".analysis",
+            "batched": ".recorder.policy",
+            "open": ".database",
+        },
+    )
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,74 @@
+"""The command line. A command parses its flags, calls the public API and prints."""
+
+import os
+import sys
+import warnings
+from typing import Annotated, Any
+
+import typer
+
+from .. import __version__
+from ..schema.errors import DataWarning, Error
+from ..schema.terminal import printable
+from . import drawing, reading, recording
+
+app = typer.Typer(
+    help="Record a policy once, then query it with SQL and draw it, without the environment.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode="markdown",
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _command in (
+    recording.record,
+    reading.ls,
+    reading.show,
+    reading.sql,
+    reading.stats,
+    drawing.heatmap,
+    drawing.video,
+):
+    app.command()(_command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"rollbook {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def _tell(kind: str, *messages: object) -> None:
+    lines = "\n".join(map(str, messages)).split("\n")
+    print(f"{kind}:", "\n".join(map(printable, lines)), file=sys.stderr)
+
+
+def main() -> None:
+    show_other = warnings.showwarning
+    told = set()
+
+    def show_warning(message: Any, category: type[Warning], *details: Any) -> None:
+        if not issubclass(category, DataWarning):
+            show_other(message, category, *details)
+        elif str(message) not in told:
+            told.add(str(message))
+            _tell("warning", message)
+
+    warnings.showwarning = show_warning  # type: ignore[assignment]
+    try:
+        app(prog_name="rollbook")
+    except Error as error:
+        _tell("error", error, *getattr(error, "__notes__", ()))
+        sys.exit(1)
+    except BrokenPipeError:  # As under `| head`. Python would complain again while it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)

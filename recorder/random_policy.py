@@ -1,0 +1,57 @@
+"""The policy "random": uniform over the legal actions, drawn from each episode's own generator."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from .seat import Seat
+
+_DRAWN_AHEAD = 64  # One call for many steps: a call into NumPy costs as much as a CartPole step.
+
+
+def decide_at_random(seats: list[Seat]) -> None:
+    for seat in seats:
+        if seat.action_mask is None and type(seat.draws) is list and seat.draws:
+            seat.decide(seat.draws.pop())
+        else:
+            seat.decide(_draw(seat))
+
+
+def _draw(seat: Seat) -> Any:
+    space, mask = seat.role.action_space, seat.action_mask
+    if isinstance(space, spaces.Discrete):
+        start, count = int(space.start), int(space.n)
+        if mask is None:
+            seat.draws = seat.rng.integers(start, start + count, _DRAWN_AHEAD).tolist()
+            return seat.draws.pop()
+        legal = np.flatnonzero(mask)
+        if np.size(mask) != count or not len(legal):
+            raise seat.located(f"the action mask {mask!r:.80} must allow some of the {count} actions.")
+        return start + int(legal[seat.rng.integers(len(legal))])
+    if mask is None and isinstance(space, spaces.Box) and space.dtype.kind == "f":
+        if seat.draws is None and space.is_bounded() and np.isfinite(space.high - space.low).all():
+            seat.draws = []
+        if isinstance(seat.draws, list):
+            drawn = seat.rng.uniform(space.low, space.high, (_DRAWN_AHEAD, *space.shape))
+            seat.draws = list(drawn.astype(space.dtype))
+            return seat.draws.pop()
+    if not isinstance(seat.draws, spaces.Space):
+        seat.draws = copy.deepcopy(space)  # The environment's own space keeps its state.
+        seat.draws.seed(int(seat.rng.integers(2**31)))
+    return seat.draws.sample() if mask is None else seat.draws.sample(_gymnasium_mask(space, mask))
+
+
+def _gymnasium_mask(space: Any, mask: Any) -> Any:
+    """A mask in the form that `Space.sample` insists on."""
+    if isinstance(space, spaces.Dict):
+        return {key: _gymnasium_mask(part, mask.get(key)) for key, part in space.spaces.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_gymnasium_mask(part, item) for part, item in zip(space.spaces, mask, strict=True))
+    if isinstance(space, spaces.MultiDiscrete) and space.nvec.ndim == 1:
+        flat = np.concatenate([np.ravel(part) for part in mask]).astype(np.int8)
+        return tuple(np.split(flat, np.cumsum(space.nvec)[:-1]))
+    if isinstance(space, spaces.Box) or mask is None:
+        return None
+    return np.asarray(mask, np.int8) if isinstance(space, spaces.Discrete | spaces.MultiBinary) else mask

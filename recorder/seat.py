@@ -1,0 +1,86 @@
+"""An agent's place in one episode: what it sees now, and what it has decided."""
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..schema.draft import Draft
+from ..schema.errors import Error
+from .seeding import policy_generator
+
+
+class Role(NamedTuple):
+    """What stays the same for an agent from one episode to the next."""
+
+    agent: str
+    action_space: Any
+    check_action: Callable[[Any], Any]
+    forms: tuple[Any, Any]
+
+
+class Seat:
+    __slots__ = (
+        "_mask_copy",
+        "_rng",
+        "action",
+        "action_mask",
+        "draft",
+        "draws",
+        "info",
+        "memory",
+        "observation",
+        "role",
+        "track",
+    )
+
+    def __init__(self, role: Role, draft: Draft) -> None:
+        self.role = role
+        self.draft = draft
+        self.track = draft.track(role.agent, role.forms)
+        self.memory: dict[Any, Any] = {}
+        self.draws: Any = None  # The random policy's own state.
+        self._rng: np.random.Generator | None = None
+        self.action: Any = None
+
+    @property
+    def rng(self) -> np.random.Generator:
+        if self._rng is None:
+            self._rng = policy_generator(self.draft.seed, self.role.agent)
+        return self._rng
+
+    def begin(self, observation: Any, info: Any) -> None:
+        self.track.begin(observation, info)
+        self.see(observation, info)
+
+    def advance(self, observation: Any, reward: Any, info: Any) -> None:
+        """Store what came back from the last action."""
+        self.track.rewarded(reward, info)
+        self.track.observe(observation)
+        self.see(observation, info)
+
+    def see(self, observation: Any, info: Any) -> None:
+        self.observation, self.info = observation, info
+        mask = None
+        if type(observation) is not np.ndarray and isinstance(observation, Mapping):
+            mask = observation.get("action_mask")
+        if mask is None and isinstance(info, dict):
+            mask = info.get("action_mask")
+        self.action_mask = self._mask_copy = mask
+        if mask is not None:  # It is stored with the decision, and the policy may overwrite it first.
+            self._mask_copy = mask.copy() if isinstance(mask, np.ndarray) else copy.deepcopy(mask)
+
+    def decide(self, action: Any, outputs: Mapping[str, Any] | None = None) -> None:
+        """Store a decision now, before the environment or the policy can overwrite it."""
+        if self._mask_copy is not None and (outputs is None or outputs.get("action_mask") is None):
+            outputs = {**(outputs or {}), "action_mask": self._mask_copy}
+        try:
+            self.action = action = self.role.check_action(action)
+            self.track.act(action, outputs)
+        except Error as error:
+            raise self.located(error) from None
+
+    def located(self, problem: Error | str) -> Error:
+        agent = f", agent {self.role.agent!r}" if self.role.agent else ""
+        return Error(f"episode {self.draft.number}, step {self.draft.length}{agent}: {problem}")

@@ -1,0 +1,175 @@
+"""What a run says about itself, checked before anything is recorded."""
+
+import hashlib
+import importlib.metadata
+import math
+import numbers
+import os
+import platform
+import re
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .errors import Error
+from .files import random_id
+from .layout import MAX_DEPTH
+from .values import NotData, normalise
+
+MAX_SEED = 2**64 - 1
+_MAX_NAME = 200
+# Import name: distribution name. Each is noted if the recording process has loaded it.
+_PACKAGES = {
+    "rollbook": "rollbook",
+    "numpy": "numpy",
+    "gymnasium": "gymnasium",
+    "torch": "torch",
+    "jax": "jax",
+    "stable_baselines3": "stable-baselines3",
+    "pettingzoo": "pettingzoo",
+    "mpe2": "mpe2",
+    "mujoco": "mujoco",
+    "ale_py": "ale-py",
+    "Box2D": "box2d",
+    "pybullet": "pybullet",
+}
+
+
+def describe_run(
+    *,
+    name: str | None = None,
+    tags: Mapping[str, Any] | None = None,
+    env: str | None = None,
+    gamma: float = 0.99,
+    labels: Mapping[str, Sequence[Any]] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    fps: float | None = None,
+    modules: Iterable[str] = (),
+    **facts: Any,
+) -> dict[str, Any]:
+    """The `run` object of docs/format.md, for a new run. `modules` are more packages to note."""
+    run_id = random_id()
+    if not isinstance(gamma, numbers.Real) or not 0 <= float(gamma) <= 1:
+        raise Error(f"gamma must be a number from 0 to 1, not {gamma!r}.")
+    return {
+        "id": run_id,
+        "name": check_name(f"{(env or 'run')[:100]}-{run_id[:8]}" if name is None else name),
+        "tags": check_tags(tags),
+        "created_at": datetime.now(UTC).isoformat(),
+        "env": env,
+        "env_kwargs": {},
+        "wrappers": [],
+        "spaces": {},
+        "fps": None if fps is None else positive_number("fps", fps),
+        "policy": None,
+        "checkpoint": None if checkpoint is None else os.path.abspath(checkpoint),
+        "checkpoint_sha256": None if checkpoint is None else _sha256(Path(checkpoint)),
+        "sweep": None,
+        "checkpoint_step": None,
+        "seed": None,
+        "gamma": float(gamma),
+        "max_steps": None,
+        "planned_episodes": None,
+        "labels": _check_labels(labels),
+        "versions": _versions(modules),
+        **facts,
+    }
+
+
+def whole_number(name: str, value: Any, least: int, most: int = 2**63 - 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        bounds = f"of at least {least}" if most == 2**63 - 1 else f"from {least} to {most}"
+        raise Error(f"{name} must be a whole number {bounds}, not {value!r}.")
+    return int(value)
+
+
+def positive_number(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise Error(f"{name} must be a positive number, not {value!r}.")
+    return float(value)
+
+
+def check_name(name: Any) -> str:
+    if not isinstance(name, str) or not name.strip() or len(name) > _MAX_NAME:
+        raise Error(f"a run's name must be text of 1 to {_MAX_NAME} characters, not {name!r:.80}.")
+    if re.search("[\0\ud800-\udfff]", name):
+        raise Error(f"the run name {name!r} holds a character that is not text.")
+    return name
+
+
+def check_tags(tags: Any) -> dict[str, Any]:
+    def plain(value: Any, path: str, depth: int) -> Any:
+        if depth >= MAX_DEPTH - 1:
+            raise Error(f"{path} is nested more than {MAX_DEPTH} deep.")
+        if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+            return {key: plain(item, f"{path}.{key}", depth + 1) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(item, path, depth + 1) for item in value]
+        try:
+            data = normalise(os.fspath(value) if isinstance(value, os.PathLike) else value)
+            if data is None or isinstance(data, str):
+                return data
+            if isinstance(data, np.ndarray) and data.dtype.kind != "c":
+                return data.tolist()
+        except NotData:
+            pass
+        raise Error(f"{path} is {value!r:.80}. Tags hold numbers, text, booleans, and lists or dicts of them.")
+
+    if tags is not None and not isinstance(tags, Mapping):
+        raise Error(f"tags must be a dict, such as {{'lr': 3e-4}}, not {tags!r:.80}.")
+    return plain(tags or {}, "tags", 0)
+
+
+def _check_labels(labels: Any) -> dict[str, list[str]]:
+    if labels is not None and (
+        not isinstance(labels, Mapping)
+        or any(isinstance(names, str) or not isinstance(names, Iterable) for names in labels.values())
+    ):
+        raise Error(f"labels must name a column's choices, as {{'probs': ['left', 'right']}}, not {labels!r:.80}.")
+    return {str(column): [str(name) for name in names] for column, names in (labels or {}).items()}
+
+
+def as_json(value: Any, depth: int = 0) -> Any:
+    """A faithful picture of a setting, for people to read. What JSON cannot hold is described in text."""
+    if isinstance(value, np.ndarray | np.generic):
+        return as_json(value.tolist(), depth)
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    if depth < MAX_DEPTH and isinstance(value, Mapping):
+        return {str(key): as_json(item, depth + 1) for key, item in value.items()}
+    if depth < MAX_DEPTH and isinstance(value, list | tuple):
+        return [as_json(item, depth + 1) for item in value]
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))  # An address differs in every process.
+
+
+def check_checkpoint(path: str | os.PathLike[str] | None) -> None:
+    if path is not None and not os.path.isfile(path):
+        raise Error(f"the checkpoint {os.fspath(path)} is not a file. Check the path.")
+
+
+def _sha256(path: Path) -> str:
+    check_checkpoint(path)
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise Error(f"cannot read the checkpoint {path}: {error.strerror}.") from error
+
+
+def _versions(modules: Iterable[str]) -> dict[str, str]:
+    packages = {module.partition(".")[0]: module.partition(".")[0] for module in modules} | _PACKAGES
+    found = {package: _version(package) for module, package in packages.items() if module in sys.modules}
+    return {"python": platform.python_version()} | {name: v for name, v in found.items() if v}
+
+
+@cache
+def _version(package: str) -> str | None:
+    try:
+        return importlib.metadata.version(package)
+    except importlib.metadata.PackageNotFoundError:
+        return None

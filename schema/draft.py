@@ -1,0 +1,234 @@
+"""An episode while it is being played: one track for each agent, and the frames."""
+
+import array
+import hashlib
+import struct
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .encode import Arrays, Column, Rule, Scope
+from .errors import Error
+from .layout import BUILT_IN_COLUMNS, Node
+from .tape import Tape
+from .values import NotData, normalise, only_data
+
+_FLOAT64 = np.dtype("<f8")
+_pack_identity = struct.Struct("<qQ???").pack
+
+Columns = tuple[tuple[str, Node], ...]
+
+
+class Totals(NamedTuple):
+    """What the tables say of an episode, or of one agent in it."""
+
+    length: int
+    total_reward: float
+    discounted_return: float
+    terminated: bool
+    truncated: bool
+
+
+class Entry(NamedTuple):
+    """One row of a file's `episodes` table, with all that it points to."""
+
+    number: int
+    seed: int | None
+    totals: Totals
+    interrupted: bool
+    digest: bytes
+    tracks: list[Totals]
+    arrays: Arrays
+    columns: Columns
+    agents: tuple[tuple[str, Columns], ...]
+
+
+class Track:
+    """One agent's rows. The calls go: `begin`, then `act`, `rewarded` and `observe` for each step."""
+
+    __slots__ = (
+        "_action",
+        "_agent",
+        "_info",
+        "_observation",
+        "_outputs",
+        "_reset_info",
+        "_rewards",
+        "_scope",
+        "_vector",
+        "clock",
+        "observe",
+        "terminated",
+        "truncated",
+    )
+
+    def __init__(self, agent: str, scope: Scope, forms: tuple[Any, Any] = (None, None)) -> None:
+        self._agent = agent
+        self._scope = scope
+        self._observation = Column((agent, "observation"), Rule.OPEN, scope, forms[0])
+        self._action = Column((agent, "action"), Rule.OPEN, scope, forms[1])
+        self._info = Column((agent, "info"), Rule.LOOSE, scope)
+        self._reset_info = Column((agent, "reset_info"), Rule.LOOSE, scope)
+        self._rewards = array.array("d")
+        self._vector: Column | None = None
+        self._outputs: dict[str, Column] = {}
+        self.clock = Column((agent, "t"), Rule.FIXED, scope) if agent else None
+        self.observe = self._observation.append
+        self.terminated = self.truncated = False
+
+    def begin(self, observation: Any, info: Any) -> None:
+        self.observe(observation)
+        self._reset_info.append(only_data({} if info is None else info, "reset_info", self._scope.left_out))
+
+    def act(self, action: Any, outputs: Mapping[str, Any] | None) -> None:
+        if outputs or self._outputs:
+            self.put(outputs or {}, self._action.rows)
+        self._action.append(action)
+
+    def put(self, outputs: Mapping[str, Any], row: int) -> None:
+        """Store a row of outputs. Those of earlier rows that it lacks are absent on it."""
+        columns = self._outputs
+        for name, value in outputs.items():
+            (columns.get(name) or self._new_output(name, row)).append(value)
+        if len(outputs) != len(columns):
+            for name, column in columns.items():
+                if name not in outputs:
+                    column.append(None)
+
+    def rewarded(self, reward: Any, info: Any) -> None:
+        if self._vector is not None or not isinstance(reward, (float, int, np.floating, np.integer)):
+            reward = self._split_reward(reward)
+        self._rewards.append(reward)
+        if type(info) is not dict or info:
+            info = {} if info is None else only_data(info, "info", self._scope.left_out)
+        self._info.append(info)
+
+    def complete_steps(self) -> int:
+        return max(0, min(self._action.rows, self._info.rows, self._observation.rows - 1))
+
+    def totals(self, length: int, gamma: float) -> Totals:
+        # Summed in order, as a plain evaluation loop does, so that the two agree to the last bit.
+        total = discounted = 0.0
+        weight = 1.0
+        for reward in self._rewards[:length]:
+            total += reward
+            discounted += weight * reward
+            weight *= gamma
+        return Totals(length, total, discounted, self.terminated, self.truncated)
+
+    def finish(self, arrays: Arrays) -> Columns:
+        rewards = Tape(_FLOAT64, (), self._scope.spool)
+        rewards.parts.append(self._rewards.tobytes())
+        columns = [
+            ("observation", self._observation.finish(arrays)),
+            ("action", self._action.finish(arrays)),
+            ("reward", Node("array", arrays.add((self._agent, "reward"), rewards, len(self._rewards)))),
+            ("info", self._info.finish(arrays)),
+            ("reset_info", self._reset_info.finish(arrays)),
+        ]
+        if self._vector is not None:
+            columns.append(("reward_vector", self._vector.finish(arrays)))
+        if self.clock is not None:
+            columns.append(("t", self.clock.finish(arrays)))
+        return (*columns, *self.finish_outputs(arrays))
+
+    def finish_outputs(self, arrays: Arrays) -> Columns:
+        return tuple([(name, column.finish(arrays)) for name, column in self._outputs.items()])
+
+    def _new_output(self, name: str, row: int) -> Column:
+        if self._scope.output_names.get(name.lower()) != name:
+            _admit_output(name, self._scope)
+        self._outputs[name] = Column((self._agent, name), Rule.FIXED, self._scope, absent=row)
+        return self._outputs[name]
+
+    def _split_reward(self, reward: Any) -> float:
+        values = reward_array(reward)
+        if values.ndim and self._vector is None:
+            path = (self._agent, "reward_vector")
+            self._vector = Column(path, Rule.FIXED, self._scope, absent=len(self._rewards))
+        if self._vector is not None:
+            self._vector.append(values if values.ndim else None)
+        return float(values.sum(dtype=np.float64))
+
+
+def reward_array(reward: Any) -> np.ndarray:
+    try:
+        values = normalise(list(reward) if isinstance(reward, tuple) else reward)
+    except NotData:
+        values = None
+    if not isinstance(values, np.ndarray) or values.dtype.kind == "c":
+        raise Error(f"a reward must be a number or an array of numbers, not {reward!r:.80}.")
+    return values
+
+
+def _admit_output(name: str, scope: Scope) -> None:
+    if not name.isidentifier() or name.startswith("_"):
+        raise Error(f"the output name {name!r} must be an identifier that does not start with '_'.")
+    if name.lower() in BUILT_IN_COLUMNS:
+        raise Error(f"the output name {name!r} is taken by a built-in column. Choose another.")
+    other = scope.output_names.setdefault(name.lower(), name)
+    if other != name:
+        raise Error(f"the outputs {other!r} and {name!r} differ only in case, which SQL ignores. Rename one.")
+
+
+class Draft:
+    """An episode in progress. `length` counts the environment's steps that are stored in full."""
+
+    __slots__ = ("ended", "frames", "length", "number", "scope", "sealed", "seed", "tracks")
+
+    def __init__(self, number: int, seed: int | None, scope: Scope) -> None:
+        self.number = number
+        self.seed = seed
+        self.scope = scope
+        self.length = 0
+        self.ended = self.sealed = False
+        self.tracks: dict[str, Track] = {}
+        self.frames: Column | None = None
+
+    def track(self, agent: str = "", forms: tuple[Any, Any] = (None, None)) -> Track:
+        self.tracks[agent] = track = Track(agent, self.scope, forms)
+        return track
+
+    def frame(self, picture: Any) -> None:
+        if self.frames is None:
+            # Its own record of shapes: the frames of different episodes may differ in size.
+            self.frames = Column(("", "frame"), Rule.FIXED, Scope(self.scope.spool))
+        self.frames.append(picture)
+
+    def seal(self, gamma: float, interrupted: bool) -> Entry:
+        """Finish the episode. An interrupted one may hold part of one more step, which no reader sees."""
+        self.sealed = True
+        arrays = Arrays()
+        agents, tracks = [], []
+        for agent, track in self.tracks.items():
+            if interrupted and not agent:
+                track.terminated = track.truncated = False
+            agents.append((agent, track.finish(arrays)))
+            tracks.append(track.totals(min(track.complete_steps(), self.length), gamma))
+        totals = tracks[0] if "" in self.tracks else _summed(tracks, self.length, interrupted)
+
+        # Frames stay out of the digest, so that adding them later does not make another episode.
+        digest = hashlib.sha256(
+            _pack_identity(totals.length, self.seed or 0, totals.terminated, totals.truncated, interrupted)
+        )
+        for (path, dtype, _), tape in zip(arrays.keys, arrays.tapes, strict=True):
+            if tape.wide:
+                tape.spill()
+            digest.update(f"{path[-1]}{dtype.kind}{tape.row_bytes}".encode("utf-8", "surrogatepass"))
+            for chunk in tape.chunks:
+                digest.update(chunk.result().checksum)
+            digest.update(b"".join(tape.parts))
+        columns = () if self.frames is None else (("frame", self.frames.finish(arrays)),)
+        key = digest.hexdigest()[:32].encode()
+        return Entry(self.number, self.seed, totals, interrupted, key, tracks, arrays, columns, tuple(agents))
+
+
+def _summed(tracks: list[Totals], length: int, interrupted: bool) -> Totals:
+    return Totals(
+        length,
+        sum([track.total_reward for track in tracks], 0.0),
+        sum([track.discounted_return for track in tracks], 0.0),
+        not interrupted and all(track.terminated for track in tracks),
+        not interrupted and any(track.truncated for track in tracks),
+    )

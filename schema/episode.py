@@ -1,0 +1,146 @@
+"""One stored episode."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import decode
+from .columns import Columns
+from .errors import Error, NotFound, listing, suggest
+from .snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from .run import Run
+
+
+class Episode:
+    """An episode of T steps, read from disk on demand.
+
+    `observation` and `frame` have T + 1 rows: the reset first, the true final state last. Every other
+    column has T. Row t holds the policy's outputs on `observation[t]`, the action that was sent, and the
+    reward and info that came back.
+    """
+
+    def __init__(
+        self,
+        run: "Run",
+        snapshot: Snapshot,
+        position: int,
+        interrupted: bool = False,
+        agent: str | None = None,
+    ) -> None:
+        self._run = run
+        self._snapshot = snapshot
+        self._position = position
+        self._interrupted = interrupted
+        self._agent = agent
+        self._row = (snapshot.interrupted if interrupted else snapshot.finished).rows[position]
+        self._totals = self._open().tracks[0] if agent else self._row
+
+    @property
+    def run(self) -> "Run":
+        return self._run
+
+    @property
+    def index(self) -> int:
+        """The episode's number in its run."""
+        return int(self._row["episode"])
+
+    @property
+    def seed(self) -> int | None:
+        return int(self._row["seed"]) if self._row["has_seed"] else None
+
+    @property
+    def total_reward(self) -> float:
+        return float(self._totals["total_reward"])
+
+    @property
+    def terminated(self) -> bool:
+        return bool(self._totals["terminated"])
+
+    @property
+    def truncated(self) -> bool:
+        return bool(self._totals["truncated"])
+
+    @property
+    def columns(self) -> list[str]:
+        """The names of the stored columns. A field inside one is read with a dot: "info.lives"."""
+        return self._open().names()
+
+    @property
+    def agents(self) -> list[str]:
+        """The names of the agents. The only agent of a Gymnasium environment is named ""."""
+        return [self._agent] if self._agent else self._open().agents
+
+    @property
+    def reset_info(self) -> Any:
+        """The info that came with the first observation."""
+        node, rows = self._require("reset_info").stored["reset_info"]
+        return decode.rows(node, rows, 0, 1)[0]
+
+    def agent(self, name: str) -> "Episode":
+        """One agent's track. Its column `t` is the environment's clock."""
+        agents = self.agents
+        if name not in agents:
+            raise NotFound(f"{self._title()} has no agent {name!r}. {suggest(str(name), agents, 'agents')}")
+        return Episode(self._run, self._snapshot, self._position, self._interrupted, name)
+
+    def read(self, column: str, start: int | None = None, stop: int | None = None) -> Any:
+        """Rows `start` to `stop` of a column, counted as in a slice. Only those rows are loaded."""
+        columns = self._require(column)
+        try:
+            first, last, _ = slice(start, stop).indices(int(columns.counts(column)[0]))
+        except TypeError:
+            raise Error(f"start and stop must be whole numbers, not {start!r} and {stop!r}.") from None
+        return columns.read(column, first, max(first, last))
+
+    def __getitem__(self, column: str) -> Any:
+        return self.read(column)
+
+    def __contains__(self, column: object) -> bool:
+        return isinstance(column, str) and self._open().has(column)
+
+    def __len__(self) -> int:
+        return int(self._totals["length"])
+
+    __iter__ = None  # Otherwise Python would iterate by asking for the columns 0, 1, 2.
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Episode) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __repr__(self) -> str:
+        state = ", interrupted" if self._interrupted else ""
+        return f"<{self._title()}: {len(self):,} steps, return {self.total_reward:.6g}{state}>"
+
+    def _identity(self) -> tuple[Any, ...]:
+        return self._snapshot.id, self.index, bytes(self._row["digest"]), self._agent or ""
+
+    def _title(self) -> str:
+        agent = f"agent {self._agent!r} in " if self._agent else ""
+        return f"{agent}episode {self.index} of run {self._run.name!r}"
+
+    def _open(self) -> Columns:
+        # Not kept: a list of episodes must not hold a file open for each of its shards.
+        return Columns(self._snapshot, np.array([self._position]), self._agent, self._interrupted)
+
+    def _require(self, name: str) -> Columns:
+        if not isinstance(name, str):
+            raise NotFound(f"an episode is indexed by a column's name, as episode['action'][0], not by {name!r}.")
+        columns = self._open()
+        if not columns.has(name):
+            raise no_column(self._title(), name, columns)
+        return columns
+
+
+def no_column(owner: str, name: str, columns: Columns) -> NotFound:
+    if name == "frame" and columns.agent and len(columns.agents) > 1:
+        return NotFound(f"{owner} has no frames of its own: they belong to the episode.")
+    if name == "frame":
+        return NotFound(f"{owner} has no frames. Record with frames=True (--frames) to store them.")
+    if columns.agent is None:
+        return NotFound(f"{owner} has the agents {listing(columns.agents)}. Choose one to read {name!r} from.")
+    known = dict.fromkeys([*columns.names(), *(path for path, _ in columns.leaves())])
+    return NotFound(f"{owner} has no column {name!r}. {suggest(name, known, 'columns')}")

@@ -1,0 +1,59 @@
+"""The one exception and the one warning that rollbook raises for its users."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+
+
+class Error(Exception):
+    """A mistake in what was asked for, or damage in what was stored. The message names the cure."""
+
+    __module__ = "rollbook"
+
+
+class NotFound(Error, KeyError, IndexError):
+    """A run, episode, agent or column that does not exist."""
+
+    __str__ = Exception.__str__  # KeyError would print the message inside quotes.
+
+
+class Damaged(Error):
+    """A stored file that fails its checks."""
+
+
+class DataWarning(UserWarning):
+    """A result is valid, but something was left out of it or is not what it may seem."""
+
+    __module__ = "rollbook"
+
+
+def warn(message: str) -> None:
+    """Warn, blaming the nearest caller outside rollbook."""
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "rollbook":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, DataWarning, stacklevel=level)
+
+
+def listing(names: Iterable[object], most: int = 12) -> str:
+    """Quote the first few names and count the rest."""
+    quoted = [repr(name) for name in names]
+    more = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + more
+
+
+def suggest(name: str, known: Iterable[str], plural: str) -> str:
+    """One sentence that offers the names nearest to a wrong one, or else lists them."""
+    known = list(known)
+    folded = {candidate.lower(): candidate for candidate in known}
+    near = [folded[match] for match in difflib.get_close_matches(name.lower(), folded)]
+    if near:
+        return f"Did you mean {' or '.join(map(repr, near))}?"
+    return f"The {plural} are {listing(known)}." if known else f"There are no {plural}."
+
+
+def missing_extra(purpose: str, extra: str) -> Error:
+    return Error(f"{purpose} needs the {extra} extra: pip install 'rollbook[{extra}]'")

@@ -1,0 +1,138 @@
+"""What counts as data, and when one number type holds another's values exactly."""
+
+import enum
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .layout import MAX_DEPTH
+
+_EXACT_IN_FLOAT64 = 2**53
+_SIMPLE = frozenset(
+    {bool, float, str, bytes, type(None), np.bool_, np.float32, np.float64, np.int32, np.int64, np.uint8}
+)
+
+
+class NotData(Exception):
+    """A value that cannot be stored. The message describes the value."""
+
+
+def normalise(value: Any) -> Any:
+    """Reduce a value's outermost level to None, str, bytes, a numeric array, a dict, a tuple or a list.
+
+    The result may share memory with the value.
+    """
+    if isinstance(value, enum.Enum):
+        return normalise(value.value)
+    if value is None or isinstance(value, dict | tuple):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    if isinstance(value, bytes | bytearray):
+        return bytes(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, list):
+        numbers = _rectangle(value)
+        return value if numbers is None else numbers
+    if np.ma.isMaskedArray(value) and np.ma.is_masked(value):
+        if value.mask.all():
+            return None
+        raise NotData("a partly masked array")
+    if isinstance(value, int) and not -(2**63) <= value < 2**64:
+        raise NotData("an integer of more than 64 bits")
+    if isinstance(value, int | float | complex) or hasattr(value, "__array__"):
+        return _from_array(to_numpy(value))
+    raise NotData(f"a {type(value).__name__}")
+
+
+def to_numpy(value: Any) -> np.ndarray:
+    """An array from anything array-like, torch tensors on any device included."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        if str(value.dtype).startswith(("torch.bfloat16", "torch.float8")):
+            value = value.float()  # NumPy lacks these types, and float32 holds them exactly.
+    return np.asarray(value)
+
+
+def _from_array(array: np.ndarray) -> Any:
+    dtype = array.dtype
+    if dtype.kind in "biufc" and dtype.char not in "gG":
+        return array if dtype.isnative else array.astype(dtype.newbyteorder("="))
+    if dtype.names:
+        return {name: array[name] for name in dtype.names}
+    if dtype.name == "bfloat16":
+        return array.astype(np.float32)
+    if dtype.kind in "USTO":
+        return normalise(array.tolist())
+    raise NotData(f"an array of {dtype}")
+
+
+def _rectangle(items: list[Any], depth: int = 0) -> np.ndarray | None:
+    """A list as one array, if it is a regular grid of numbers and none of them changes."""
+    if depth > MAX_DEPTH:
+        raise NotData(f"nested more than {MAX_DEPTH} deep")
+    if items and all(type(item) is float for item in items):
+        return np.array(items)
+    arrays: list[np.ndarray] = []
+    for item in items:
+        try:
+            array = _rectangle(item, depth + 1) if isinstance(item, list) else normalise(item)
+        except NotData:
+            array = None
+        if not isinstance(array, np.ndarray) or (arrays and array.shape != arrays[0].shape):
+            return None
+        arrays.append(array)
+    dtype = common_dtype(arrays) if arrays else None
+    return None if dtype is None else np.array(arrays, dtype=dtype)
+
+
+def fits(array: np.ndarray, dtype: np.dtype) -> bool:
+    """Whether every value survives a cast to `dtype`, which NumPy's promotion rules gave."""
+    if array.dtype.kind in "iu" and array.dtype.itemsize == 8 and dtype.kind in "fc" and array.size:
+        return int(array.min()) >= -_EXACT_IN_FLOAT64 and int(array.max()) <= _EXACT_IN_FLOAT64
+    return True
+
+
+def common_dtype(arrays: Iterable[np.ndarray]) -> np.dtype | None:
+    """The dtype that holds every value of every array exactly, if there is one."""
+    arrays = list(arrays)
+    dtypes = {array.dtype for array in arrays}
+    dtype = np.result_type(*dtypes)
+    if dtype.kind == "f" and all(other.kind in "biu" for other in dtypes):
+        # Signed with uint64, as when Python integers pass 2**63: NumPy's answer is a float.
+        unsigned = all(not array.size or array.min() >= 0 for array in arrays)
+        return np.dtype(np.uint64) if unsigned else None
+    return dtype if len(dtypes) == 1 or all(fits(array, dtype) for array in arrays) else None
+
+
+def only_data(value: Any, path: str, left_out: Callable[[str, str], None], depth: int = 0) -> Any:
+    """`value` without the parts that cannot be stored, each of which is reported to `left_out`."""
+    try:
+        if depth >= MAX_DEPTH - 1:
+            raise NotData(f"nested more than {MAX_DEPTH} deep")
+        value = value if type(value) is dict else normalise(value)
+    except NotData as what:
+        left_out(path, str(what))
+        return None
+    if isinstance(value, dict):
+        kept = {}
+        for key, item in value.items():
+            if type(key) is not str and not is_key(key):
+                left_out(f"{path}.{key}", f"under a key of type {type(key).__name__}")
+            elif type(item) in _SIMPLE or (type(item) is int and -(2**63) <= item < 2**63):
+                kept[key] = item
+            else:
+                kept[key] = only_data(item, f"{path}.{key}", left_out, depth + 1)
+        return kept
+    if isinstance(value, tuple | list):
+        items = [only_data(item, path, left_out, depth + 1) for item in value]
+        if isinstance(value, list):
+            return items
+        return value._make(items) if hasattr(value, "_make") else tuple(items)
+    return value
+
+
+def is_key(key: Any) -> bool:
+    return isinstance(key, str | int | np.integer) and not isinstance(key, bool)

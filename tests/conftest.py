@@ -1,0 +1,27 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import rollbook
+
+os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def user_cache(tmp_path, monkeypatch):
+    """Keeps the cache of read-only databases out of the real home folder."""
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "user-cache")
+    return tmp_path / "user-cache"
+
+
+@pytest.fixture
+def db(tmp_path):
+    with rollbook.open(tmp_path / "lab") as database:
+        yield database

@@ -1,0 +1,151 @@
+"""Small environments, a plain reference loop, and exact comparisons."""
+
+import copy
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+ROOT = Path(__file__).parent.parent
+REAL = ROOT.parent / "shared" / "real"
+
+# Put before a program, this makes it a process on a laptop that has neither torch nor gymnasium.
+LAPTOP = "import sys; sys.modules.update(torch=None, gymnasium=None)\n"
+
+
+def real(path):
+    if not (REAL / path).exists():
+        pytest.skip(f"needs the third-party file shared/real/{path} beside the repository")
+    return REAL / path
+
+
+def python(*arguments, cwd=None, check=True):
+    done = subprocess.run([sys.executable, *map(str, arguments)], cwd=cwd, capture_output=True, text=True)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def example(name, *arguments, cwd, laptop=False):
+    script = ROOT / "examples" / name
+    if not laptop:
+        return python(script, *arguments, cwd=cwd).stdout
+    run = f"import runpy; sys.path.insert(0, {str(script.parent)!r}); runpy.run_path({str(script)!r}, None, '__main__')"
+    return python("-c", LAPTOP + run, *arguments, cwd=cwd).stdout
+
+
+class Counter(gym.Env):
+    """The observation is the step number, and each step pays 1. `steps` may be a function of the seed."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 30}  # noqa: RUF012
+    observation_space = spaces.Box(0, np.inf, (1,), np.float32)
+    action_space = spaces.Discrete(3)
+
+    def __init__(self, steps=3, render_mode="rgb_array", size=(48, 64)):
+        self.steps, self.render_mode, self.size = steps, render_mode, size
+        self.closed = False
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t, self.last_seed = 0, seed
+        self.end = self.steps(seed) if callable(self.steps) else self.steps
+        return self.observe(), self.tell()
+
+    def step(self, action):
+        self.t += 1
+        return self.observe(), 1.0, self.t == self.end, False, self.tell()
+
+    def observe(self):
+        return np.array([self.t], np.float32)
+
+    def tell(self):
+        return {}
+
+    def render(self):
+        return np.full((*self.size, 3), (100 * (self.last_seed or 0) + 20 * self.t) % 256, np.uint8)
+
+    def close(self):
+        self.closed = True
+
+
+class Scripted(gym.Env):
+    """Hands out the given observations, rewards and infos. The first observation and info are the reset's."""
+
+    def __init__(self, observations, rewards=None, infos=None, observation_space=None, action_space=None):
+        self.observations = observations
+        self.rewards = rewards or [1.0] * (len(observations) - 1)
+        self.infos = infos or [{}] * len(observations)
+        self.observation_space = observation_space or spaces.Box(0, 1, (1,))
+        self.action_space = action_space if action_space is not None else spaces.Discrete(3)
+        self.actions = []
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return self.observations[0], self.infos[0]
+
+    def step(self, action):
+        self.t += 1
+        self.actions.append(copy.deepcopy(action))
+        return (
+            self.observations[self.t],
+            self.rewards[self.t - 1],
+            self.t == len(self.rewards),
+            False,
+            self.infos[self.t],
+        )
+
+
+def plain_loop(env, act, seed, frames=False, max_steps=None):
+    """One episode without rollbook. `act` returns an action, or a dict of it and other columns."""
+    observation, _ = env.reset(seed=seed)
+    seen = {"observation": [copy.deepcopy(observation)], "reward": []}
+    if frames:
+        seen["frame"] = [env.render().copy()]
+    done = False
+    while not done:
+        decided = act(observation)
+        decided = decided if isinstance(decided, dict) else {"action": decided}
+        for name, value in decided.items():
+            seen.setdefault(name, []).append(copy.deepcopy(value))
+        observation, reward, terminated, truncated, _ = env.step(decided["action"])
+        seen["observation"].append(copy.deepcopy(observation))
+        seen["reward"].append(float(reward))
+        if frames:
+            seen["frame"].append(env.render().copy())
+        done = terminated or truncated or len(seen["reward"]) == max_steps
+    return {name: np.array(rows) for name, rows in seen.items()}
+
+
+def assert_same(got, want):
+    """Equal in structure, dtype, shape and every bit."""
+    if isinstance(want, dict):
+        assert set(got) == set(want)
+        for key in want:
+            assert_same(got[key], want[key])
+    elif isinstance(want, tuple | list):
+        assert isinstance(got, tuple if isinstance(want, tuple) else list) and len(got) == len(want)
+        for got_item, want_item in zip(got, want, strict=True):
+            assert_same(got_item, want_item)
+    elif want is None or isinstance(want, str | bytes):
+        assert type(got) is type(want) and got == want
+    else:
+        got, want = np.asarray(got), np.asarray(want)
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        assert got.tobytes() == want.tobytes()
+
+
+def write(db, name="run", lengths=(3,), tags=None, **columns):
+    """A run of Counter-like episodes, through the writer. Each column is a function of the length."""
+    with db.writer(name, tags=tags) as writer:
+        for length in lengths:
+            given = {"observation": np.arange(length + 1), "action": np.zeros(length, int), "reward": np.ones(length)}
+            given |= {column: make(length) for column, make in columns.items()}
+            writer.add_episode(**given, terminated=True, truncated=False)
+    return writer.run
+
+
+def shards(db):
+    return sorted(db.path.glob("runs/*/episodes-*.h5"))
