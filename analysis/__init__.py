@@ -7,10 +7,10 @@ from ..schema.lazy import lazy_attributes
 __all__ = ["Heatmap", "Line", "Picture", "heatmap", "summary", "video"]
 
 if TYPE_CHECKING:
+    from .filming import video
     from .heatmaps import heatmap
     from .panels import Heatmap, Line, Picture
     from .statistics import summary
-    from .videos import video
 else:
     __getattr__ = lazy_attributes(
         __name__,
@@ -20,7 +20,7 @@ else:
             "Picture": ".panels",
             "heatmap": ".heatmaps",
             "summary": ".statistics",
-            "video": ".videos",
+            "video": ".filming",
         },
     )
 

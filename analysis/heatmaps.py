@@ -56,7 +56,7 @@ def heatmap(
     grid = heatmap_grid(episode, column, labels, chosen)
     scale = scale_for(grid, column, vmin, vmax, cmap)
     if ax is None:
-        ax = figures.new_figure(8, min(10, 1.9 + 0.22 * len(grid.labels))).add_subplot()
+        ax = figures.new_figure(8, min(10, 1.9 + 0.22 * len(grid.labels)), figures.SAVED_DPI).add_subplot()
     figure = ax.get_figure(root=True)
     assert figure is not None
     room = int(ax.bbox.width / figure.dpi * 7)  # Letters of a title that fit in half the width.

@@ -162,6 +162,9 @@ def _explain(message: str, tables: Tables, extra: Mapping[str, Any]) -> str:
             f"{wide} is not in SQL, which leaves out frames and columns of over {NARROW_VALUES:,} values a step. "
             f"Read it in Python: db.episodes()[0][{wide!r}]."
         )
+    empty = re.search(r"Cannot extract field .* from expression \"(?:\w+\.)?(info|tags|derived)\"", message)
+    if empty:
+        return f"{empty[1]} has no fields: none were recorded in these runs."
     unions = list(_columns_of_kind(tables, "union").values())
     if "UNION" in message and unions:
         named = [column for column in unions if column.rpartition(".")[2] in message.partition("LINE")[2]]

@@ -1,4 +1,4 @@
-"""Train the quickstart's LunarLander policy with PPO, and write lander.pt. It takes a few minutes.
+"""Train the quickstart's LunarLander policy with PPO, and write lander.pt. It takes ten minutes.
 
 python examples/train_lander.py [--steps N] [--output FILE]
 """
@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 WEIGHTS = Path(__file__).with_name("lander.pt")
-ENVS, HORIZON, GAMMA, LAMBDA = 16, 256, 0.999, 0.98
+ENVS, HORIZON, GAMMA, LAMBDA = 16, 256, 0.995, 0.97
 VALUE_SCALE = 50.0  # Returns run to the hundreds, and a small network learns numbers near 1.
 
 
@@ -70,7 +70,7 @@ def improve(net, optimizer, batch):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=1_500_000)
+    parser.add_argument("--steps", type=int, default=2_500_000)
     parser.add_argument("--output", type=Path, default=WEIGHTS)
     args = parser.parse_args()
 

@@ -10,7 +10,7 @@ import typer
 from .. import __version__
 from ..schema.errors import DataWarning, Error
 from ..schema.terminal import printable
-from . import drawing, reading, recording
+from . import drawing, reading, recording, statistics
 
 app = typer.Typer(
     help="Record a policy once, then query it with SQL and draw it, without the environment.",
@@ -20,15 +20,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (
-    recording.record,
-    reading.ls,
-    reading.show,
-    reading.sql,
-    reading.stats,
-    drawing.heatmap,
-    drawing.video,
-):
+for _command in (*recording.COMMANDS, *reading.COMMANDS, *statistics.COMMANDS, *drawing.COMMANDS):
     app.command()(_command)
 
 

@@ -89,12 +89,12 @@ def video(
 
     Example: `rollbook video lab --run ppo --order-by total_reward --limit 1 -o worst.mp4`
     """
-    from ..analysis import encoders, videos
+    from ..analysis import encoders, filming
 
     with open_database(database) as db:
         chosen = choose(db, run, episode, where, order_by, limit)
         for one, path in _targets(chosen, output, format, encoders.ENCODERS, overwrite):
-            videos.video(one, path, panels=names(panels), fps=fps, overwrite=overwrite, progress=progress)
+            filming.video(one, path, panels=names(panels), fps=fps, overwrite=overwrite, progress=progress)
             print(printable(str(path)))
 
 
@@ -133,3 +133,6 @@ def _targets(
             "Choose one with --run and --episode or with --limit 1, or give a folder."
         )
     return [(one, destination(output, endings, overwrite, f"{file_stem(one)}.{format}")) for one in episodes]
+
+
+COMMANDS = (heatmap, video)

@@ -106,3 +106,6 @@ def _reporting_ctrl_c() -> Iterator[None]:
     except KeyboardInterrupt as interrupt:
         print("Interrupted.", *map(printable, getattr(interrupt, "__notes__", ())), file=sys.stderr)
         raise typer.Exit(130) from None
+
+
+COMMANDS = (record,)

@@ -38,7 +38,7 @@ def test_each_field_keeps_its_dtype_and_value(db):
 
 def test_reused_buffers_are_copied_at_once(db):
     class Reusing(Counter):
-        observation, info, frame = np.zeros(1), {"n": np.zeros(1), "deep": {}}, np.zeros((40, 40, 3), np.uint8)  # noqa: RUF012
+        observation, info, frame = np.zeros(1), {"n": np.zeros(1), "deep": {}}, np.zeros((40, 40, 3), np.uint8)
         action_space = spaces.Box(0, 9, (1,))
 
         def observe(self):

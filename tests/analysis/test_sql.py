@@ -1,0 +1,189 @@
+import gc
+import math
+import shutil
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import rollbook
+from support import write
+
+
+def one(db, query, **options):
+    [(value,)] = db.sql(query, **options).fetchall()
+    return value
+
+
+def test_the_tables_have_the_columns_of_the_contract(db):
+    write(db, probs=lambda n: np.ones((n, 2)))
+    episodes = "run_id run env sweep checkpoint_step tags episode seed length total_reward discounted_return "
+    episodes += "reward_per_step terminated truncated has_frames"
+    expected = {
+        "runs": "run_id run env policy sweep checkpoint checkpoint_step seed gamma tags episodes planned_episodes "
+        "complete steps created_at",
+        "episodes": episodes,
+        "interrupted_episodes": episodes,
+        "agent_episodes": episodes.replace("episode ", "episode agent "),
+        "steps": "run_id run episode agent t observation next_observation action reward reward_vector terminated "
+        "truncated info derived probs",
+    }
+    for table, columns in expected.items():
+        assert db.sql(f"from {table}").columns == columns.split()
+        assert db.sql(f"from {table}", runs=[]).fetchall() == []
+        assert len(db.sql(f"from {table}").df().columns) == len(columns.split())
+
+
+def test_steps_equal_the_episodes_and_never_cross_their_ends(db):
+    run = db.record("CartPole-v1", "random", episodes=20, seed=0, num_envs=4)
+    found = db.sql("from steps order by episode, t").to_arrow_table()
+    for column, rows in (("observation", slice(None, -1)), ("next_observation", slice(1, None))):
+        expected = np.concatenate([episode["observation"][rows] for episode in run])
+        assert found[column].to_pylist() == expected.tolist()
+    assert found["action"].to_pylist() == run.read("action").tolist()
+    joined = "select count(*) from steps join agent_episodes using (run_id, episode, agent) where t = length - 1"
+    assert one(db, joined) == 20
+
+
+def test_macros(db):
+    write(db)
+    assert one(db, "select entropy_of([0.5, 0.25, 0.25, 0])") == pytest.approx(1.5 * math.log(2))
+    assert str(one(db, "select entropy_of([1, 0])")) == "0.0"
+    assert one(db, "select argmax_of([0.1, 0.7, 0.7])") == 1
+    assert one(db, "select kl([0.5, 0.5, 0], [0.25, 0.5, 0.25])") == pytest.approx(0.5 * math.log(2))
+    assert one(db, "select kl([0.5, 0.5], [1, 0])") == math.inf
+    assert db.sql("select entropy_of(null), argmax_of(null), kl([1], null)").fetchall() == [(None, None, None)]
+    assert math.isnan(one(db, "select entropy_of([-1, 2])"))
+    for wrong in ("kl([1], [0.5, 0.5])", "argmax_of([[1, 2], [3, 0]])"):
+        with pytest.raises(Exception, match="Error"):
+            one(db, f"select {wrong}")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "sql_type"),
+    [
+        (np.int64(16_777_217), np.float32(0.5), "DOUBLE"),
+        (np.int8(-1), np.uint8(255), "SMALLINT"),
+        (np.float32(0.1), 0.1, "DOUBLE"),
+        (np.uint64(2**64 - 1), 1, "UBIGINT"),
+        (np.int32([16_777_217]), np.float32([0.5, 1]), "DOUBLE[]"),
+        (2**53 + 1, 0.5, "UNION"),
+        (np.uint64(2**64 - 1), -1, "UNION"),
+        (1, "one", "UNION"),
+        (1, np.float32([1, 2]), "UNION"),
+    ],
+)
+def test_runs_that_disagree_on_a_type_keep_their_values(db, first, second, sql_type):
+    for name, value in (("a", first), ("b", second)):
+        write(db, name, (1,), {"x": value}, x=lambda _, v=value: [v], info=lambda _, v=value: [{"x": v}])
+    for query in ("select x from steps", "select info.x from steps", "select tags.x from episodes"):
+        relation = db.sql(f"{query} order by run")
+        assert [row[0] for row in relation.fetchall()] == [np.asarray(first).tolist(), np.asarray(second).tolist()]
+        assert str(relation.types[0]).startswith(sql_type) or "tags" in query
+
+
+def test_a_union_points_to_runs_and_is_never_compared_in_silence(db):
+    write(db, "discrete")
+    write(db, "box", action=lambda n: np.full((n, 2), -1.0))
+    for query in ("avg(action)", "action[1]", "action > 0", "max(steps.action)", "action between 0 and 1"):
+        with pytest.raises(rollbook.Error, match=r"action has different types.*runs="):
+            db.sql(f"select {query} from steps")
+    assert one(db, "select avg(action[1]) from steps", runs="box") == -1
+    assert one(db, "select count(*) from steps where action.bigint >= 0") == 3
+
+
+def test_outputs_that_some_runs_lack_or_spell_differently(db):
+    write(db, "a", (1,), Value=lambda _: [1.0], only=lambda _: ["x"])
+    write(db, "b", (1,), value=lambda _: [2.0])
+    assert db.sql('select value, "only" from steps order by run').fetchall() == [(1, "x"), (2, None)]
+
+
+def test_wide_columns_stay_out_and_say_how_to_be_read(db):
+    write(
+        db,
+        observation=lambda n: {"pos": np.arange(n + 1), "camera": np.zeros((n + 1, 40, 40))},
+        mask=lambda n: np.zeros((n, 1025)),
+        edge=lambda n: np.zeros((n, 1024)),
+        frame=lambda n: np.zeros((n + 1, 2, 2, 3), np.uint8),
+    )
+    assert db.sql("select observation, len(edge) from steps limit 1").fetchall() == [({"pos": 0}, 1024)]
+    for name in ("mask", "frame", "observation.camera"):
+        with pytest.raises(rollbook.Error, match=rf"{name} is not in SQL.*\['{name}'\]"):
+            db.sql(f"select {name} from steps")
+
+
+def test_a_relation_outlives_later_calls_and_its_database(db):
+    write(db, "a")
+    relation = rollbook.open(db.path).sql("from steps").filter("t > 0")
+    earlier = db.sql("select count(*) from episodes")
+    write(db, "b")
+    assert one(db, "select count(*) from episodes") == 2
+    gc.collect()
+    assert len(relation.fetchall()) == 2 and earlier.fetchall() == [(1,)]
+
+
+def test_only_the_runs_in_scope_are_cached_and_a_lost_cache_comes_back(db):
+    a, _ = write(db, "a"), write(db, "b")
+    assert one(db, "select sum(steps) from runs") == 6 and not list(db.path.glob("cache/*/*"))
+    assert one(db, "select count(*) from steps", runs=[a, "a"]) == 3
+    [cached] = db.path.glob("cache/*/*.parquet")
+    cached.write_bytes(b"half")
+    assert one(db, "select count(*) from steps") == 6
+    shutil.rmtree(db.path / "cache")
+    assert one(db, "select count(*) from steps") == 6
+
+
+def test_text_stays_text_in_names_tags_and_paths(tmp_path):
+    name = 'it\'s "x"; drop view steps; --[1]*'
+    write(rollbook.open(tmp_path / "run=a1" / "it's"), "decoy", (9,))
+    with rollbook.open(tmp_path / "run=[a]?" / "it's") as db:
+        write(db, name, tags={"a'b\"c": name})
+        assert db.sql("select run, count(*) from steps group by run").fetchall() == [(name, 3)]
+        assert one(db, "select tags from runs") == {"a'b\"c": name}
+        assert len(db.episodes("run = ?", params=[name])) == 1
+
+
+def test_params_own_tables_and_several_statements(db):
+    write(db, "a")
+    for table in (
+        pd.DataFrame({"run": ["a"], "n": [5]}),
+        pa.table({"run": ["a"], "n": [5]}),
+        db.sql("select 'a' run, 5 n"),
+    ):
+        query = "select n * length * $k from episodes join mine using (run)"
+        assert one(db, query, params={"k": 2}, tables={"mine": table}) == 30
+    assert one(db, "create temp table x as select 2 k; select k * count(*) from steps, x group by k") == 6
+    assert ("steps",) in db.sql("show tables").fetchall()
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("selec 1", "syntax error"),
+        ("from episode", "no table 'episode'. Did you mean 'episodes'"),
+        ("select total_rewards from episodes", "total_reward"),
+        ("select tags.rl from episodes", "rl"),
+        ("select info.lives from steps", "info has no fields"),
+        (" ", "empty"),
+    ],
+)
+def test_mistakes(db, query, message):
+    write(db, tags={"lr": 1})
+    with pytest.raises(rollbook.Error, match=message):
+        db.sql(query)
+
+
+def test_choosing_episodes(db):
+    write(db, "z", (3, 1, 2))
+    write(db, "a", (2, 5))
+
+    def chosen(*args, **kwargs):
+        return [(episode.run.name, episode.index) for episode in db.episodes(*args, **kwargs)]
+
+    assert chosen() == [("z", 0), ("z", 1), ("z", 2), ("a", 0), ("a", 1)]
+    assert chosen("length > 1 -- not the short one", order_by="length", limit=3) == [("a", 0), ("z", 2), ("z", 0)]
+    assert chosen("(run, episode) in (select (run, episode) from steps where t = 2)") == [("z", 0), ("a", 1)]
+    assert chosen(limit=1) == [("z", 0)] and db.episodes("false") == [] and len(db.episodes()[1:3]) == 2
+    with pytest.raises(rollbook.Error, match="Conversion"):
+        db.episodes("run::int > 0")
