@@ -40,7 +40,7 @@ def test_a_long_episode_is_averaged_and_no_step_is_dropped(db):
     probs[77_777, 1] = 1
     ax = analysis.heatmap(write(db, lengths=(100_000,), probs=lambda _: probs)[0]).axes[0]
     shown = ax.images[0].get_array()
-    span = int(ax.get_xlabel().strip("step (meansof)"))
+    span = int(ax.get_xlabel().removeprefix("step (means of ").removesuffix(")"))
     assert shown.shape[1] <= ax.bbox.width and ax.get_xlim() == (-0.5, 99_999.5)
     assert np.argwhere(shown).tolist() == [[1, 77_777 // span]] and shown.max() == pytest.approx(1 / span)
 

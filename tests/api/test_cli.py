@@ -114,8 +114,9 @@ def test_csv_and_json_keep_every_digit_and_text_stays_text(cli, db):
 
 
 def test_incomplete_runs_are_named(cli, db):
-    with pytest.raises(StopIteration):
-        db.record(Counter(), lambda _, actions=iter([0] * 4): next(actions), episodes=5, name="cut")
+    actions = [0] * 4
+    with pytest.raises(IndexError):
+        db.record(Counter(), lambda _: actions.pop(), episodes=5, name="cut")
     for command in ("ls lab", "stats lab", "sql lab select(1)"):
         assert cli(command).err.count("warning: run 'cut' is incomplete: it has 1 of 5 episodes") == 1
 
