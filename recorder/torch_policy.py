@@ -12,6 +12,7 @@ from ..schema.errors import Error, missing_extra
 from ..schema.values import to_numpy
 from . import distributions
 from .policy import Batched, Context, Decision, policy_name
+from .saliency import METHODS, gradient, leaves, mapped, no_gradient, occlusion, undisturbed
 
 _DECIDING_OUTPUTS = ("action", "logits", "probs", "q_values", "mean")
 
@@ -36,6 +37,10 @@ class TorchPolicy(Batched):
         preprocess: Gets the batch as a tensor on the device, in its stored dtype. The default casts it
             to the module's dtype, and never rescales.
         device: Where to run, by default where the module is. Elsewhere, a copy of it runs.
+        saliency: Also store a `mask` of where the module looks, scaled on each step so that its peak is 1.
+            "gradient" is the size of the gradient of the best legal choice's score, or of the action.
+            "occlusion" is how far the output moves when a patch is hidden: 256 more passes, and no
+            gradient needed. Neither changes an action.
     """
 
     def __init__(
@@ -47,6 +52,7 @@ class TorchPolicy(Batched):
         deterministic: bool = False,
         preprocess: Callable[[Any], Any] | None = None,
         device: Any = None,
+        saliency: str | None = None,
     ) -> None:
         torch = import_torch("TorchPolicy")
         if not callable(module):
@@ -61,6 +67,11 @@ class TorchPolicy(Batched):
             raise Error(f"output names one result twice: {output!r}.")
         if actions is not None and self._kind in ("action", "mean"):
             raise Error(f"an action table needs choices to index it, and output={output!r} gives none.")
+        if saliency is not None and saliency not in METHODS:
+            raise Error(f"saliency must be 'gradient', 'occlusion' or None, not {saliency!r:.80}.")
+        if saliency is not None and "mask" in self._names:
+            raise Error("the module returns a mask of its own, which saliency= would replace. Give it another name.")
+        self._saliency = saliency
         self._module = module
         self._table = None if actions is None else _table(actions)
         self._table_has_dtype = hasattr(actions, "dtype") or hasattr(next(iter(actions or [0])), "dtype")
@@ -71,13 +82,16 @@ class TorchPolicy(Batched):
 
     def __repr__(self) -> str:
         settings = f"output={'+'.join(self._names)}, deterministic={self._deterministic}"
+        settings += f", saliency={self._saliency}" if self._saliency else ""
         return f"TorchPolicy({policy_name(self._module)}, {settings})"
 
     def __call__(self, observations: Any, context: Sequence[Context] | None = None) -> Decision:
         if self._live is None:
             with self._running():
                 return self(observations, context)
-        outputs = self._forward(observations, len(context) if context else None)
+        # The mask comes first: the pass that decides may change the observations, or the module's state.
+        mask = {"mask": self._mask(observations, context)} if self._saliency else {}
+        outputs = self._forward(observations, len(context) if context else None) | mask
         if self._kind == "action":
             return Decision(outputs.pop("action"), **outputs)
         if self._kind == "mean":
@@ -112,33 +126,79 @@ class TorchPolicy(Batched):
     def _forward(self, observations: Any, count: int | None) -> dict[str, np.ndarray]:
         import torch
 
-        assert self._live is not None
-        module, device, dtype = self._live
+        with torch.no_grad():
+            results = self._results(self._tensors(observations), count)
+        return {name: to_numpy(result) for name, result in results.items()}
 
-        def tensors(value: Any) -> Any:
-            if isinstance(value, Mapping):
-                return {key: tensors(item) for key, item in value.items()}
-            if isinstance(value, tuple):
-                return tuple(tensors(item) for item in value)
+    def _tensors(self, observations: Any) -> Any:
+        import torch
+
+        assert self._live is not None
+        _, device, dtype = self._live
+
+        def tensor(value: Any) -> Any:
             if not isinstance(value, np.ndarray | torch.Tensor):
                 return value
-            tensor = torch.as_tensor(value, device=device)
-            return tensor if self._preprocess else tensor.to(dtype)
+            return torch.as_tensor(value, device=device, dtype=None if self._preprocess else dtype)
 
-        with torch.no_grad():
-            batch = tensors(observations)
-            results = module(self._preprocess(batch) if self._preprocess else batch)
+        return mapped(tensor, observations)
+
+    def _results(self, batch: Any, count: int | None) -> dict[str, Any]:
+        assert self._live is not None
+        results = self._live[0](self._preprocess(batch) if self._preprocess else batch)
         if isinstance(results, Mapping) and all(name in results for name in self._names):
             results = [results[name] for name in self._names]
         results = results if isinstance(results, tuple | list) else (results,)
         if len(results) != len(self._names) or not all(hasattr(result, "__array__") for result in results):
             found = ", ".join(type(result).__name__ for result in results)
             raise Error(f"the module returned ({found}), but output={self._names!r} calls for a tensor for each name.")
-        outputs = {name: to_numpy(result) for name, result in zip(self._names, results, strict=True)}
-        shape = outputs[self._kind].shape
+        outputs = dict(zip(self._names, results, strict=True))
+        shape = tuple(outputs[self._kind].shape)
         if len(shape) < 1 + (self._kind not in ("action", "mean")) or count not in (None, shape[0]):
             raise Error(f"the module's {self._kind} has shape {shape}. It must keep the batch as its first axis.")
         return outputs
+
+    def _mask(self, observations: Any, context: Sequence[Context] | None) -> Any:
+        import torch
+
+        assert self._live is not None
+        module, device, dtype = self._live
+        batch = self._tensors(observations)
+        if not leaves(batch):
+            raise Error("saliency needs observations that are arrays of numbers, or dicts or tuples of them.")
+
+        def score(inputs: Any) -> Any:
+            with undisturbed(module, device):
+                return self._results(mapped(torch.clone, inputs), len(leaves(inputs)[0]))[self._kind]
+
+        def favourite(scores: Any) -> np.ndarray:
+            legal = distributions.legal_choices(context, tuple(scores.shape), self._table)
+            return np.where(True if legal is None else legal, to_numpy(scores), -np.inf).argmax(axis=-1)
+
+        if self._saliency == "occlusion":
+            return occlusion(score, batch)
+        floats = mapped(lambda tensor: tensor if tensor.is_floating_point() else tensor.to(dtype), batch)
+        try:
+            if self._preprocess and not all(tensor.is_floating_point() for tensor in leaves(batch)):
+                self._check_floats(batch, floats)
+            return gradient(score, floats, None if self._kind in ("action", "mean") else favourite)
+        except RuntimeError as error:
+            with torch.no_grad():
+                score(batch)  # A fault that has nothing to do with gradients keeps its own traceback.
+            raise no_gradient(str(error).splitlines()[0].rstrip(".")) from error
+
+    def _check_floats(self, batch: Any, floats: Any) -> None:
+        """Whole numbers have no gradient, so `preprocess` is given floats, and must make the same of them."""
+        import torch
+
+        assert self._live is not None and self._preprocess is not None
+        made = []
+        for inputs in (batch, floats):
+            with undisturbed(None, self._live[1]), torch.no_grad():
+                made.append(leaves(self._preprocess(mapped(torch.clone, inputs))))
+        for usual, other in zip(*made, strict=True):
+            if not np.allclose(to_numpy(usual), to_numpy(other), rtol=1e-3, atol=1e-5, equal_nan=True):
+                raise no_gradient("preprocess gives another result when whole numbers arrive as floats")
 
     def _choose(self, scores: np.ndarray, context: Sequence[Context] | None) -> tuple[np.ndarray, dict[str, Any]]:
         """Choices, and a description of the masked distribution that they came from."""
