@@ -19,6 +19,8 @@ _COLOUR_TAGS = {
     "color_range": "tv",
 }
 H264_OPTIONS = {"preset": "ultrafast", "crf": "18", "x264-params": "cabac=1:sliced-threads=0", **_COLOUR_TAGS}
+# A bit rate of 0 leaves the quality to `crf` alone.
+VP9_OPTIONS = {"deadline": "realtime", "cpu-used": "8", "row-mt": "1", "crf": "18", "b": "0", **_COLOUR_TAGS}
 
 
 class Pictures(Protocol):
@@ -28,9 +30,19 @@ class Pictures(Protocol):
 
 
 def write_mp4(file: BinaryIO, pictures: Pictures, fps: float) -> None:
-    with _open(file, "mp4") as video:
-        video.init_video_stream("libx264", fps=fps, pixel_format="yuv420p")
-        video._video_stream.options = dict(H264_OPTIONS)  # imageio has no public way to set these.
+    _write_yuv(file, pictures, fps, "mp4", "libx264", H264_OPTIONS)
+
+
+def write_webm(file: BinaryIO, pictures: Pictures, fps: float) -> None:
+    _write_yuv(file, pictures, fps, "webm", "libvpx-vp9", VP9_OPTIONS)
+
+
+def _write_yuv(
+    file: BinaryIO, pictures: Pictures, fps: float, container: str, codec: str, options: dict[str, str]
+) -> None:
+    with _open(file, container) as video:
+        video.init_video_stream(codec, fps=fps, pixel_format="yuv420p")
+        video._video_stream.options = dict(options)  # imageio has no public way to set these.
         for t in range(len(pictures)):
             video.write_frame(pictures.picture(t))
 
@@ -89,4 +101,8 @@ def _open(file: BinaryIO, container: str, **options: Any) -> Any:
     return iio.imopen(file, "w", plugin="pyav", extension=f".{container}", container=container, **options)
 
 
-ENCODERS: dict[str, Callable[[BinaryIO, Pictures, float], None]] = {".mp4": write_mp4, ".gif": write_gif}
+ENCODERS: dict[str, Callable[[BinaryIO, Pictures, float], None]] = {
+    ".mp4": write_mp4,
+    ".gif": write_gif,
+    ".webm": write_webm,
+}

@@ -18,6 +18,7 @@ FIGURE_ENDINGS = (".png", ".pdf", ".svg", ".jpg", ".jpeg")
 SAVED_DPI = 200
 ACCENT = "#e8590c"
 ABSENT_COLOUR = "#bdbdbd"
+BLANK_COLOUR = "#f6ecd4"  # For no value, where grey is a value or marks an illegal choice.
 
 
 class _Figure(Figure):

@@ -21,6 +21,11 @@ def width_of(text: str) -> int:
     return round(_font().getlength(text)) + 1
 
 
+def points_of(text: str, size: float) -> float:
+    """The width of text in a figure, at a font size in points."""
+    return _font().getlength(text) * size / _font().size
+
+
 def fitted(text: str, width: int) -> str:
     most = len(text)
     while most > 4 and width_of(shortened(text, most)) > width:

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import zlib
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
@@ -19,7 +20,11 @@ def file_stem(episode: Episode) -> str:
     safe = re.sub(r"[^\w@.+=-]+", "_", name).lstrip(".-")[:50]
     if safe != name or name != name.lower():  # Two names may now look alike, or do so to the file system.
         safe += f"-{episode.run.id[:8]}"
-    agent = "-" + re.sub(r"[^\w-]+", "_", episode._agent)[:30] if episode._agent else ""
+    agent = ""
+    if episode._agent:
+        agent = "-" + re.sub(r"[^\w-]+", "_", episode._agent)[:30]
+        if agent[1:] != episode._agent.lower():
+            agent += f"-{zlib.crc32(episode._agent.encode('utf-8', 'surrogatepass')):08x}"
     return f"{safe}-episode{episode.index}{agent}"
 
 

@@ -1,7 +1,8 @@
 """What to draw: a column, an array or a function of the episode, as numbers with a row for each step."""
 
+import re
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +12,29 @@ from ..schema.errors import Error
 from ..schema.terminal import printable
 
 Column = str | Callable[[Episode], Any] | np.ndarray | Sequence[Any]
+Picks = tuple[int | str, ...]
 
 # The outputs whose last axis is the choices.
 CHOICE_COLUMNS = ("probs", "q_values", "logits", "action_mask")
+
+_BRACKETS = re.compile(r"(?<=.)\[([^\[\]]*)\]\Z")
 
 
 def check_episode(episode: Any) -> None:
     if not isinstance(episode, Episode):
         raise Error(f"expected one episode, such as run[0] or db.episodes(...)[0], not {episode!r:.80}.")
+
+
+def listed(episodes: Any) -> list[Episode]:
+    """One episode, a run, or what `db.episodes` gives, as a list."""
+    if isinstance(episodes, Episode):
+        return [episodes]
+    found = list(episodes) if getattr(episodes, "__iter__", None) else [episodes]
+    if not all(isinstance(episode, Episode) for episode in found):
+        raise Error(f"expected episodes, such as run[0], a run or db.episodes(...), not {episodes!r:.80}.")
+    if not found:
+        raise Error("there are no episodes to draw. Check the query that chose them.")
+    return found
 
 
 def caption(episode: Episode) -> str:
@@ -32,10 +48,38 @@ def name_of(column: Column) -> str:
 
 
 def meaning_of(column: Column) -> str:
-    """The output that a column stands for: "probs" for "derived.new.probs" too."""
+    """The output that a column stands for: "probs" for "derived.new.probs" and "probs[0]" too."""
     if not isinstance(column, str):
         return ""
-    return column.split(".", 2)[-1] if column.startswith("derived.") else column
+    name = _BRACKETS.sub("", column)
+    return name.split(".", 2)[-1] if name.startswith("derived.") else name
+
+
+def split(episode: Episode, column: str) -> tuple[str, Picks]:
+    """The stored name, and what is picked from each axis of a step: "probs[mean, 1]" is ("probs", ("mean", 1))."""
+    found = _BRACKETS.search(column)
+    if found is None or column in episode:
+        return column, ()
+    parts = [part.strip() for part in found[1].split(",")]
+    if not all(re.fullmatch("-?[0-9]+|:|mean", part) for part in parts):
+        raise Error(f"cannot read {column!r}. The brackets take an index, ':' or 'mean' for each axis of one step.")
+    return column[: found.start()], tuple(part if part in (":", "mean") else int(part) for part in parts)
+
+
+def has(episode: Episode, column: str) -> bool:
+    return split(episode, column)[0] in episode
+
+
+def pick(values: np.ndarray, picks: Picks, column: Column) -> np.ndarray:
+    shape = values.shape[1:]
+    if len(picks) > len(shape) or any(
+        isinstance(part, int) and not -size <= part < size for part, size in zip(picks, shape, strict=False)
+    ):
+        raise Error(f"{column!r} does not fit: the brackets index one step, which has shape {shape}.")
+    for axis, part in reversed(list(enumerate(picks, 1))):
+        if part != ":":
+            values = values.take(part, axis) if isinstance(part, int) else values.mean(axis, dtype=np.float64)
+    return values
 
 
 def numeric(values: Any, column: Column) -> np.ndarray:
@@ -53,13 +97,23 @@ def numeric(values: Any, column: Column) -> np.ndarray:
     return array
 
 
+def read(episode: Episode, column: str, start: int | None = None, stop: int | None = None) -> np.ndarray:
+    """Some rows of a named column. Only those are loaded."""
+    name, picks = split(episode, column)
+    return pick(numeric(episode.read(name, start, stop), name), picks, column)
+
+
 def fetch(episode: Episode, column: Column) -> np.ndarray:
     """All the rows, of which there are T or T + 1."""
-    found = episode[column] if isinstance(column, str) else column(episode) if callable(column) else column
-    values = numeric(found, column)
-    if len(values) not in (len(episode), len(episode) + 1) and name_of(column) != "frame":
+    if isinstance(column, str):
+        values = read(episode, column)
+    else:
+        values = numeric(column(episode) if callable(column) else column, column)
+    if len(values) not in (len(episode), len(episode) + 1):
+        owner = f"agent {episode._agent!r}" if episode._agent else "the episode"
+        cure = " For one agent's rows, give the panel agent=." * (len(episode.agents) > 1)
         name = name_of(column) or "the array"
-        raise Error(f"{name} has {len(values):,} rows, but the episode has {len(episode):,} steps.")
+        raise Error(f"{name} has {len(values):,} rows, but {owner} has {len(episode):,} steps.{cure}")
     if not len(values):
         raise Error(f"{caption(episode)} has no steps to draw.")
     return values
@@ -68,68 +122,3 @@ def fetch(episode: Episode, column: Column) -> np.ndarray:
 def with_gaps(values: np.ndarray) -> NDArray[np.floating]:
     """Floats, with NaN where a value is absent."""
     return np.ma.filled(values.astype(np.promote_types(values.dtype, np.float32)), np.nan)
-
-
-class Grid(NamedTuple):
-    """Values [steps, rows] with a label for each row. Every `group` rows are one set of choices."""
-
-    values: NDArray[np.floating]
-    labels: list[str]
-    group: int
-    chosen: NDArray[np.bool_] | None
-
-
-def grid(episode: Episode, column: Column, labels: Sequence[str] | None, chosen: Column | bool | None = False) -> Grid:
-    values = with_gaps(fetch(episode, column))
-    shape = values.shape[1:] or (1,)
-    names = _labels(episode, column, labels, shape[-1], values.ndim == 1)
-    names = [
-        " ".join([*([str(list(outer))] if outer else []), name]) for outer in np.ndindex(shape[:-1]) for name in names
-    ]
-    marks = None if chosen is False else _chosen(episode, column, chosen, (len(values), *shape))
-    return Grid(values.reshape(len(values), -1), names, shape[-1], marks)
-
-
-def _labels(episode: Episode, column: Column, given: Sequence[str] | None, count: int, scalar: bool) -> list[str]:
-    if given is not None:
-        if isinstance(given, str) or len(given) != count:
-            raise Error(f"labels must be a list of {count} names, one for each row, not {given!r:.80}.")
-        return [printable(str(label)) for label in given]
-    stored = episode.run.labels
-    alike = CHOICE_COLUMNS if meaning_of(column) in CHOICE_COLUMNS else ()
-    for name in (name_of(column), *alike) if isinstance(column, str) else ():
-        if len(stored.get(name, ())) == count:
-            return [printable(label) for label in stored[name]]
-    if scalar:
-        return [""]
-    start = _action_space(episode).get("start", 0) if alike and _action_space(episode).get("n") == count else 0
-    return [str(start + row) for row in range(count)]
-
-
-def _action_space(episode: Episode) -> dict[str, Any]:
-    return episode.run.provenance["spaces"].get(episode.agents[0], {}).get("action", {})
-
-
-def _chosen(episode: Episode, column: Column, given: Column | bool | None, shape: tuple[int, ...]) -> Any:
-    """Which row of each group was chosen on each step, or None where that is not known for certain."""
-    asked = given is not None
-    if given is None or isinstance(given, bool):
-        if not asked and meaning_of(column) not in CHOICE_COLUMNS:
-            return None
-        space = _action_space(episode)
-        picks = episode["choice" if "choice" in episode else "action"]
-        if "choice" not in episode and space and isinstance(picks, np.ndarray):
-            indexes = np.max(space.get("nvec", space.get("n", 0))) == shape[-1] or space["type"] == "MultiBinary"
-            picks = picks - np.asarray(space.get("start", 0)) if indexes else None
-    else:
-        picks = fetch(episode, given)
-    if isinstance(picks, np.ndarray) and picks.dtype.kind in "biu" and len(picks) == shape[0]:
-        picks = np.ma.filled(picks.astype(np.int64), -1)
-        picks = picks.reshape(shape[:-1]) if picks.size == np.prod(shape[:-1]) else picks
-        heads = len(shape) - 1 - picks.ndim  # One choice is marked for every head.
-        if heads >= 0 and picks.shape[1:] == shape[1 + heads : -1] and picks.max() < shape[-1]:
-            picks = picks.reshape(len(picks), *(1,) * heads, *picks.shape[1:], 1)
-            return np.broadcast_to(picks == np.arange(shape[-1]), shape).reshape(shape[0], -1)
-    if asked:
-        raise Error(f"chosen must give, for each of the {shape[0]:,} steps, a row's index from 0 to {shape[-1] - 1}.")
-    return None
