@@ -1,27 +1,24 @@
 """Summaries of a column, with intervals."""
 
-import numbers
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..schema.description import whole_number
-from ..schema.errors import Error, warn
-from .groups import grouped
+from .bootstrap import Bootstrap
+from .groups import Names, all_finite, grouped, relation_of, title
+from .results import described, floats, result, what_is_resampled
 
 _MEASURES = ("mean", "std", "min", "median", "max", "iqm", "low", "high")
-_DRAWS_AT_ONCE = 1 << 20
 
 
 def summary(
     rows: Any,
     value: str = "total_reward",
     *,
-    by: str | Sequence[str] | None = "run",
-    unit: str | Sequence[str] | None = None,
+    by: Names = "run",
+    unit: Names = None,
     confidence: float = 0.95,
     resamples: int = 10_000,
     seed: int = 0,
@@ -32,60 +29,29 @@ def summary(
     `low` and `high`: the percentile bootstrap interval of the mean, NULL when n is 1.
 
     Rows are resampled as if independent. Where they are not, name the column of independent repeats as
-    `unit`: the rows of each are averaged first, and `n` counts the repeats.
+    `unit`: the rows of each are averaged first, and `n` counts the repeats. The result's
+    `schema.metadata[b"note"]` says what was resampled.
     """
-    if not isinstance(confidence, numbers.Real) or not 0 < confidence < 1:
-        raise Error(f"confidence must lie between 0 and 1, as 0.95 does, not {confidence!r}.")
-    resamples, seed = whole_number("resamples", resamples, 1), whole_number("seed", seed, 0, 2**64 - 1)
-    keys, groups = grouped(rows, value, by, unit)
-    if clashes := {"n", *_MEASURES} & set(keys.column_names):
-        raise Error(f"cannot group by {clashes.pop()!r}: the result has a column of that name. Rename it.")
-    measures = []
+    bootstrap, relation = Bootstrap(confidence, resamples, seed), relation_of(rows)
+    keys, groups = grouped(relation, value, by, unit)
     for position, values in enumerate(groups):
-        if bad := int((~np.isfinite(values)).sum()):
-            group = ", ".join(f"{name} {keys[name][position].as_py()!r}" for name in keys.column_names) or "the table"
-            warn(f"{value} is missing, NaN or infinite in {bad:,} of the {len(values):,} values for {group}.")
-        # A generator for each group, so that its interval does not depend on which others are present.
-        measures.append(_measure(values, confidence, resamples, np.random.default_rng(seed)))
-    columns = {name: keys[name] for name in keys.column_names}
-    columns["n"] = pa.array([len(values) for values in groups], pa.int64())
-    return pa.table(columns | {name: pa.array([row.get(name) for row in measures], pa.float64()) for name in _MEASURES})
+        all_finite(values, value, title(keys, position, keys.column_names))
+    sizes = [len(values) for values in groups]
+    measures = floats([_measure(values, bootstrap) for values in groups], _MEASURES)
+    facts = described(value, "the mean", what_is_resampled(relation, unit), sizes, bootstrap)
+    return result(keys, {"n": pa.array(sizes, pa.int64()), **measures}, facts)
 
 
-def _measure(
-    values: NDArray[np.float64], confidence: float, resamples: int, rng: np.random.Generator
-) -> dict[str, Any]:
+def _measure(values: NDArray[np.float64], bootstrap: Bootstrap) -> dict[str, Any]:
+    """The measures of sorted values [N]."""
     if np.isnan(values).any():
         return dict.fromkeys(_MEASURES, np.nan)
+    cut = len(values) // 4
     with np.errstate(invalid="ignore"):
         found = {"mean": values.mean(), "min": values[0], "median": np.median(values), "max": values[-1]}
-        found["iqm"] = interquartile_mean(values)
+        found["iqm"] = values[cut : len(values) - cut].mean()
         if len(values) > 1:
             found["std"] = values.std(ddof=1)
-            tails = (1 - confidence) / 2, (1 + confidence) / 2
-            found["low"], found["high"] = np.quantile(bootstrap_means(values, resamples, rng), tails)
+            finite = np.isfinite(values).all()
+            found["low"], found["high"] = bootstrap.interval(bootstrap.means(values)) if finite else (np.nan, np.nan)
     return found
-
-
-def interquartile_mean(values: NDArray[np.float64]) -> float:
-    """The mean of values [N] without the lowest and the highest N // 4."""
-    cut = len(values) // 4
-    return float(np.sort(values)[cut : len(values) - cut].mean())
-
-
-def bootstrap_means(values: NDArray[np.float64], resamples: int, rng: np.random.Generator) -> NDArray[np.float64]:
-    """The means [resamples] of samples drawn from values [N] with replacement."""
-    count = len(values)
-    distinct, repeats = np.unique(values, return_counts=True)
-    if len(distinct) == 1:
-        return np.full(resamples, values.mean())
-    by_counts = len(distinct) * 16 < count  # Drawing how often each value appears is the same, and quicker.
-    block = max(1, _DRAWS_AT_ONCE // (len(distinct) if by_counts else count))
-    means = []
-    for start in range(0, resamples, block):
-        size = min(block, resamples - start)
-        if by_counts:
-            means.append(rng.multinomial(count, repeats / count, size) @ distinct / count)
-        else:
-            means.append(values[rng.integers(count, size=(size, count))].mean(axis=1))
-    return np.concatenate(means)

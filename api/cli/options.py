@@ -16,6 +16,8 @@ class Format(enum.StrEnum):
     table = "table"
     csv = "csv"
     json = "json"
+    markdown = "markdown"
+    latex = "latex"
 
 
 DatabaseArgument = Annotated[str, typer.Argument(metavar="DB", help="The database's folder.")]

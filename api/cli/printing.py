@@ -1,11 +1,13 @@
-"""Prints rows as a table for people, or as CSV or JSON for programs."""
+"""Prints rows as a table for people, as CSV or JSON for programs, or as Markdown or LaTeX for documents."""
 
 import csv
 import decimal
 import itertools
 import json
 import math
+import re
 import sys
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,11 +15,25 @@ from ..schema.terminal import printable
 from .options import Format
 
 _MOST_TABLE_ROWS = 1000
+_LATEX = str.maketrans(
+    {character: "\\" + character for character in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}"}
+    | {character: f"{{{character}}}" for character in "[]*`"}  # These join the command or the sign before them.
+)
+_NUMBERS = (int, float, decimal.Decimal)
 
 
-def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], format: Format) -> None:
+def print_rows(
+    columns: Sequence[str], rows: Iterable[Sequence[Any]], format: Format, note: str = "", decimals: int | None = None
+) -> None:
+    """The note goes below the rows. Beside CSV and JSON, which have no place for it, it goes to stderr."""
     if format is Format.table:
-        _print_table(columns, rows)
+        _print_table(columns, rows, decimals)
+    elif format is Format.markdown:
+        _print_markdown(columns, list(rows), decimals)
+    elif format is Format.latex:
+        _print_latex(columns, list(rows), decimals)
     elif format is Format.csv:
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerows(map(_csv_cell, row) for row in itertools.chain([columns], rows))
@@ -28,6 +44,13 @@ def print_rows(columns: Sequence[str], rows: Iterable[Sequence[Any]], format: Fo
             print(opening, json.dumps(json_ready(dict(zip(keys, row, strict=True)))), sep="\n", end="")
             opening = ","
         print("[]" if opening == "[" else "\n]")
+    if note := printable(note):
+        if format in (Format.csv, Format.json):
+            print("note:", note, file=sys.stderr)
+        elif format is Format.latex:
+            print(f"\n{{\\footnotesize {_latex(note)}\\par}}")
+        else:
+            print(f"\n{_markdown(note) if format is Format.markdown else textwrap.fill(note, 100)}")
 
 
 def json_ready(value: Any) -> Any:
@@ -55,8 +78,10 @@ def _csv_cell(value: Any) -> Any:
     return printable(text) if sys.stdout.isatty() else text
 
 
-def cell_text(value: Any) -> str:
+def cell_text(value: Any, decimals: int | None = None) -> str:
     if isinstance(value, float):
+        if decimals is not None:
+            return f"{value:z.{decimals}f}"
         return f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:.6g}"
     if isinstance(value, dict):
         return "{" + ", ".join(f"{printable(str(key))}: {cell_text(item)}" for key, item in value.items()) + "}"
@@ -65,14 +90,14 @@ def cell_text(value: Any) -> str:
     return "NULL" if value is None else str(value).lower() if isinstance(value, bool) else printable(str(value))
 
 
-def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], decimals: int | None) -> None:
     """Columns are as wide as their cells: a number that is wrapped or cut would be misread."""
     from rich.cells import cell_len
 
     shown = list(itertools.islice(rows, _MOST_TABLE_ROWS + 1))
-    lines = [list(map(printable, columns)), *(list(map(cell_text, row)) for row in shown[:_MOST_TABLE_ROWS])]
+    lines = [[cell_text(cell, decimals) for cell in row] for row in (columns, *shown[:_MOST_TABLE_ROWS])]
     widths = [max(cell_len(line[i]) for line in lines) for i in range(len(columns))]
-    numeric = [any(type(row[i]) in (int, float, decimal.Decimal) for row in shown) for i in range(len(columns))]
+    numeric = _numeric(columns, shown)
     lines.insert(1, ["-" * width for width in widths])
     for line in lines:
         pads = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
@@ -80,3 +105,38 @@ def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         print("  ".join(cells).rstrip())
     if len(shown) > _MOST_TABLE_ROWS:
         print(f"(only the first {_MOST_TABLE_ROWS:,} rows: --format csv or json prints them all)")
+
+
+def _numeric(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[bool]:
+    return [any(type(row[i]) in _NUMBERS for row in rows) for i in range(len(columns))]
+
+
+def _markdown(text: str) -> str:
+    """An underscore inside a word means nothing to Markdown, and is left readable."""
+    return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", text)
+
+
+def _print_markdown(columns: Sequence[str], rows: Sequence[Sequence[Any]], decimals: int | None) -> None:
+    lines = [["" if cell is None else _markdown(cell_text(cell, decimals)) for cell in row] for row in (columns, *rows)]
+    lines.insert(1, ["---:" if right else "---" for right in _numeric(columns, rows)])
+    for line in lines:
+        print(f"| {' | '.join(line)} |")
+
+
+def _latex(text: str) -> str:
+    return re.sub("-(?=-)", "-{}", text.translate(_LATEX))
+
+
+def _latex_cell(value: Any, decimals: int | None) -> str:
+    text = cell_text(value, decimals)
+    if type(value) not in _NUMBERS:
+        return "--" if value is None else _latex(text)
+    number = re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text).replace("inf", r"\infty")
+    return "NaN" if text == "nan" else f"${number}$"
+
+
+def _print_latex(columns: Sequence[str], rows: Sequence[Sequence[Any]], decimals: int | None) -> None:
+    header, *body = (" & ".join(_latex_cell(cell, decimals) for cell in row) + r" \\" for row in (columns, *rows))
+    aligned = "".join("r" if right else "l" for right in _numeric(columns, rows))
+    opening = r"% Needs \usepackage{booktabs}", rf"\begin{{tabular}}{{{aligned}}}", r"\toprule"
+    print(*opening, header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", sep="\n")
