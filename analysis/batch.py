@@ -13,7 +13,7 @@ from ..schema.errors import Error
 from ..schema.terminal import progress_bar
 from . import clock, series
 from .encoders import ENCODERS
-from .filming import Reel, rate_for
+from .filming import Reel, VideoPath, rate_for
 from .output import PathLike, destination, file_stem
 from .scene import Scene
 
@@ -84,4 +84,4 @@ def videos(
         if error is not None and not isinstance(error, CancelledError):
             error.add_note(f"Stopped at {series.caption(episode)}, with {len(finished):,} of {len(jobs):,} written.")
             raise error
-    return targets
+    return [VideoPath(target) for target in targets]

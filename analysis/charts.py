@@ -101,6 +101,8 @@ class HeatmapPainter(_Chart):
         self._now = self._box(now, inset=1)
         height, rows = self._now[0].stop - self._now[0].start, len(grid.labels)
         self._row_of_pixel = ((np.arange(height) + 0.5) * rows / height).astype(int)
+        starts = np.cumsum([size for _, size in grid.groups])[:-1] if len(grid.groups) < rows else []
+        self._dividers = self._row_of_pixel.searchsorted(starts).clip(max=height - 1)
         self._norm: Any = scale.colours.norm
         self._colours = scale.colours.cmap
         self._grey = np.array(to_rgb(heatmaps.ILLEGAL_COLOUR)) * 255
@@ -117,6 +119,7 @@ class HeatmapPainter(_Chart):
         colours = self._colours((values[t].astype(np.float64) - low) / (high - low), bytes=True)
         colours[self._grid.illegal[t], :3] = self._grey
         strip[...] = colours[self._row_of_pixel, None, :3]
+        strip[self._dividers] = 0
         for row in np.flatnonzero(chosen[t]):
             _stamp(strip, self._dot, strip.shape[1] / 2, (row + 0.5) * len(strip) / values.shape[1])
 

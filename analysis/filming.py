@@ -1,23 +1,56 @@
 """Episodes as a video."""
 
+import base64
+import html
+import os
 import threading
+import urllib.parse
 from collections.abc import Iterable, Sequence
 from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..schema.description import positive_number
 from ..schema.episode import Episode
 from ..schema.errors import Error
-from ..schema.terminal import progress_bar
+from ..schema.terminal import printable, progress_bar
 from . import series
 from .encoders import ENCODERS
 from .output import PathLike, creating, destination, file_stem
 from .scene import Scene
 
 _DEFAULT_FPS = 30.0
+_MOST_EMBEDDED_BYTES = 20_000_000  # A notebook is saved with its outputs, and slows as it grows.
+
+# Before Python 3.12, only the platform's own kind of path can be subclassed.
+if TYPE_CHECKING:
+    _NativePath = Path
+else:
+    _NativePath = type(Path())
+
+
+class VideoPath(_NativePath):
+    """A path like any other, which a notebook shows as the video that it names."""
+
+    def __repr__(self) -> str:
+        return repr(Path(self))
+
+    def _repr_html_(self) -> str | None:
+        kind = self.suffix.lower()
+        if kind not in ENCODERS or not self.is_file():  # `parent` and `with_suffix` give this class too.
+            return None
+        caption, size = html.escape(printable(str(self))), self.stat().st_size
+        if size <= _MOST_EMBEDDED_BYTES:
+            media = "image/gif" if kind == ".gif" else f"video/{kind[1:]}"
+            source = f"data:{media};base64,{base64.b64encode(self.read_bytes()).decode()}"
+        else:
+            source = urllib.parse.quote(os.fsencode(Path(os.path.relpath(self)).as_posix()))
+            caption += f" ({size / 1e6:,.0f} MB: played from its file, and not saved in the notebook)"
+        shown = f'src="{source}" style="max-width: 100%"'
+        player = f'<img {shown} alt="{caption}">' if kind == ".gif" else f"<video {shown} controls loop muted></video>"
+        return f"<div>{player}<br><small>{caption}</small></div>"
 
 
 def video(
@@ -33,7 +66,8 @@ def video(
     """Write an episode as an .mp4, a .gif or a .webm, and return the path. In a folder, it is named for the episode.
 
     There are T + 1 pictures. Picture t shows frame t and the decisions up to the one made on it, and
-    picture T repeats the last decision. Frames stream from disk, so any length fits in memory.
+    picture T repeats the last decision. Frames stream from disk, so any length fits in memory. In a
+    notebook, the path that is returned shows as the video.
 
     Args:
         episode: An episode, one agent's track, or several episodes. Those play in a grid on one clock,
@@ -51,7 +85,7 @@ def video(
     reel = Reel(Scene(episodes, panels, layout))
     with progress_bar(progress, target.name, len(reel), lambda: (reel.done, "pictures")):
         reel.write(target, rate)
-    return target
+    return VideoPath(target)
 
 
 def rate_for(episodes: Sequence[Episode], fps: float | None) -> float:

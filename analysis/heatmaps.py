@@ -1,5 +1,6 @@
 """A column over time: choices down, steps across."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -71,7 +72,8 @@ def heatmap(
     grid = next(iter(each.values())) if owners == [episode] else grids.stacked(each)
     scale = scale_for([grid], column, vmin, vmax, cmap)
     if ax is None:
-        ax = figures.new_figure(8, min(10, 1.9 + 0.22 * len(grid.labels)), figures.SAVED_DPI).add_subplot()
+        rows = len(grid.labels)
+        ax = figures.new_figure(8, min(10, 1.9 + 0.22 * rows, 3 + 0.12 * rows), figures.SAVED_DPI).add_subplot()
     figure = ax.get_figure(root=True)
     assert figure is not None
     room = int(ax.bbox.width / figure.dpi * 7)  # Letters of a title that fit in half the width.
@@ -118,7 +120,8 @@ def extremes(arrays: Sequence[np.ndarray]) -> tuple[float, float]:
 
 def add_colour_bar(ax: Axes, scale: Scale, pad: float = 0.02, fraction: float = 0.15) -> None:
     assert ax.figure is not None
-    bar = ax.figure.colorbar(scale.colours, ax=ax, pad=pad, fraction=fraction, aspect=25, extend=scale.extend)
+    aspect = max(25, 7 * ax.bbox.height / ax.figure.dpi)  # A tall bar is no wider than a short one.
+    bar = ax.figure.colorbar(scale.colours, ax=ax, pad=pad, fraction=fraction, aspect=aspect, extend=scale.extend)
     bar.set_label(scale.label, parse_math=False)
 
 
@@ -202,10 +205,13 @@ def _label_rows(ax: Axes, grid: Grid, dpi: float) -> None:
     labels = [figures.shortened(grid.labels[row], 28) for row in shown]
     ax.set_yticks(shown, labels, size=9, parse_math=False)
     ax.tick_params(axis="y", length=2)
+    parts = [name.split(", ") for name in names]
+    common = [same[0] for same in itertools.takewhile(lambda same: len(set(same)) == 1, zip(*parts, strict=False))]
+    if any(common):
+        ax.set_ylabel(", ".join(common), parse_math=False)
     if len(names) == 1:
-        if names[0]:
-            ax.set_ylabel(names[0], parse_math=False)
         return
+    names = tuple(", ".join(own[len(common) :]) for own in parts)
     named = range(0, len(names), math.ceil(every / min(sizes)))
     ax.yaxis.remove_overlapping_locs = False
     middles = [starts[i] + (sizes[i] - 1) / 2 for i in named]

@@ -180,7 +180,9 @@ def _by_shape(episode: Episode, column: Column) -> list[Panel]:
     if meaning in CHOICE_COLUMNS and shape:
         return [Heatmap(column)]
     top = meaning.partition(".")[0]
-    if len(shape) > 1 and (is_wide(shape) or top in ("frame", "mask") or (len(shape) == 3 and top == "observation")):
+    # One plane of an image is an image too, however small.
+    of_image = top == "observation" and series.read(episode, series.split(episode, str(column))[0], 0, 1).ndim > 3
+    if len(shape) > 1 and (is_wide(shape) or top in ("frame", "mask") or of_image):
         return [Picture(column)]
     if len(shape) < 2 and np.prod(shape) <= _MOST_LINES and top != "mask":
         return [Line(column)]

@@ -89,3 +89,104 @@ def test_files_are_not_replaced_unasked(episode, tmp_path, ending, start):
 def test_mistakes(episode, options, message):
     with pytest.raises(rollbook.Error, match=message):
         analysis.heatmap(episode, **options)
+
+
+def labels_of(ax, minor=False):
+    return [label.get_text() for label in ax.get_yticklabels(minor=minor)]
+
+
+def colour_at(figure, t, row):
+    figure.canvas.draw()
+    x, y = figure.axes[0].transData.transform((t + 0.3, row + 0.3))
+    return tuple(np.asarray(figure.canvas.buffer_rgba())[-int(y), int(x), :3])
+
+
+@pytest.fixture
+def ensemble(db):
+    """2 heads, 3 dimensions, 4 bins."""
+    probs = np.random.default_rng(0).dirichlet(np.ones(4), (2, 2, 3))
+    with db.writer("ensemble", labels={"probs": list("abcd")}) as writer:
+        ending = {"terminated": True, "truncated": False}
+        writer.add_episode([0] * 3, np.zeros((2, 3)), [1, 1], probs=probs, choice=[[0, 1, 2], [3, 3, 0]], **ending)
+    return writer.run[0]
+
+
+def test_heads_and_dimensions_are_groups_of_rows(ensemble):
+    figure = analysis.heatmap(ensemble)
+    ax = figure.axes[0]
+    assert np.array_equal(ax.images[0].get_array().T, ensemble["probs"].reshape(2, 24))
+    assert labels_of(ax, minor=True) == [f"head {head}, dim {dim}" for head in range(2) for dim in range(3)]
+    assert labels_of(ax) == list("abcd") * 6
+    assert marks(figure) == [(0, row) for row in (0, 5, 10, 12, 17, 22)] + [(1, row) for row in (3, 7, 8, 15, 19, 20)]
+
+
+@pytest.mark.parametrize(
+    ("brackets", "expected", "heading", "groups", "chosen"),
+    [
+        ("[1, 2]", lambda p: p[:, 1, 2], "head 1, dim 2", [], [(0, 2), (1, 0)]),
+        ("[mean,-2]", lambda p: (p[:, 0, 1] + p[:, 1, 1]) / 2, "mean of heads, dim 1", [], [(0, 1), (1, 3)]),
+        ("[:, 0]", lambda p: p[:, :, 0], "", ["head 0, dim 0", "head 1, dim 0"], [(0, 0), (0, 4), (1, 3), (1, 7)]),
+        ("[0, :, 3]", lambda p: p[:, 0, :, 3], "head 0", ["dim 0", "dim 1", "dim 2"], [(1, 0), (1, 1)]),
+    ],
+)
+def test_brackets_pick_heads_and_dimensions(ensemble, brackets, expected, heading, groups, chosen):
+    figure = analysis.heatmap(ensemble, column="probs" + brackets)
+    ax = figure.axes[0]
+    np.testing.assert_allclose(ax.images[0].get_array().T, expected(ensemble["probs"]).reshape(2, -1))
+    assert (ax.get_ylabel(), labels_of(ax, minor=True), marks(figure)) == (heading, groups, chosen)
+    assert ax.images[0].get_clim() == (0, 1) and set(labels_of(ax)) <= set("abcd")
+
+
+@pytest.mark.parametrize("column", ["probs[2]", "probs[0,0,0,0]", "probs[0:1]", "probs[]"])
+def test_brackets_that_do_not_fit(ensemble, column):
+    with pytest.raises(rollbook.Error, match="brackets"):
+        analysis.heatmap(ensemble, column=column)
+
+
+def test_a_remainder_is_one_minus_the_rest(db):
+    episode = write(db, membership=lambda _: [[0.5, 0.25], [0, 0], [0.75, 0.25]])[0]
+    figure = analysis.heatmap(episode, column="membership", remainder=True, labels=["a", "b"], chosen=[0, 2, 0])
+    assert figure.axes[0].images[0].get_array().tolist() == [[0.5, 0, 0.75], [0.25, 0, 0.25], [0.25, 1, 0]]
+    assert labels_of(figure.axes[0]) == ["a", "b", "remainder"] and marks(figure) == [(0, 0), (1, 2), (2, 0)]
+    with pytest.raises(rollbook.Error, match="sum to at most 1"):
+        analysis.heatmap(episode, column=lambda e: e["membership"] * 2, remainder=True)
+
+
+def test_illegal_choices_are_grey_and_stay_out_of_the_scale(db):
+    q_values = [[0.25, -1e9, 0.5], [0.75, 0.5, -np.inf], [np.nan, 0.5, 0.5]]
+    legal = [[1, 0, 1], [1, 1, 0], [1, 1, 1]]
+    figure = analysis.heatmap(write(db, q_values=lambda _: q_values, action_mask=lambda _: legal)[0], column="q_values")
+    assert figure.axes[0].images[0].get_clim() == (0.25, 0.75) and figure.axes[1].get_ylabel() == "Q-value"
+    grey = [(t, row) for t in range(3) for row in range(3) if colour_at(figure, t, row) == (166, 166, 166)]
+    assert grey == [(0, 1), (1, 2)] and colour_at(figure, 2, 0) == (246, 236, 212)
+    assert [text.get_text() for text in figure.axes[0].get_legend().get_texts()] == ["chosen", "illegal", "no value"]
+
+
+def test_a_mask_of_actions_does_not_grey_the_rows_of_a_reordering_table(db):
+    columns = {"probs": lambda _: PROBS, "action_mask": lambda _: [[1, 1, 0]] * 3, "action": lambda _: [0, 1, 0]}
+    same, reordered = (
+        analysis.heatmap(write(db, name, choice=lambda _, choice=choice: choice, **columns)[0])
+        for name, choice in (("same", [0, 1, 0]), ("reordered", [2, 1, 2]))
+    )
+    assert colour_at(same, 1, 2) == (166, 166, 166)
+    assert colour_at(reordered, 1, 2) == colormaps["Blues"](PROBS[1, 2], bytes=True)[:3]
+
+
+def test_where_steps_are_averaged_grey_is_as_strong_as_the_share_that_was_illegal(db):
+    legal = np.ones((20_000, 2))
+    legal[:10_000, 0] = legal[::2, 1] = 0
+    episode = write(db, lengths=(20_000,), probs=lambda _: legal * 0.5, action_mask=lambda _: legal)[0]
+    values, grey = (image.get_array() for image in analysis.heatmap(episode).axes[0].images)
+    assert set(values.compressed()) == {0.5} and grey[0, [0, -1], 3].tolist() == [1, 0]
+    assert grey[1, :-1, 3].tolist() == pytest.approx([0.5] * (grey.shape[1] - 1), abs=0.04)
+
+
+def test_a_gaussians_mean_is_centred_on_zero_and_its_spread_starts_there(db):
+    episode = write(db, mean=lambda _: [[-0.2, 0.1], [0.7, 0], [0, 0]], std=lambda n: np.full((n, 2), 0.3))[0]
+    mean, std = (analysis.heatmap(episode, column=name).axes[0].images[0] for name in ("mean", "std"))
+    assert (mean.get_clim(), mean.cmap.name, std.get_clim()) == ((-0.7, 0.7), "RdBu_r", (0, 0.3))
+
+
+def test_rows_that_outnumber_pixels_are_reported(episode):
+    with pytest.warns(rollbook.DataWarning, match="3,000 rows on"):
+        analysis.heatmap(episode, column=np.zeros((3, 3000)))

@@ -1,4 +1,8 @@
+import base64
+import pickle
+import re
 import tracemalloc
+from pathlib import Path
 
 import av
 import numpy as np
@@ -9,6 +13,7 @@ from PIL import Image, ImageSequence
 import rollbook
 from rollbook import analysis
 from rollbook.analysis import Heatmap, Line, Picture, lettering
+from rollbook.analysis.panels import panels_for
 from rollbook.analysis.scene import Scene
 from support import Counter, write
 
@@ -40,7 +45,7 @@ def test_odd_frames_are_padded_not_stretched(db, tmp_path, size):
     assert episode["frame"].shape == (5, 33, 47, 3)
 
 
-@pytest.mark.parametrize(("ending", "tolerance"), [("mp4", 2), ("gif", 0)])
+@pytest.mark.parametrize(("ending", "tolerance"), [("mp4", 2), ("webm", 2), ("gif", 0)])
 def test_each_picture_is_its_own_step(db, tmp_path, ending, tolerance):
     for episode in db.record(Counter(), "random", episodes=2, seed=0, frames=True):
         pictures = decode(analysis.video(episode, tmp_path / f"{episode.index}.{ending}"))
@@ -140,6 +145,81 @@ def test_panels_of_every_kind_together(db, tmp_path):
     ]
     pictures = decode(analysis.video(episode, tmp_path / "v.mp4", panels=panels))
     assert [picture.shape for picture in pictures] == [(426, 600, 3)] * 4
+
+
+def test_webm_is_vp9_at_the_rate_asked_for(db, tmp_path):
+    red = np.zeros((5, 33, 47, 3), np.uint8) + np.uint8([200, 30, 90])
+    path = analysis.video(write(db, lengths=(4,), frame=lambda _: red)[0], tmp_path / "v.webm", fps=40)
+    with av.open(str(path)) as container:
+        assert container.streams.video[0].codec_context.name == "vp9"
+        assert [frame.time for frame in container.decode(video=0)] == pytest.approx(np.arange(5) / 40)
+    assert centre(decode(path)[-1]).tolist() == pytest.approx([200, 30, 90], abs=3)
+
+
+def test_episodes_in_a_grid_share_one_clock_and_hold_their_last_picture(db, tmp_path):
+    run = db.record(Counter(lambda seed: [1, 4, 2, 2][seed]), "random", episodes=4, seed=0, frames=True)
+    pictures = decode(analysis.video(run, tmp_path / "v.gif"))
+    height, width, _ = pictures[0].shape
+    cells = [[picture[height * y // 4, width * x // 4, 0] for picture in pictures] for y in (1, 3) for x in (1, 3)]
+    assert cells == [[0, 20, 20, 20, 20], [100, 120, 140, 160, 180], [200, 220, 240, 240, 240], [44, 64, 84, 84, 84]]
+
+
+def test_charts_in_a_grid_share_their_scale_and_their_time_axis(db):
+    run = write(db, lengths=(2, 8), q_values=lambda n: np.arange(n)[:, None] * [1.0, 1.0] + 2)
+    picture = Scene(list(run), [Heatmap("q_values", chosen=False, size=(400, 400))]).picture(8)
+    first_step = (picture == colormaps["viridis"](0, bytes=True)[:3]).all(axis=2)
+    second_step = (picture == colormaps["viridis"](1 / 7, bytes=True)[:3]).all(axis=2)
+    widths = [[half[200].sum() for half in np.split(cells, 2, axis=1)] for cells in (first_step, second_step)]
+    assert widths[0][0] == pytest.approx(widths[0][1], abs=1) and min(widths[1]) > 25
+
+
+def test_a_grid_needs_one_rate_and_a_size_that_plays(db, tmp_path):
+    episodes = [db.record(env, "random", max_steps=2)[0] for env in ("CartPole-v1", Counter())]
+    with pytest.raises(rollbook.Error, match="30 and 50 pictures a second"):
+        analysis.video(episodes, tmp_path / "v.mp4")
+    with pytest.raises(rollbook.Error, match="too many for one video"):
+        analysis.video(episodes * 40, tmp_path / "v.mp4", fps=30)
+    with pytest.raises(rollbook.Error, match="a side may be 8,192"):
+        analysis.video(episodes * 3, tmp_path / "v.mp4", fps=30, panels=Picture(np.ones((2, 9, 9)), size=(4096, 4096)))
+    assert not (tmp_path / "v.mp4").exists()
+
+
+def test_an_illegal_choice_is_grey_in_the_strip_too(db):
+    episode = write(db, probs=lambda n: np.ones((n, 2)), action_mask=lambda _: [[1, 1], [1, 0], [1, 1]])[0]
+    scene = Scene(episode, None)
+    before, during, after = ((scene.picture(t)[300] == 166).all(axis=1).sum() for t in range(3))
+    assert before <= 2 and after > 100 and during - after > 20
+
+
+def test_a_gaussians_band_reaches_one_std_from_its_mean(db):
+    episode = write(db, mean=lambda n: np.full((n, 1), 3.0), std=lambda _: [[1.0], [1.0], [2.0]])[0]
+    column = Scene(episode, [Line("mean", vmin=0, vmax=10)]).picture(3)[52:, 200].astype(int)
+    blue = np.flatnonzero(column[:, 2] > column[:, 0] + 15)
+    top, bottom = np.flatnonzero(column.min(axis=1) < 250)[0], np.flatnonzero(column.max(axis=1) < 60)[0]
+    assert 10 * (bottom - blue[[0, -1]]) / (bottom - top) == pytest.approx([4, 2], abs=0.1)
+
+    many = write(db, "many", mean=lambda n: np.zeros((n, 17)), std=lambda n: np.ones((n, 17)))[0]
+    assert [(type(shown.panel), shown.name) for shown in panels_for(many, None)] == [
+        (Heatmap, "mean"),
+        (Heatmap, "std"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ending", "tag", "media"),
+    [("mp4", "video", "video/mp4"), ("WEBM", "video", "video/webm"), ("gif", "img", "image/gif")],
+)
+def test_the_path_plays_in_a_notebook_and_is_otherwise_a_plain_path(db, tmp_path, monkeypatch, ending, tag, media):
+    monkeypatch.chdir(tmp_path)
+    plain = tmp_path / f'<b>"#1.{ending}'
+    path = analysis.video(db.record(Counter(1), "random", frames=True)[0], plain, panels="frame")
+    assert isinstance(path, Path) and {path, pickle.loads(pickle.dumps(path))} == {plain} and repr(path) == repr(plain)
+    shown = path._repr_html_()
+    assert base64.b64decode(re.search(f'<{tag} src="data:{media};base64,([^"]*)"', shown)[1]) == plain.read_bytes()
+    assert "<b>" not in shown and "&lt;b&gt;&quot;#1" in shown
+    assert path.parent._repr_html_() is None and path.with_name("absent.mp4")._repr_html_() is None
+    monkeypatch.setattr("rollbook.analysis.filming._MOST_EMBEDDED_BYTES", 10)
+    assert f'src="%3Cb%3E%22%231.{ending}"' in path._repr_html_()
 
 
 def test_frames_stream_from_disk(db, tmp_path):
