@@ -1,7 +1,7 @@
 """Performance over a suite of tasks, after Agarwal et al. (2021) and their library, rliable."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -47,9 +47,10 @@ def aggregate(
         if not group.finite:
             found += _rows("estimate", *np.full((3, len(METRICS)), np.nan))
             continue
-        draws = (_metrics(group.values.take(drawn), group) for drawn in bootstrap.stratified(group.sizes))
+        metrics, total = _metrics_of(group), len(group.values)
+        draws = (metrics(tally(drawn, total)) for drawn in bootstrap.stratified(group.sizes))
         ends = bootstrap.interval(np.concatenate(list(draws))) if group.repeated else ()
-        found += _rows("estimate", _metrics(group.values[None].copy(), group)[0], *ends)
+        found += _rows("estimate", metrics(np.ones((1, total), np.intp))[0], *ends)
     columns = {"metric": list(METRICS) * len(scores.groups), **floats(found, ("estimate", "low", "high"))}
     return result(scores.repeated_keys(len(METRICS)), columns, scores.described("the estimate", bootstrap))
 
@@ -59,28 +60,27 @@ def _rows(name: str, *columns: NDArray[np.float64]) -> list[dict[str, float]]:
     return [dict(zip((name, "low", "high"), row, strict=False)) for row in zip(*columns, strict=True)]
 
 
-def _metrics(samples: NDArray[np.float64], group: Scores) -> NDArray[np.float64]:
-    """The four metrics [B, 4] of samples [B, N] that are laid out as the group is. Overwrites the samples."""
-    sizes = np.array(group.sizes)
-    starts = np.cumsum(sizes) - sizes
-    means = np.sort(np.add.reduceat(samples, starts, axis=1) / sizes)
-    capped = np.add.reduceat(np.minimum(samples, 1), starts, axis=1) / sizes
-    median = (means[:, (len(sizes) - 1) // 2] + means[:, len(sizes) // 2]) / 2
-    return np.column_stack([means.mean(axis=1), median, _iqm(samples, group), 1 - capped.mean(axis=1)])
+def _metrics_of(group: Scores) -> Callable[[NDArray[np.intp]], NDArray[np.float64]]:
+    """A function from how often [B, N] each of the group's scores was drawn to the four metrics [B, 4].
 
+    From counts, the interquartile mean needs one sort in all, and not one for each resample.
+    """
+    sizes, total, weights = np.array(group.sizes), len(group.values), group.weights
+    starts, order, cut = np.cumsum(sizes) - sizes, group.values.argsort(), total // 4
+    shortfalls = np.maximum(1 - group.values, 0) * weights
+    rising, shares = group.values[order], (weights * total / weights.sum())[order]
 
-def _iqm(samples: NDArray[np.float64], group: Scores) -> NDArray[np.float64]:
-    count = samples.shape[1]
-    cut = count // 4
-    if len(set(group.sizes)) == 1:  # Two partitions are quicker than a sort, or than one with two cuts.
-        samples.partition(cut)
-        samples[:, cut:].partition(count - 2 * cut - 1)
-        return samples[:, cut : count - cut].mean(axis=1)
-    # The same share of the weight comes off each end, so a score at a cut counts in part.
-    order, weights = samples.argsort(), group.weights
-    edges = np.cumsum((weights * count / weights.sum()).take(order), axis=1).clip(cut, count - cut)
-    kept = np.diff(edges, prepend=cut)
-    return (kept * np.take_along_axis(samples, order, axis=1)).sum(axis=1) / kept.sum(axis=1)
+    def metrics(drawn: NDArray[np.intp]) -> NDArray[np.float64]:
+        counts = drawn.astype(np.float64)
+        means = np.sort(np.add.reduceat(counts * group.values, starts, axis=1) / sizes)
+        median = (means[:, (len(sizes) - 1) // 2] + means[:, len(sizes) // 2]) / 2
+        # The same share of the weight comes off each end, so a score at a cut counts in part.
+        edges = np.zeros((len(counts), total + 1))
+        np.cumsum(counts.take(order, axis=1) * shares, axis=1, out=edges[:, 1:])
+        iqm = np.vecdot(np.diff(edges.clip(cut, total - cut, out=edges)), rising) / (total - 2 * cut)
+        return np.column_stack([means.mean(axis=1), median, iqm, np.vecdot(counts, shortfalls) / weights.sum()])
+
+    return metrics
 
 
 def performance_profile(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..schema.description import whole_number
 from ..schema.errors import Error, warn
 
-_DRAWS_AT_ONCE = 1 << 16  # Few enough that a block stays in the processor's cache.
+_DRAWS_AT_ONCE = 1 << 15  # Few enough that a block stays in the processor's cache.
 _SLOW_DRAWS = 10**10
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import re
+import tempfile
 import unicodedata
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -19,6 +20,7 @@ Row = list[str]
 PARQUET_ENDINGS = (".parquet", ".pq")
 _SEPARATORS = ";\t,|"  # The comma comes late, since it may be a decimal mark.
 _HEADER_ROWS = 50  # How far down the header may be.
+_LAST_LINE = "\N{END OF PROOF}"
 _TOTAL = re.compile(r"(grand )?(total|sum|mean|average)s?:?", re.IGNORECASE)
 
 
@@ -70,17 +72,22 @@ def read_reference(path: Path, decimal: str | None = None) -> pa.Table:
 
 
 def _parquet(path: Path) -> pa.Table:
+    if not path.is_file():
+        raise NotFound(f"there is no file {path}.")
     try:
         with connect() as connection:
-            return connection.read_parquet(_exactly(path), hive_partitioning=False).to_arrow_table()
+            return connection.read_parquet(glob.escape(str(path.absolute())), hive_partitioning=False).to_arrow_table()
     except duckdb.Error as error:
         raise Error(f"cannot read {path} as Parquet: {error}") from None
 
 
-def _exactly(path: Path) -> str:
-    if not path.is_file():
-        raise NotFound(f"there is no file {path}.")
-    return glob.escape(str(path.absolute()))
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise Error(f'{path} is not UTF-8 text. Save it as "CSV UTF-8", or as Parquet.') from None
+    except OSError as error:
+        raise Error(f"cannot read {path}: {error.strerror}.") from None
 
 
 def _cells(path: Path, likeness: Callable[[Row], int]) -> tuple[Row, list[Row], str]:
@@ -88,18 +95,18 @@ def _cells(path: Path, likeness: Callable[[Row], int]) -> tuple[Row, list[Row], 
 
     The header is the first row that is most like one. DuckDB's sniffer is off, since it skips rows that do not fit.
     """
-    readings, failures = [], []
-    for separator in _SEPARATORS:
+    text, readings, failures = _text(path), [], {}
+    for separator in [separator for separator in _SEPARATORS if separator in text] or ",":
         try:
-            rows = _read(path, separator)
+            rows = _read(text, separator)
         except duckdb.Error as error:
-            failures.append((separator, str(error)))
+            failures[separator] = " ".join(str(error).partition("Possible")[0].split())
             continue
         for position, row in enumerate(rows[:_HEADER_ROWS]):
             readings.append(((likeness(row), -position, sum(map(bool, row))), position, rows, separator))
     best = max(readings, key=lambda reading: reading[0], default=None)
-    if failures and (best is None or best[0][2] < 2):
-        raise _unreadable(path, failures)
+    if failures and (best is None or not best[0][0] or best[0][2] < 2):
+        raise Error(f"cannot read {path} as CSV. Look for an unclosed quote. {failures.popitem()[1]:.300}")
     if best is None or best[1] + 1 == len(best[2]):
         raise Error(f"{path} has no rows of scores. It needs a header, and a row for each score below it.")
     _, position, rows, separator = best
@@ -117,29 +124,22 @@ def _cells(path: Path, likeness: Callable[[Row], int]) -> tuple[Row, list[Row], 
     return header, rows, separator
 
 
-def _read(path: Path, separator: str) -> list[Row]:
-    source = _exactly(path)
-    try:
-        with path.open("rb") as file:
-            width = 1 + max((line.count(separator.encode()) for part in file for line in part.split(b"\r")), default=0)
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}.") from None
-    with connect() as connection:
+def _read(text: str, separator: str) -> list[Row]:
+    width = 1 + max(line.count(separator) for line in text.split("\n"))
+    # From a copy with one kind of line end, since DuckDB's strict mode refuses a file that has two.
+    with tempfile.TemporaryDirectory() as folder, connect() as connection:
+        copy = Path(folder, "table.csv")
+        copy.write_bytes(f"{text}\n{_LAST_LINE}\n".encode())
         rows = connection.execute(
             """FROM read_csv(?, delim = ?, columns = ?, auto_detect = false, header = false, quote = '"', escape = '"',
             null_padding = true, parallel = false, strict_mode = true, hive_partitioning = false)""",
-            [source, separator, {f"c{position}": "VARCHAR" for position in range(width)}],
+            [glob.escape(str(copy)), separator, {f"c{position}": "VARCHAR" for position in range(width)}],
         ).fetchall()
-    cleaned = ([unicodedata.normalize("NFC", cell or "").strip() for cell in row] for row in rows)
+    # DuckDB drops everything after a quote that is never closed, and says nothing.
+    if not rows or rows[-1][0] != _LAST_LINE:
+        raise duckdb.InvalidInputException(f"It opens after row {len(rows):,}.")
+    cleaned = ([unicodedata.normalize("NFC", cell or "").strip() for cell in row] for row in rows[:-1])
     return [row for row in cleaned if any(row)]
-
-
-def _unreadable(path: Path, failures: list[tuple[str, str]]) -> Error:
-    message = dict(failures).get(",", failures[0][1])
-    if "utf-8" in message.lower():
-        return Error(f'{path} is not UTF-8 text. Save it as "CSV UTF-8", or as Parquet.')
-    cause = " ".join(message.partition("Possible")[0].split())
-    return Error(f"cannot read {path} as CSV. Look for an unclosed quote, or for two kinds of line end. {cause:.300}")
 
 
 def _shown(row: Row, separator: str) -> str:

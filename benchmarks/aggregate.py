@@ -71,7 +71,7 @@ def _compare(python: Path, scores: NDArray[np.float64], resamples: int, target: 
     return Row(
         f"aggregate, {len(scores)} runs of {TASKS} tasks, {resamples:,} resamples: speed against rliable",
         timings.ratio("rliable", "rollbook"),
-        target,
+        target if resamples >= RESAMPLES else None,  # With fewer, reading the table is most of the time.
         detail=f"{timings.median('rollbook'):.3f} s against {timings.median('rliable'):.1f} s; "
         f"the intervals' ends agree within {apart:.1%} of their width",
     )
