@@ -1,12 +1,27 @@
-"""Writing a file so that it appears whole or not at all."""
+"""Files that appear whole or not at all, and are never edited."""
 
 import contextlib
 import os
 import secrets
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from .errors import Error
+
+
+class Listing(NamedTuple):
+    """The size and version of each file in a folder, by name, and a sentence for each that cannot be used."""
+
+    files: dict[str, tuple[int, int]]
+    problems: list[str]
+
+
+class Gone(Error):
+    """A file that was listed, and has been removed since. Its one argument is the path."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} has just been removed, as by compact or delete. Ask the database again."
 
 
 def random_id() -> str:
@@ -15,7 +30,7 @@ def random_id() -> str:
 
 
 @contextlib.contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path | str) -> Iterator[None]:
     """Turn a failure to write into a message."""
     try:
         yield

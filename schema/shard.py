@@ -1,114 +1,130 @@
 """Reads one HDF5 file of a run. Every byte that is returned has passed a checksum."""
 
-import contextlib
+import atexit
 import functools
 import json
-import math
 import os
-from collections.abc import Iterator
+import zlib
 from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 import h5py
 import numpy as np
 import zstandard
 
-from .errors import Damaged
-from .folder import check_format
-from .layout import EPISODE_ROW, TRACK_ROW, Layout, is_wide
+from .datasets import Dataset, wide_chunk
+from .errors import Damaged, Error
+from .files import Gone
+from .layout import MAX_ITEMS, Layout, check_format
+
+_FAULTS = OSError, LookupError, ValueError, TypeError, RuntimeError, OverflowError, zlib.error, zstandard.ZstdError
+
+
+class _Checked:
+    """A block in which whatever goes wrong is the file's fault."""
+
+    def __init__(self, path: Path | str) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        if isinstance(error, FileNotFoundError):
+            raise Gone(self._path) from None
+        if isinstance(error, _FAULTS) and not isinstance(error, Error):
+            cause = " ".join(str(error).split())[:200]
+            raise Damaged(f"{self._path} cannot be read ({cause}). Replace it with a good copy.") from error
 
 
 class Shard:
     """An open file. Get one from `open_shard`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | str, size: int) -> None:
         self.path = path
-        self._datasets: dict[str, h5py.Dataset] = {}
-        self._row_types: dict[str, tuple[np.dtype, tuple[int, ...]]] = {}
+        self.size = size
+        self.checked = _Checked(path)
+        self._datasets: dict[str, Dataset] = {}
         self._layouts: dict[int, Layout] = {}
-        with self._checked():
-            # A finished file never changes, and network file systems may have no locks.
-            self._file = h5py.File(path, "r", locking=False, rdcc_nbytes=1 << 18)
-            self.description: dict[str, Any] = json.loads(self._file["description"][()].tobytes())
+        with self.checked:
+            if isinstance(path, str):
+                from .bucket import RemoteFile
+
+                self._file = h5py.File(RemoteFile(path, size), "r")
+            else:  # A finished file never changes, and network file systems may have no locks.
+                self._file = h5py.File(path, "r", locking=False)
+            self.description: dict[str, Any] = json.loads(self._table("description").tobytes())
             check_format(self.description["format"], path)
-            self._layout_parts = self.description.pop("layouts")
+            self._layout_parts = list(self.description.pop("layouts"))
 
     @functools.cached_property
     def episodes(self) -> np.ndarray:
-        with self._checked():
-            return self._file["episodes"][()].astype(EPISODE_ROW, copy=False)
+        with self.checked:
+            rows = self._totals("episodes")
+            if len(rows) and min(rows[name].min() for name in ("episode", "layout", "first_offset", "first_track")) < 0:
+                raise ValueError("its table of episodes holds a negative position")
+            return rows
 
     @functools.cached_property
     def tracks(self) -> np.ndarray:
-        with self._checked():
-            return self._file["tracks"][()].astype(TRACK_ROW, copy=False)
+        with self.checked:
+            return self._totals("tracks")
 
     @functools.cached_property
     def offsets(self) -> np.ndarray:
-        with self._checked():
-            return self._file["offsets"][()]
+        with self.checked:
+            return self._table("offsets")
 
     def layout(self, position: int) -> Layout:
         if position not in self._layouts:
-            self._layouts[position] = Layout.from_json(self._layout_parts[position])
+            with self.checked:
+                self._layouts[position] = Layout.from_json(self._layout_parts[position])
         return self._layouts[position]
 
-    def row_type(self, name: str) -> tuple[np.dtype, tuple[int, ...]]:
-        if name not in self._row_types:
-            with self._checked():
-                dataset = self._datasets[name] = self._file[name]
-                self._row_types[name] = dataset.dtype, dataset.shape[1:]
-        return self._row_types[name]
+    def dataset(self, name: str) -> Dataset:
+        if name not in self._datasets:
+            with self.checked:
+                self._datasets[name] = Dataset(self._file, name, self.size)
+        return self._datasets[name]
 
-    def read(self, name: str, start: int, stop: int) -> np.ndarray:
-        dtype, shape = self.row_type(name)
-        if stop <= start or not math.prod(shape):
-            return np.empty((max(0, stop - start), *shape), dtype)
-        with self._checked():
-            if not is_wide(shape):
-                return self._datasets[name][start:stop]
-            rows = np.empty((stop - start, *shape), dtype)
-            size = self._datasets[name].chunks[0]
-            for first in range(start - start % size, stop, size):
-                chunk = _wide_chunk(self, name, first)
-                low, high = max(start, first), min(stop, first + size)
-                rows[low - start : high - start] = chunk[low - first : high - first]
-            return rows
+    def check(self) -> None:
+        """Read every byte, and make sure that every episode points to rows that exist."""
+        with self.checked:
+            names = dict.fromkeys(("description", "episodes", "tracks", "offsets"))
+            for position in np.unique(self.episodes["layout"]).tolist():
+                rows = Rows(self, np.flatnonzero(self.episodes["layout"] == position))
+                for agent in rows.layout.agents if self.description["kind"] == "episodes" else ():
+                    rows.tracks(agent)
+                for array, name in enumerate(rows.layout.arrays):
+                    rows.spans(array)
+                    names[name] = None
+            for name in names:
+                self.dataset(name).check()
 
-    def decompress(self, name: str, first: int) -> np.ndarray:
-        dataset = self._datasets[name]
-        _, frame = dataset.id.read_direct_chunk((first,) + (0,) * (dataset.ndim - 1))
-        stated = zstandard.get_frame_parameters(frame)
-        if not stated.has_checksum or stated.content_size != math.prod(dataset.chunks) * dataset.dtype.itemsize:
-            raise ValueError(f"a chunk of {name} has a wrong header")
-        return np.frombuffer(zstandard.decompress(frame), dataset.dtype).reshape(dataset.chunks)
+    def _table(self, name: str) -> np.ndarray:
+        dataset = self.dataset(name)
+        return dataset.read(0, dataset.rows)
 
-    @contextlib.contextmanager
-    def _checked(self) -> Iterator[None]:
-        try:
-            yield
-        except (OSError, KeyError, ValueError, TypeError, RuntimeError, zstandard.ZstdError) as error:
-            raise Damaged(f"{self.path} cannot be read ({error}). Copy it again from its source.") from error
+    def _totals(self, name: str) -> np.ndarray:
+        rows = self._table(name)
+        # Each step has a reward, which is stored uncompressed. Added files only repeat the lengths.
+        most = self.size if self.description.get("kind") == "episodes" else np.inf
+        if len(rows) and (rows["length"].min() < 0 or rows["length"].sum(dtype=float) > most):
+            raise ValueError("it declares more steps than it can hold")
+        return rows
 
 
-@functools.lru_cache(maxsize=2)  # A video reads a frame and an observation in turns, a few rows at a time.
-def _wide_chunk(shard: Shard, name: str, first: int) -> np.ndarray:
-    return shard.decompress(name, first)
+@functools.lru_cache(maxsize=32)
+def open_shard(path: Path | str, size: int, version: int) -> Shard:
+    """The open file at `path`. Another size or version says that it was replaced, and opens it afresh."""
+    return Shard(path, size)
 
 
-@functools.lru_cache(maxsize=16)
-def _open(path: Path, stamp: object) -> Shard:
-    return Shard(path)
-
-
-def open_shard(path: Path, stamp: object) -> Shard:
-    """The open file at `path`. Another `stamp` says that the file was replaced, and opens it afresh."""
-    return _open(path, stamp)
-
-
+@atexit.register  # HDF5 would close them after Python has gone, and a remote file is a Python object.
 def close_shards() -> None:
-    _wide_chunk.cache_clear()
-    _open.cache_clear()
+    wide_chunk.cache_clear()
+    open_shard.cache_clear()
 
 
 if hasattr(os, "register_at_fork"):  # An HDF5 handle must not be used on both sides of a fork.
@@ -122,28 +138,55 @@ class Rows:
     """
 
     def __init__(self, shard: Shard, positions: np.ndarray | list[int]) -> None:
-        self._shard = shard
-        self.episodes = shard.episodes[positions]
+        self.shard = shard
+        with shard.checked:
+            self.episodes = shard.episodes.take(positions)
         self.layout = shard.layout(int(self.episodes["layout"][0]))
         self._first = self.episodes["first_offset"]
 
     def tracks(self, agent: str) -> np.ndarray:
-        return self._shard.tracks[self.episodes["first_track"] + list(self.layout.agents).index(agent)]
+        with self.shard.checked:
+            return self.shard.tracks.take(self.episodes["first_track"] + list(self.layout.agents).index(agent))
+
+    def dataset(self, array: int) -> Dataset:
+        return self.shard.dataset(self.layout.arrays[array])
 
     def row_type(self, array: int) -> tuple[np.dtype, tuple[int, ...]]:
-        return self._shard.row_type(self.layout.arrays[array])
+        dataset = self.dataset(array)
+        return dataset.dtype, dataset.shape
+
+    def spans(self, array: int) -> tuple[np.ndarray, np.ndarray]:
+        """Where each episode's rows start and stop in the array's dataset."""
+        with self.shard.checked:
+            starts, stops = self.shard.offsets[self._first + array].T
+            rows = self.dataset(array).rows
+            if starts.min() < 0 or stops.max() > rows or (stops < starts).any() or (stops - starts).sum() > rows:
+                raise ValueError(f"its offsets do not fit {self.layout.arrays[array]}")
+            return starts, stops
 
     def read(self, array: int, start: int, stop: int) -> np.ndarray:
-        name = self.layout.arrays[array]
-        starts, stops = self._shard.offsets[self._first + array].T
-        if len(starts) == 1 or (starts[1:] == stops[:-1]).all():
-            return self._shard.read(name, int(starts[0]) + start, int(starts[0]) + stop)
-        low, high, counts = int(starts.min()), int(stops.max()), stops - starts
-        if is_wide(self.row_type(array)[1]):
-            return np.concatenate([self._shard.read(name, a, b) for a, b in zip(starts, stops, strict=True)])[
-                start:stop
-            ]
-        return self._shard.read(name, low, high)[ranges(starts - low, counts)[start:stop]]
+        with self.shard.checked:
+            values = self._read(array, start, stop)
+            if len(values) != stop - start:
+                raise ValueError(f"{self.layout.arrays[array]} is short of rows")
+            if array in self.layout.sizes and values.size:
+                items = values.reshape(len(values), -1).cumprod(axis=1, dtype=float).max(axis=1).sum()
+                if values.dtype.kind != "i" or values.min() < 0 or items > max(MAX_ITEMS, self.shard.size):
+                    raise ValueError(f"{self.layout.arrays[array]} declares more items than the file can hold")
+            return values
+
+    def _read(self, array: int, start: int, stop: int) -> np.ndarray:
+        dataset = self.dataset(array)
+        if len(self._first) == 1:
+            low, high = self.shard.offsets[self._first[0] + array].tolist()
+            return dataset.read(low + start, min(high, low + stop))
+        starts, stops = self.spans(array)
+        low, high = int(starts.min()), int(stops.max())
+        if (starts[1:] == stops[:-1]).all():
+            return dataset.read(low + start, min(high, low + stop))
+        if not dataset.wide:
+            return dataset.read(low, high)[ranges(starts - low, stops - starts)[start:stop]]
+        return np.concatenate([dataset.read(*span) for span in np.column_stack([starts, stops]).tolist()])[start:stop]
 
 
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

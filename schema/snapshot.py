@@ -29,16 +29,19 @@ class Snapshot:
         self.files = sorted(files, key=lambda file: file.key.name)
         self.damage = damage
         described = [file.description["run"] for file in self.files]
-        self.description: dict[str, Any] = described[0] if described else {}
+        # Parts of a run each describe it. The first speaks for all, whatever files come and go later.
+        headers = [file.description["run"] for file in self.files if file.description["kind"] == "run"]
+        self.description: dict[str, Any] = min(headers or described, key=lambda run: run["created_at"], default={})
         self.label = label or {key: self.description.get(key) for key in ("name", "tags")}
         self.planned: int | None = max(
             (run["planned_episodes"] for run in described if run["planned_episodes"] is not None),
             default=None,
         )
-        self.exists = bool(files) and not any(file.description.get("whole_run") for file in files)
+        self.was_deleted = any(file.description.get("whole_run") for file in files)
+        self.exists = bool(files) and not self.was_deleted
 
-        rows, places = self._gather("episodes")
-        markers = self._gather("deletion").rows
+        rows, places = self.gather("episodes")
+        markers = self.gather("deletion").rows
         self.deleted = np.unique(markers["episode"][markers["interrupted"] == 0])
         cut_short = rows["interrupted"] != 0
         whole = ~cut_short & ~np.isin(rows["episode"], self.deleted)
@@ -75,7 +78,15 @@ class Snapshot:
         """The arrays of episodes that share one file and one layout."""
         return Rows(self.files[places["file"][0]].open(), places["position"])
 
-    def _gather(self, kind: str, name: str | None = None) -> Chosen:
+    def positions(self, numbers: np.ndarray) -> np.ndarray:
+        """Where episodes with these numbers are among the finished ones, or -1."""
+        if not len(self.numbers):
+            return np.full(len(numbers), -1)
+        at = np.searchsorted(self.numbers, numbers).clip(max=len(self.numbers) - 1)
+        return np.where(self.numbers[at] == numbers, at, -1)
+
+    def gather(self, kind: str, name: str | None = None) -> Chosen:
+        """Every row of every file of a kind, whether or not it counts."""
         rows, places = [np.empty(0, EPISODE_ROW)], [np.empty(0, _PLACE)]
         for number, file in enumerate(self.files):
             if file.description["kind"] == kind and file.description.get("name") == name:
@@ -87,14 +98,13 @@ class Snapshot:
         return Chosen(np.concatenate(rows), np.concatenate(places))
 
     def _match(self, kind: str, name: str | None = None) -> np.ndarray:
-        rows, places = self._gather(kind, name)
+        rows, places = self.gather(kind, name)
         matched = np.full(len(self.numbers), -1, _PLACE)
-        if len(matched):
-            at = np.searchsorted(self.numbers, rows["episode"]).clip(max=len(matched) - 1)
-            ours = self.finished.rows[at]
-            same = np.flatnonzero((ours["episode"] == rows["episode"]) & (ours["digest"] == rows["digest"]))
-            at, first = np.unique(at[same], return_index=True)
-            matched[at] = places[same[first]]
+        at = self.positions(rows["episode"])
+        same = np.flatnonzero(at >= 0)
+        same = same[self.finished.rows["digest"][at[same]] == rows["digest"][same]]
+        at, first = np.unique(at[same], return_index=True)
+        matched[at] = places[same[first]]
         return matched
 
 

@@ -1,17 +1,13 @@
 """What is known of a file without opening it again: its description and its rows."""
 
-import json
-import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .errors import Damaged, Error
-from .layout import TRACK_ROW
+from .layout import KINDS, TRACK_ROW, check_description
 from .shard import Shard, open_shard, ranges
-
-KINDS = ("run", "episodes", "derived", "frames", "deletion")
 
 
 class FileKey(NamedTuple):
@@ -20,13 +16,13 @@ class FileKey(NamedTuple):
     run_id: str
     name: str
     size: int
-    modified: int
+    version: int
 
 
 class Summary(NamedTuple):
     """`tracks`, `agents` and `owners` (positions in `episodes`) cover named agents only."""
 
-    path: Path
+    path: Path | str
     key: FileKey
     description: dict[str, Any]
     episodes: np.ndarray
@@ -35,38 +31,28 @@ class Summary(NamedTuple):
     owners: np.ndarray
 
     def open(self) -> Shard:
-        return open_shard(self.path, self.key)
-
-    def checksum(self) -> int:
-        crc = zlib.crc32(json.dumps([self.description, self.agents]).encode())
-        for table in (self.episodes, self.tracks, self.owners):
-            crc = zlib.crc32(table.tobytes(), crc)
-        return crc
+        return open_shard(self.path, self.key.size, self.key.version)
 
 
-def summarise(path: Path, key: FileKey) -> Summary:
-    shard = open_shard(path, key)
+def summarise(path: Path | str, key: FileKey) -> Summary:
+    shard = open_shard(path, key.size, key.version)
     description = shard.description
     if description.get("kind") not in KINDS:
         raise Error(f"{path} is of a kind that this rollbook does not know. Upgrade rollbook.")
-    if description.get("run", {}).get("id") != key.run_id:
-        raise Damaged(f"{path} belongs to another run than its folder names. Move it back.")
-    episodes = shard.episodes
-    tracks, agents, owners = np.empty(0, TRACK_ROW), [], np.empty(0, np.int64)
-    if description["kind"] == "episodes":
-        layouts = episodes["layout"].tolist()
-        named = {layout: [agent for agent in shard.layout(layout).agents if agent] for layout in set(layouts)}
-        if any(named.values()):
-            counts = np.array([len(named[layout]) for layout in layouts])
-            tracks = shard.tracks[ranges(episodes["first_track"], counts)]
-            agents = [agent for layout in layouts for agent in named[layout]]
-            owners = np.repeat(np.arange(len(episodes)), counts)
-    return Summary(path, key, description, _canonical(episodes), _canonical(tracks), agents, owners)
-
-
-def _canonical(table: np.ndarray) -> np.ndarray:
-    """The table with one spelling of NaN: the one that comes back from a SQL NULL."""
-    table = table.copy()
-    for name in ("total_reward", "discounted_return"):
-        table[name][np.isnan(table[name])] = np.nan
-    return table
+    with shard.checked:
+        check_description(description)
+        if description["run"]["id"] != key.run_id:
+            raise Damaged(f"{path} belongs to another run than its folder names. Move it back.")
+        episodes = shard.episodes
+        tracks, agents, owners = np.empty(0, TRACK_ROW), [], np.empty(0, np.int64)
+        if description["kind"] == "episodes":
+            layouts = episodes["layout"].tolist()
+            named = {layout: [agent for agent in shard.layout(layout).agents if agent] for layout in set(layouts)}
+            if any(named.values()):
+                counts = np.array([len(named[layout]) for layout in layouts])
+                if counts.sum() > len(shard.tracks):
+                    raise ValueError("it has more agents than tracks")
+                tracks = shard.tracks[ranges(episodes["first_track"], counts)]
+                agents = [agent for layout in layouts for agent in named[layout]]
+                owners = np.repeat(np.arange(len(episodes)), counts)
+    return Summary(path, key, description, episodes, tracks, agents, owners)

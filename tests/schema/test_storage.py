@@ -89,20 +89,21 @@ def alter(path, statement):
         lambda path: path.unlink(),
         lambda path: path.write_bytes(b"not a database" * 100),
         lambda path: path.write_bytes(path.read_bytes()[:5000]),
-        lambda path: alter(path, "update episodes set total_reward = 99"),
-        lambda path: alter(path, "delete from episodes where position = 1"),
-        lambda path: alter(path, "alter table episodes drop column length"),
+        lambda path: alter(path, "update rollbook_files_1 set episodes = zeroblob(length(episodes))"),
+        lambda path: alter(path, "delete from rollbook_files_1 where file like 'episodes%'"),
+        lambda path: alter(path, "alter table rollbook_files_1 drop column tracks"),
+        lambda path: alter(path, "create trigger t before insert on rollbook_files_1 begin select 1; end"),
     ],
 )
-def test_the_index_rebuilds_itself(db, harm):
+def test_the_index_rebuilds_itself(db, harm, monkeypatch):
     write(db, lengths=(2, 3))
     db.runs()
     harm(db.path / "index.sqlite")
     assert rollbook.open(db.path).sql("select total_reward from episodes").fetchall() == [(2,), (3,)]
-    connection = sqlite3.connect(db.path / "index.sqlite")
-    query = "select total_reward from episodes join files using (file_id) where name like 'episodes%'"
-    assert connection.execute(query).fetchall() == [(2,), (3,)]
-    connection.close()
+    db.close()
+    monkeypatch.setattr(h5py, "File", lambda *args, **kwargs: pytest.fail("a shard was opened"))
+    assert [episode.total_reward for episode in rollbook.open(db.path).run("run")] == [2, 3]
+    assert b"trigger" not in (db.path / "index.sqlite").read_bytes().lower()
 
 
 def test_one_index_serves_two_databases(tmp_path):
