@@ -96,7 +96,7 @@ class HeatmapPainter(_Chart):
         now.tick_params(length=0, pad=7)
         heatmaps.add_colour_bar(now, scale, pad=0.3, fraction=0.55)
         steps = max(len(peer.grid.values) for peer in peers)
-        self._span, artists = heatmaps.draw_heatmap(ax, grid, scale, panel.column, steps)
+        self._span, artists = heatmaps.draw_heatmap(ax, grid, scale, panel.column, panel.chosen, steps)
         self._capture(ax, artists)
         self._now = self._box(now, inset=1)
         height, rows = self._now[0].stop - self._now[0].start, len(grid.labels)

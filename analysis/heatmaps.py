@@ -61,7 +61,7 @@ def heatmap(
         column: A name, an array with a row for each step, or a function of the episode that returns one.
             Brackets after a name pick from the axes of one step: "probs[0]", "probs[:, 2]", "probs[mean, 2]".
         chosen: Whether to mark the chosen row, or a column of the rows to mark. By default it is marked
-            on `probs`, `logits` and `q_values`.
+            on `probs`, `logits` and `q_values`. The key calls the marks by that column's name.
         remainder: Add a row for 1 minus the sum of the others, as for memberships that sum to less than 1.
     """
     series.check_episode(episode)
@@ -81,7 +81,7 @@ def heatmap(
     ax.set_title(figures.shortened(series.caption(episode), max(room, 16)), loc="left", size=10, parse_math=False)
     ax.set_title(totals, loc="right", size=10)
     add_colour_bar(ax, scale)
-    draw_heatmap(ax, grid, scale, column)
+    draw_heatmap(ax, grid, scale, column, chosen)
     if target is not None:
         figures.save(figure, target)
     return figure
@@ -126,7 +126,7 @@ def add_colour_bar(ax: Axes, scale: Scale, pad: float = 0.02, fraction: float = 
 
 
 def draw_heatmap(
-    ax: Axes, grid: Grid, scale: Scale, column: Column, steps: int | None = None
+    ax: Axes, grid: Grid, scale: Scale, column: Column, chosen: Column | bool | None, steps: int | None = None
 ) -> tuple[int, list[Artist]]:
     """Draw into axes that are `steps` wide. Returns how many steps each column covers, and the data's artists."""
     steps, rows = steps or len(grid.values), len(grid.labels)
@@ -153,10 +153,14 @@ def draw_heatmap(
     data: list[Artist] = [ax.imshow(image.T, colours.cmap, colours.norm, **placing)]
     keys: dict[str, Artist] = {}
     if grid.chosen.any():
-        marks, key, text = _mark_chosen(ax, grid, steps, span, figure.dpi)
+        marks, key = _mark_chosen(ax, grid, steps, span, figure.dpi)
         data += marks
-        # A derived column is another policy's, and the choices are not.
-        keys[text + " as recorded" * series.name_of(column).startswith("derived.")] = key
+        if chosen is None or isinstance(chosen, bool):
+            # A derived column is another policy's, and the choices are not.
+            text = "chosen" + " as recorded" * series.name_of(column).startswith("derived.")
+        else:
+            text = figures.shortened(printable(series.name_of(chosen)), 24) or "chosen"
+        keys["share " * (span > 1) + text] = key
     illegal = _shares(grid.illegal, grid.acting, span) if grid.illegal.any() else np.zeros(image.shape)
     if illegal.any():
         grey = np.dstack([np.broadcast_to(to_rgb(ILLEGAL_COLOUR), (*illegal.T.shape, 3)), illegal.T])
@@ -220,7 +224,7 @@ def _label_rows(ax: Axes, grid: Grid, dpi: float) -> None:
     ax.tick_params(axis="y", which="minor", length=0, pad=pad)
 
 
-def _mark_chosen(ax: Axes, grid: Grid, steps: int, span: int, dpi: float) -> tuple[list[Artist], Artist, str]:
+def _mark_chosen(ax: Axes, grid: Grid, steps: int, span: int, dpi: float) -> tuple[list[Artist], Artist]:
     """A dot on each step, or where dots would touch, a band as thick as the share of steps that chose the row."""
     width, height = ax.bbox.width / dpi * 72 / steps, ax.bbox.height / dpi * 72 / len(grid.labels)
     if width >= _DOT_POINTS:
@@ -233,7 +237,7 @@ def _mark_chosen(ax: Axes, grid: Grid, steps: int, span: int, dpi: float) -> tup
             "markeredgewidth": size / 8,
         }
         dots = ax.plot(*np.nonzero(grid.chosen), markersize=size, **style)
-        return [*dots], Line2D([], [], markersize=6, **style), "chosen"
+        return [*dots], Line2D([], [], markersize=6, **style)
     shares = _shares(grid.chosen, grid.acting, span) * min(0.2, 2.5 / height)
     columns, rows = np.nonzero(shares)
     left, half = columns * span - 0.5, shares[columns, rows]
@@ -241,7 +245,7 @@ def _mark_chosen(ax: Axes, grid: Grid, steps: int, span: int, dpi: float) -> tup
     corners = [(left, rows - half), (left + span, rows - half), (left + span, rows + half), (left, rows + half)]
     outline = Path.make_compound_path_from_polys(np.transpose(corners, (2, 0, 1)))
     bands = ax.add_artist(PathPatch(outline, color=figures.ACCENT, linewidth=0, snap=False))
-    return [bands], Line2D([], [], color=figures.ACCENT, linewidth=4), "chosen" if span == 1 else "share chosen"
+    return [bands], Line2D([], [], color=figures.ACCENT, linewidth=4)
 
 
 def _add_key(ax: Axes, keys: dict[str, Artist], dpi: float) -> None:
@@ -253,7 +257,9 @@ def _add_key(ax: Axes, keys: dict[str, Artist], dpi: float) -> None:
         ax.set_xlabel(ax.get_xlabel(), loc="left")
     below = -20 / (ax.bbox.height / dpi * 72)
     legend = ax.legend(
-        list(keys.values()), list(keys), loc="upper right", bbox_to_anchor=(1, below), frameon=False, fontsize=9,
+        list(keys.values()), [" "] * len(keys), loc="upper right", bbox_to_anchor=(1, below), frameon=False, fontsize=9,
         ncols=len(keys), columnspacing=1, borderaxespad=0, borderpad=0.1, handlelength=1, handletextpad=0.5,
     )  # fmt: skip
+    for entry, text in zip(legend.get_texts(), keys, strict=True):
+        entry.set(text=text, parse_math=False)
     legend.set_in_layout(False)

@@ -18,19 +18,24 @@ __all__ = [
     "Episode",
     "Error",
     "Run",
+    "TorchDataset",
     "TorchPolicy",
     "Writer",
     "analysis",
     "batched",
+    "joint",
+    "load_sb3",
     "open",
 ]
 
 if TYPE_CHECKING:
     from . import analysis
     from .database import Database, open
-    from .recorder.policy import Context, Decision, batched
+    from .recorder.policy import Context, Decision, batched, joint
+    from .recorder.sb3 import load_sb3
     from .recorder.torch_policy import TorchPolicy
     from .schema.episode import Episode
+    from .schema.exchange.torch_dataset import TorchDataset
     from .schema.run import Run
     from .schema.writer import Writer
 else:
@@ -42,10 +47,13 @@ else:
             "Decision": ".recorder.policy",
             "Episode": ".schema.episode",
             "Run": ".schema.run",
+            "TorchDataset": ".schema.exchange.torch_dataset",
             "TorchPolicy": ".recorder.torch_policy",
             "Writer": ".schema.writer",
             "analysis": ".analysis",
             "batched": ".recorder.policy",
+            "joint": ".recorder.policy",
+            "load_sb3": ".recorder.sb3",
             "open": ".database",
         },
     )

@@ -1,7 +1,8 @@
 """`open` and `Database`: a thin skin over the recorder, the schema and the analyzers."""
 
+import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,6 +17,8 @@ from .schema.snapshot import Snapshot
 from .schema.writer import Writer
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     import duckdb
 
     from .analysis.sql import Engine
@@ -38,6 +41,7 @@ class Database:
         self._folder = Folder(path, read_only)
         self._catalog = Catalog(self._folder, index)
         self._engine: Engine | None = None
+        self._options = {"index": index, "read_only": read_only}
         if read_only:
             self._folder.require()
         else:
@@ -64,17 +68,22 @@ class Database:
         constants: Mapping[str, Any] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         num_envs: int = 1,
+        workers: int = 1,
+        executor: "Executor | None" = None,
+        part: tuple[int, int] | None = None,
+        resume: bool = False,
         flush_every: float = 30.0,
         progress: bool | None = None,
     ) -> Run:
         """Run a policy in an environment, and store every step as a new run.
 
-        Ctrl-C or an exception keeps every finished episode, and is then raised as usual.
+        Ctrl-C, SIGTERM or an exception keeps every finished episode, and is then raised as usual.
 
         Args:
-            env: A Gymnasium id, an environment, or a function that makes one.
+            env: A Gymnasium id, an environment (plain, vector or PettingZoo), or a function that makes one.
             policy: "random", or a function from an observation to an action or a `Decision`. If it has
                 a parameter named `context`, that gets a `Context`. See also `batched` and `TorchPolicy`.
+                For several agents: one policy for all, a dict of policies by agent, or a `joint` one.
             seed: Episode i is reset with `seed + i`. By default one is drawn, and stored.
             name: By default the environment's name and the start of the run's id.
             tags: Your own facts about the run. In SQL they are `tags.lr` and so on.
@@ -86,15 +95,17 @@ class Database:
             constants: Arrays to store once for the run.
             checkpoint: The file that the policy came from. Its path and SHA-256 are stored.
             num_envs: How many environments step together, so that a batched policy decides for all.
+            workers: How many local processes share the episodes. With `executor`, how many it has.
+            executor: A `concurrent.futures.Executor`, such as Dask's, to play the episodes in.
+            part: (i, n) records every n-th episode from the i-th, so that n machines make one run.
+            resume: Record only what the run of this name lacks, and start it if it is absent.
             flush_every: The most seconds that a finished episode waits before it is safely on disk.
             progress: Whether to show a progress bar, by default only in a terminal or a notebook.
         """
+        from .recorder.options import Options
         from .recorder.record import record
 
-        run = record(
-            self._folder,
-            env,
-            policy,
+        options = Options(
             episodes=episodes,
             seed=seed,
             name=name,
@@ -107,10 +118,97 @@ class Database:
             constants=constants,
             checkpoint=checkpoint,
             num_envs=num_envs,
+            workers=workers,
+            executor=executor,
+            part=part,
+            resume=resume,
             flush_every=flush_every,
             progress=progress,
         )
-        return self._written(run)
+        return self._written(record(self._catalog, env, policy, options))
+
+    def sweep(
+        self,
+        env: Any,
+        load: Callable[[Path], Any],
+        checkpoints: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+        *,
+        name: str,
+        **record_options: Any,
+    ) -> list[Run]:
+        """Record a run named `NAME/STEP` for each checkpoint, in numeric order and on the same seeds.
+
+        A checkpoint that fails is named in a `DataWarning`, and the others are recorded.
+
+        Args:
+            load: A function from a checkpoint's path to its policy.
+            checkpoints: A pattern such as "incremental/model_ep{step}.pt", or a list of paths.
+        """
+        from .recorder.sweep import sweep
+
+        return [self._written(run) for run in sweep(self._catalog, env, load, checkpoints, name, record_options)]
+
+    def wrap(
+        self,
+        env: Any,
+        *,
+        name: str | None = None,
+        tags: Mapping[str, Any] | None = None,
+        frames: bool | int = False,
+        policy: str | None = None,
+        gamma: float = 0.99,
+        labels: Mapping[str, Sequence[str]] | None = None,
+        constants: Mapping[str, Any] | None = None,
+        checkpoint: str | os.PathLike[str] | None = None,
+        flush_every: float = 30.0,
+    ) -> Any:
+        """An environment that records whatever your own loop does with it. Close it when you are done.
+
+        `env.log(probs=...)` adds outputs to the step that follows, and `env.run` is the run so far.
+        `policy` is a name to show. The rest are as in `record`.
+        """
+        from .recorder.wrap import wrap
+
+        facts = {"name": name, "tags": tags, "policy": policy, "gamma": gamma, "labels": labels}
+        return wrap(self._folder, env, frames, constants, flush_every, self._written, checkpoint=checkpoint, **facts)
+
+    def derive(
+        self,
+        run: str | Run,
+        policy: Any,
+        *,
+        name: str,
+        checkpoint: str | os.PathLike[str] | None = None,
+        num_envs: int = 1,
+        progress: bool | None = None,
+    ) -> Run:
+        """Ask a policy what it would do in a run's stored states, with no environment.
+
+        Its action and outputs become the columns `derived.NAME.action`, `derived.NAME.probs` and so on.
+        Repeating it fills only the episodes that lack them.
+
+        Args:
+            num_envs: How many episodes are gone through together, as one batch for a batched policy.
+        """
+        from .recorder.derive import derive
+
+        found = self.run(run.id if isinstance(run, Run) else run)
+        derive(self._folder, found, policy, name, checkpoint, num_envs, progress)
+        return found
+
+    def render(
+        self, episodes: str | Run | Episode | Iterable[Episode], env: Any = None, *, progress: bool | None = None
+    ) -> None:
+        """Add frames to episodes that have none, by replaying their actions.
+
+        It refuses an episode in which a replayed observation differs from the stored one.
+
+        Args:
+            env: As in `record`. By default it is made from the run's id and arguments, without your wrappers.
+        """
+        from .recorder.render import render
+
+        render(self._catalog, self.run(episodes) if isinstance(episodes, str) else episodes, env, progress)
 
     def writer(
         self,
@@ -186,6 +284,69 @@ class Database:
         scope = self._scope(runs)
         return self._sql_engine().query(query, params, scope, tables)
 
+    def verify(self) -> list[str]:
+        """Read every stored byte, and return a sentence for each problem. The list is empty if there is none."""
+        from .schema.upkeep.verify import verify
+
+        return verify(self._catalog)
+
+    def merge(self, other: "Database | str | os.PathLike[str]") -> None:
+        """Copy in what another database has and this one lacks. The other is left unchanged."""
+        from .schema.upkeep.merge import merge
+
+        merge(self._catalog, other.path if isinstance(other, Database) else other)
+
+    def compact(self) -> None:
+        """Rewrite each run into few files, and free the space of deleted episodes."""
+        from .schema.upkeep.compact import compact
+
+        compact(self._catalog)
+
+    def delete(self, run_or_episodes: str | Run | Episode | Iterable[Run | Episode]) -> None:
+        """Delete a run, or some episodes. Neither a merge nor a resume brings them back."""
+        from .schema.upkeep.delete import delete
+
+        delete(self._catalog, run_or_episodes)
+
+    def rename(self, run: str | Run, name: str) -> None:
+        """Give a run another name."""
+        from .schema.upkeep.labels import rename
+
+        rename(self._catalog, self._scope(run)[0], name)
+
+    def tag(self, run: str | Run, /, **tags: Any) -> None:
+        """Add or change a run's tags. A value of None removes the tag."""
+        from .schema.upkeep.labels import tag
+
+        tag(self._catalog, self._scope(run)[0], tags)
+
+    def import_(self, source: str | os.PathLike[str], *, name: str | None = None, progress: bool | None = None) -> Run:
+        """Store a Minari dataset, or a flat D4RL-style HDF5 file, as a new run."""
+        from .schema.exchange.importing import import_run
+
+        return self._written(import_run(self._folder, source, name, progress))
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        format: str,
+        where: str | None = None,
+        order_by: str | None = None,
+        limit: int | None = None,
+        params: Any = None,
+        overwrite: bool = False,
+        progress: bool | None = None,
+    ) -> Path:
+        """Write the episodes that `episodes` would select as "minari", "d4rl", "parquet", "csv" or "npz".
+
+        What the format cannot hold is listed in a `DataWarning`.
+        """
+        from .analysis.exporting import export
+
+        episodes = self.episodes(where, order_by=order_by, limit=limit, params=params)
+        return export(self._sql_engine(), episodes, path, format, overwrite, progress)
+
     def close(self) -> None:
         """Let go of open files and of the memory of queries. Relations made earlier stop working."""
         if self._engine is not None:
@@ -199,11 +360,19 @@ class Database:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial(open, **self._options), (self.path,)
+
     def __repr__(self) -> str:
         return f"<rollbook database at {self.path}>"
 
+    def _repr_html_(self) -> str:
+        from .schema.display import database_html
+
+        return database_html(str(self.path), self.runs() if self._folder.exists() else [])
+
     def _written(self, run: Mapping[str, Any]) -> Run:
-        self._catalog.names[run["id"]] = run["name"]
+        self._catalog.names.setdefault(run["id"], run["name"])
         return Run(self._catalog, run["id"])
 
     def _scope(self, runs: str | Run | Iterable[str | Run] | None) -> list[Snapshot]:

@@ -1,4 +1,4 @@
-"""Record a LunarLander policy once, then query it and draw it. Everything goes to out/quickstart."""
+"""Record a LunarLander policy once, then query it, draw it and report on it. Everything goes to out/quickstart."""
 
 import shutil
 from pathlib import Path
@@ -20,7 +20,7 @@ labels = {"probs": ["nothing", "left engine", "main engine", "right engine"]}
 # Record. This is the only part that needs torch or the environment.
 db = rollbook.open(out / "lab")
 db.record("LunarLander-v3", policy, episodes=10, seed=0, name="ppo", frames=True, labels=labels, checkpoint=WEIGHTS)
-db.record("LunarLander-v3", "random", episodes=10, seed=0, name="random")
+db.record("LunarLander-v3", "random", episodes=10, seed=0, name="random", frames=True)
 
 # Query.
 db.sql("""
@@ -38,3 +38,7 @@ analysis.heatmap(worst, out / "worst.png")
 analysis.video(worst, out / "worst.mp4", panels=["frame", "probs"])
 print(f"Wrote {out / 'worst.png'} and {out / 'worst.mp4'} for {worst}.")
 print(f"Try next: .venv/bin/rollbook show {out / 'lab'} ppo")
+
+# Report. The best, median and worst episode of each run get a player.
+page = analysis.report(db, out / "report")
+print(f"Open the report in a browser: {page.resolve()}")

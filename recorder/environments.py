@@ -1,19 +1,51 @@
 """From whatever was passed as `env` to environments that are ready to step, and the facts about them."""
 
 import contextlib
+import enum
 import importlib
 import importlib.util
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import parse_env_id
+from gymnasium.envs.registration import EnvSpec, parse_env_id
 
 from ..schema.description import as_json
 from ..schema.errors import Error, missing_extra, suggest
 from .spaces import describe_space
 
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+
+
+class Kind(enum.Enum):
+    SINGLE = enum.auto()
+    VECTOR = enum.auto()
+    PARALLEL = enum.auto()
+    TURN_BASED = enum.auto()
+
+
+def kind_of(env: Any) -> Kind:
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        return Kind.VECTOR
+    if not isinstance(env, gymnasium.Env) and callable(getattr(env, "action_space", None)):
+        return Kind.TURN_BASED if hasattr(type(env), "agent_iter") else Kind.PARALLEL
+    return Kind.SINGLE
+
+
+def is_instance(env: Any) -> bool:
+    """Whether `env` is not a way to make environments."""
+    return not (isinstance(env, str | EnvSpec | type) or (callable(env) and not hasattr(env, "step")))
+
+
+def is_registered(name: Any) -> bool:
+    with contextlib.suppress(Error):
+        return isinstance(name, str) and ":" not in name and _find(name).id == name
+    return False
+
+
+def portable(env: Any) -> Any:
+    """`env` for another process, which knows nothing of what this one has registered."""
+    return _find(env) if isinstance(env, str) else env
 
 
 @contextlib.contextmanager
@@ -23,29 +55,34 @@ def opened(env: Any, env_kwargs: Mapping[str, Any] | None, count: int, frames: b
         raise Error(f"env_kwargs must be a dict, not {env_kwargs!r:.80}.")
     kwargs = dict(env_kwargs or {})
     with contextlib.ExitStack() as closing:
-        if isinstance(env, str | type) or (callable(env) and not hasattr(env, "step")):
+        if not is_instance(env):
             envs: list[Any] = []
-            for _ in range(count):
-                made = _make(env, kwargs, frames) if isinstance(env, str) else env(**kwargs)
-                _check(made, frames, closing)
+            while len(envs) < count and not (envs and kind_of(envs[0]) is Kind.VECTOR):
+                made = _make(env, kwargs, frames) if isinstance(env, str | EnvSpec) else env(**kwargs)
+                check(made, frames, closing)
                 if any(made is other for other in envs):
                     raise Error("the function given as env returned the same environment twice. Make a new one.")
                 envs.append(made)
         elif kwargs:
             raise Error("env_kwargs cannot apply to an environment that is already made. Pass its id instead.")
-        elif count > 1:
+        elif count > 1 and kind_of(env) is not Kind.VECTOR:
             raise Error("num_envs needs an id or a function that makes an environment, not a single instance.")
         else:
-            _check(env, frames)
+            check(env, frames)
             envs = [env]
         yield envs
 
 
-def _check(env: Any, frames: bool, closing: contextlib.ExitStack | None = None) -> None:
+def check(env: Any, frames: bool, closing: contextlib.ExitStack | None = None) -> None:
     if closing is not None and hasattr(env, "close"):
         closing.callback(env.close)
     if any(kind.__module__.partition(".")[0] == "gym" for kind in type(env).__mro__):
         raise Error("this is an old Gym environment. Step it yourself, and store the episodes with db.writer.")
+    if hasattr(env, "step_wait") and kind_of(env) is not Kind.VECTOR:
+        raise Error(
+            "this is a Stable-Baselines3 VecEnv. Record the Gymnasium environment inside it, with num_envs and "
+            "rollbook.load_sb3, or put db.wrap around each environment before you vectorise them."
+        )
     if not all(hasattr(env, name) for name in ("reset", "step", "action_space", "observation_space")):
         raise Error(
             f"env must be a Gymnasium id, an environment, or a function that makes one, not {env!r:.80}. "
@@ -58,8 +95,8 @@ def _check(env: Any, frames: bool, closing: contextlib.ExitStack | None = None) 
         )
 
 
-def _make(env_id: str, kwargs: dict[str, Any], frames: bool) -> Any:
-    spec = _find(env_id)
+def _make(env: str | EnvSpec, kwargs: dict[str, Any], frames: bool) -> Any:
+    spec = _find(env) if isinstance(env, str) else env
     entry_point = str(spec.entry_point)
     try:
         if frames:
@@ -70,7 +107,7 @@ def _make(env_id: str, kwargs: dict[str, Any], frames: bool) -> Any:
             if isinstance(modes, dict) and "rgb_array" not in modes.get("render_modes", ()):
                 raise Error(f"{spec.id} cannot render 'rgb_array' frames. Record it without frames.")
             kwargs = {"render_mode": "rgb_array"} | kwargs
-        return gymnasium.make(spec.id, **kwargs)
+        return gymnasium.make(spec, **kwargs)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         for package, extra in _EXTRAS.items():
             if entry_point.startswith(package):
@@ -107,31 +144,9 @@ def _find(env_id: str) -> Any:
 
 
 def env_name(env: Any) -> str:
-    return getattr(getattr(env, "spec", None), "id", None) or type(getattr(env, "unwrapped", env)).__name__
-
-
-def describe(env: Any, env_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
-    """The facts about an environment that a run keeps."""
-    layers = [env]
-    while isinstance(layers[-1], gymnasium.Wrapper):
-        layers.append(layers[-1].env)
-    spec = getattr(layers[-1], "spec", None)
-    kwargs = {**getattr(spec, "kwargs", {}), **(env_kwargs or {})}
-    kwargs.pop("render_mode", None)
-    fps = (getattr(env, "metadata", None) or {}).get("render_fps")
-    return {
-        "env": env_name(layers[-1]),
-        "env_kwargs": as_json(kwargs),
-        "wrappers": [
-            {"name": type(layer).__name__, "kwargs": as_json(vars(layer).get("_saved_kwargs", {}))}
-            for layer in reversed(layers[:-1])
-        ],
-        "spaces": {
-            "": {
-                "observation": describe_space(env.observation_space),
-                "action": describe_space(env.action_space),
-            }
-        },
-        "fps": fps or None,
-        "modules": [type(layer).__module__ for layer in layers],
-    }
+    unwrapped = getattr(env, "unwrapped", env)
+    if isinstance(unwrapped, gymnasium.vector.SyncVectorEnv) and unwrapped.spec is None:
+        return env_name(unwrapped.envs[0])
+    named = (getattr(env, "metadata", None) or {}).get("name")  # As PettingZoo has it.
+    spec = getattr(unwrapped, "spec", None) or getattr(env, "spec", None)
+    return getattr(spec, "id", None) or (named if isinstance(named, str) else type(unwrapped).__name__)

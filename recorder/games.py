@@ -1,5 +1,10 @@
-"""One environment playing one episode after another. A subclass adapts each kind of environment."""
+"""One environment playing one episode after another. A subclass adapts each kind of environment.
 
+`start` and `step` call the environment. `began` and `stepped` only take in what it returned, so they
+also serve a loop that the user keeps.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,8 +17,10 @@ from .seat import Role, Seat
 from .spaces import action_check, form_of
 
 
-def role_for(agent: str, observation_space: Any, action_space: Any) -> Role:
-    return Role(agent, action_space, action_check(action_space), (form_of(observation_space), form_of(action_space)))
+def role_for(key: Any, agent: str, observation_space: Any, action_space: Any, checked: bool = True) -> Role:
+    """Unless `checked`, any action is stored: in the user's own loop, it is not for us to refuse one."""
+    forms = form_of(observation_space), form_of(action_space)
+    return Role(key, agent, observation_space, action_space, action_check(action_space if checked else None), forms)
 
 
 def checked_frame(picture: Any, env: Any) -> np.ndarray:
@@ -24,22 +31,21 @@ def checked_frame(picture: Any, env: Any) -> np.ndarray:
 
 
 class Game:
-    """After `start`, and after each `step` that returns True, `waiting` holds the seats that must decide."""
+    """After `start` or `step` has returned True, `waiting` holds the seats that must decide."""
 
     def __init__(self, env: Any, max_steps: int | None) -> None:
         self.env = env
         self.max_steps = max_steps
         self.draft: Draft | None = None
         self.waiting: list[Seat] = []
-        self.filming = False
+        self.render: Callable[[], Any] = lambda: env.render()
 
-    def start(self, draft: Draft, filming: bool) -> None:
-        self.draft, self.filming = draft, filming
-        self.reset(draft)
-        if filming:
-            self.film(draft)
+    def start(self, draft: Draft) -> bool:
+        """Reset for a new episode. Returns whether it goes on."""
+        self.draft = draft
+        return self.began(draft, self.env.reset(seed=draft.seed))
 
-    def reset(self, draft: Draft) -> None:
+    def began(self, draft: Draft, result: Any) -> bool:
         raise NotImplementedError
 
     def step(self) -> bool:
@@ -48,52 +54,54 @@ class Game:
 
     def film(self, draft: Draft) -> None:
         try:
-            picture = self.env.render()
+            picture = self.render()
         except Exception as error:
-            own_fault = not type(getattr(self.env, "unwrapped", self.env)).__module__.startswith("gymnasium.")
+            unwrapped = getattr(self.env, "unwrapped", self.env)
+            own_fault = not type(unwrapped).__module__.startswith("gymnasium.")
             if draft.frames is not None or (own_fault and not isinstance(error, NotImplementedError)):
                 raise
             cause = str(error) or "it does not implement render()"
-            cure = " Without a display, set MUJOCO_GL=egl or MUJOCO_GL=osmesa." * hasattr(
-                self.env.unwrapped, "mujoco_renderer"
-            )
+            cure = " Without a display, set MUJOCO_GL=egl or MUJOCO_GL=osmesa." * hasattr(unwrapped, "mujoco_renderer")
             raise Error(f"{env_name(self.env)} cannot give frames: {cause}.{cure}") from error
         draft.frame(checked_frame(picture, self.env))
 
+    def old_api(self, rule: str) -> Error:
+        return Error(f"{env_name(self.env)} follows an old API: {rule}. For old Gym code, use db.writer.")
+
 
 class SingleAgentGame(Game):
-    def __init__(self, env: Any, max_steps: int | None) -> None:
+    def __init__(self, env: Any, max_steps: int | None, role: Role) -> None:
         super().__init__(env, max_steps)
-        self._role = role_for("", env.observation_space, env.action_space)
+        self._role = role
 
-    def reset(self, draft: Draft) -> None:
-        result = self.env.reset(seed=draft.seed)
+    def began(self, draft: Draft, result: Any) -> bool:
         if not isinstance(result, tuple) or len(result) != 2:
-            raise _old_api(self.env, "reset must return (observation, info)")
+            raise self.old_api("reset must return (observation, info)")
+        self.draft = draft
         seat = Seat(self._role, draft)
         seat.begin(*result)
         self.waiting = [seat]
+        if draft.filmed:
+            self.film(draft)
+        return True
 
     def step(self) -> bool:
+        return self.stepped(self.env.step(self.waiting[0].action))
+
+    def stepped(self, result: Any) -> bool:
         seat = self.waiting[0]
         draft = seat.draft
-        result = self.env.step(seat.action)
         if len(result) != 5:
-            raise _old_api(self.env, "step must return (observation, reward, terminated, truncated, info)")
+            raise self.old_api("step must return (observation, reward, terminated, truncated, info)")
         observation, reward, terminated, truncated, info = result
         try:
             seat.advance(observation, reward, info)
-            if self.filming:
+            if draft.filmed:
                 self.film(draft)
         except Error as error:
             raise seat.located(error) from None
         draft.length += 1
         if terminated or truncated or draft.length == self.max_steps:
-            seat.track.terminated = bool(terminated)
-            seat.track.truncated = bool(truncated) or draft.length == self.max_steps
+            seat.leave(terminated, truncated or draft.length == self.max_steps)
             draft.ended = True
         return not draft.ended
-
-
-def _old_api(env: Any, rule: str) -> Error:
-    return Error(f"{env_name(env)} does not follow Gymnasium's API: {rule}. For old Gym code, use db.writer.")

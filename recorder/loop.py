@@ -1,14 +1,15 @@
 """The one stepping loop."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from ..schema.draft import Draft
 from ..schema.errors import Error
+from ..schema.interrupts import Guard
 from ..schema.sink import RunSink
+from .deciding import Decide
 from .games import Game
-from .policy import Decide
 from .seat import Seat
 from .seeding import seed_global_generators
 
@@ -27,11 +28,10 @@ class Games:
     """Separate environments. Whichever is free takes the next episode, and every episode is played out,
     so short ones are not favoured and an episode's number alone decides its seed."""
 
-    def __init__(self, games: list[Game], sink: RunSink, numbers: Iterable[int], filmed: int) -> None:
+    def __init__(self, games: list[Game], drafts: Iterator[Draft], put: Callable[[Draft], None]) -> None:
         self._games = games
-        self._sink = sink
-        self._numbers = iter(numbers)
-        self._filmed = filmed
+        self._drafts = drafts
+        self._put = put
 
     def start(self) -> list[Seat]:
         return [seat for game in self._games if self._deal(game) for seat in game.waiting]
@@ -48,38 +48,44 @@ class Games:
 
     def _deal(self, game: Game) -> bool:
         """Put the game's finished episode away, and start another if one is left."""
-        if game.draft is not None:
-            self._sink.add(game.draft)
-            game.draft = None
-        number = next(self._numbers, None)
-        if number is None:
-            self._games = [other for other in self._games if other is not game]
-            return False
-        seed = self._sink.run["seed"] + number
-        seed_global_generators(seed)
-        game.start(self._sink.draft(number, seed), number < self._filmed)
-        return True
+        while True:
+            if game.draft is not None:
+                self._put(game.draft)
+                game.draft = None
+            draft = next(self._drafts, None)
+            if draft is None:
+                self._games = [other for other in self._games if other is not game]
+                return False
+            assert draft.stream is not None
+            seed_global_generators(draft.stream)
+            if game.start(draft):
+                return True
 
 
-def play(table: Table, decide: Decide, sink: RunSink) -> None:
-    """Step until every episode has ended. Whatever goes wrong, what was played is kept."""
-    guard = sink.guard
+def play(table: Table, decide: Decide, guard: Guard) -> None:
+    """Step until every episode has ended."""
     with guard.installed():
+        seats = table.start()
+        while seats:
+            if guard.pending:
+                guard.release()
+            decide(seats)
+            seats = table.step()
+
+
+def play_into(sink: RunSink, table: Table, decide: Decide) -> None:
+    """Play, and close the sink. Whatever goes wrong, what was played is kept."""
+    with sink.guard.installed():
         try:
-            seats = table.start()
-            while seats:
-                if guard.pending:
-                    guard.release()
-                decide(seats)
-                seats = table.step()
-        except BaseException as error:
-            with guard.installed(hold=True):
-                _salvage(table, sink, error)
+            play(table, decide, sink.guard)
+        except BaseException:
+            with sink.guard.installed(hold=True):
+                _salvage(table, sink)
             raise
         sink.finish()
 
 
-def _salvage(table: Table, sink: RunSink, error: BaseException) -> None:
+def _salvage(table: Table, sink: RunSink) -> None:
     try:
         sink.flush()  # The finished episodes first, and in a file of their own.
         for draft in table.drafts():
@@ -87,6 +93,3 @@ def _salvage(table: Table, sink: RunSink, error: BaseException) -> None:
                 sink.add(draft, interrupted=not draft.ended)
     finally:
         sink.abandon()
-    if sink.finished or sink.interrupted:
-        kept = f"{sink.finished:,} finished and {sink.interrupted:,} interrupted"
-        error.add_note(f"The run {sink.run['name']!r} keeps its episodes: {kept}.")

@@ -1,18 +1,15 @@
-"""What a policy is given, what it may return, and how each kind of policy is called."""
+"""What a policy is given, and what it may return."""
 
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..schema.errors import Error
-from ..schema.rows import rows_of
 from .seat import Seat
-
-Decide = Callable[[list[Seat]], None]
 
 
 class Decision:
@@ -53,8 +50,13 @@ class Context:
 class Batched:
     """A policy that decides for several environments in one call."""
 
+    _checkpoint: Any = None  # The file that it came from, for a run that names none.
+
     def __call__(self, observations: Any, context: Sequence[Context] | None = None) -> Any:
         raise NotImplementedError
+
+    def _check(self, observation_space: Any, action_space: Any) -> None:
+        """Refuse, before anything is stored, an environment that the policy was not made for."""
 
     def _running(self) -> contextlib.AbstractContextManager[Any]:
         """Lasts for a whole recording, so that what needs setting up is set up once."""
@@ -84,6 +86,32 @@ def batched(fn: Callable[..., Any]) -> Batched:
     return fn if isinstance(fn, Batched) else _BatchedFunction(fn)
 
 
+class Joint:
+    """A policy that decides for all the agents of an episode in one call."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._with_context = with_context(function)
+
+    def __call__(self, observations: Mapping[Any, Any], context: Mapping[Any, Context] | None = None) -> Any:
+        if self._with_context is None:
+            return self._function(observations)
+        return self._with_context(observations, context)
+
+    def __repr__(self) -> str:
+        return f"joint({policy_name(self._function)})"
+
+
+def joint(fn: Callable[..., Any]) -> Joint:
+    """Mark a policy as deciding for all agents at once: from a dict of observations to a dict of decisions.
+
+    The dicts hold the agents that must move now, and `context` is a dict too.
+    """
+    if isinstance(fn, Batched):
+        raise Error("a joint policy decides for one environment at a time, so it cannot be batched.")
+    return fn if isinstance(fn, Joint) else Joint(fn)
+
+
 def with_context(function: Any) -> Callable[[Any, Any], Any] | None:
     """How to call a policy with its context, or None if it takes none."""
     if not callable(function):
@@ -100,65 +128,24 @@ def with_context(function: Any) -> Callable[[Any, Any], Any] | None:
 
 
 def policy_name(policy: Any) -> str:
-    if isinstance(policy, str | Batched):
+    if isinstance(policy, str | Batched | Joint):
         return str(policy)
+    if isinstance(policy, Mapping):
+        return ", ".join(f"{agent}: {policy_name(own)}" for agent, own in policy.items())
     if isinstance(policy, functools.partial):
         return policy_name(policy.func)
     return getattr(policy, "__qualname__", type(policy).__qualname__).rpartition("<locals>.")[2]
 
 
-@contextlib.contextmanager
-def deciding(policy: Any) -> Iterator[Decide]:
-    """A function that has the policy decide for each of some seats."""
-    if isinstance(policy, str) and policy == "random":
-        from .random_policy import decide_at_random
-
-        yield decide_at_random
-    elif isinstance(policy, Batched):
-        with policy._running():
-            yield functools.partial(_decide_together, policy)
-    else:
-        yield functools.partial(_decide_each, policy, with_context(policy))
-
-
-def _decide_each(policy: Any, call_with_context: Callable[[Any, Any], Any] | None, seats: list[Seat]) -> None:
-    for seat in seats:
-        if call_with_context is None:
-            result = policy(seat.observation)
-        else:
-            result = call_with_context(seat.observation, Context(seat))
-        if isinstance(result, Decision):
-            seat.decide(result.action, result.outputs)
-        else:
-            seat.decide(result)
-
-
-def _decide_together(policy: Batched, seats: list[Seat]) -> None:
-    observations = stack([seat.observation for seat in seats], seats[0].role.forms[0])
-    result = policy(observations, [Context(seat) for seat in seats])
-    actions, outputs = (result.action, result.outputs) if isinstance(result, Decision) else (result, {})
-    why = "a batched policy returns one for each observation"
-    try:
-        actions = rows_of("action", actions, len(seats), why)
-        outputs = {name: rows_of(name, rows, len(seats), why) for name, rows in outputs.items() if rows is not None}
-    except Error as error:
-        raise seats[0].located(error) from None
-    for seat, action, *row in zip(seats, actions, *outputs.values(), strict=True):
-        if isinstance(action, Decision):
-            seat.decide(action.action, action.outputs)
-        else:
-            seat.decide(action, dict(zip(outputs, row, strict=True)))
-
-
-def stack(values: list[Any], form: Any = None) -> Any:
-    """Observations as one batch: arrays gain a first axis, and text or ragged values become a list."""
+def stack(values: list[Any], form: Any = None, ragged: Callable[[list[Any]], Any] = list) -> Any:
+    """Values as one batch: arrays gain a first axis, and text or ragged values become a list."""
     first = values[0]
     if isinstance(first, Mapping) and (form is None or type(form) is dict):
-        return {key: stack([value[key] for value in values], (form or {}).get(key)) for key in first}
+        return {key: stack([value[key] for value in values], (form or {}).get(key), ragged) for key in first}
     if type(first) is tuple and (form is None or type(form) is tuple):
         forms = dict(enumerate(form or ()))
-        return tuple(stack([value[i] for value in values], forms.get(i)) for i in range(len(first)))
+        return tuple(stack([value[i] for value in values], forms.get(i), ragged) for i in range(len(first)))
     if form is None and not isinstance(first, str | bytes):
         with contextlib.suppress(ValueError):
             return np.array(values)
-    return values
+    return ragged(values)

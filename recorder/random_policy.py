@@ -21,6 +21,8 @@ def decide_at_random(seats: list[Seat]) -> None:
 
 def _draw(seat: Seat) -> Any:
     space, mask = seat.role.action_space, seat.action_mask
+    if space is None:
+        raise seat.located("the policy 'random' needs an action space, and this run states none.")
     if isinstance(space, spaces.Discrete):
         start, count = int(space.start), int(space.n)
         if mask is None:
@@ -40,7 +42,11 @@ def _draw(seat: Seat) -> Any:
     if not isinstance(seat.draws, spaces.Space):
         seat.draws = copy.deepcopy(space)  # The environment's own space keeps its state.
         seat.draws.seed(int(seat.rng.integers(2**31)))
-    return seat.draws.sample() if mask is None else seat.draws.sample(_gymnasium_mask(space, mask))
+    return sample(seat.draws, mask)
+
+
+def sample(space: Any, mask: Any) -> Any:
+    return space.sample() if mask is None else space.sample(_gymnasium_mask(space, mask))
 
 
 def _gymnasium_mask(space: Any, mask: Any) -> Any:

@@ -12,12 +12,22 @@ from .seeding import policy_generator
 
 
 class Role(NamedTuple):
-    """What stays the same for an agent from one episode to the next."""
+    """What stays the same for an agent from one episode to the next. `key` is the environment's name for it."""
 
+    key: Any
     agent: str
+    observation_space: Any
     action_space: Any
     check_action: Callable[[Any], Any]
     forms: tuple[Any, Any]
+
+
+def mask_in(observation: Any, info: Any) -> Any:
+    """The mask of legal actions that arrived with an observation, if any did."""
+    mask = None
+    if type(observation) is not np.ndarray and isinstance(observation, Mapping):
+        mask = observation.get("action_mask")
+    return info.get("action_mask") if mask is None and isinstance(info, dict) else mask
 
 
 class Seat:
@@ -47,7 +57,7 @@ class Seat:
     @property
     def rng(self) -> np.random.Generator:
         if self._rng is None:
-            self._rng = policy_generator(self.draft.seed, self.role.agent)
+            self._rng = policy_generator(self.draft.stream, self.role.agent)
         return self._rng
 
     def begin(self, observation: Any, info: Any) -> None:
@@ -56,18 +66,12 @@ class Seat:
 
     def advance(self, observation: Any, reward: Any, info: Any) -> None:
         """Store what came back from the last action."""
-        self.track.rewarded(reward, info)
-        self.track.observe(observation)
+        self.track.advance(observation, reward, info)
         self.see(observation, info)
 
     def see(self, observation: Any, info: Any) -> None:
         self.observation, self.info = observation, info
-        mask = None
-        if type(observation) is not np.ndarray and isinstance(observation, Mapping):
-            mask = observation.get("action_mask")
-        if mask is None and isinstance(info, dict):
-            mask = info.get("action_mask")
-        self.action_mask = self._mask_copy = mask
+        self.action_mask = self._mask_copy = mask = mask_in(observation, info)
         if mask is not None:  # It is stored with the decision, and the policy may overwrite it first.
             self._mask_copy = mask.copy() if isinstance(mask, np.ndarray) else copy.deepcopy(mask)
 
@@ -78,8 +82,13 @@ class Seat:
         try:
             self.action = action = self.role.check_action(action)
             self.track.act(action, outputs)
+            if self.track.clock is not None:
+                self.track.clock.append(self.draft.length)
         except Error as error:
             raise self.located(error) from None
+
+    def leave(self, terminated: Any, truncated: Any) -> None:
+        self.track.terminated, self.track.truncated = bool(terminated), bool(truncated)
 
     def located(self, problem: Error | str) -> Error:
         agent = f", agent {self.role.agent!r}" if self.role.agent else ""

@@ -1,5 +1,6 @@
 """What the recorder takes from Gymnasium spaces. Values are stored as they arrive, whatever a space says."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -46,6 +47,35 @@ def describe_space(space: Any) -> dict[str, Any]:
         if getattr(space, name, None) is not None:
             facts[name] = describe_space(getattr(space, name))
     return facts
+
+
+def rebuilt_space(facts: Any) -> Any:
+    """The space that `describe_space` described, or None for one that it cannot describe in full."""
+    with contextlib.suppress(KeyError, TypeError, ValueError, AssertionError):
+        match facts["type"]:
+            case "Box":
+                dtype, shape = np.dtype(facts["dtype"]), tuple(facts["shape"])
+                low, high = (np.broadcast_to(np.array(facts[end], dtype), shape) for end in ("low", "high"))
+                return spaces.Box(low, high, shape, dtype.type)
+            case "Discrete":
+                return spaces.Discrete(facts["n"], start=facts["start"])
+            case "MultiDiscrete":
+                return spaces.MultiDiscrete(facts["nvec"], facts["dtype"], start=facts["start"])
+            case "MultiBinary":
+                return spaces.MultiBinary(facts["shape"])
+            case "Dict":
+                return spaces.Dict([(key, rebuilt_space(part)) for key, part in facts["spaces"].items()])
+            case "Tuple":
+                return spaces.Tuple(map(rebuilt_space, facts["spaces"]))
+            case "OneOf":
+                return spaces.OneOf(map(rebuilt_space, facts["spaces"]))
+            case "Text":
+                return spaces.Text(facts["max_length"], min_length=facts["min_length"], charset=facts["characters"])
+            case "Sequence":
+                return spaces.Sequence(rebuilt_space(facts["feature_space"]), stack=facts["stack"])
+            case "Graph":
+                return spaces.Graph(rebuilt_space(facts["node_space"]), rebuilt_space(facts.get("edge_space")))
+    return None
 
 
 def action_check(space: Any, name: str = "action") -> Callable[[Any], Any]:

@@ -63,6 +63,7 @@ def describe_run(
         "created_at": datetime.now(UTC).isoformat(),
         "env": env,
         "env_kwargs": {},
+        "env_spec": None,
         "wrappers": [],
         "spaces": {},
         "fps": None if fps is None else positive_number("fps", fps),

@@ -45,12 +45,14 @@ class Entry(NamedTuple):
 
 
 class Track:
-    """One agent's rows. The calls go: `begin`, then `act`, `rewarded` and `observe` for each step."""
+    """One agent's rows. The calls go: `begin`, then `act` and `advance` for each step."""
 
     __slots__ = (
         "_action",
         "_agent",
+        "_early",
         "_info",
+        "_last_vector",
         "_observation",
         "_outputs",
         "_reset_info",
@@ -72,6 +74,8 @@ class Track:
         self._reset_info = Column((agent, "reset_info"), Rule.LOOSE, scope)
         self._rewards = array.array("d")
         self._vector: Column | None = None
+        self._last_vector: np.ndarray | None = None  # Kept back, because `credit` may still add to it.
+        self._early: np.ndarray | None = None
         self._outputs: dict[str, Column] = {}
         self.clock = Column((agent, "t"), Rule.FIXED, scope) if agent else None
         self.observe = self._observation.append
@@ -97,6 +101,8 @@ class Track:
                     column.append(None)
 
     def rewarded(self, reward: Any, info: Any) -> None:
+        if self._early is not None:
+            reward, self._early = _added(self._early, reward_array(reward)), None
         if self._vector is not None or not isinstance(reward, (float, int, np.floating, np.integer)):
             reward = self._split_reward(reward)
         self._rewards.append(reward)
@@ -104,12 +110,30 @@ class Track:
             info = {} if info is None else only_data(info, "info", self._scope.left_out)
         self._info.append(info)
 
+    def advance(self, observation: Any, reward: Any, info: Any) -> None:
+        self.rewarded(reward, info)
+        self.observe(observation)
+
+    def credit(self, reward: Any) -> None:
+        """Reward that follows no move: it joins the first row if there is none yet, and else the last."""
+        values = reward_array(reward)
+        if not values.any():
+            return
+        if not self._rewards:
+            self._early = values.copy() if self._early is None else _added(self._early, values)
+        else:
+            last = np.asarray(self._rewards[-1]) if self._last_vector is None else self._last_vector
+            values = _added(last, values)
+            self._rewards.pop()
+            self._rewards.append(self._split_reward(values, replacing=True))
+
     def complete_steps(self) -> int:
         return max(0, min(self._action.rows, self._info.rows, self._observation.rows - 1))
 
     def totals(self, length: int, gamma: float) -> Totals:
         # Summed in order, as a plain evaluation loop does, so that the two agree to the last bit.
-        total = discounted = 0.0
+        # An agent that never moved has no row, and what it was paid counts all the same.
+        total = discounted = 0.0 if self._early is None else float(self._early.sum(dtype=np.float64))
         weight = 1.0
         for reward in self._rewards[:length]:
             total += reward
@@ -128,6 +152,7 @@ class Track:
             ("reset_info", self._reset_info.finish(arrays)),
         ]
         if self._vector is not None:
+            self._vector.append(self._last_vector)
             columns.append(("reward_vector", self._vector.finish(arrays)))
         if self.clock is not None:
             columns.append(("t", self.clock.finish(arrays)))
@@ -142,14 +167,22 @@ class Track:
         self._outputs[name] = Column((self._agent, name), Rule.FIXED, self._scope, absent=row)
         return self._outputs[name]
 
-    def _split_reward(self, reward: Any) -> float:
+    def _split_reward(self, reward: Any, replacing: bool = False) -> float:
         values = reward_array(reward)
-        if values.ndim and self._vector is None:
+        if self._vector is not None and not replacing:
+            self._vector.append(self._last_vector)
+        if values.ndim:
             path = (self._agent, "reward_vector")
-            self._vector = Column(path, Rule.FIXED, self._scope, absent=len(self._rewards))
-        if self._vector is not None:
-            self._vector.append(values if values.ndim else None)
+            self._vector = self._vector or Column(path, Rule.FIXED, self._scope, absent=len(self._rewards))
+            self._vector.check_shape(values.shape)
+        self._last_vector = values.copy() if values.ndim else None
         return float(values.sum(dtype=np.float64))
+
+
+def _added(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    if first.shape != second.shape and (first if first.ndim < second.ndim else second).any():
+        raise Error(f"rewards of the shapes {first.shape} and {second.shape} fall on one row. Give all one shape.")
+    return np.asarray(first + second if first.ndim or second.ndim else float(first) + float(second))
 
 
 def reward_array(reward: Any) -> np.ndarray:
@@ -173,13 +206,17 @@ def _admit_output(name: str, scope: Scope) -> None:
 
 
 class Draft:
-    """An episode in progress. `length` counts the environment's steps that are stored in full."""
+    """An episode in progress. `length` counts the environment's steps that are stored in full.
 
-    __slots__ = ("ended", "frames", "length", "number", "scope", "sealed", "seed", "tracks")
+    `stream` seeds the policy's generator. It is the seed, unless that is not known.
+    """
 
-    def __init__(self, number: int, seed: int | None, scope: Scope) -> None:
+    __slots__ = ("ended", "filmed", "frames", "length", "number", "scope", "sealed", "seed", "stream", "tracks")
+
+    def __init__(self, number: int, seed: int | None, scope: Scope, filmed: bool = False) -> None:
         self.number = number
-        self.seed = seed
+        self.seed = self.stream = seed
+        self.filmed = filmed
         self.scope = scope
         self.length = 0
         self.ended = self.sealed = False

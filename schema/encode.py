@@ -56,11 +56,12 @@ class Scope:
     output_names: dict[str, str] = field(default_factory=dict)  # By their lower case.
     label_counts: dict[tuple[str, ...], int] = field(default_factory=dict)
     warned: set[str] = field(default_factory=set)
+    warn: Callable[[str], None] = warn
 
     def left_out(self, path: str, what: str) -> None:
         if path not in self.warned:
             self.warned.add(path)
-            warn(f"{path} is {what}, which is not data, and is left out of the recording.")
+            self.warn(f"{path} is {what}, which is not data, and is left out of the recording.")
 
 
 class Arrays:
@@ -136,6 +137,15 @@ class Column:
         agent = f" of agent {self.path[0]!r}" if self.path[0] else ""
         return Error(f"column {'.'.join(self.path[1:])!r}{agent} {problem}")
 
+    def check_shape(self, found: tuple[int, ...]) -> None:
+        """Refuse a shape other than the first that this column had in the run."""
+        shape = self.scope.shapes.setdefault(self.path, found)
+        if shape != found:
+            raise self.refusal(f"changed shape from {shape} to {found}. Pad it to one shape, or leave it out.")
+        labels = self.scope.label_counts.get(self.path)
+        if labels is not None and shape and shape[-1] != labels:
+            raise self.refusal(f"has {shape[-1]} choices, but labels gives {labels} names for them.")
+
     def _place(self, raw: Any) -> None:
         try:
             value = normalise(raw)
@@ -187,14 +197,7 @@ class Column:
         if value.nbytes > MAX_VALUE_BYTES:
             raise self.refusal(f"holds {value.nbytes:,} bytes in one step. The limit is {MAX_VALUE_BYTES:,}.")
         if self.rule is Rule.FIXED:
-            shape = self.scope.shapes.setdefault(self.path, value.shape)
-            if shape != value.shape:
-                raise self.refusal(
-                    f"changed shape from {shape} to {value.shape}. Pad it to one shape, or leave it out."
-                )
-            labels = self.scope.label_counts.get(self.path)
-            if labels is not None and shape and shape[-1] != labels:
-                raise self.refusal(f"has {shape[-1]} choices, but labels gives {labels} names for them.")
+            self.check_shape(value.shape)
         varies = self.rule is Rule.EXACT or any(type(member) is _Array for member in self._members)
         return _Ragged(self, value) if varies and value.ndim else _Array(self, value, arrived_as)
 

@@ -1,5 +1,7 @@
 """One stored episode."""
 
+import bisect
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -115,6 +117,11 @@ class Episode:
         state = ", interrupted" if self._interrupted else ""
         return f"<{self._title()}: {len(self):,} steps, return {self.total_reward:.6g}{state}>"
 
+    def _repr_html_(self) -> str:
+        from .display import episode_html
+
+        return episode_html(self)
+
     def _identity(self) -> tuple[Any, ...]:
         return self._snapshot.id, self.index, bytes(self._row["digest"]), self._agent or ""
 
@@ -122,7 +129,25 @@ class Episode:
         agent = f"agent {self._agent!r} in " if self._agent else ""
         return f"{agent}episode {self.index} of run {self._run.name!r}"
 
+    def _rows(self, column: str, block: int = 64) -> Iterator[Any]:
+        """A stored column's rows one at a time, each as it was recorded."""
+        columns = self._require(column)
+        node, rows = columns.stored[column]
+        count = int(columns.counts(column)[0])
+        for start in range(0, count, block):
+            yield from decode.rows(node, rows, start, min(count, start + block))
+
+    def _catch_up(self) -> None:
+        """Move to the newest view of the run that has this very episode, to see what was added since."""
+        latest = self._run._catalog.latest(self._snapshot.id)
+        if latest is not None and latest is not self._snapshot:
+            rows = (latest.interrupted if self._interrupted else latest.finished).rows
+            position = bisect.bisect_left(rows["episode"], self._row["episode"])
+            if position < len(rows) and rows[["episode", "digest"]][position] == self._row[["episode", "digest"]]:
+                self._snapshot, self._position, self._row = latest, position, rows[position]
+
     def _open(self) -> Columns:
+        self._catch_up()
         # Not kept: a list of episodes must not hold a file open for each of its shards.
         return Columns(self._snapshot, np.array([self._position]), self._agent, self._interrupted)
 
@@ -139,7 +164,7 @@ def no_column(owner: str, name: str, columns: Columns) -> NotFound:
     if name == "frame" and columns.agent and len(columns.agents) > 1:
         return NotFound(f"{owner} has no frames of its own: they belong to the episode.")
     if name == "frame":
-        return NotFound(f"{owner} has no frames. Record with frames=True (--frames) to store them.")
+        return NotFound(f"{owner} has no frames. Record with frames=True (--frames), or add them with render.")
     if columns.agent is None:
         return NotFound(f"{owner} has the agents {listing(columns.agents)}. Choose one to read {name!r} from.")
     known = dict.fromkeys([*columns.names(), *(path for path, _ in columns.leaves())])

@@ -1,4 +1,4 @@
-"""Holds Ctrl-C back while values are being put away, so that nothing is left half stored."""
+"""Holds Ctrl-C and SIGTERM back while values are being put away, so that nothing is left half stored."""
 
 import contextlib
 import signal
@@ -8,45 +8,73 @@ from types import FrameType
 from typing import Any
 
 
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which schedulers send before they kill a job."""
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    raise Terminated("stopped by SIGTERM")
+
+
+@contextlib.contextmanager
+def terminable() -> Iterator[None]:
+    """Raise SIGTERM as an exception, unless the program has its own plan for it."""
+    ours = threading.current_thread() is threading.main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    try:
+        if ours:
+            signal.signal(signal.SIGTERM, _terminate)
+        yield
+    finally:
+        if ours:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
 class Guard:
-    """While `installed`, Ctrl-C is raised at once in the user's code, and noted as `pending` in ours.
+    """While `installed`, a signal is raised at once in the user's code, and noted as `pending` in ours.
 
     The handler looks at the stack to tell which, so storing a value pays nothing for the protection.
     """
 
     def __init__(self) -> None:
-        self.pending = False
+        self.pending = 0
         self._holding = False
-        self._previous: Callable[[int, FrameType | None], Any] | None = None
+        self._previous: dict[int, Callable[[int, FrameType | None], Any]] = {}
 
     @contextlib.contextmanager
     def installed(self, hold: bool = False) -> Iterator[None]:
-        """With `hold`, Ctrl-C waits for the end of the block wherever it lands."""
-        previous = signal.getsignal(signal.SIGINT)
-        outermost = self._previous is None and threading.current_thread() is threading.main_thread()
+        """With `hold`, a signal waits for the end of the block wherever it lands."""
+        outermost = not self._previous and threading.current_thread() is threading.main_thread()
         held, self._holding = self._holding, self._holding or hold
-        if outermost and callable(previous):
-            self._previous = previous
-            signal.signal(signal.SIGINT, self._handle)
+        replaced = {}
         try:
+            for number in (signal.SIGINT, signal.SIGTERM) if outermost else ():
+                previous = signal.getsignal(number)
+                if callable(previous) or (number == signal.SIGTERM and previous == signal.SIG_DFL):
+                    self._previous[number] = previous if callable(previous) else _terminate
+                    replaced[number] = signal.signal(number, self._handle)
             yield
         finally:
             self._holding = held
-            if outermost and callable(previous):
-                signal.signal(signal.SIGINT, previous)
+            for number, previous in replaced.items():
+                signal.signal(number, previous)
+            if replaced:
                 try:
                     self.release()
                 finally:
-                    self._previous = None
+                    self._previous = {}
+
+    def request(self) -> None:
+        """From any thread, stop the stepping loop as Ctrl-C would."""
+        self.pending = signal.SIGINT
 
     def release(self) -> None:
-        """Deliver a Ctrl-C that was held back."""
-        if self.pending and self._previous is not None:
-            self.pending = False
-            self._previous(signal.SIGINT, None)
+        """Deliver a signal that was held back."""
+        number, self.pending = self.pending, 0
+        if number:
+            self._previous.get(number, signal.default_int_handler)(number, None)
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        self.pending = True
+        self.pending = number
         while frame is not None:
             if frame.f_globals.get("__package__") == __package__:
                 return

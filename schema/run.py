@@ -135,6 +135,11 @@ class Run:
     def __repr__(self) -> str:
         return f"<run {self.name!r}: {len(self):,} episodes{'' if self.complete else ', incomplete'}>"
 
+    def _repr_html_(self) -> str:
+        from .display import run_html
+
+        return run_html(self)
+
     def _now(self) -> Snapshot:
         return self._catalog.get(self._id)
 

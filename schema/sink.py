@@ -10,7 +10,7 @@ from typing import Any
 from .description import positive_number
 from .draft import Draft, Entry, Totals
 from .encode import Arrays, Column, Rule, Scope
-from .errors import Error, suggest, warn
+from .errors import Error, suggest
 from .files import writing
 from .folder import Folder
 from .interrupts import Guard
@@ -26,11 +26,13 @@ class Sink:
     def __init__(self, folder: Folder, description: dict[str, Any], flush_every: float) -> None:
         self.run: dict[str, Any] = description["run"]
         self.guard = Guard()
-        self.scope = Scope(Spool(folder.runs / self.run["id"]))
+        self.scope = Scope(Spool(folder.workspace(self.run["id"])))
         self.closed = False
+        self.finished = self.interrupted = self.steps = 0
+        self.total_reward = 0.0
         self._folder = folder
         self._description = description
-        self._flush_every = flush_every
+        self._flush_every = min(positive_number("flush_every", flush_every), threading.TIMEOUT_MAX)
         self._pack = Pack(self.scope.spool)
         self._full: list[Pack] = []
         self._adding = threading.Lock()
@@ -39,6 +41,24 @@ class Sink:
         self._failure: Error | None = None
         self._owner = os.getpid()
         atexit.register(self._at_exit)
+
+    def add(self, draft: Draft, interrupted: bool = False) -> None:
+        """Store an episode. An interrupted one that never took a step is dropped."""
+        if draft.sealed or (interrupted and not draft.length):
+            return
+        try:
+            entry = draft.seal(self.run["gamma"], interrupted)
+            self.interrupted += interrupted
+            self.finished += not interrupted
+            self.steps += draft.length
+            self.put(entry)
+        except OSError:
+            with writing(self._folder.path):
+                raise
+        if not interrupted:
+            self.total_reward += entry.totals.total_reward
+            if self.finished == 1 and self._description["kind"] == "episodes":
+                self._check_labels(entry)
 
     def put(self, entry: Entry) -> None:
         if self.closed:
@@ -80,6 +100,13 @@ class Sink:
                 finally:
                     self.scope.spool.close()
 
+    def _check_labels(self, entry: Entry) -> None:
+        names = [name for _, columns in entry.agents for name, _ in columns]
+        for column in self.run["labels"]:
+            if column.partition(".")[0] not in [*names, "derived"]:
+                hint = suggest(column, names, "columns")
+                self.scope.warn(f"labels names {column!r}, which is not recorded. {hint}")
+
     def _publish(self, pack: Pack, description: dict[str, Any]) -> None:
         write = functools.partial(pack.write, description=description)
         self._folder.publish(self.run["id"], description["kind"], write)
@@ -96,7 +123,7 @@ class Sink:
 
 
 class RunSink(Sink):
-    """Creates a run, and stores its episodes."""
+    """Stores a run's episodes. It creates the run, unless it is `joining` one that others may write to."""
 
     def __init__(
         self,
@@ -104,50 +131,20 @@ class RunSink(Sink):
         run: dict[str, Any],
         constants: Mapping[str, Any] | None = None,
         flush_every: float = 30.0,
+        joining: bool = False,
     ) -> None:
-        flush_every = min(positive_number("flush_every", flush_every), threading.TIMEOUT_MAX)
-        check_new_name(folder, run["name"])
-        folder.create_run(run["id"])
+        positive_number("flush_every", flush_every)
+        if joining:
+            folder.create_run(run["id"])
+        else:
+            check_new_name(folder, run["name"])
+            create_run(folder, run, constants)
         super().__init__(folder, {"kind": "episodes", "run": run}, flush_every)
-        self.finished = self.interrupted = self.steps = 0
-        self.total_reward = 0.0
+        self._joining = joining
         self.scope.label_counts = {("", column): len(names) for column, names in run["labels"].items()}
-        try:
-            header = Pack(self.scope.spool)
-            with writing(folder.path):
-                header.add(_constants_entry(constants, self.scope))
-            self._publish(header, {"kind": "run", "run": run})
-            folder.write_label(run["id"], run["name"], run["tags"])
-        except BaseException:
-            self.abandon()
-            raise
 
-    def draft(self, number: int, seed: int | None) -> Draft:
-        return Draft(number, seed, self.scope)
-
-    def add(self, draft: Draft, interrupted: bool = False) -> None:
-        """Store an episode. An interrupted one that never took a step is dropped."""
-        if draft.sealed or (interrupted and not draft.length):
-            return
-        try:
-            entry = draft.seal(self.run["gamma"], interrupted)
-            self.interrupted += interrupted
-            self.finished += not interrupted
-            self.steps += draft.length
-            self.put(entry)
-        except OSError:
-            with writing(self._folder.path):
-                raise
-        if not interrupted:
-            self.total_reward += entry.totals.total_reward
-            if self.finished == 1:
-                self._check_labels(entry)
-
-    def _check_labels(self, entry: Entry) -> None:
-        names = [name for _, columns in entry.agents for name, _ in columns]
-        for column in self.run["labels"]:
-            if column.partition(".")[0] not in [*names, "derived"]:
-                warn(f"labels names {column!r}, which is not recorded. {suggest(column, names, 'columns')}")
+    def draft(self, number: int, seed: int | None, filmed: bool = False) -> Draft:
+        return Draft(number, seed, self.scope, filmed)
 
     def finish(self) -> None:
         """End in good order. A run with no set number of episodes is complete with those that it has."""
@@ -160,14 +157,32 @@ class RunSink(Sink):
     def abandon(self) -> None:
         """End after a failure, keeping whatever was stored. The run stays incomplete."""
         self.close()
-        if not self.finished and not self.interrupted:
+        if not (self.finished or self.interrupted or self._joining):
             self._folder.discard_run(self.run["id"])
+
+
+def create_run(folder: Folder, run: dict[str, Any], constants: Mapping[str, Any] | None, shared: bool = False) -> None:
+    """Publish a run with no episodes. Other machines may be creating a `shared` one at the same moment."""
+    folder.create_run(run["id"])
+    spool = Spool(folder.workspace(run["id"]))
+    try:
+        header = Pack(spool)
+        with writing(folder.path):
+            header.add(_constants_entry(constants, Scope(spool)))
+        folder.publish(run["id"], "run", functools.partial(header.write, description={"kind": "run", "run": run}))
+        folder.write_label(run["id"], run["name"], run["tags"])
+    except BaseException:
+        if not shared:
+            folder.discard_run(run["id"])
+        raise
+    finally:
+        spool.close()
 
 
 def check_new_name(folder: Folder, name: str | None) -> None:
     folder.check_writable()
     if name is not None and folder.runs_named(name):
-        raise Error(f"a run named {name!r} already exists in {folder.path}. Choose another name.")
+        raise Error(f"a run named {name!r} already exists in {folder.path}. Choose another name, or resume it.")
 
 
 def _constants_entry(constants: Mapping[str, Any] | None, scope: Scope) -> Entry:

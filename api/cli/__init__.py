@@ -10,7 +10,7 @@ import typer
 from .. import __version__
 from ..schema.errors import DataWarning, Error
 from ..schema.terminal import printable
-from . import drawing, reading, recording, statistics
+from . import drawing, exchange, reading, recording, reporting, statistics, upkeep
 
 app = typer.Typer(
     help="Record a policy once, then query it with SQL and draw it, without the environment.",
@@ -20,8 +20,9 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _command in (*recording.COMMANDS, *reading.COMMANDS, *statistics.COMMANDS, *drawing.COMMANDS):
-    app.command()(_command)
+for _group in (recording, reading, statistics, drawing, reporting, upkeep, exchange):
+    for _command in _group.COMMANDS:
+        app.command(_command.__name__.removesuffix("_"))(_command)
 
 
 def _print_version(asked: bool) -> None:

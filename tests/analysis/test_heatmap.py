@@ -148,6 +148,11 @@ def test_a_remainder_is_one_minus_the_rest(db):
     figure = analysis.heatmap(episode, column="membership", remainder=True, labels=["a", "b"], chosen=[0, 2, 0])
     assert figure.axes[0].images[0].get_array().tolist() == [[0.5, 0, 0.75], [0.25, 0, 0.25], [0.25, 1, 0]]
     assert labels_of(figure.axes[0]) == ["a", "b", "remainder"] and marks(figure) == [(0, 0), (1, 2), (2, 0)]
+    def _leading(episode):
+        return [0, 2, 0]
+
+    keys = analysis.heatmap(episode, column="membership", remainder=True, chosen=_leading).axes[0].get_legend()
+    assert [text.get_text() for text in keys.get_texts()] == ["_leading"]
     with pytest.raises(rollbook.Error, match="sum to at most 1"):
         analysis.heatmap(episode, column=lambda e: e["membership"] * 2, remainder=True)
 

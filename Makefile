@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+# A strict editable install links each source file, so it is done again whenever the list of files changes.
+FILES := $(shell find api schema recorder analysis -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
+LINKED := $(VENV)/.linked-$(FILES)
+
+.PHONY: demo test faults lint bench
+
+demo: $(VENV)/.with-torch,box2d $(LINKED)
+	$(BIN)/python examples/quickstart.py
+
+test: $(VENV)/.with-dev $(LINKED)
+	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+
+faults: $(VENV)/.with-dev $(LINKED)
+	$(BIN)/python -m pytest -s tests/faults --full-faults
+
+lint: $(VENV)/.with-dev $(LINKED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p rollbook
+
+bench: $(VENV)/.with-bench $(LINKED)
+	$(BIN)/python benchmarks/run.py $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.with-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(PIP) --editable '.[$*]' --config-settings editable_mode=strict
+	rm -f $(VENV)/.linked-*
+	touch $(LINKED) $@
+
+$(LINKED): | $(BIN)/python
+	test -e $@ || $(PIP) --no-deps --editable . --config-settings editable_mode=strict
+	rm -f $(VENV)/.linked-*
+	touch $@

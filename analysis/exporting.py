@@ -1,0 +1,102 @@
+"""Writes chosen episodes in another tool's format, whole or not at all."""
+
+import contextlib
+import functools
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..schema.episode import Episode
+from ..schema.errors import Error, suggest
+from ..schema.exchange.csv_writing import write_csv
+from ..schema.exchange.d4rl_writing import write_d4rl
+from ..schema.exchange.losses import Losses
+from ..schema.exchange.minari_writing import write_minari
+from ..schema.exchange.npz_writing import write_npz
+from ..schema.exchange.tracks import Tracks
+from ..schema.files import random_id, writing
+from ..schema.terminal import progress_bar
+from .output import PathLike, creating, destination
+from .parquet import write_parquet
+from .sql import Engine
+
+_FORMATS = ("minari", "d4rl", "parquet", "csv", "npz")
+_ENDINGS = {".h5": "d4rl", ".hdf5": "d4rl", ".parquet": "parquet", ".csv": "csv", ".npz": "npz"}
+
+
+def export(
+    engine: Engine, episodes: Sequence[Episode], path: PathLike, format: str, overwrite: bool, progress: bool | None
+) -> Path:
+    if format not in _FORMATS:
+        raise Error(f"there is no format {format!r}. {suggest(str(format), _FORMATS, 'formats')}")
+    ending = Path(path).suffix.lower()
+    if _ENDINGS.get(ending, format) != format:
+        raise Error(f"{path} is named like a {_ENDINGS[ending]} file, but the format is {format}. Change one of them.")
+    target = _dataset_folder(path, overwrite) if format == "minari" else destination(path, [ending], overwrite)
+    if not episodes:
+        raise Error("no episode matches, so there is nothing to export.")
+
+    tracks, losses = Tracks(episodes), Losses(format)
+    constants = {run.id: run.constants for run in {episode.run for episode in episodes}}
+    _list_common_losses(tracks, constants, losses)
+    writers: dict[str, Callable[[Tracks, Path, Losses, Callable[[float], None]], None]] = {
+        "minari": functools.partial(write_minari, target, constants),
+        "d4rl": write_d4rl,
+        "parquet": functools.partial(write_parquet, engine),
+        "csv": write_csv,
+        "npz": write_npz,
+    }
+    share = [0.0]
+    with (
+        progress_bar(progress, target.name, len(episodes), lambda: (int(share[0] * len(episodes)), "episodes")),
+        (_creating_data if format == "minari" else creating)(target) as temporary,
+    ):
+        writers[format](tracks, temporary, losses, functools.partial(share.__setitem__, 0))
+    losses.tell()
+    return target
+
+
+def _list_common_losses(tracks: Tracks, constants: dict[str, dict[str, Any]], losses: Losses) -> None:
+    if tracks.of("frame"):
+        losses.leave_out("frame", "write videos instead")
+    if losses.format != "minari":  # Minari has a place for some of these, and sorts them out itself.
+        for field in tracks.of("reset_info"):
+            losses.leave_out(field.name, "not part of a step")
+        for name in sorted({f"constants.{name}" for of_run in constants.values() for name in of_run}):
+            losses.leave_out(name, "not part of a step")
+    if losses.format in ("minari", "d4rl") and len(tracks.table) > tracks.table["order"][-1] + 1:
+        losses.note("holds each agent's track as an episode of its own.")
+
+
+def _dataset_folder(path: PathLike, overwrite: bool) -> Path:
+    """Overwriting replaces the `data` folder of a Minari dataset, and never a folder of anything else."""
+    target = Path(path).expanduser()
+    with writing(target):
+        if target.exists() and not target.is_dir():
+            raise Error(f"cannot write {target}: it is a file, and a Minari dataset is a folder.")
+        if any((target / "data" / name).is_file() for name in ("metadata.json", "main_data.hdf5")):
+            if not overwrite:
+                raise Error(f"{target} already exists. Choose another name, or pass overwrite=True (--overwrite).")
+        elif target.exists() and any(entry.name[0] != "." for entry in target.iterdir()):
+            raise Error(f"{target} holds other files than a Minari dataset. Name a new folder, such as {target}/my-v0.")
+    return target
+
+
+@contextlib.contextmanager
+def _creating_data(target: Path) -> Iterator[Path]:
+    """A temporary folder that becomes the dataset's `data` if the block succeeds."""
+    data, new, old = target / "data", target / f".{random_id()[:12]}.tmp", target / f".{random_id()[:12]}.old"
+    existed = target.exists()
+    with writing(target):
+        new.mkdir(parents=True)
+        try:
+            yield new
+            if data.exists():
+                data.rename(old)
+            new.rename(data)
+            shutil.rmtree(old, ignore_errors=True)
+        finally:
+            shutil.rmtree(new, ignore_errors=True)
+            if not existed and not data.exists():
+                target.rmdir()
