@@ -115,7 +115,9 @@ def analyze(args):
     scores = db.sql(REWARD_PER_STEP, {"agent": first_agent})
     analysis.learning_curve(scores, args.output / "curve.png", value="reward_per_step", overwrite=True)
 
-    columns = ", ".join(str(episode) for (episode,) in db.sql("select distinct episode from episodes order by 1").fetchall())
+    columns = ", ".join(
+        str(episode) for (episode,) in db.sql("select distinct episode from episodes order by 1").fetchall()
+    )
     pivot = f"pivot scores on episode in ({columns}) using first(reward_per_step) order by sweep, checkpoint_step"
     table = db.sql(pivot, tables={"scores": scores})
     print(f"Mean reward per step of {first_agent}, for each checkpoint and episode:")

@@ -18,10 +18,11 @@ class Checkpoint(NamedTuple):
 
 def find_checkpoints(given: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[Checkpoint]:
     """In numeric order. Paths that differ in no number keep their order, and have no step."""
+    listed = list(given) if isinstance(given, Iterable) else [given]
     if isinstance(given, str | os.PathLike):
         paths, steps = _matching(os.path.expanduser(given))
-    elif isinstance(given, Iterable) and all(isinstance(path, str | os.PathLike) for path in (given := list(given))):
-        paths = [Path(path).expanduser() for path in given]
+    elif all(isinstance(path, str | os.PathLike) for path in listed):
+        paths = [Path(path).expanduser() for path in listed]
         steps = _steps_in(paths)
     else:
         raise Error(f"checkpoints must be a pattern such as 'model_{{step}}.pt', or a list of paths: {given!r:.80}.")
@@ -65,5 +66,7 @@ def _steps_in(paths: list[Path]) -> list[int] | None:
     split = [re.split("([0-9]+)", str(path)) for path in paths]
     if len({tuple(pieces[::2]) for pieces in split}) != 1:
         return None
-    varying = {column for column in zip(*(map(int, pieces[1::2]) for pieces in split), strict=True) if len({*column}) > 1}
+    varying = {
+        column for column in zip(*(map(int, pieces[1::2]) for pieces in split), strict=True) if len({*column}) > 1
+    }
     return list(varying.pop()) if len(varying) == 1 else None

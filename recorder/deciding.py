@@ -97,7 +97,9 @@ def _decide_jointly(policy: Joint, seats: list[Seat]) -> None:
         results = policy(observations, {seat.role.key: Context(seat) for seat in group})
         for seat in group:
             if not isinstance(results, Mapping) or seat.role.key not in results:
-                raise seat.located(f"a joint policy returns a dict with a decision for each agent, not {results!r:.80}.")
+                raise seat.located(
+                    f"a joint policy returns a dict with a decision for each agent, not {results!r:.80}."
+                )
             _take(seat, results[seat.role.key])
 
 

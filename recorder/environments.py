@@ -10,9 +10,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, parse_env_id
 
-from ..schema.description import as_json
 from ..schema.errors import Error, missing_extra, suggest
-from .spaces import describe_space
 
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 

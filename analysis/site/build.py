@@ -60,7 +60,9 @@ def report(
         progress: Whether to show a progress bar, by default only in a terminal or a notebook.
     """
     if not hasattr(db, "_sql_engine"):
-        raise Error(f"a report is of a database, as rollbook.open gives, not of {db!r:.80}. Pass episodes as episodes=.")
+        raise Error(
+            f"a report is of a database, as rollbook.open gives, not of {db!r:.80}. Pass episodes as episodes=."
+        )
     check_layout(layout)
     catalog: Catalog = db._catalog
     runs = catalog.all()  # Once, so that all parts of the page agree while a recording goes on.

@@ -120,7 +120,10 @@ def sparkline(episode: Episode) -> str:
 def provenance(run: Snapshot) -> list[tuple[str, str]]:
     """How a run was made, as names and text. What it does not have is left out."""
     facts = run.description
-    shown: dict[str, Any] = {"id": run.id, "created": f"{datetime.fromisoformat(facts['created_at']):%Y-%m-%d %H:%M %Z}"}
+    shown: dict[str, Any] = {
+        "id": run.id,
+        "created": f"{datetime.fromisoformat(facts['created_at']):%Y-%m-%d %H:%M %Z}",
+    }
     shown |= {key: facts[key] for key in _FACTS}
     shown["wrappers"] = [f"{wrapper['name']} {_text(wrapper['kwargs'] or '')}".strip() for wrapper in facts["wrappers"]]
     for agent, spaces in facts["spaces"].items():

@@ -29,7 +29,9 @@ def usual_players(catalog: Catalog, runs: Sequence[Snapshot]) -> tuple[Players, 
     kept = set(sorted(roles, key=lambda at: (min(map(_PRIORITY.index, roles[at])), -at[0]))[:USUAL_TOTAL])
     rule = f"The best, median and worst of each run by return, up to {USUAL_TOTAL} in all."
     if len(kept) < len(roles):
-        rule += f" That left out {len(roles) - len(kept):,}: the worst went first, then the best, newer runs before older."
+        rule += (
+            f" That left out {len(roles) - len(kept):,}: the worst went first, then the best, newer runs before older."
+        )
     players = {
         Episode(Run(catalog, runs[owner].id), runs[owner], position): named
         for (owner, position), named in roles.items()

@@ -80,7 +80,9 @@ def track_views(track: Episode, firsts: dict[str, Any], layout: str | None) -> t
     views += [View(printable(name), strip) for name, strip in plain.items() if name not in covered]
     for name, rows in firsts.items():
         if name not in shown and not is_narrow(rows):
-            notes.append(f"{printable(name)} is left out: its {np.size(rows[0]):,} values a step are too many to chart.")
+            notes.append(
+                f"{printable(name)} is left out: its {np.size(rows[0]):,} values a step are too many to chart."
+            )
     return views, notes
 
 

@@ -148,6 +148,7 @@ def test_a_remainder_is_one_minus_the_rest(db):
     figure = analysis.heatmap(episode, column="membership", remainder=True, labels=["a", "b"], chosen=[0, 2, 0])
     assert figure.axes[0].images[0].get_array().tolist() == [[0.5, 0, 0.75], [0.25, 0, 0.25], [0.25, 1, 0]]
     assert labels_of(figure.axes[0]) == ["a", "b", "remainder"] and marks(figure) == [(0, 0), (1, 2), (2, 0)]
+
     def _leading(episode):
         return [0, 2, 0]
 
