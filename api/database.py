@@ -25,10 +25,10 @@ if TYPE_CHECKING:
 
 
 def open(path: str | os.PathLike[str], *, index: str | None = None, read_only: bool = False) -> "Database":
-    """Open the database in a folder. Nothing is created until the first write.
+    """Open the database in a folder, or at `s3://bucket/prefix`. Nothing is created until the first write.
 
     Args:
-        index: A SQLAlchemy URL to keep the index at, in place of the folder's own `index.sqlite`.
+        index: A `postgresql://` URL to keep the index at, in place of the folder's own `index.sqlite`.
         read_only: Write nothing in the folder. The index and cache go to the user's cache directory.
     """
     return Database(path, index=index, read_only=read_only)
@@ -41,14 +41,15 @@ class Database:
         self._folder = Folder(path, read_only)
         self._catalog = Catalog(self._folder, index)
         self._engine: Engine | None = None
-        self._options = {"index": index, "read_only": read_only}
+        self._read_only = read_only
         if read_only:
             self._folder.require()
         else:
             self._folder.exists()
 
     @property
-    def path(self) -> Path:
+    def path(self) -> Path | str:
+        """The folder, or the text of an `s3://` URL."""
         return self._folder.path
 
     def record(
@@ -361,7 +362,8 @@ class Database:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return functools.partial(open, **self._options), (self.path,)
+        # The index is only a cache, and its URL may hold a password, so it stays behind.
+        return functools.partial(open, read_only=self._read_only), (self.path,)
 
     def __repr__(self) -> str:
         return f"<rollbook database at {self.path}>"
@@ -378,9 +380,8 @@ class Database:
     def _scope(self, runs: str | Run | Iterable[str | Run] | None) -> list[Snapshot]:
         if runs is None:
             return self._catalog.all()
-        self._folder.require()
-        wanted = [runs] if isinstance(runs, str | Run) else runs
-        found = [self._catalog.find(run.id if isinstance(run, Run) else run) for run in wanted]
+        wanted = runs if isinstance(runs, Iterable) and not isinstance(runs, str | Run) else [runs]
+        found = self._catalog.find_each([run.id if isinstance(run, Run) else run for run in wanted])
         return list({run.id: run for run in found}.values())
 
     def _sql_engine(self) -> "Engine":

@@ -137,6 +137,15 @@ def assert_same(got, want):
         assert got.tobytes() == want.tobytes()
 
 
+def assert_same_runs(got, want, but=None):
+    assert [(one.index, one.seed, one.terminated, one.truncated, one.columns) for one in got] == [
+        (one.index, one.seed, one.terminated, one.truncated, one.columns) for one in want
+    ]
+    for got_episode, want_episode in zip(got, want, strict=True):
+        for column in set(want_episode.columns) - {but}:
+            assert_same(got_episode[column], want_episode[column])
+
+
 def write(db, name="run", lengths=(3,), tags=None, **columns):
     """A run of Counter-like episodes, through the writer. Each column is a function of the length."""
     with db.writer(name, tags=tags) as writer:

@@ -1,15 +1,24 @@
-"""Finds the function that a flag such as --policy names."""
+"""From the text of --policy and ENV to the things that they name."""
 
+import contextlib
 import importlib
 import importlib.util
 import inspect
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..schema.errors import Error, suggest
+
+
+def env_source(reference: str) -> Any:
+    """A function that makes the environment, or else the id as it is. Gymnasium's ids may be "module:Name" too."""
+    place, _, name = reference.rpartition(":")
+    if place.endswith(".py") or (place and callable(getattr(_load_module(place), name, None))):
+        return load_function("ENV", reference)
+    return reference
 
 
 def load_function(flag: str, reference: str) -> Callable[..., Any]:
@@ -25,6 +34,8 @@ def load_function(flag: str, reference: str) -> Callable[..., Any]:
 
 
 def _load_file(path: Path) -> Any:
+    import cloudpickle
+
     if not path.is_file():
         raise Error(f"there is no file {path}.")
     name = f"_rollbook_{path.stem}"
@@ -34,6 +45,7 @@ def _load_file(path: Path) -> Any:
         assert spec is not None and spec.loader is not None
         sys.modules[name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(sys.modules[name])
+        cloudpickle.register_pickle_by_value(sys.modules[name])  # A worker could not import it by this name.
     return sys.modules[name]
 
 
@@ -47,27 +59,77 @@ def _load_module(name: str) -> Any:
         raise Error(f"there is no module {name!r}. For a file, write file.py:function.") from None
 
 
-def make_policy(reference: str, make_env: Callable[[], Any], checkpoint: str | None) -> Any:
-    """Call the function that --policy names, with `env` and `checkpoint` if it has such parameters."""
-    if reference == "random":
-        return reference
-    function = load_function("--policy", reference)
-    parameters = inspect.signature(function).parameters
-    arguments: dict[str, Any] = {}
-    if "checkpoint" in parameters and checkpoint is not None:
-        arguments["checkpoint"] = checkpoint
-    for name, parameter in parameters.items():
-        variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-        if name not in ("env", *arguments) and parameter.default is parameter.empty and not variadic:
-            if name == "checkpoint":
-                raise Error(f"{reference} needs a checkpoint. Give it with --checkpoint.")
+class PolicyMaker(contextlib.ExitStack):
+    """Makes what --policy names. With no `reference`, each checkpoint is a Stable-Baselines3 zip."""
+
+    def __init__(
+        self,
+        reference: str | None,
+        env: Callable[[], Any],
+        env_kwargs: Mapping[str, Any] | None,
+        normalize: str | None,
+        deterministic: bool | None,
+        device: str | None,
+    ) -> None:
+        super().__init__()
+        self._reference, self._source, self._env_kwargs = reference, env, env_kwargs
+        self._env: Any = None
+        found = {"true": True, "false": False, "none": False}.get(str(normalize).lower(), normalize)
+        given = {"normalize": normalize and found, "deterministic": deterministic, "device": device}
+        self._zip_options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
+        self._is_zip = reference is None or reference.lower().endswith(".zip") or _is_bare_zip(reference)
+        if not self._is_zip and self._zip_options:
+            raise Error("--normalize, --deterministic, --stochastic and --device apply only to a Stable-Baselines3 zip.")
+        if not self._is_zip and Path(str(reference)).is_file() and reference != "random":
             raise Error(
-                f"{reference} needs the argument {name!r}. --policy names a function that returns a policy, "
-                "and that may take env and checkpoint."
+                f"--policy {reference} is a file, but no Stable-Baselines3 zip. Name a function that returns the "
+                "policy, as file.py:function, and give its weights with --checkpoint."
             )
-    if "env" in parameters:
-        arguments["env"] = make_env()
-    policy = function(**arguments)
-    if policy is None:
-        raise Error(f"{reference} returned None. It must return a policy.")
-    return policy
+        self._function = None if self._is_zip or reference == "random" else load_function("--policy", str(reference))
+
+    def check_loads(self, checkpoints: Sequence[Path]) -> None:
+        """Refuse a sweep in which the checkpoints would make no difference."""
+        if self._reference is None:
+            if other := next((path for path in checkpoints if path.suffix.lower() != ".zip"), None):
+                raise Error(f"{other} is no Stable-Baselines3 zip. Give --policy file.py:function to load it.")
+        elif self._function is None or "checkpoint" not in inspect.signature(self._function).parameters:
+            raise Error(
+                f"--policy {self._reference} would be the same for every checkpoint. Name a function that has a "
+                "parameter named checkpoint, or leave --policy out for Stable-Baselines3 zips."
+            )
+
+    def make(self, checkpoint: str | None) -> Any:
+        if self._is_zip:
+            from ..recorder.sb3 import load_sb3
+
+            if self._reference is not None and checkpoint is not None:
+                raise Error("a Stable-Baselines3 zip is its own checkpoint. Leave --checkpoint out.")
+            return load_sb3(str(self._reference or checkpoint), **self._zip_options)
+        if self._function is None:
+            return "random"
+        policy = self._function(**self._arguments(inspect.signature(self._function).parameters, checkpoint))
+        if policy is None:
+            raise Error(f"{self._reference} returned None. It must return a policy.")
+        return policy
+
+    def _arguments(self, parameters: Mapping[str, inspect.Parameter], checkpoint: str | None) -> dict[str, Any]:
+        from ..recorder import environments
+
+        arguments = {"checkpoint": checkpoint} if "checkpoint" in parameters and checkpoint is not None else {}
+        for name, parameter in parameters.items():
+            variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            if name not in ("env", *arguments) and parameter.default is parameter.empty and not variadic:
+                if name == "checkpoint":
+                    raise Error(f"{self._reference} needs a checkpoint. Give it with --checkpoint.")
+                raise Error(
+                    f"{self._reference} needs the argument {name!r}. --policy names a function that returns a "
+                    "policy, and that may take env and checkpoint."
+                )
+        if "env" in parameters and self._env is None:
+            [self._env] = self.enter_context(environments.opened(self._source(), self._env_kwargs, 1, False))
+        return arguments | ({"env": self._env} if "env" in parameters else {})
+
+
+def _is_bare_zip(reference: str) -> bool:
+    """Stable-Baselines3 lets the ending be left out."""
+    return reference != "random" and os.path.isfile(f"{reference}.zip")

@@ -1,0 +1,87 @@
+import hashlib
+
+import pytest
+
+import rollbook
+from rollbook.recorder.checkpoints import find_checkpoints
+from support import Counter
+
+
+def load(path):
+    action = int(path.read_text())
+    return lambda observation: action
+
+
+@pytest.fixture
+def pattern(tmp_path):
+    folder = tmp_path / "a [b]"
+    folder.mkdir()
+    for step, action in {100: 2, 2: 0, 10: 1}.items():
+        (folder / f"model_ep{step}.pt").write_text(str(action))
+    (folder / "model_epbest.pt").write_text("0")
+    return str(folder / "model_ep{step}.pt")
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_run_for_each_checkpoint_in_numeric_order_on_the_same_seeds(db, pattern, workers):
+    runs = db.sweep(Counter, load, pattern, name="curve", episodes=3, tags={"lr": 0.1}, workers=workers)
+    assert [run.name for run in runs] == ["curve/2", "curve/10", "curve/100"]
+    assert [run.read("action").tolist() for run in runs] == [[0] * 9, [1] * 9, [2] * 9]
+    first = runs[0][0].seed
+    assert all([episode.seed for episode in run] == [first, first + 1, first + 2] for run in runs)
+    assert runs[1].provenance["checkpoint_sha256"] == hashlib.sha256(b"1").hexdigest()
+    query = "select sweep, checkpoint_step, tags.lr, count(*) from episodes group by all order by 2"
+    assert db.sql(query).fetchall() == [("curve", step, 0.1, 3) for step in (2, 10, 100)]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(("content", "message"), [("half a file", "ValueError"), ("7", "action")])
+def test_a_broken_checkpoint_costs_no_other_and_is_made_up_by_resume(db, pattern, workers, content, message):
+    broken = find_checkpoints(pattern)[1].path
+    broken.write_text(content)
+    with pytest.warns(rollbook.DataWarning, match=f"model_ep10.pt: .*{message}"):
+        runs = db.sweep(Counter, load, pattern, name="curve", episodes=2, workers=workers)
+    assert [run.name for run in runs] == [run.name for run in db.runs()] == ["curve/2", "curve/100"]
+    broken.write_text("1")
+    again = db.sweep(Counter, load, pattern, name="curve", episodes=2, resume=True)
+    assert [again[0].id, again[2].id] == [run.id for run in runs]
+    assert db.sql("select count(*), count(distinct seed) from episodes").fetchall() == [(6, 2)]
+
+
+def test_parts_of_a_sweep_make_whole_runs(db, pattern):
+    for part in range(2):
+        runs = db.sweep(Counter, load, pattern, name="curve", episodes=3, seed=5, part=(part, 2))
+    assert [[episode.seed for episode in run] for run in runs] == [[5, 6, 7]] * 3
+    assert len(db.runs()) == 3
+
+
+@pytest.mark.parametrize(
+    ("paths", "found"),
+    [
+        (["v2/m_30.pt", "v2/m_4.pt"], [(4, "4"), (30, "30")]),
+        (["9/policy.pt", "10/policy.pt"], [(9, "9"), (10, "10")]),
+        (["last.pt", "best.pt"], [(None, "last"), (None, "best")]),
+        (["s1/m5.pt", "s2/m9.pt"], [(None, "s1/m5"), (None, "s2/m9")]),
+        (["m_007.pt"], [(7, "7")]),
+    ],
+)
+def test_the_step_of_listed_paths_is_the_one_number_in_which_they_differ(paths, found):
+    assert [(checkpoint.step, checkpoint.label) for checkpoint in find_checkpoints(iter(paths))] == found
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda pattern: {"checkpoints": pattern.replace(".pt", ".zip")}, "no file matches .* holds model_ep10.pt"),
+        (lambda pattern: {"checkpoints": pattern.replace("{step}", "*")}, "has no {step}"),
+        (lambda pattern: {"checkpoints": []}, "is empty"),
+        (lambda pattern: {"checkpoints": 3}, "must be a pattern"),
+        (lambda pattern: {"episode": 3}, "Did you mean 'episodes'"),
+        (lambda pattern: {"env": "Cartpole-v1"}, "^there is no environment"),
+        (lambda pattern: {"load": lambda path: 1 / 0}, "no checkpoint could be recorded.*ZeroDivisionError"),
+    ],
+)
+def test_bad_sweeps_are_named_and_leave_nothing(db, pattern, change, message):
+    with pytest.raises(rollbook.Error, match=message):
+        db.sweep(**{"env": Counter, "load": load, "checkpoints": pattern, "name": "curve"} | change(pattern))
+    assert not db.path.exists()
