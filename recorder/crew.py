@@ -70,11 +70,8 @@ class Crew(contextlib.ExitStack):
             if run["id"] in self.failures:
                 return
             slot = self._free.pop()
-            if self._options.executor is None:
-                future = self._pool(slot).submit(worker.work_locally, job, share, self._path, slot)
-            else:
-                future = self._options.executor.submit(worker.work, job, share, self._path, slot)
-            self._flying[future] = _Task(run["id"], slot)
+            executor = self._pool(slot) if self._options.executor is None else self._options.executor
+            self._flying[executor.submit(worker.work, job, share, self._path, slot)] = _Task(run["id"], slot)
 
     def wait(self) -> None:
         while self._flying:

@@ -38,6 +38,12 @@ def open_board(path: str, mode: str, slots: int | None = None) -> np.ndarray:
 
 
 def work(job: bytes, numbers: Sequence[int], board: str, slot: int) -> Outcome:
+    """Tasks that land in threads of one process take turns, since they share the global generators."""
+    with _busy:
+        return _work(job, numbers, board, slot)
+
+
+def _work(job: bytes, numbers: Sequence[int], board: str, slot: int) -> Outcome:
     row = np.zeros(COUNTS + 1)
     with contextlib.suppress(OSError):
         row = open_board(board, "r+")[slot]
@@ -59,11 +65,6 @@ def work(job: bytes, numbers: Sequence[int], board: str, slot: int) -> Outcome:
     except KeyboardInterrupt:
         return Outcome(share.counts(), warnings, True)
     return Outcome(share.counts(), warnings, False)
-
-
-def work_locally(job: bytes, numbers: Sequence[int], board: str, slot: int) -> Outcome:
-    with _busy:
-        return work(job, numbers, board, slot)
 
 
 @contextlib.contextmanager
