@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +53,8 @@ class Options:
             self.executor = self.executor.get_executor()
         if self.executor is not None and not hasattr(self.executor, "submit"):
             raise Error(f"executor must be a concurrent.futures.Executor, not {self.executor!r:.80}.")
+        if isinstance(self.executor, ThreadPoolExecutor):
+            raise Error("threads share the global random generators, so episodes would not repeat. Use workers=.")
         if self.resume and self.name is None:
             raise Error("resume needs the name of the run to go on with.")
         if self.part is not None:

@@ -26,7 +26,7 @@ def import_run(
     """Import as `Database.import_` describes, and return the run's description."""
     folder.check_writable()
     with _reading(source), _opened(_locate(source)) as found:
-        if not found.count:
+        if not found.size:
             raise Error(f"{source} holds no episodes.")
         name = found.name if name is None else name
         if isinstance(name, str) and folder.runs_named(name):
@@ -35,10 +35,10 @@ def import_run(
                 "or delete that run if an import was killed before it was complete."
             )
         # The planned count is what makes the run of a killed import show as incomplete.
-        run = describe_run(name=name, planned_episodes=found.count, **found.facts)
+        run = describe_run(name=name, planned_episodes=found.size, **found.facts)
         sink = RunSink(folder, run, found.constants)
         try:
-            with progress_bar(progress, name, found.count, lambda: (sink.finished, f"episodes, {sink.steps:,} steps")):
+            with progress_bar(progress, name, found.size, lambda: (sink.finished, f"episodes, {sink.steps:,} steps")):
                 for number, episode in enumerate(found.episodes):
                     _store(sink, number, episode)
             sink.finish()

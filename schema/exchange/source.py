@@ -30,12 +30,12 @@ class Found(NamedTuple):
 
 
 class Source(NamedTuple):
-    """`count` is of the finished episodes. `remarks` are told once the import has succeeded."""
+    """`size` counts the finished episodes. `remarks` are told once the import has succeeded."""
 
     name: str
     facts: dict[str, Any]
     constants: dict[str, Any]
-    count: int
+    size: int
     episodes: Iterator[Found]
     remarks: list[str]
 
