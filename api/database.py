@@ -10,6 +10,7 @@ from .schema.catalog import Catalog
 from .schema.description import describe_run
 from .schema.episode import Episode
 from .schema.errors import Error
+from .schema.files import again_if_gone
 from .schema.folder import Folder
 from .schema.run import Run
 from .schema.sink import RunSink
@@ -265,6 +266,7 @@ class Database:
         runs = self._catalog.all()
         return select(self._sql_engine(), self._catalog, runs, where, order_by, limit, params)
 
+    @again_if_gone
     def sql(
         self,
         query: str,

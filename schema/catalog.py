@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .errors import Damaged, Error, NotFound, listing, suggest, warn
-from .files import Gone
+from .files import MOST_LISTINGS, Gone
 from .folder import Contents, Folder
 from .shard import close_shards
 from .snapshot import Snapshot
@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from .index import Index
 
 _SHORTEST_PREFIX = 6
-_MOST_LISTINGS = 20
 
 
 class _Look(NamedTuple):
@@ -93,7 +92,7 @@ class Catalog:
             gone = self._snapshots.keys() - set(run_ids) if everything else set()
             for run_id in gone:
                 del self._snapshots[run_id], self._looks[run_id]
-            for _ in range(_MOST_LISTINGS):
+            for _ in range(MOST_LISTINGS):
                 changed = self._changed(run_ids)
                 if not (changed or gone) or self._load(changed, run_ids if everything else None):
                     return [self._snapshots[run_id] for run_id in run_ids]

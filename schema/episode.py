@@ -1,18 +1,21 @@
 """One stored episode."""
 
 import bisect
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from . import decode
 from .columns import Columns
 from .errors import Error, NotFound, listing, suggest
+from .files import Gone
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:
     from .run import Run
+
+T = TypeVar("T")
 
 
 class Episode:
@@ -77,8 +80,7 @@ class Episode:
     @property
     def reset_info(self) -> Any:
         """The info that came with the first observation."""
-        node, rows = self._require("reset_info").stored["reset_info"]
-        return decode.rows(node, rows, 0, 1)[0]
+        return next(self._rows("reset_info"))
 
     def agent(self, name: str) -> "Episode":
         """One agent's track. Its column `t` is the environment's clock."""
@@ -89,12 +91,7 @@ class Episode:
 
     def read(self, column: str, start: int | None = None, stop: int | None = None) -> Any:
         """Rows `start` to `stop` of a column, counted as in a slice. Only those rows are loaded."""
-        columns = self._require(column)
-        try:
-            first, last, _ = slice(start, stop).indices(int(columns.counts(column)[0]))
-        except TypeError:
-            raise Error(f"start and stop must be whole numbers, not {start!r} and {stop!r}.") from None
-        return columns.read(column, first, max(first, last))
+        return self._following(self._read, column, start, stop)
 
     def __getitem__(self, column: str) -> Any:
         return self.read(column)
@@ -129,13 +126,35 @@ class Episode:
         agent = f"agent {self._agent!r} in " if self._agent else ""
         return f"{agent}episode {self.index} of run {self._run.name!r}"
 
+    def _read(self, column: str, start: int | None, stop: int | None) -> Any:
+        columns = self._require(column)
+        try:
+            first, last, _ = slice(start, stop).indices(int(columns.counts(column)[0]))
+        except TypeError:
+            raise Error(f"start and stop must be whole numbers, not {start!r} and {stop!r}.") from None
+        return columns.read(column, first, max(first, last))
+
     def _rows(self, column: str, block: int = 64) -> Iterator[Any]:
         """A stored column's rows one at a time, each as it was recorded."""
-        columns = self._require(column)
-        node, rows = columns.stored[column]
-        count = int(columns.counts(column)[0])
+        count = int(self._require(column).counts(column)[0])
+
+        def read(start: int) -> list[Any]:
+            return decode.rows(*self._require(column).stored[column], start, min(count, start + block))
+
         for start in range(0, count, block):
-            yield from decode.rows(node, rows, start, min(count, start + block))
+            yield from self._following(read, start)
+
+    def _following(self, read: Callable[..., T], *arguments: Any) -> T:
+        """Read, and if another process has compacted the episode's file away, read it where it is now."""
+        while True:
+            try:
+                return read(*arguments)
+            except Gone:
+                stale = self._snapshot
+                self._run._catalog.snapshots([stale.id])
+                self._catch_up()
+                if self._snapshot is stale:
+                    raise NotFound(f"{self._title()} has been deleted.") from None
 
     def _catch_up(self) -> None:
         """Move to the newest view of the run that has this very episode, to see what was added since."""
@@ -149,7 +168,9 @@ class Episode:
     def _open(self) -> Columns:
         self._catch_up()
         # Not kept: a list of episodes must not hold a file open for each of its shards.
-        return Columns(self._snapshot, np.array([self._position]), self._agent, self._interrupted)
+        return self._following(
+            lambda: Columns(self._snapshot, np.array([self._position]), self._agent, self._interrupted)
+        )
 
     def _require(self, name: str) -> Columns:
         if not isinstance(name, str):

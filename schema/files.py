@@ -1,13 +1,18 @@
 """Files that appear whole or not at all, and are never edited."""
 
 import contextlib
+import functools
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, ParamSpec, TypeVar
 
 from .errors import Error
+
+P = ParamSpec("P")
+T = TypeVar("T")
+MOST_LISTINGS = 20
 
 
 class Listing(NamedTuple):
@@ -22,6 +27,19 @@ class Gone(Error):
 
     def __str__(self) -> str:
         return f"{self.args[0]} has just been removed, as by compact or delete. Ask the database again."
+
+
+def again_if_gone(read: Callable[P, T]) -> Callable[P, T]:
+    """For what lists files and then reads them, since another process may compact them in between."""
+
+    @functools.wraps(read)
+    def patient(*args: P.args, **kwargs: P.kwargs) -> T:
+        for _ in range(MOST_LISTINGS):
+            with contextlib.suppress(Gone):
+                return read(*args, **kwargs)
+        return read(*args, **kwargs)
+
+    return patient
 
 
 def random_id() -> str:

@@ -12,6 +12,7 @@ from .catalog import Catalog
 from .columns import Columns
 from .episode import Episode, no_column
 from .errors import Error, NotFound, listing, suggest
+from .files import again_if_gone
 from .shard import Rows, ranges
 from .snapshot import Snapshot, alike
 
@@ -49,6 +50,7 @@ class Run:
         return copy.deepcopy(facts | {"planned_episodes": now.planned})
 
     @property
+    @again_if_gone
     def constants(self) -> dict[str, Any]:
         for file in self._now().files:
             if file.description["kind"] == "run":
@@ -57,6 +59,7 @@ class Run:
         raise Error(f"the file that holds the constants of run {self.name!r} is missing. Copy its folder again.")
 
     @property
+    @again_if_gone
     def columns(self) -> list[str]:
         """The names of the columns that any finished episode has, for any agent."""
         return list(dict.fromkeys(name for columns in every_layout(self._now()) for name in columns.names()))
@@ -72,6 +75,7 @@ class Run:
         now = self._now()
         return [Episode(self, now, position, interrupted=True) for position in range(len(now.interrupted.rows))]
 
+    @again_if_gone
     def read(self, column: str, *, agent: str | None = None) -> Any:
         """A column of all finished episodes, end to end in episode order, masked where one lacks it."""
         now = self._now()

@@ -1,4 +1,5 @@
 import hashlib
+import json
 
 import pytest
 
@@ -8,7 +9,7 @@ from support import Counter
 
 
 def load(path):
-    action = int(path.read_text())
+    action = json.loads(path.read_text())
     return lambda observation: action
 
 
@@ -35,7 +36,7 @@ def test_a_run_for_each_checkpoint_in_numeric_order_on_the_same_seeds(db, patter
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-@pytest.mark.parametrize(("content", "message"), [("half a file", "ValueError"), ("7", "action")])
+@pytest.mark.parametrize(("content", "message"), [("half a file", "JSONDecodeError"), ("[1, 2]", "action")])
 def test_a_broken_checkpoint_costs_no_other_and_is_made_up_by_resume(db, pattern, workers, content, message):
     broken = find_checkpoints(pattern)[1].path
     broken.write_text(content)
