@@ -1,6 +1,9 @@
 """Small environments, a plain reference loop, and exact comparisons."""
 
 import copy
+import hashlib
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -158,3 +161,23 @@ def write(db, name="run", lengths=(3,), tags=None, **columns):
 
 def shards(db):
     return sorted(db.path.glob("runs/*/episodes-*.h5"))
+
+
+def contents(db):
+    """A digest of every column of every finished episode, by the run's name and the episode's number."""
+
+    def digest(episode):
+        tracks = [episode.agent(agent) for agent in episode.agents if agent] + [episode]
+        columns = [(name, track[name]) for track in tracks for name in sorted(track.columns)]
+        with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+            texts = [(name, rows.tobytes() if type(rows) is np.ndarray else rows) for name, rows in columns]
+            return hashlib.sha256(repr((episode.seed, episode.total_reward, texts)).encode()).hexdigest()
+
+    return {(run.name, episode.index): digest(episode) for run in db.runs() for episode in run}
+
+
+def program(*candidates):
+    """The path of a program that a test needs. Where it is absent the test is skipped, unless CI says not to."""
+    for candidate in filter(None, map(shutil.which, map(str, candidates))):
+        return candidate
+    (pytest.fail if os.environ.get("ROLLBOOK_NEED_PROGRAMS") else pytest.skip)(f"needs the program {candidates[0]}")

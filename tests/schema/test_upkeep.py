@@ -1,0 +1,179 @@
+"""verify, merge, compact, delete, rename and tag."""
+
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+import rollbook
+from support import Counter, assert_same, assert_same_runs, contents, shards, write
+
+
+def many_shards(db, name="run", episodes=4, **options):
+    """A shard for each episode, and columns and frames that were added later."""
+    for count in range(1, episodes + 1):
+        run = db.record(Counter, "random", episodes=count, seed=0, name=name, resume=True, **options)
+        db.derive(run, lambda observation: rollbook.Decision(0, value=2 * observation[0]), name="twice")
+    db.render(run[:2], Counter)
+    return run
+
+
+def files(db):
+    return {path: path.read_bytes() for path in db.path.glob("runs/*/*")}
+
+
+def test_merge_keeps_both_runs_changes_no_source_and_is_repeatable(db, tmp_path):
+    other = rollbook.open(tmp_path / "other")
+    db.record(Counter, "random", episodes=2, seed=0, name="same", frames=True)
+    other.record(Counter, "random", episodes=2, seed=2, name="same", frames=True)
+    source = files(other)
+    db.merge(other)
+    merged = files(db)
+    db.merge(other.path)
+    assert (files(other), files(db)) == (source, merged)
+    assert [episode["frame"][0, 0, 0, 0] for run in db.runs() for episode in run] == [0, 100, 200, 44]
+    assert db.sql("select count(distinct run) from episodes").fetchall() == [(2,)]
+
+
+def test_merging_a_compacted_copy_adds_nothing_and_a_longer_one_adds_the_rest(db, tmp_path):
+    many_shards(db)
+    other = rollbook.open(shutil.copytree(db.path, tmp_path / "other"))
+    other.compact()
+    before = files(db)
+    db.merge(other)
+    assert files(db) == before
+    other.record(Counter, "random", episodes=6, name="run", resume=True)
+    db.merge(other)
+    assert contents(db) == contents(other) and len(db.run("run")) == 6
+
+
+def test_compact_changes_no_value_and_keeps_added_columns(db):
+    run = many_shards(db)
+    before, held = contents(db), run[1]
+    db.compact()
+    assert sorted(path.name.split("-")[0] for path in db.path.glob("runs/*/*.h5")) == [
+        *("derived", "episodes", "frames", "run")
+    ]
+    assert contents(db) == before and run.complete and db.verify() == []
+    assert held["derived.twice.value"].tolist() == [0, 2, 4] and held["frame"][:, 0, 0, 0].tolist()[0] == 100
+    assert db.sql("select sum(derived.twice.value) from steps").fetchall() == [(24,)]
+    compacted = files(db)
+    db.compact()
+    assert files(db) == compacted
+
+
+def test_an_episode_follows_a_compaction_by_another_process(db):
+    held, doomed = many_shards(db)[:2]
+    with rollbook.open(db.path) as other:
+        other.delete(other.run("run")[1])
+        other.compact()
+    assert held["observation"].ravel().tolist() == [0, 1, 2, 3] and held.reset_info == {}
+    with pytest.raises(rollbook.Error, match=r"episode 1 .* has been deleted"):
+        doomed["observation"]
+
+
+def test_deleted_episodes_stay_deleted_and_compact_frees_their_space(db, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (4, 200, 200, 3), np.uint8)
+    run = write(db, lengths=[3, 3, 3], frame=lambda _: noise)
+    backup = shutil.copytree(db.path, tmp_path / "backup")
+    db.delete(db.episodes("episode <> 1"))
+    db.merge(backup)
+    db.compact()
+    assert sum(path.stat().st_size for path in shards(db)) < 1.5 * noise.nbytes
+    shutil.copytree(backup / "runs", db.path / "runs", dirs_exist_ok=True)
+    assert [episode.index for episode in run] == [1] and run.complete
+    assert_same(run[1]["frame"], noise)
+    assert db.sql("select distinct episode from steps").fetchall() == [(1,)]
+
+
+def test_a_deleted_run_frees_its_name_and_the_deletion_travels(db, tmp_path):
+    run, kept = many_shards(db), write(db, "kept")
+    backup = rollbook.open(shutil.copytree(db.path, tmp_path / "backup"))
+    db.delete("run")
+    db.merge(backup)
+    backup.merge(db)
+    assert db.runs() == backup.runs() == [kept] and len(shards(db)) == len(shards(backup)) == 1
+    with pytest.raises(rollbook.Error, match="no longer"):
+        len(run)
+    assert len(write(db, "run", [1, 1])) == 2 and db.verify() == []
+
+
+def test_delete_checks_everything_first(db):
+    run = write(db)
+    for wrong in ([run, "rnu"], [run, 7]):
+        with pytest.raises(rollbook.Error):
+            db.delete(wrong)
+    assert len(run) == 1
+
+
+def test_rename_and_tag_show_everywhere_and_survive_compaction(db):
+    run, taken = many_shards(db, tags={"lr": 0.1, "draft": True}), write(db, "taken")
+    db.sql("from steps").fetchall()
+    db.rename("run", "it's new")
+    db.tag(run, lr=0.2, draft=None, note="é")
+    db.compact()
+    with pytest.raises(rollbook.Error, match="already exists"):
+        db.rename(taken, "it's new")
+    for view in (db, rollbook.open(db.path)):
+        assert view.run("it's new").tags == {"lr": 0.2, "note": "é"}
+        assert view.sql("select distinct run from steps order by 1").fetchall() == [("it's new",), ("taken",)]
+        assert view.run("it's new")[0]["derived.twice.value"].tolist() == [0, 2, 4]
+    assert len(write(db, "run")) == 1
+
+
+def test_verify_finds_damage_that_the_index_hides_and_upkeep_passes_over_it(db, tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (4, 200, 200, 3), np.uint8)
+    write(db, "harmed", frame=lambda _: noise)
+    [shard] = shards(db)
+    whole = many_shards(db)
+    assert db.verify() == []
+    data, found = bytearray(shard.read_bytes()), shard.stat()
+    data[len(data) // 2] ^= 1
+    shard.write_bytes(data)
+    os.utime(shard, ns=(found.st_atime_ns, found.st_mtime_ns))
+    [problem] = db.verify()
+    assert shard.name in problem
+    other = rollbook.open(tmp_path / "other")
+    with pytest.raises(rollbook.Error, match=shard.name):
+        other.merge(db)
+    assert_same_runs(other.run("run"), whole)
+
+
+def test_of_two_different_versions_one_counts_and_verify_names_the_other(db, tmp_path):
+    other = rollbook.open(tmp_path / "other")
+    for place, action in ((db, 0), (other, 1)):
+        place.record(Counter, lambda _, action=action: action, seed=0, name="run", part=(0, 1))
+    db.merge(other)
+    other.merge(db)
+    assert contents(db) == contents(other) and len(db.run("run")) == 1
+    [problem] = db.verify()
+    assert "second, different version of episode 0" in problem
+    db.compact()
+    assert db.verify() == [] and contents(db) == contents(other)
+
+
+def test_leftovers_are_cleared_without_harming_a_live_writer(db):
+    with db.writer("live") as writer:
+        folder = db.path / "runs" / writer.run.id
+        (folder / ".0123456789ab.tmp").write_bytes(b"half a shard")
+
+        def compacting_midway(file):
+            file.write(b"{}")
+            db.compact()
+            assert [path.name for path in folder.glob(".*")] == [os.path.basename(file.name)]
+
+        db._folder.store.put(f"runs/{writer.run.id}/notes.json", compacting_midway)
+        writer.add_episode([0, 1], [0], [1.0], terminated=True, truncated=False)
+    assert len(db.run("live")) == 1 and (folder / "notes.json").read_text() == "{}"
+
+
+def test_a_read_only_database_refuses_every_change(db, tmp_path):
+    write(db)
+    write(rollbook.open(tmp_path / "other"))
+    reader, before = rollbook.open(db.path, read_only=True), files(db)
+    changes = {"compact": (), "delete": ["run"], "rename": ["run", "x"], "tag": ["run"], "merge": [tmp_path / "other"]}
+    for method, arguments in changes.items():
+        with pytest.raises(rollbook.Error, match="read_only"):
+            getattr(reader, method)(*arguments)
+    assert files(db) == before
