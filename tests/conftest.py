@@ -14,6 +14,10 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full-faults", action="store_true", help="Run the whole fault suite, not its quick slice.")
+
+
 @pytest.fixture(autouse=True)
 def user_cache(tmp_path, monkeypatch):
     """Keeps the cache of read-only databases out of the real home folder."""

@@ -79,7 +79,9 @@ class PolicyMaker(contextlib.ExitStack):
         self._zip_options: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
         self._is_zip = reference is None or reference.lower().endswith(".zip") or _is_bare_zip(reference)
         if not self._is_zip and self._zip_options:
-            raise Error("--normalize, --deterministic, --stochastic and --device apply only to a Stable-Baselines3 zip.")
+            raise Error(
+                "--normalize, --deterministic, --stochastic and --device apply only to a Stable-Baselines3 zip."
+            )
         if not self._is_zip and Path(str(reference)).is_file() and reference != "random":
             raise Error(
                 f"--policy {reference} is a file, but no Stable-Baselines3 zip. Name a function that returns the "

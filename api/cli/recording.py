@@ -171,7 +171,9 @@ def derive(
     policy: Annotated[str, typer.Option(help=f"A Stable-Baselines3 zip, or {_FUNCTION_HELP}")],
     name: Annotated[str, typer.Option(help="The new columns are derived.NAME.probs and so on.")],
     checkpoint: CheckpointOption = None,
-    env: Annotated[str | None, typer.Option(help="For a policy function that takes env. By default, the run's.")] = None,
+    env: Annotated[
+        str | None, typer.Option(help="For a policy function that takes env. By default, the run's.")
+    ] = None,
     num_envs: Annotated[int, typer.Option(help="How many episodes make one batch.")] = 1,
     progress: ProgressOption = None,
     normalize: NormalizeOption = None,

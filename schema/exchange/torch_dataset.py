@@ -98,7 +98,9 @@ class TorchDataset:
         if name not in known:
             raise NotFound(f"these episodes have no column {name!r}. {suggest(str(name), known, 'columns')}")
         if () in known[name] and len(known[name]) > 1:
-            raise Error(f"{name!r} has fields in some of these episodes and none in others. Choose ones that are alike.")
+            raise Error(
+                f"{name!r} has fields in some of these episodes and none in others. Choose ones that are alike."
+            )
         return known[name]
 
     def _stretches(self) -> tuple[np.ndarray, np.ndarray]:

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 import torch
-from arenas import InTurn, Solo, Together, assert_episode, parallel_loop, replaying, solo_loop, turn_loop
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 import rollbook
+from arenas import InTurn, Solo, Together, assert_episode, parallel_loop, replaying, solo_loop, turn_loop
 from support import assert_same
 
 SEED, EPISODES, LANES = 40, 8, 3

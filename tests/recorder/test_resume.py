@@ -21,7 +21,7 @@ def noisy(observation, context):
 
 def failing_after(steps):
     left = iter(range(steps))
-    return lambda observation, context: next(left, None) is None and 1 / 0 or noisy(observation, context)
+    return lambda observation, context: (next(left, None) is None and 1 / 0) or noisy(observation, context)
 
 
 def test_a_resumed_run_equals_an_unbroken_one(db):

@@ -65,7 +65,7 @@ def test_the_real_d3rlpy_file(db, tmp_path):
     source = real("flat-h5-cartpole/cartpole_v1.1.0.h5")
     run = db.import_(source)
     query = "select count(*), min(length), max(length), avg(total_reward), sum(terminated::int) from episodes"
-    assert db.sql(query).fetchone() == pytest.approx((1582, 8, 199, 63.126, 1448), abs=6e-4)
+    assert db.sql(query).fetchall()[0] == pytest.approx((1582, 8, 199, 63.126, 1448), abs=6e-4)
     with h5py.File(source) as file:
         assert_same(run.read("action"), file["actions"][()])
         assert_same(run.read("observation").compressed(), file["observations"][()].ravel())
@@ -135,7 +135,10 @@ def test_text_in_a_csv_stays_text_in_a_spreadsheet(db, tmp_path):
     words = ["=1+1", "@sum", 'a "b", c\nd', "é→"]
     write(db, "=cmd()", [4], word=lambda _: words, reward=lambda _: [-1.0] * 4)
     found = read_back(db.export(tmp_path / "out.csv", format="csv"))
-    assert found["word"] == ["'=1+1", "'@sum", *words[2:]] and (found["run"][0], found["reward"][0]) == ("'=cmd()", "-1")
+    assert found["word"] == ["'=1+1", "'@sum", *words[2:]] and (found["run"][0], found["reward"][0]) == (
+        "'=cmd()",
+        "-1",
+    )
 
 
 @pytest.mark.parametrize(

@@ -138,10 +138,12 @@ def test_the_real_door_dataset(db, root, tmp_path):
     script = f"sys.modules['minari'] = None; import rollbook; rollbook.open('lab').import_({str(source)!r})"
     python("-c", LAPTOP + script, cwd=tmp_path)
     query = "select count(*), sum(length), avg(total_reward), min(total_reward), max(total_reward) from episodes"
-    assert db.sql(query + " where truncated").fetchone() == pytest.approx((25, 6729, 802.813, 234.866, 1504.953), abs=6e-4)
+    assert db.sql(query + " where truncated").fetchall()[0] == pytest.approx(
+        (25, 6729, 802.813, 234.866, 1504.953), abs=6e-4
+    )
     run = db.run("D4RL/door/human-v2")
     assert (run[0].seed, run[10].seed) == (8186877464689992278, 18033906624504793780)
-    assert db.sql("select count(*) from episodes where seed >= 9223372036854775808").fetchone() == (12,)
+    assert db.sql("select count(*) from episodes where seed >= 9223372036854775808").fetchall()[0] == (12,)
     assert rollbook.analysis.summary(db.sql("from episodes"))["n"].to_pylist() == [25]
     assert rollbook.analysis.video(run[0], tmp_path / "door.mp4").stat().st_size
     assert rollbook.analysis.heatmap(run[0], column="action").axes

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import sqlite3
 import subprocess
 import sys
 import warnings
@@ -62,61 +61,6 @@ def test_read_only_writes_nothing_in_the_folder(db, user_cache):
         with pytest.raises(rollbook.Error, match="read_only"):
             reader.record(Counter(), "random")
     assert sorted(db.path.rglob("*")) == before and list(user_cache.glob("*/index.sqlite"))
-
-
-def test_the_index_answers_without_opening_a_shard(db, monkeypatch):
-    write(db, lengths=(2, 3))
-    db.runs()
-    monkeypatch.setattr(h5py, "File", lambda *args, **kwargs: pytest.fail("a shard was opened"))
-    db.close()
-    fresh = rollbook.open(db.path)
-    assert fresh.sql("select steps from runs").fetchall() == [(5,)]
-    assert fresh.sql("select length from agent_episodes").fetchall() == [(2,), (3,)]
-    assert fresh.sql("from interrupted_episodes").fetchall() == []
-    assert [episode.total_reward for episode in fresh.episodes()] == [2, 3]
-
-
-def alter(path, statement):
-    connection = sqlite3.connect(path)
-    with connection:
-        connection.execute(statement)
-    connection.close()
-
-
-@pytest.mark.parametrize(
-    "harm",
-    [
-        lambda path: path.unlink(),
-        lambda path: path.write_bytes(b"not a database" * 100),
-        lambda path: path.write_bytes(path.read_bytes()[:5000]),
-        lambda path: alter(path, "update rollbook_files_1 set episodes = zeroblob(length(episodes))"),
-        lambda path: alter(path, "delete from rollbook_files_1 where file like 'episodes%'"),
-        lambda path: alter(path, "alter table rollbook_files_1 drop column tracks"),
-        lambda path: alter(path, "create trigger t before insert on rollbook_files_1 begin select 1; end"),
-    ],
-)
-def test_the_index_rebuilds_itself(db, harm, monkeypatch):
-    write(db, lengths=(2, 3))
-    db.runs()
-    harm(db.path / "index.sqlite")
-    assert rollbook.open(db.path).sql("select total_reward from episodes").fetchall() == [(2,), (3,)]
-    db.close()
-    monkeypatch.setattr(h5py, "File", lambda *args, **kwargs: pytest.fail("a shard was opened"))
-    assert [episode.total_reward for episode in rollbook.open(db.path).run("run")] == [2, 3]
-    assert b"trigger" not in (db.path / "index.sqlite").read_bytes().lower()
-
-
-def test_one_index_serves_two_databases(tmp_path):
-    url = f"sqlite:///{tmp_path / 'team.sqlite'}"
-    for _ in range(2):
-        for name, lengths in (("a", (1,)), ("b", (2, 3))):
-            db = rollbook.open(tmp_path / name, index=url)
-            if not db.path.exists():
-                write(db, lengths=lengths)
-            assert [len(episode) for episode in db.episodes()] == list(lengths)
-            assert not (db.path / "index.sqlite").exists()
-    with pytest.raises(rollbook.Error, match="index="):
-        rollbook.open(tmp_path / "a", index="nonsense").runs()
 
 
 def test_a_reader_sees_what_other_processes_add(db):

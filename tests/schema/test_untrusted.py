@@ -58,7 +58,16 @@ def variable_length(file, outside):
 
 @pytest.mark.parametrize(
     "forge",
-    [external_link, soft_link, virtual_dataset, external_storage, absurd_rows, absurd_row, no_checksum, variable_length],
+    [
+        external_link,
+        soft_link,
+        virtual_dataset,
+        external_storage,
+        absurd_rows,
+        absurd_row,
+        no_checksum,
+        variable_length,
+    ],
 )
 def test_a_forged_dataset_is_refused_before_memory_is_taken(db, outside, forge):
     write(db)

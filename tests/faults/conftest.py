@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def full(request):
+    return request.config.getoption("--full-faults")

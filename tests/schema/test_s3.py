@@ -1,0 +1,119 @@
+"""Databases under an s3:// prefix, on a real server."""
+
+import secrets
+
+import numpy as np
+import pytest
+import s3fs
+
+import rollbook
+import servers
+from support import Counter, assert_same, assert_same_runs, contents, python, shards, write
+
+
+@pytest.fixture(scope="module", autouse=True)
+def server(tmp_path_factory):
+    with servers.s3(tmp_path_factory.mktemp("s3")) as variables, pytest.MonkeyPatch.context() as patch:
+        for name, value in variables.items():
+            patch.setenv(name, value)
+        yield
+
+
+@pytest.fixture
+def remote():
+    with rollbook.open(f"s3://lab/team/{secrets.token_hex(4)} é") as database:
+        yield database
+
+
+@pytest.fixture
+def client():
+    return s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+
+
+@pytest.fixture
+def fetched(monkeypatch):
+    """The path and size of everything that is downloaded."""
+    log, download = [], s3fs.S3FileSystem._cat_file
+
+    async def counting(self, path, *args, **kwargs):
+        log.append((path, len(data := await download(self, path, *args, **kwargs))))
+        return data
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_cat_file", counting)
+    monkeypatch.setenv("AWS_SDK_UA_APP_ID", secrets.token_hex(4))  # Other settings make a new client.
+    return log
+
+
+def test_recording_and_analysis_equal_those_on_disk(remote, db, tmp_path):
+    options = {"episodes": 4, "seed": 0, "name": "cart", "frames": 1, "constants": {"c": np.arange(3)}}
+    there = remote.record("CartPole-v1", "random", workers=2, **options)
+    assert_same_runs(there, db.record("CartPole-v1", "random", **options))
+    query = "select episode, t, observation, action from steps order by all"
+    assert remote.sql(query).fetchall() == db.sql(query).fetchall() and there.constants["c"].tolist() == [0, 1, 2]
+    videos = [rollbook.analysis.video(one.run("cart")[0], tmp_path / f"{id(one)}.gif") for one in (remote, db)]
+    assert videos[0].read_bytes() == videos[1].read_bytes()
+    assert "cart" in python("-m", "rollbook", "ls", remote.path).stdout
+
+
+def test_upkeep(remote, db, tmp_path):
+    for count in (1, 2, 3):
+        run = remote.record(Counter, "random", episodes=count, seed=0, name="run", resume=True)
+    remote.derive(run, lambda observation: 1, name="one")
+    remote.render(run[0], Counter)
+    remote.delete([run[1], write(remote, "doomed")])
+    remote.rename(run, "new")
+    remote.tag(run, lr=0.1)
+    before = contents(remote)
+    remote.compact()
+    db.merge(remote)
+    back = rollbook.open(remote.path + "-back")
+    back.merge(db)
+    assert contents(remote) == contents(db) == contents(back) == before and list(before) == [("new", 0), ("new", 2)]
+    assert remote.verify() == [] and back.run("new").tags == {"lr": 0.1}
+
+
+def test_only_what_is_needed_is_fetched(remote, fetched):
+    noise = np.random.default_rng(0).integers(0, 256, (41, 128, 128, 3), np.uint8)
+    wanted, other = write(remote, lengths=[40] * 10, frame=lambda _: noise), write(remote, "other")
+    remote.runs()
+
+    def downloads(work):
+        remote.close()
+        fetched.clear()
+        work(rollbook.open(remote.path))
+        return [(path, size) for path, size in fetched if path.endswith(".h5")]
+
+    assert downloads(lambda db: db.sql("from episodes").fetchall()) == []
+    steps = downloads(lambda db: db.sql("select sum(reward) from steps", runs="run").fetchall())
+    assert 0 < sum(size for _, size in steps) < noise.nbytes and not [path for path, _ in steps if other.id in path]
+    frames = downloads(lambda db: assert_same(db.run(wanted.id)[4]["frame"], noise))
+    assert noise.nbytes < sum(size for _, size in frames) < 3.5 * noise.nbytes
+
+
+def test_more_shards_than_one_page_of_a_listing(remote, db, client):
+    with db.writer("many") as writer:
+        for number in range(1005):
+            writer.add_episode([0, 1], [0], [float(number)], terminated=True, truncated=False)
+            writer._sink.flush()
+    assert len(shards(db)) > 1000
+    client.put(f"{db.path}/", f"{remote.path}/", recursive=True)
+    assert remote.sql("select count(*), sum(total_reward) from episodes").fetchall() == [(1005, 1005 * 1004 / 2)]
+
+
+def test_a_damaged_object_is_named_and_the_rest_is_readable(remote, client):
+    harmed, _ = write(remote, "harmed"), write(remote, "whole")
+    [path] = client.glob(f"{remote.path}/runs/{harmed.id}/episodes-*.h5", detail=False)[:1]
+    client.pipe_file(path, client.cat_file(path)[:2000])
+    with pytest.warns(rollbook.DataWarning) as warned:
+        assert ("whole",) in remote.sql("select run from episodes").fetchall()
+    name = path.rpartition("/")[2]
+    assert name in str(warned[0].message) and name in remote.verify()[0]
+
+
+def test_mistakes_are_messages_without_the_secret(remote, monkeypatch):
+    with pytest.raises(rollbook.Error, match="no rollbook database"):
+        remote.runs()
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "nobody")
+    with pytest.raises(rollbook.Error, match="AWS credentials") as refusal:
+        write(rollbook.open(remote.path))
+    assert servers.PASSWORD not in str(refusal.value)
