@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..schema.catalog import Catalog
 from ..schema.errors import Error, suggest, warn
-from ..schema.files import random_id
+from ..schema.files import Gone, random_id
 from ..schema.layout import NARROW_VALUES
 from ..schema.snapshot import Snapshot
 from .sql_types import WIDE
@@ -95,6 +95,8 @@ class Engine:
                 result = _run(cursor, statement.query, wanted, defined)
             return result
         except duckdb.Error as error:
+            if isinstance(error, duckdb.IOException) and not all(path.exists() for path in defined.files):
+                raise Gone(self._cache) from None
             raise Error(_explain(str(error), defined, tables or {})) from None
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..schema.columns import Columns
-from ..schema.files import replacing, writing
+from ..schema.files import Gone, replacing, writing
 from ..schema.snapshot import Snapshot, alike
 from .arrow import Typed, from_numpy, from_stored, struct
 from .sql_types import Type
@@ -56,9 +56,15 @@ def _cached(manifest: Path) -> list[Part] | None:
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
         saved = json.loads(manifest.read_bytes())
         parts = [Part(_part_path(manifest, i), Type.from_json(type_)) for i, (type_, _) in enumerate(saved)]
-        if all(part.path.stat().st_size == size for part, (_, size) in zip(parts, saved, strict=True)):
+        if all(_stamp(part.path) == stamp for part, (_, stamp) in zip(parts, saved, strict=True)):
             return parts
     return None
+
+
+def _stamp(path: Path) -> list[int]:
+    """DuckDB checks no checksum in Parquet, so a file that was touched or copied since is built again."""
+    found = path.stat()
+    return [found.st_size, found.st_mtime_ns, found.st_ctime_ns]
 
 
 def _part_path(manifest: Path, position: int) -> Path:
@@ -67,7 +73,7 @@ def _part_path(manifest: Path, position: int) -> Path:
 
 def _build(run: Snapshot, chosen: np.ndarray, manifest: Path) -> list[Part]:
     parts: list[Part] = []
-    with writing(manifest.parent):
+    with writing(manifest.parent), _unless_dropped(manifest):
         manifest.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as files:
             writers: dict[Type, pq.ParquetWriter] = {}
@@ -82,8 +88,16 @@ def _build(run: Snapshot, chosen: np.ndarray, manifest: Path) -> list[Part]:
                     )
                 writers[steps.type].write_batch(batch, row_group_size=_STEPS_AT_ONCE // 2)
         with replacing(manifest) as temporary:
-            temporary.write_text(json.dumps([(part.type, part.path.stat().st_size) for part in parts]))
+            temporary.write_text(json.dumps([(part.type, _stamp(part.path)) for part in parts]))
     return parts
+
+
+@contextlib.contextmanager
+def _unless_dropped(manifest: Path) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, FileExistsError):  # Another process is compacting the run.
+        raise Gone(manifest) from None
 
 
 def _batches(run: Snapshot, chosen: np.ndarray) -> Iterator[Typed]:

@@ -44,6 +44,7 @@ class Tables:
     ) -> None:
         self.undefined = set(TABLES)
         self.types: dict[str, Type] = {}  # Of the columns whose type depends on what was recorded.
+        self.files: list[Path] = []  # Of the cache.
         self._cursor = cursor
         self._runs = runs
         self._names = names
@@ -118,6 +119,7 @@ class Tables:
         sources: dict[tuple[str, str, Type], list[str]] = collections.defaultdict(list)
         for run, name in zip(self._runs, self._names, strict=True):
             for part in parts_of(run, self._cache):
+                self.files.append(part.path)
                 sources[run.id, name, part.type].append(literal(glob.escape(str(part.path))))
 
         # Outputs of different runs whose names differ only in case are one column.

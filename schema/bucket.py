@@ -68,7 +68,7 @@ class Bucket:
     def read(self, name: str, most: int) -> bytes | None:
         with contextlib.suppress(Gone), _service("read", self.locate(name)) as client:
             try:
-                return client.cat_file(self.locate(name), 0, most)
+                return client.cat_file(self.locate(name), start=0, end=most)
             except OSError as error:
                 if "InvalidRange" not in str(error.__cause__):  # The answer for an empty object.
                     raise
@@ -179,7 +179,7 @@ class RemoteFile(io.RawIOBase):
         ahead = max((2 * len(data) for at, data in self._pieces if at + len(data) == start), default=0)
         stop = min(self._size, start + min(_MOST_FETCH, max(count, ahead, _LEAST_FETCH)))
         with _service("read", self._url) as client:
-            data = client.cat_file(self._url, start, stop)
+            data = client.cat_file(self._url, start=start, end=stop)
         if len(data) != stop - start:
             raise OSError("it has changed since it was listed")
         self._pieces.append((start, data))

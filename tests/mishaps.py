@@ -6,8 +6,10 @@ import os
 import resource
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
 
+import duckdb
 import numpy as np
 
 import rollbook
@@ -126,7 +128,9 @@ def starved(job, path, how, amount, pipe):
         resource.setrlimit(resource.RLIMIT_FSIZE, (amount, amount))
     else:
         opener, spool = Path.open, tempfile.TemporaryFile
-        Path.open = lambda self, mode="r": opener(self, mode) if "r" in mode else _Full(opener(self, mode), room)
+        Path.open = lambda self, mode="r", **options: (
+            opener(self, mode, **options) if "r" in mode else _Full(opener(self, mode, **options), room)
+        )
         tempfile.TemporaryFile = lambda **options: _Full(spool(**options), room)
         os.fsync, os.replace = failing(os.fsync), failing(os.replace)
     try:
@@ -143,9 +147,10 @@ def write_part(path, part, parts, episodes, start):
 
 
 def keep_reading(path, start, stop, compacting, pipe):
-    """Queries until told to stop. Every answer must be whole, and none smaller than the one before."""
-    import warnings
+    """Queries until told to stop. Every answer must be whole, and none smaller than the one before.
 
+    `compacting` is None if nobody compacts, and else says whether this reader does.
+    """
     warnings.simplefilter("error", rollbook.DataWarning)
     warnings.filterwarnings("ignore", ".* is incomplete")
     db, counts = rollbook.open(path), [0]
@@ -154,7 +159,12 @@ def keep_reading(path, start, stop, compacting, pipe):
     start.wait()
     while not stop.is_set() or len(counts) < 3:
         if (path / "rollbook.json").exists():
-            [(count, wrong)] = db.sql(query).fetchall()
+            relation = db.sql(query)
+            try:
+                [(count, wrong)] = relation.fetchall()
+            except duckdb.IOException:  # A relation is valid until a compaction.
+                assert compacting is False
+                continue
             assert count >= counts[-1] and not wrong
             counts.append(count)
             for episode in db.episodes(order_by="random()", limit=3):

@@ -187,3 +187,16 @@ def test_choosing_episodes(db):
     assert chosen(limit=1) == [("z", 0)] and db.episodes("false") == [] and len(db.episodes()[1:3]) == 2
     with pytest.raises(rollbook.Error, match="Conversion"):
         db.episodes("run::int > 0")
+
+
+@pytest.mark.parametrize("harm", ["remove", "cut", "overwrite", "manifest"])
+def test_a_lost_or_corrupt_cache_is_built_again(db, harm):
+    write(db, lengths=[50], reward=lambda length: np.arange(length) + 0.1234567)
+    query = "select reward from steps order by t"
+    want = db.sql(query).fetchall()
+    [path] = db.path.glob("cache/*/*.json" if harm == "manifest" else "cache/*/*.parquet")
+    data = path.read_bytes()
+    path.unlink()
+    if harm != "remove":
+        path.write_bytes(data[:200] + bytes(byte ^ 1 for byte in data[200:-99]) + data[-99:] * (harm == "overwrite"))
+    assert db.sql(query).fetchall() == want

@@ -16,7 +16,9 @@ def test_eight_writers_and_two_readers(db, tmp_path, full, compacting):
     start, stop, (ours, theirs) = PROCESSES.Barrier(10), PROCESSES.Event(), PROCESSES.Pipe()
     writers = [PROCESSES.Process(target=mishaps.write_part, args=(db.path, i, 8, 8 * each, start)) for i in range(8)]
     readers = [
-        PROCESSES.Process(target=mishaps.keep_reading, args=(db.path, start, stop, compacting and first, theirs))
+        PROCESSES.Process(
+            target=mishaps.keep_reading, args=(db.path, start, stop, first if compacting else None, theirs)
+        )
         for first in (True, False)
     ]
     for process in writers + readers:

@@ -76,7 +76,7 @@ def test_failed_writes(job, how, ends, tmp_path, full):
         return path, *ours.recv()
 
     most = run(10**5)[2] if how == "calls" else max(file.stat().st_size for file in tmp_path.glob("lab/runs/*/*"))
-    amounts = random.Random(job.__name__).sample(range(most), min(most, 50 if full else 2))
+    amounts = [0, *random.Random(job.__name__).sample(range(1, most), min(most - 1, 49 if full else 2))]
     failures = 0
     for amount in amounts:
         path, message, _ = run(amount)

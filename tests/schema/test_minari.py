@@ -51,8 +51,10 @@ def assert_equal_datasets(got, want):
     assert (got.total_episodes, got.total_steps) == (want.total_episodes, want.total_steps)
     assert (got.observation_space, got.action_space) == (want.observation_space, want.action_space)
     for ours, theirs in zip(got, want, strict=True):
+        if isinstance(theirs.infos.get("where"), np.ndarray):  # From Arrow, Minari gives a dict for each row.
+            theirs.infos["where"] = {"x": np.array([row["x"] for row in theirs.infos["where"]])}
         for name in ARRAYS:
-            assert_same(getattr(ours, name) or {} if name == "infos" else getattr(ours, name), getattr(theirs, name))
+            assert_same(getattr(ours, name), getattr(theirs, name))
 
 
 @pytest.mark.parametrize("storage", ["hdf5", "arrow"])
