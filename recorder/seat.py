@@ -10,6 +10,8 @@ from ..schema.draft import Draft
 from ..schema.errors import Error
 from .seeding import policy_generator
 
+_UNCHANGING = frozenset({int, float, bool, str, type(None), np.int64, np.int32, np.float32, np.float64})
+
 
 class Role(NamedTuple):
     """What stays the same for an agent from one episode to the next. `key` is the environment's name for it."""
@@ -28,6 +30,10 @@ def mask_in(observation: Any, info: Any) -> Any:
     if type(observation) is not np.ndarray and isinstance(observation, Mapping):
         mask = observation.get("action_mask")
     return info.get("action_mask") if mask is None and isinstance(info, dict) else mask
+
+
+def _copied(value: Any) -> Any:
+    return value.copy() if type(value) is np.ndarray else copy.deepcopy(value)
 
 
 class Seat:
@@ -73,14 +79,16 @@ class Seat:
         self.observation, self.info = observation, info
         self.action_mask = self._mask_copy = mask = mask_in(observation, info)
         if mask is not None:  # It is stored with the decision, and the policy may overwrite it first.
-            self._mask_copy = mask.copy() if isinstance(mask, np.ndarray) else copy.deepcopy(mask)
+            self._mask_copy = _copied(mask)
 
     def decide(self, action: Any, outputs: Mapping[str, Any] | None = None) -> None:
         """Store a decision now, before the environment or the policy can overwrite it."""
         if self._mask_copy is not None and (outputs is None or outputs.get("action_mask") is None):
             outputs = {**(outputs or {}), "action_mask": self._mask_copy}
         try:
-            self.action = action = self.role.check_action(action)
+            action = self.role.check_action(action)
+            # Other seats decide before this action is sent, and a policy may hand them all one buffer.
+            self.action = action if type(action) in _UNCHANGING else _copied(action)
             self.track.act(action, outputs)
             if self.track.clock is not None:
                 self.track.clock.append(self.draft.length)

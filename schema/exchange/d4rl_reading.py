@@ -33,7 +33,8 @@ def read_d4rl(path: Path, file: h5py.File) -> Source:
     missing = [name for name in ("observations", "actions", "rewards") if not members.get(name)]
     if missing or not any(name in members for names in _FLAGS.values() for name in names):
         raise Error(
-            f"{path} is neither a Minari dataset nor a flat D4RL-style file: it has no {listing(missing or ['terminals'])}. "
+            f"{path} is neither a Minari dataset nor a flat D4RL-style file: "
+            f"it has no {listing(missing or ['terminals'])}. "
             f"It holds {listing(members) or 'nothing'}. Store other layouts with db.writer."
         )
     rewards = members.pop("rewards").get(())
@@ -113,8 +114,8 @@ def _ends(marks: dict[str, np.ndarray], observations: Parts, following: Parts | 
             jumps[start:stop] |= differs.reshape(stop - start, -1).any(axis=1)
     if unmarked := np.flatnonzero(jumps & ~ends).tolist():
         remarks.append(
-            f"on {len(unmarked):,} rows with no end flag (first row {unmarked[0]:,}), next_observations is not the next "
-            "row's observation. An episode ends at each, neither terminated nor truncated."
+            f"on {len(unmarked):,} rows with no end flag (first row {unmarked[0]:,}), next_observations is not "
+            "the next row's observation. An episode ends at each, neither terminated nor truncated."
         )
     return ends | jumps
 

@@ -79,7 +79,7 @@ def state_in(observation):
 def act(observation, context):
     """Uses all that a policy is told. Images go with continuous actions."""
     trace = context.memory["trace"] = context.memory.get("trace", 0) / 2 + state_in(observation)
-    scores = np.sin(trace + context.t + len(context.agent) + context.info.get("nested", {}).get("luck", 0))
+    scores = np.sin(trace + context.t + len(context.agent) + float(context.info.get("nested", {}).get("luck", 0)))
     if getattr(observation, "ndim", 0) == 3:
         return {"action": scores[:2], "trace": trace}
     legal = True if context.action_mask is None else context.action_mask
@@ -229,10 +229,10 @@ def test_the_tables(db, kind):
 
 @quick_kinds
 def test_a_failure_keeps_all_that_was_played(db, kind):
-    careless, calls = Careless(), iter(range(19))
+    careless = Careless()
 
     def policy(observation, context):
-        if next(calls, None) is None:
+        if context._seat.draft.number >= EPISODES - LANES and context.t > 1:
             raise ZeroDivisionError
         return careless.one(observation, context)
 
