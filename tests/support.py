@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import av
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -181,3 +182,10 @@ def program(*candidates):
     for candidate in filter(None, map(shutil.which, map(str, candidates))):
         return candidate
     (pytest.fail if os.environ.get("ROLLBOOK_NEED_PROGRAMS") else pytest.skip)(f"needs the program {candidates[0]}")
+
+
+def pictures_in(path):
+    """How many pictures a video has, their width, and their rate."""
+    with av.open(str(path)) as container:
+        stream = container.streams.video[0]
+        return sum(1 for _ in container.decode(stream)), stream.width, stream.average_rate

@@ -2,7 +2,6 @@
 
 import shutil
 
-import av
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,13 +9,7 @@ import torch
 from torch.nn import functional as F
 
 import rollbook
-from support import assert_same, example, plain_loop, real
-
-
-def pictures_in(path):
-    with av.open(str(path)) as container:
-        stream = container.streams.video[0]
-        return sum(1 for _ in container.decode(stream)), stream.width, stream.average_rate
+from support import assert_same, example, pictures_in, plain_loop, real
 
 
 def test_the_quickstart_lands(tmp_path):

@@ -1,0 +1,95 @@
+"""Loops that the user keeps."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+import rollbook
+from arenas import InTurn, Solo, Together, assert_episode, parallel_loop, replaying, solo_loop, turn_loop
+from support import Counter, assert_same
+
+
+@pytest.mark.parametrize(("world", "loop"), [(Solo, solo_loop), (Together, parallel_loop), (InTurn, turn_loop)])
+def test_it_stores_what_the_loop_saw_and_changes_nothing(db, world, loop):
+    def act(observation, context):
+        return {"action": int(np.flatnonzero(context.action_mask)[-1])}
+
+    env = db.wrap(world("rich"), frames=2)
+    played = [loop(env, act, seed, frames=seed < 2) for seed in range(4)]
+    env.close()
+    assert env.run.complete and [episode.seed for episode in env.run] == [0, 1, 2, 3]
+    for episode, notes in zip(env.run, played, strict=True):
+        assert_episode(episode, notes)
+        assert_episode(episode, loop(world("rich"), replaying(episode), episode.seed, frames=episode.seed < 2))
+
+
+def test_logs_early_resets_and_idle_resets(db):
+    inner = Counter()
+    env, probs = db.wrap(inner, name="mine"), np.zeros(2)
+    env.reset()
+    for steps in (3, 1, 3):
+        env.reset()
+        for t in range(steps):
+            probs[:] = t
+            if t != 1:
+                env.log(probs=probs)
+            probs[:] = -1
+            env.step(0)
+    env.reset()
+    assert len(env.run) == 2 and inner.last_seed is None
+    env.close()
+    assert [(one.index, one.seed) for one in env.run] == [(0, None), (2, None)] and inner.closed
+    assert env.run[2]["probs"].tolist() == [[0, 0], [None, None], [2, 2]]
+    assert [len(one) for one in env.run.interrupted] == [1] and env.run.complete
+
+
+@pytest.mark.parametrize("mode", AutoresetMode)
+def test_a_vector(db, mode):
+    env = db.wrap(SyncVectorEnv([lambda: Counter(2), lambda: Counter(3)], autoreset_mode=mode))
+    observations, _ = env.reset(seed=5)
+    for _ in range(12):
+        env.log(value=10 * observations[:, 0])
+        observations, _, terminated, _, _ = env.step(np.array([1, 2]))
+        if mode is AutoresetMode.DISABLED and terminated.any():
+            observations, _ = env.reset(options={"reset_mask": terminated})
+    env.close()
+    assert len(env.run) == (7 if mode is AutoresetMode.NEXT_STEP else 10) and env.run[1].seed == 6
+    for episode in env.run:
+        assert episode["observation"].ravel().tolist() == list(range(episode["action"][0] + 2))
+        assert episode["value"].tolist() == list(range(0, 10 * len(episode), 10))
+
+
+def test_under_stable_baselines3(db):
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.evaluation import evaluate_policy
+    from stable_baselines3.common.monitor import Monitor
+
+    training = Monitor(db.wrap(gym.make("CartPole-v1"), name="training"))
+    model = PPO("MlpPolicy", training, n_steps=256, n_epochs=1, seed=0, device="cpu").learn(256)
+    training.close()
+    run = db.run("training")
+    assert [episode.total_reward for episode in run] == training.get_episode_rewards()
+    assert sum(map(len, [*run, *run.interrupted])) == 256
+
+    evaluation = Monitor(db.wrap(gym.make("CartPole-v1"), name="evaluation"))
+    returns, _ = evaluate_policy(model, evaluation, n_eval_episodes=3, return_episode_rewards=True)
+    evaluation.close()
+    run = db.run("evaluation")
+    assert [episode.total_reward for episode in run] == returns and not run.interrupted
+    assert_same(run[0]["action"], model.predict(run[0]["observation"][:-1], deterministic=True)[0])
+
+
+def test_steps_after_the_end_are_left_out_with_a_warning(db):
+    env = db.wrap(Counter(1))
+    env.reset()
+    env.step(0)
+    with pytest.warns(rollbook.DataWarning, match="outside an episode"):
+        env.step(0)
+    env.close()
+    assert [len(episode) for episode in env.run] == [1]
+
+
+def test_an_id_is_refused(db):
+    with pytest.raises(rollbook.Error, match="an environment that you have made"):
+        db.wrap("CartPole-v1")
