@@ -78,7 +78,7 @@ def report(
         columns, listed = table.episode_table(runs, players)
         write_script(files / _SIGNATURE, columns)
         html = _templates().get_template(_PAGE).render(
-            title=db.path.resolve().name,
+            title=Path(db.path).name,
             files=_FILES,
             stamp=random_id()[:8],  # In every address, so that no cache mixes two reports.
             version=__version__,

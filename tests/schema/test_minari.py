@@ -1,6 +1,5 @@
 """Minari datasets in and out, checked with Minari itself."""
 
-import dataclasses
 import json
 import shutil
 
@@ -52,8 +51,7 @@ def assert_equal_datasets(got, want):
     assert (got.total_episodes, got.total_steps) == (want.total_episodes, want.total_steps)
     assert (got.observation_space, got.action_space) == (want.observation_space, want.action_space)
     for ours, theirs in zip(got, want, strict=True):
-        theirs = dataclasses.replace(theirs, infos=theirs.infos or {})  # From Arrow, no infos are None.
-        if isinstance(theirs.infos.get("where"), np.ndarray):  # From Arrow, Minari gives a dict for each row.
+        if isinstance((theirs.infos or {}).get("where"), np.ndarray):  # From Arrow, Minari gives a dict for each row.
             theirs.infos["where"] = {"x": np.array([row["x"] for row in theirs.infos["where"]])}
         for name in ARRAYS:
             assert_same(getattr(ours, name), getattr(theirs, name))

@@ -52,6 +52,7 @@ def test_recording_and_analysis_equal_those_on_disk(remote, db, tmp_path):
     assert remote.sql(query).fetchall() == db.sql(query).fetchall() and there.constants["c"].tolist() == [0, 1, 2]
     videos = [rollbook.analysis.video(one.run("cart")[0], tmp_path / f"{id(one)}.gif") for one in (remote, db)]
     assert videos[0].read_bytes() == videos[1].read_bytes()
+    assert "cart" in rollbook.analysis.report(remote, tmp_path / "report").read_text(encoding="utf-8")
     assert "cart" in python("-m", "rollbook", "ls", remote.path).stdout
 
 
