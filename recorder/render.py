@@ -21,7 +21,7 @@ from .environments import Kind, kind_of
 from .loop import Games, play
 from .seat import Seat
 from .seeding import global_generators_restored
-from .setting import game_for
+from .setting import game_for, kwargs_to_remake
 
 # What `gymnasium.make` adds by itself.
 _USUAL_WRAPPERS = ("PassiveEnvChecker", "OrderEnforcing", "TimeLimit")
@@ -68,9 +68,7 @@ def _source(run: dict[str, Any]) -> tuple[Any, dict[str, Any] | None]:
     # Stored text never names a module to import: the database may be a stranger's.
     if not environments.is_registered(run["env"]):
         raise Error(f"the run {run['name']!r} was recorded in {run['env']!r}, which is no Gymnasium id here. Pass env.")
-    limits = [wrapper["kwargs"] for wrapper in run["wrappers"] if wrapper["name"] == "TimeLimit"]
-    steps = [limit["max_episode_steps"] for limit in limits if "max_episode_steps" in limit]
-    return run["env"], run["env_kwargs"] | {"max_episode_steps": min(steps, default=-1)}
+    return run["env"], kwargs_to_remake(run)
 
 
 def _replay_all(episodes: list[Episode], source: tuple[Any, Any], sink: Sink) -> None:

@@ -1,6 +1,7 @@
 """What an environment of any kind amounts to: its agents' roles, its game, and the facts that a run keeps."""
 
 import contextlib
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -61,6 +62,14 @@ def describe(env: Any, env_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
         "fps": (getattr(env, "metadata", None) or {}).get("render_fps") or None,
         "modules": [type(layer).__module__ for layer in layers],
     }
+
+
+def kwargs_to_remake(run: Mapping[str, Any]) -> dict[str, Any]:
+    """For `gymnasium.make`. A run's `env_kwargs` may also hold those of a function that made its environment."""
+    kwargs = json.loads(run["env_spec"])["kwargs"] if run["env_spec"] else run["env_kwargs"]
+    limits = [wrapper["kwargs"] for wrapper in run["wrappers"] if wrapper["name"] == "TimeLimit"]
+    steps = min((limit["max_episode_steps"] for limit in limits if "max_episode_steps" in limit), default=-1)
+    return {name: value for name, value in kwargs.items() if name != "render_mode"} | {"max_episode_steps": steps}
 
 
 def _spec_json(env: Any) -> str | None:

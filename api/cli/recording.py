@@ -185,6 +185,7 @@ def derive(
     Example: `rollbook derive lab --run ppo --policy newer.zip --name newer`
     """
     from ..recorder.environments import is_registered
+    from ..recorder.setting import kwargs_to_remake
 
     with open_database(database) as db, _reporting_interrupts():
         found = db.run(run)
@@ -195,7 +196,7 @@ def derive(
                 raise Error(f"{policy} takes env, and {facts['env']!r} is no Gymnasium id here. Give --env.")
             return facts["env"] if env is None else env_source(env)
 
-        kwargs = facts["env_kwargs"] if env is None else None
+        kwargs = kwargs_to_remake(facts) if env is None else None
         with PolicyMaker(policy, source, kwargs, normalize, deterministic, device) as maker:
             made = maker.make(checkpoint)
             db.derive(found, made, name=name, checkpoint=checkpoint, num_envs=num_envs, progress=progress)

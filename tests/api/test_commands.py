@@ -52,9 +52,8 @@ def test_a_published_zip(cli):
 
 def test_parts_of_a_job_array_merge_into_one_run(cli, db):
     for part in range(2):
-        assert (
-            "2 of 4 episodes" in cli(f"record n{part} CartPole-v1 --name r --seed 0 --episodes 4 --part {part}/2").out
-        )
+        result = cli(f"record n{part} CartPole-v1 --name r --seed 0 --episodes 4 --part {part}/2")
+        assert "2 of 4 episodes" in result.out
     assert cli("merge lab n0 n1").out == "n0: added 2 episodes and 1 run.\nn1: added 2 episodes and 0 runs.\n"
     assert_same_runs(db.run("r"), db.record("CartPole-v1", "random", seed=0, episodes=4))
     cli("compact lab")
