@@ -24,7 +24,7 @@ lint: $(VENV)/.with-dev $(LINKED)
 	$(BIN)/mypy -p rollbook
 
 bench: $(VENV)/.with-bench $(LINKED)
-	$(BIN)/python benchmarks/run.py $(ARGS)
+	$(BIN)/python -m benchmarks.run $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

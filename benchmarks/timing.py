@@ -2,6 +2,8 @@
 
 import gc
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -43,3 +45,10 @@ def in_turns(rivals: Mapping[str, Callable[[], float | None]], rounds: int = ROU
             own = rival()
             timings[name].append(own if isinstance(own, float) else time.perf_counter() - start)
     return timings
+
+
+def peak_megabytes(script: str, *arguments: object) -> float:
+    """The most memory that a new process takes. ru_maxrss would carry over this one's peak, and VmHWM does not."""
+    report = "\nprint(open('/proc/self/status').read().partition('VmHWM:')[2].split()[0])"
+    printed = subprocess.check_output([sys.executable, "-c", script + report, *map(str, arguments)])
+    return int(printed.split()[-1]) / 1024

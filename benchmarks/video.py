@@ -1,8 +1,6 @@
 """A frame-beside-heatmap video of CarRacing, against a seaborn figure for each step and against the encoder alone."""
 
 import io
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -17,19 +15,16 @@ from rollbook import analysis
 from rollbook.analysis.encoders import write_mp4
 from rollbook.analysis.scene import Scene
 
-from .timing import Row, in_turns
+from .timing import Row, in_turns, peak_megabytes
 
 STEPS, CHOICES, FPS = 1000, 10, 50
 SEABORN_PICTURES = 8  # A round, spread over the episode. All of them would take minutes.
 PANELS = ["frame", analysis.Heatmap("probs", size=(600, 400))]
 
-# ru_maxrss would carry over this process's own peak, while VmHWM starts afresh.
-PEAK = """
-import re, sys, rollbook
-from pathlib import Path
-episode = rollbook.open(sys.argv[1]).run(sys.argv[2])[0]
-rollbook.analysis.video(episode, Path(sys.argv[1]).with_name(sys.argv[2] + ".mp4"), panels=["frame", "probs"])
-print(re.search(r"VmHWM:\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
+FILM = """
+import sys, rollbook
+db = rollbook.open(sys.argv[1])
+rollbook.analysis.video(db.run(sys.argv[2])[0], db.path.with_name(sys.argv[2] + ".mp4"), panels=["frame", "probs"])
 """
 
 
@@ -100,8 +95,6 @@ def memory(db: rollbook.Database, episode: rollbook.Episode) -> Row:
     with db.writer("long", fps=FPS) as writer:
         repeated = {name: np.concatenate([episode[name]] * 10) for name in ("action", "reward", "probs", "choice")}
         writer.add_episode(np.arange(steps + 1), frame=frames, **repeated, terminated=False, truncated=True)
-    short, long = (
-        int(subprocess.check_output([sys.executable, "-c", PEAK, db.path, name])) / 1024 for name in ("short", "long")
-    )
+    short, long = (peak_megabytes(FILM, db.path, name) for name in ("short", "long"))
     detail = f"{short:,.0f} MB at {len(episode):,} steps, {long:,.0f} MB at {steps:,}"
     return Row("video: peak memory at ten times the episode length", long / short, 1.25, True, detail)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from ..schema.draft import Draft
 from ..schema.errors import Error
@@ -20,7 +21,8 @@ from .spaces import action_check, form_of
 def role_for(key: Any, agent: str, observation_space: Any, action_space: Any, checked: bool = True) -> Role:
     """Unless `checked`, any action is stored: in the user's own loop, it is not for us to refuse one."""
     forms = form_of(observation_space), form_of(action_space)
-    return Role(key, agent, observation_space, action_space, action_check(action_space if checked else None), forms)
+    check = action_check(action_space if checked else None)
+    return Role(key, agent, observation_space, action_space, check, forms, isinstance(action_space, Discrete))
 
 
 def checked_frame(picture: Any, env: Any) -> np.ndarray:
@@ -78,7 +80,8 @@ class SingleAgentGame(Game):
         if not isinstance(result, tuple) or len(result) != 2:
             raise self.old_api("reset must return (observation, info)")
         self.draft = draft
-        seat = Seat(self._role, draft)
+        plain = not draft.filmed and self._role.forms == (None, None)
+        seat = Seat(self._role, draft, draft.hold(*result) if plain else None)
         seat.begin(*result)
         self.waiting = [seat]
         if draft.filmed:
@@ -94,12 +97,15 @@ class SingleAgentGame(Game):
         if len(result) != 5:
             raise self.old_api("step must return (observation, reward, terminated, truncated, info)")
         observation, reward, terminated, truncated, info = result
-        try:
-            seat.advance(observation, reward, info)
-            if draft.filmed:
-                self.film(draft)
-        except Error as error:
-            raise seat.located(error) from None
+        if seat.held is not None and seat.held.advance(observation, reward, info):
+            seat.observation, seat.info = observation, info
+        else:
+            try:
+                seat.advance(observation, reward, info)
+                if draft.filmed:
+                    self.film(draft)
+            except Error as error:
+                raise seat.located(error) from None
         draft.length += 1
         if terminated or truncated or draft.length == self.max_steps:
             seat.leave(terminated, truncated or draft.length == self.max_steps)

@@ -8,13 +8,13 @@ import numpy as np
 
 from ..schema.additions import Addition
 from ..schema.catalog import Catalog
-from ..schema.draft import Track
 from ..schema.encode import Scope
 from ..schema.episode import Episode
 from ..schema.errors import Error, listing
 from ..schema.run import Run
 from ..schema.sink import Sink
 from ..schema.terminal import progress_bar
+from ..schema.track import Track
 from ..schema.values import normalise
 from . import environments
 from .environments import Kind, kind_of
@@ -86,9 +86,7 @@ def _replay_all(episodes: list[Episode], source: tuple[Any, Any], sink: Sink) ->
                 try:
                     _replay(episode, env, sink)
                     break
-                except Error as error:
-                    if not isinstance(error.__context__ or error, _Diverged):
-                        raise
+                except _Diverged as error:
                     if last_try:
                         raise _refusal(episode, error, sink) from None
                     if used and not environments.is_instance(source[0]):
@@ -124,7 +122,7 @@ def _repeat(seats: list[Seat]) -> None:
         assert isinstance(seat.track, _CheckedTrack)
         seat.action = next(seat.track.actions, _Diverged)
         if seat.action is _Diverged:
-            raise _Diverged(seat.located("it goes on after its stored end."))
+            raise seat.located(_Diverged("it goes on after its stored end."))
 
 
 class _Diverged(Error):

@@ -26,6 +26,7 @@ from ..schema.values import to_numpy
 from .distributions import _generators, sample_choices, summed_at
 from .policy import Context, Decision
 from .sb3_network import is_inherited
+from .transfer import fetch
 
 _NOISE = "load_sb3 noise"
 _SQUASH_EPSILON = 1e-6  # Stable-Baselines3's, so that log_prob is the number that it trains on.
@@ -59,8 +60,8 @@ class Decider:
                 if "to satisfy the constraint" not in str(error):  # How torch's distributions refuse a NaN.
                     raise
                 raise _not_a_number(contexts) from None
-        action = to_numpy(action).reshape(-1, *space.shape)
-        outputs = {name: to_numpy(value) for name, value in outputs.items()}
+        outputs = fetch({"action": action, **outputs})
+        action = outputs.pop("action").reshape(-1, *space.shape)
         if np.isnan(outputs.get("q_values", action)).any():
             raise _not_a_number(contexts)
         if isinstance(space, spaces.Box):

@@ -8,8 +8,10 @@ import numpy as np
 
 from ..schema.draft import Draft
 from ..schema.errors import Error
+from ..schema.held import Held
 from .seeding import policy_generator
 
+_INDICES = frozenset({int, np.int64})
 _UNCHANGING = frozenset({int, float, bool, str, type(None), np.int64, np.int32, np.float32, np.float64})
 
 
@@ -22,6 +24,7 @@ class Role(NamedTuple):
     action_space: Any
     check_action: Callable[[Any], Any]
     forms: tuple[Any, Any]
+    discrete: bool
 
 
 def mask_in(observation: Any, info: Any) -> Any:
@@ -44,6 +47,7 @@ class Seat:
         "action_mask",
         "draft",
         "draws",
+        "held",
         "info",
         "memory",
         "observation",
@@ -51,10 +55,13 @@ class Seat:
         "track",
     )
 
-    def __init__(self, role: Role, draft: Draft) -> None:
+    def __init__(self, role: Role, draft: Draft, held: Held | None = None) -> None:
+        """While its rows are `held`, a seat has no `track`."""
         self.role = role
         self.draft = draft
-        self.track = draft.track(role.agent, role.forms)
+        self.held = held
+        if held is None:
+            self.track = draft.track(role.agent, role.forms)
         self.memory: dict[Any, Any] = {}
         self.draws: Any = None  # The random policy's own state.
         self._rng: np.random.Generator | None = None
@@ -67,11 +74,14 @@ class Seat:
         return self._rng
 
     def begin(self, observation: Any, info: Any) -> None:
-        self.track.begin(observation, info)
+        if self.held is None:
+            self.track.begin(observation, info)
         self.see(observation, info)
 
     def advance(self, observation: Any, reward: Any, info: Any) -> None:
         """Store what came back from the last action."""
+        if self.held is not None:
+            self._unfold(self.held)
         self.track.advance(observation, reward, info)
         self.see(observation, info)
 
@@ -83,6 +93,11 @@ class Seat:
 
     def decide(self, action: Any, outputs: Mapping[str, Any] | None = None) -> None:
         """Store a decision now, before the environment or the policy can overwrite it."""
+        if (held := self.held) is not None:
+            if type(action) in _INDICES and not outputs and self.role.discrete and held.choose(action):
+                self.action = action
+                return
+            self._unfold(held)
         if self._mask_copy is not None and (outputs is None or outputs.get("action_mask") is None):
             outputs = {**(outputs or {}), "action_mask": self._mask_copy}
         try:
@@ -96,8 +111,13 @@ class Seat:
             raise self.located(error) from None
 
     def leave(self, terminated: Any, truncated: Any) -> None:
-        self.track.terminated, self.track.truncated = bool(terminated), bool(truncated)
+        track = self.held or self.track
+        track.terminated, track.truncated = bool(terminated), bool(truncated)
 
     def located(self, problem: Error | str) -> Error:
         agent = f", agent {self.role.agent!r}" if self.role.agent else ""
-        return Error(f"episode {self.draft.number}, step {self.draft.length}{agent}: {problem}")
+        kind = type(problem) if isinstance(problem, Error) else Error
+        return kind(f"episode {self.draft.number}, step {self.draft.length}{agent}: {problem}")
+
+    def _unfold(self, held: Held) -> None:
+        self.track, self.held = self.draft.unfold(held), None

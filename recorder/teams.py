@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..schema.draft import Draft, reward_array
+from ..schema.draft import Draft
 from ..schema.errors import Error
+from ..schema.track import reward_array
 from .environments import env_name
 from .games import Game, role_for
 from .seat import Role, Seat

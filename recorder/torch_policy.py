@@ -13,6 +13,7 @@ from ..schema.values import to_numpy
 from . import distributions
 from .policy import Batched, Context, Decision, policy_name
 from .saliency import METHODS, gradient, leaves, mapped, no_gradient, occlusion, undisturbed
+from .transfer import fetch, send
 
 _DECIDING_OUTPUTS = ("action", "logits", "probs", "q_values", "mean")
 
@@ -128,13 +129,18 @@ class TorchPolicy(Batched):
 
         with torch.no_grad():
             results = self._results(self._tensors(observations), count)
-        return {name: to_numpy(result) for name, result in results.items()}
+        return fetch(results)
 
     def _tensors(self, observations: Any) -> Any:
         import torch
 
         assert self._live is not None
         _, device, dtype = self._live
+        if device.type == "cuda":
+            arrays: list[np.ndarray] = []
+            mapped(lambda value: isinstance(value, np.ndarray) and arrays.append(value), observations)
+            sent = iter(send(arrays, device))
+            observations = mapped(lambda value: next(sent) if isinstance(value, np.ndarray) else value, observations)
 
         def tensor(value: Any) -> Any:
             if not isinstance(value, np.ndarray | torch.Tensor):

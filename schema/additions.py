@@ -6,9 +6,10 @@ Their rows carry the episode's number and digest, which is how readers match the
 from collections.abc import Mapping
 from typing import Any
 
-from .draft import Draft, Entry, Totals, Track
+from .draft import Draft, Entry
 from .encode import Arrays, Scope
 from .episode import Episode
+from .track import Totals, Track
 
 
 class Addition(Draft):
@@ -18,6 +19,9 @@ class Addition(Draft):
         super().__init__(episode.index, episode.seed, scope, filmed)
         self.episode = episode
         self.stream = episode.index if episode.seed is None else episode.seed
+
+    def hold(self, observation: Any, info: Any) -> None:
+        """It stores no observations, so there is nothing to hold."""
 
     def seal(self, gamma: float, interrupted: bool) -> Entry:
         self.sealed = True

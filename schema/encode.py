@@ -55,6 +55,8 @@ class Scope:
     shapes: dict[tuple[str, ...], tuple[int, ...]] = field(default_factory=dict)
     output_names: dict[str, str] = field(default_factory=dict)  # By their lower case.
     label_counts: dict[tuple[str, ...], int] = field(default_factory=dict)
+    forms: set[Any] = field(default_factory=set)  # Of batches of decisions that were accepted. See held.py.
+    templates: dict[Any, Any] = field(default_factory=dict)
     warned: set[str] = field(default_factory=set)
     warn: Callable[[str], None] = warn
 
@@ -117,6 +119,13 @@ class Column:
         if only is None or not only.add(value):
             self._place(value)
         self.rows += 1
+
+    def extend(self, rows: np.ndarray) -> None:
+        """Append each row of an array of which `rows_in_memory` approves, to a column that is still empty."""
+        self.append(rows[0])
+        assert isinstance(self._only, _Array) and self.rows == 1
+        self._only.extend(rows[1:])
+        self.rows = len(rows)
 
     def finish(self, arrays: Arrays) -> Node:
         if self._only is not None:
@@ -259,6 +268,12 @@ class _Array(_Member):
         self._tape.append(value.tobytes())
         self._rows += 1
         return True
+
+    def extend(self, rows: np.ndarray) -> None:
+        tape = self._tape
+        for start in range(0, len(rows), tape.block_rows):
+            tape.extend(np.frombuffer(rows[start : start + tape.block_rows].tobytes(), f"V{tape.row_bytes}").tolist())
+        self._rows += len(rows)
 
     def _widen(self, value: np.ndarray) -> bool:
         """Make the tape hold `value` as well as its own rows exactly, if a dtype can."""

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .description import positive_number
-from .draft import Draft, Entry, Totals
+from .draft import Draft, Entry
 from .encode import Arrays, Column, Rule, Scope
 from .errors import Error, suggest
 from .files import writing
@@ -16,6 +16,7 @@ from .folder import Folder
 from .interrupts import Guard
 from .pack import Pack
 from .tape import Spool
+from .track import Totals
 
 SHARD_BYTES = 64 << 20
 

@@ -1,6 +1,7 @@
 """Growing arrays whose older rows are compressed in the background and wait on disk for their shard."""
 
 import collections
+import functools
 import math
 import os
 import tempfile
@@ -91,6 +92,21 @@ class Spool:
         return Chunk(segment, start, len(frame), frame[-4:])
 
 
+@functools.lru_cache(1024)
+def _measures(item_bytes: int, shape: tuple[int, ...]) -> tuple[bool, int, int]:
+    """Whether rows are wide, the bytes in one, and how many make a block."""
+    row_bytes = math.prod(shape) * item_bytes
+    if is_wide(shape):
+        return True, row_bytes, max(1, min(_WIDE_CHUNK_ROWS, _WIDE_CHUNK_BYTES // row_bytes))
+    return False, row_bytes, _NARROW_BLOCK_BYTES // (row_bytes + _BYTES_OBJECT_OVERHEAD)
+
+
+def rows_in_memory(dtype: np.dtype, shape: tuple[int, ...]) -> int:
+    """How many rows a tape keeps before it spills. 0 unless they are narrow, and stored just as they are."""
+    wide, row_bytes, block_rows = _measures(dtype.itemsize, shape)
+    return block_rows - 1 if row_bytes and not wide and dtype.isnative and dtype.char in "?bBhHiIlLqQefd" else 0
+
+
 class Tape:
     """Rows of one dtype and shape: `chunks` in the spool, then `parts` in memory.
 
@@ -100,23 +116,30 @@ class Tape:
 
     __slots__ = ("block_rows", "chunks", "dtype", "parts", "row_bytes", "shape", "spool", "wide")
 
-    def __init__(self, dtype: np.dtype, shape: tuple[int, ...], spool: Spool | None) -> None:
+    def __init__(
+        self, dtype: np.dtype, shape: tuple[int, ...], spool: Spool | None, parts: list[bytes] | None = None
+    ) -> None:
         self.dtype = dtype
         self.shape = shape
         self.spool = spool
-        self.wide = is_wide(shape)
-        self.row_bytes = math.prod(shape) * dtype.itemsize
-        if self.wide:
-            self.block_rows = max(1, min(_WIDE_CHUNK_ROWS, _WIDE_CHUNK_BYTES // self.row_bytes))
-        else:
-            self.block_rows = _NARROW_BLOCK_BYTES // (self.row_bytes + _BYTES_OBJECT_OVERHEAD)
+        self.wide, self.row_bytes, self.block_rows = _measures(dtype.itemsize, shape)
         self.chunks: list[Future[Chunk]] = []
-        self.parts: list[bytes] = []
+        self.parts = parts or []
 
     def append(self, row: bytes) -> None:
         self.parts.append(row)
         if len(self.parts) >= self.block_rows:
             self.spill()
+
+    def extend(self, rows: list[bytes]) -> None:
+        """As `append` for each, so that the blocks, and with them the digest, come out the same."""
+        start = 0
+        while start < len(rows):
+            stop = start + max(1, self.block_rows - len(self.parts))
+            self.parts += rows[start:stop]
+            start = stop
+            if len(self.parts) >= self.block_rows:
+                self.spill()
 
     def spill(self) -> None:
         """Hand the rows in memory to the spool. A wide tape's short last chunk is padded with zeros."""

@@ -12,6 +12,7 @@ from .errors import Error
 from .layout import row_count
 from .rows import rows_of
 from .sink import RunSink
+from .tape import rows_in_memory
 from .values import to_numpy
 
 if TYPE_CHECKING:
@@ -87,7 +88,8 @@ class Writer:
 def _fill(draft: Draft, reward: Any, columns: dict[str, Any], outputs: dict[str, Any], reset_info: Any) -> None:
     if not isinstance(reward, Iterable) or getattr(reward, "ndim", 1) == 0:
         raise Error(f"'reward' must have a row for each step, but is {reward!r:.80}.")
-    rewards = list(reward)
+    outputs = {name: column for name, column in outputs.items() if column is not None}
+    rewards = reward if _is_plain(reward) else list(reward)
     length = draft.length = len(rewards)
     if not length:
         raise Error("an episode needs at least one step, and 'reward' is empty.")
@@ -98,19 +100,27 @@ def _fill(draft: Draft, reward: Any, columns: dict[str, Any], outputs: dict[str,
         return rows_of(name, column, count, f"{first}one for each of the {length} rewards")
 
     track = draft.track()
-    observations = rows("observation", columns["observation"])
-    track.begin(next(observations), reset_info)
+    observations, actions = rows("observation", columns["observation"]), rows("action", columns["action"])
     infos = [None] * length if columns["info"] is None else rows("info", columns["info"])
-    decided = rows("", {name: column for name, column in outputs.items() if column is not None})
-    for action, decision, step_reward, info, observation in zip(
-        rows("action", columns["action"]), decided, rewards, infos, observations, strict=True
-    ):
-        track.act(action, decision)
-        track.rewarded(step_reward, info)
-        track.observe(observation)
+    decided = rows("", outputs)
+    whole = columns["observation"], columns["action"], rewards
+    plain = all(map(_is_plain, (*whole, *outputs.values()))) and np.ndim(rewards) == 1
+    if plain and columns["info"] is None and reset_info is None:
+        track.fill(columns["observation"], columns["action"], reward, outputs)
+    else:
+        track.begin(next(observations), reset_info)
+        for action, decision, paid, info, observation in zip(
+            actions, decided, rewards, infos, observations, strict=True
+        ):
+            track.act(action, decision)
+            track.advance(observation, paid, info)
     if columns["frame"] is not None:
         for picture in rows("frame", columns["frame"]):
             draft.frame(picture)
+
+
+def _is_plain(column: Any) -> bool:
+    return type(column) is np.ndarray and column.ndim > 0 and rows_in_memory(column.dtype, column.shape[1:]) > 0
 
 
 def _flag(name: str, value: Any, length: int) -> bool:

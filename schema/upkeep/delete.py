@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..catalog import Catalog
-from ..draft import Entry, Totals
+from ..draft import Entry
 from ..encode import Arrays
 from ..episode import Episode
 from ..errors import Error
@@ -14,6 +14,7 @@ from ..pack import Pack
 from ..run import Run
 from ..shard import close_shards
 from ..snapshot import Snapshot
+from ..track import Totals
 
 _NOTHING = Totals(0, 0.0, 0.0, False, False)
 

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..datasets import Dataset
-from ..draft import Entry, Totals
+from ..draft import Entry
 from ..encode import Arrays
 from ..layout import TRACK_ROW
 from ..shard import Shard
 from ..summary import Summary
 from ..tape import BulkTape, Spool, Tape
+from ..track import Totals
 
 _NARROW_ROWS = 1 << 12
 

@@ -86,7 +86,7 @@ def test_seeking_to_a_step_shows_its_frame_and_its_values(db, visit):
         assert page.inner_text('[data-column="probs"] .readout .chosen dt') == ["left", "stay", "right"][step % 3]
     page.keyboard.press("End")
     at(page, 2500)
-    assert colours(page) == [[2500 % 256, 2500 // 256, 0]] and readout(page, "probs") == ["–"] * 3
+    assert colours(page) == [[2500 % 256, 2500 // 256, 0]] and readout(page, "probs") == ["\N{EN DASH}"] * 3
 
 
 def test_keys_clicks_drags_play_and_the_address(db, visit):
