@@ -41,7 +41,7 @@ from decisions group by all order by all
 def make_env(render_mode=None):
     import gymnasium as gym
 
-    env = gym.make("Hopper-v5", render_mode=render_mode, width=240, height=240)
+    env = gym.make("Hopper-v5", render_mode=render_mode, camera_name="track", width=240, height=240)
     model = env.unwrapped.model  # In software, shadows and reflections take most of a frame's time.
     model.vis.quality.shadowsize = model.mat_reflectance[:] = 0
     return env
