@@ -114,10 +114,10 @@ def _decide_in_batches(policy: Batched, seats: list[Seat]) -> None:
 
 def _decide_together(policy: Batched, seats: list[Seat]) -> None:
     observations = stack([seat.observation for seat in seats], seats[0].role.forms[0])
-    result = policy(observations, [Context(seat) for seat in seats])
+    result = policy(observations, list(map(Context, seats)))
     actions, outputs = (result.action, result.outputs) if isinstance(result, Decision) else (result, {})
     form = form_of(tuple(outputs), [actions, *outputs.values()], len(seats))
-    if form is not None and form in seats[0].draft.scope.forms:
+    if form is not None and not seats[0].role.agent:
         _decide_packed(seats, form, actions, outputs)
         return
     why = "a batched policy returns one for each observation"
@@ -131,15 +131,17 @@ def _decide_together(policy: Batched, seats: list[Seat]) -> None:
             seat.decide(action.action, action.outputs)
         else:
             seat.decide(action, dict(zip(outputs, row, strict=True)))
-    if form is not None and not seats[0].role.agent:
-        seats[0].draft.scope.forms.add(form)
 
 
 def _decide_packed(seats: list[Seat], form: Form, actions: np.ndarray, outputs: dict[str, np.ndarray]) -> None:
-    """For a batch like one that has passed every check, which is then split into rows all at once."""
-    sent = actions.tolist() if seats[0].role.discrete else list(actions.copy())
+    """For a batch of plain arrays. The first row of each form is checked, and speaks for all the others."""
+    accepted = seats[0].draft.scope.forms
+    known = form in accepted
+    sent = actions.tolist() if seats[0].role.choices else list(actions.copy())
     for at, (seat, action, row) in enumerate(zip(seats, sent, form.pack([actions, *outputs.values()]), strict=True)):
-        if seat.held is not None and seat.held.decide(form, row):
+        if known and seat.held is not None and seat.held.decide(form, row):
             seat.action = action
         else:
             seat.decide(actions[at], {name: rows[at] for name, rows in outputs.items()})
+            accepted.add(form)
+            known = True

@@ -19,7 +19,7 @@ def action_space_of(contexts: Sequence[Context] | None) -> Any:
 
 def legal_choices(contexts: Sequence[Context] | None, shape: tuple[int, ...], table: Any) -> np.ndarray | None:
     """Which choices of a batch of this shape the action masks allow, or None where there is no mask."""
-    if contexts is None or all(context.action_mask is None for context in contexts):
+    if contexts is None or not [context for context in contexts if context.action_mask is not None]:
         return None
     legal = np.ones(shape, bool)
     for row, context in zip(legal, contexts, strict=True):
@@ -38,8 +38,11 @@ def legal_choices(contexts: Sequence[Context] | None, shape: tuple[int, ...], ta
 def sample_choices(weights: np.ndarray, contexts: Sequence[Context] | None) -> np.ndarray:
     """Indices [N, ...] drawn in proportion to weights [N, ..., K]. A weight of 0 is never drawn."""
     edges = weights.cumsum(axis=-1, dtype=np.float64)
-    size = weights.shape[1:-1] or None
-    draws = np.array([rng.random(size) for rng in _generators(contexts, len(weights))])
+    if contexts is not None and weights.ndim == 2:
+        seats = [context._seat for context in contexts]
+        draws = np.array([seat.uniforms.pop() if seat.uniforms else seat.uniform() for seat in seats])
+    else:
+        draws = np.array([rng.random(weights.shape[1:-1]) for rng in _generators(contexts, len(weights))])
     return (edges / edges[..., -1:] <= draws[..., None]).sum(axis=-1)
 
 

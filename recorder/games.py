@@ -22,7 +22,9 @@ def role_for(key: Any, agent: str, observation_space: Any, action_space: Any, ch
     """Unless `checked`, any action is stored: in the user's own loop, it is not for us to refuse one."""
     forms = form_of(observation_space), form_of(action_space)
     check = action_check(action_space if checked else None)
-    return Role(key, agent, observation_space, action_space, check, forms, isinstance(action_space, Discrete))
+    discrete = isinstance(action_space, Discrete)
+    choices = range(int(action_space.start), int(action_space.start) + int(action_space.n)) if discrete else None
+    return Role(key, agent, observation_space, action_space, check, forms, choices)
 
 
 def checked_frame(picture: Any, env: Any) -> np.ndarray:
@@ -94,9 +96,10 @@ class SingleAgentGame(Game):
     def stepped(self, result: Any) -> bool:
         seat = self.waiting[0]
         draft = seat.draft
-        if len(result) != 5:
-            raise self.old_api("step must return (observation, reward, terminated, truncated, info)")
-        observation, reward, terminated, truncated, info = result
+        try:
+            observation, reward, terminated, truncated, info = result
+        except ValueError:
+            raise self.old_api("step must return (observation, reward, terminated, truncated, info)") from None
         if seat.held is not None and seat.held.advance(observation, reward, info):
             seat.observation, seat.info = observation, info
         else:

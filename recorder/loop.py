@@ -37,6 +37,9 @@ class Games:
         return [seat for game in self._games if self._deal(game) for seat in game.waiting]
 
     def step(self) -> list[Seat]:
+        if len(self._games) == 1:
+            [game] = self._games
+            return game.waiting if game.step() or self._deal(game) else []
         seats: list[Seat] = []
         for game in self._games:
             if game.step() or self._deal(game):

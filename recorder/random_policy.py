@@ -6,37 +6,38 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from .seat import Seat
-
-_DRAWN_AHEAD = 64  # One call for many steps: a call into NumPy costs as much as a CartPole step.
+from .seat import DRAWN_AHEAD, Seat
 
 
 def decide_at_random(seats: list[Seat]) -> None:
     for seat in seats:
-        if seat.action_mask is None and type(seat.draws) is list and seat.draws:
-            seat.decide(seat.draws.pop())
-        else:
+        choices = seat.role.choices
+        if choices is None or seat.action_mask is not None:
             seat.decide(_draw(seat))
+            continue
+        action = choices[int((seat.uniforms.pop() if seat.uniforms else seat.uniform()) * len(choices))]
+        if seat.held is not None and seat.held.choose(action):
+            seat.action = action
+        else:
+            seat.decide(action)
 
 
 def _draw(seat: Seat) -> Any:
-    space, mask = seat.role.action_space, seat.action_mask
+    space, choices, mask = seat.role.action_space, seat.role.choices, seat.action_mask
+    if mask is None and type(seat.draws) is list and seat.draws:
+        return seat.draws.pop()
     if space is None:
         raise seat.located("the policy 'random' needs an action space, and this run states none.")
-    if isinstance(space, spaces.Discrete):
-        start, count = int(space.start), int(space.n)
-        if mask is None:
-            seat.draws = seat.rng.integers(start, start + count, _DRAWN_AHEAD).tolist()
-            return seat.draws.pop()
+    if choices is not None:
         legal = np.flatnonzero(mask)
-        if np.size(mask) != count or not len(legal):
-            raise seat.located(f"the action mask {mask!r:.80} must allow some of the {count} actions.")
-        return start + int(legal[seat.rng.integers(len(legal))])
+        if np.size(mask) != len(choices) or not len(legal):
+            raise seat.located(f"the action mask {mask!r:.80} must allow some of the {len(choices)} actions.")
+        return choices[legal[int(seat.uniform() * len(legal))]]
     if mask is None and isinstance(space, spaces.Box) and space.dtype.kind == "f":
         if seat.draws is None and space.is_bounded() and np.isfinite(space.high - space.low).all():
             seat.draws = []
         if isinstance(seat.draws, list):
-            drawn = seat.rng.uniform(space.low, space.high, (_DRAWN_AHEAD, *space.shape))
+            drawn = seat.rng.uniform(space.low, space.high, (DRAWN_AHEAD, *space.shape))
             seat.draws = list(drawn.astype(space.dtype))
             return seat.draws.pop()
     if not isinstance(seat.draws, spaces.Space):

@@ -11,6 +11,7 @@ from ..schema.errors import Error
 from ..schema.held import Held
 from .seeding import policy_generator
 
+DRAWN_AHEAD = 64  # One call for many steps, since each call into NumPy shows beside a CartPole step.
 _INDICES = frozenset({int, np.int64})
 _UNCHANGING = frozenset({int, float, bool, str, type(None), np.int64, np.int32, np.float32, np.float64})
 
@@ -24,7 +25,7 @@ class Role(NamedTuple):
     action_space: Any
     check_action: Callable[[Any], Any]
     forms: tuple[Any, Any]
-    discrete: bool
+    choices: range | None  # Of a Discrete action space.
 
 
 def mask_in(observation: Any, info: Any) -> Any:
@@ -53,6 +54,7 @@ class Seat:
         "observation",
         "role",
         "track",
+        "uniforms",
     )
 
     def __init__(self, role: Role, draft: Draft, held: Held | None = None) -> None:
@@ -66,12 +68,19 @@ class Seat:
         self.draws: Any = None  # The random policy's own state.
         self._rng: np.random.Generator | None = None
         self.action: Any = None
+        self.uniforms: list[float] = []
 
     @property
     def rng(self) -> np.random.Generator:
         if self._rng is None:
             self._rng = policy_generator(self.draft.stream, self.role.agent)
         return self._rng
+
+    def uniform(self) -> float:
+        """A draw from [0, 1). Callers in a hurry pop it from `uniforms`, while that lasts."""
+        if not self.uniforms:
+            self.uniforms = self.rng.random(DRAWN_AHEAD).tolist()
+        return self.uniforms.pop()
 
     def begin(self, observation: Any, info: Any) -> None:
         if self.held is None:
@@ -94,7 +103,7 @@ class Seat:
     def decide(self, action: Any, outputs: Mapping[str, Any] | None = None) -> None:
         """Store a decision now, before the environment or the policy can overwrite it."""
         if (held := self.held) is not None:
-            if type(action) in _INDICES and not outputs and self.role.discrete and held.choose(action):
+            if type(action) in _INDICES and not outputs and self.role.choices and held.choose(action):
                 self.action = action
                 return
             self._unfold(held)

@@ -1,19 +1,36 @@
 """Every source of randomness in an episode follows from that episode's seed."""
 
 import contextlib
+import hashlib
 import random
 import secrets
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from ..schema.description import MAX_SEED, whole_number
 from ..schema.errors import Error
 
-# `default_rng(seed)` is the very stream that `reset(seed=seed)` gives the environment, so the policy's
-# has a spawn key. It is far from the small keys that an environment's own `spawn` hands out.
-_POLICY_STREAM = 0x726F6C6C
+
+class _Stream(np.random.bit_generator.ISpawnableSeedSequence):
+    """Seeds a generator from a hash, in a third of the time that NumPy's `SeedSequence` takes.
+
+    `default_rng(seed)` would be the very stream that `reset(seed=seed)` gives the environment.
+    """
+
+    def __init__(self, key: bytes) -> None:
+        self._key = key
+        self._spawned = 0
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> np.ndarray:
+        word = np.dtype(dtype)
+        return np.frombuffer(hashlib.shake_128(self._key).digest(n_words * word.itemsize), word)
+
+    def spawn(self, n_children: int) -> list[Any]:
+        self._spawned += n_children
+        return [_Stream(b"%d of " % i + self._key) for i in range(self._spawned - n_children, self._spawned)]
 
 
 def first_seed(seed: int | None, episodes: int) -> int:
@@ -26,8 +43,8 @@ def first_seed(seed: int | None, episodes: int) -> int:
 
 
 def policy_generator(seed: int | None, agent: str) -> np.random.Generator:
-    sequence = np.random.SeedSequence(seed, spawn_key=(_POLICY_STREAM, *agent.encode()))
-    return np.random.Generator(np.random.PCG64(sequence))
+    key = f"policy {secrets.randbits(128) if seed is None else seed} {agent}"
+    return np.random.Generator(np.random.PCG64(_Stream(key.encode())))  # type: ignore[arg-type]
 
 
 def seed_global_generators(seed: int) -> None:

@@ -95,9 +95,12 @@ class Held:
     def choose(self, action: int) -> bool:
         """Take a bare index."""
         try:
-            return self.decide(_INDEX, _pack_int(action))
+            if self._form is not _INDEX:
+                return self.decide(_INDEX, _pack_int(action))
+            self._decisions.append(_pack_int(action))
         except struct.error:
             return False
+        return True
 
     def decide(self, form: Form, row: bytes) -> bool:
         """Take a decision of a form that a `Track` of this run has accepted."""
