@@ -12,11 +12,13 @@ from typing import Any
 import ale_py
 import gymnasium as gym
 import minari
+import mujoco
 
 import rollbook
 
 gym.register_envs(ale_py)
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+mujoco.set_mju_user_warning(lambda message: None)  # Else one is printed, and logged, for each environment made.
 
 
 @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """An episode while it is being played: one track for each agent, and the frames."""
 
-import functools
 import hashlib
 import struct
 from typing import Any, NamedTuple
@@ -78,13 +77,11 @@ class Draft:
         totals = tracks[0] if "" in self.tracks else _summed(tracks, self.length, interrupted)
 
         # Frames stay out of the digest, so that adding them later does not make another episode.
-        digest = hashlib.sha256(
-            _pack_identity(totals.length, self.seed or 0, totals.terminated, totals.truncated, interrupted)
-        )
+        digest = hashlib.sha256(digest_start(totals, self.seed, interrupted))
         for (path, dtype, _), tape in zip(arrays.keys, arrays.tapes, strict=True):
             if tape.wide:
                 tape.spill()
-            digest.update(_heading(path[-1], dtype.kind, tape.row_bytes))
+            digest.update(digest_heading(path[-1], dtype.kind, tape.row_bytes))
             for chunk in tape.chunks:
                 digest.update(chunk.result().checksum)
             digest.update(b"".join(tape.parts))
@@ -93,8 +90,11 @@ class Draft:
         return Entry(self.number, self.seed, totals, interrupted, key, tracks, arrays, columns, tuple(agents))
 
 
-@functools.lru_cache(1024)
-def _heading(name: str, kind: str, row_bytes: int) -> bytes:
+def digest_start(totals: Totals, seed: int | None, interrupted: bool) -> bytes:
+    return _pack_identity(totals.length, seed or 0, totals.terminated, totals.truncated, interrupted)
+
+
+def digest_heading(name: str, kind: str, row_bytes: int) -> bytes:
     return f"{name}{kind}{row_bytes}".encode("utf-8", "surrogatepass")
 
 

@@ -8,12 +8,13 @@ import array
 import functools
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from .encode import Arrays, Scope
-from .tape import Tape, rows_in_memory
+from .tape import rows_in_memory
 from .track import Columns, Totals, Track, totals_of
 
 _REWARDS = frozenset({float, int, np.float32, np.float64})
@@ -53,11 +54,13 @@ def form_of(names: tuple[str, ...], columns: Sequence[Any], count: int) -> Form 
     return None
 
 
-class _Template(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Template:
     """What a `Track` made of an episode with the same types."""
 
-    keys: list[Any]
+    keys: tuple[Any, ...]
     columns: Columns
+    step_bytes: int
 
 
 class Held:
@@ -144,22 +147,22 @@ class Held:
     def totals(self, length: int, gamma: float) -> Totals:
         return totals_of(self._rewards[:length], gamma, 0.0, self.terminated, self.truncated)
 
+    def template(self) -> Template | None:
+        return self._scope.templates.get((self._dtype, self._shape, self._form))
+
     def finish(self, arrays: Arrays) -> Columns:
         """`arrays` is empty, since an episode that is held has no other track."""
-        key, form = (self._dtype, self._shape, self._form), self._form
-        template = self._scope.templates.get(key)
-        if template is None or form is None or len(self._decisions) != len(self._rewards):
-            columns = self.unfold().finish(arrays)
-            if len(self._decisions) == len(self._rewards):
-                self._scope.templates[key] = _Template(list(arrays.keys), columns)
-            return columns
-        if form is _INDEX:
-            action, outputs = self._decisions, []
-        else:
-            action, *outputs = ([column.tobytes()] for column in form.unpack(self._decisions))
-        arrays.keys += template.keys
-        arrays.rows += [len(self._observations)] + [len(self._rewards)] * (len(template.keys) - 1)
-        contents = self._observations, action, [self._rewards.tobytes()], *outputs
-        for (_, dtype, shape), parts in zip(template.keys, contents, strict=True):
-            arrays.tapes.append(Tape(dtype, shape, self._scope.spool, parts))
-        return template.columns
+        columns = self.unfold().finish(arrays)
+        if self._rewards:
+            template = Template(tuple(arrays.keys), columns, sum(tape.row_bytes for tape in arrays.tapes))
+            self._scope.templates[self._dtype, self._shape, self._form] = template
+        return columns
+
+    @staticmethod
+    def joined(episodes: Sequence["Held"]) -> list[bytes]:
+        """The arrays of finished episodes with one template, in its order, each end to end."""
+        assert episodes[0]._form is not None
+        action, *outputs = episodes[0]._form.unpack([b"".join(held._decisions) for held in episodes])
+        observations = b"".join([b"".join(held._observations) for held in episodes])
+        rewards = b"".join([held._rewards for held in episodes])
+        return [observations, action.tobytes(), rewards, *(output.tobytes() for output in outputs)]

@@ -13,6 +13,7 @@ import numpy as np
 from .draft import Entry
 from .layout import EPISODE_ROW, FORMAT, TRACK_ROW, ZSTD_FILTER, Layout
 from .tape import BulkTape, Spool, Tape
+from .track import Columns, Totals
 
 _pack_episode = struct.Struct("<qQqdd?????32sqqq").pack
 _pack_track = struct.Struct("<qdd??").pack
@@ -31,8 +32,8 @@ class _Dataset:
         self.rows = 0
 
     def append(self, data: bytes, rows: int) -> None:
+        self.rows += rows  # First, because the tape keeps the rows even if it then fails to spill them.
         self.tape.append(data)
-        self.rows += rows
 
     def extend(self, tape: Tape, rows: int) -> int:
         """Add an episode's rows, and return the bytes that they will take."""
@@ -72,7 +73,7 @@ class Pack:
             for chunk in tape.chunks:
                 chunk.result()
         key = (tuple(arrays.keys), entry.columns, entry.agents)
-        layout, datasets = self._known.get(key) or self._new_layout(key, entry)
+        layout, datasets = self._known.get(key) or self._new_layout(key)
         row = _pack_episode(
             entry.number,
             entry.seed or 0,
@@ -94,6 +95,36 @@ class Pack:
         self._episodes.append(row, 1)
         self.size += len(row) + TRACK_ROW.itemsize * len(entry.tracks)
 
+    def add_alike(
+        self,
+        keys: tuple[Any, ...],
+        columns: Columns,
+        heads: list[tuple[int, int | None, Totals, bytes]],
+        arrays: list[bytes],
+        counts: list[np.ndarray],
+    ) -> None:
+        """Add finished episodes of one agent and one layout, with narrow arrays that are already end to end.
+
+        `heads` has each episode's number, seed, totals and digest, and `counts` its rows in each array.
+        """
+        key = (keys, (), (("", columns),))
+        layout, datasets = self._known.get(key) or self._new_layout(key)
+        sizes = np.column_stack(counts)
+        stops = sizes.cumsum(axis=0) + np.array([dataset.rows for dataset in datasets])
+        offset, track = self._offsets.rows, self._tracks.rows
+        rows = [
+            _pack_episode(
+                number, seed or 0, *totals, 0, seed is not None, 0, digest, layout, offset + i * len(keys), track + i
+            )
+            for i, (number, seed, totals, digest) in enumerate(heads)
+        ]
+        for dataset, data, count in zip(datasets, arrays, counts, strict=True):
+            dataset.append(data, int(count.sum()))
+        self._offsets.append(np.stack([stops - sizes, stops], axis=-1).astype("<i8").tobytes(), sizes.size)
+        self._tracks.append(b"".join([_pack_track(*head[2]) for head in heads]), len(heads))
+        self._episodes.append(b"".join(rows), len(heads))
+        self.size += sum(map(len, arrays)) + 16 * sizes.size + (EPISODE_ROW.itemsize + TRACK_ROW.itemsize) * len(heads)
+
     def write(self, file: BinaryIO, description: dict[str, Any]) -> None:
         layouts = [layout.to_json() for layout in self._layouts]
         text = json.dumps({"format": FORMAT, **description, "layouts": layouts}).encode()
@@ -108,10 +139,11 @@ class Pack:
         if patient.error is not None:
             raise patient.error
 
-    def _new_layout(self, key: Any, entry: Entry) -> tuple[int, list[_Dataset]]:
-        datasets = [self._datasets.get(array) or self._new_dataset(array) for array in entry.arrays.keys]
-        agents = {agent: dict(columns) for agent, columns in entry.agents}
-        self._layouts.append(Layout(tuple(d.name for d in datasets), dict(entry.columns), agents))
+    def _new_layout(self, key: Any) -> tuple[int, list[_Dataset]]:
+        arrays, own, tracks = key
+        datasets = [self._datasets.get(array) or self._new_dataset(array) for array in arrays]
+        agents = {agent: dict(columns) for agent, columns in tracks}
+        self._layouts.append(Layout(tuple(d.name for d in datasets), dict(own), agents))
         self._known[key] = (len(self._layouts) - 1, datasets)
         self.size += 256 * len(datasets)
         return self._known[key]

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
+from .backlog import Backlog
 from .description import positive_number
 from .draft import Draft, Entry
 from .encode import Arrays, Column, Rule, Scope
@@ -19,6 +20,7 @@ from .tape import Spool
 from .track import Totals
 
 SHARD_BYTES = 64 << 20
+_BACKLOG_BYTES = 1 << 17
 
 
 class Sink:
@@ -35,6 +37,7 @@ class Sink:
         self._description = description
         self._flush_every = min(positive_number("flush_every", flush_every), threading.TIMEOUT_MAX)
         self._pack = Pack(self.scope.spool)
+        self._backlog = Backlog(self.run["gamma"])
         self._full: list[Pack] = []
         self._adding = threading.Lock()
         self._publishing = threading.Lock()
@@ -47,31 +50,37 @@ class Sink:
         """Store an episode. An interrupted one that never took a step is dropped."""
         if draft.sealed or (interrupted and not draft.length):
             return
+        if self.closed:
+            raise Error(f"the run {self.run['name']!r} is closed, and takes no more episodes.")
         try:
-            entry = draft.seal(self.run["gamma"], interrupted)
-            self.interrupted += interrupted
-            self.finished += not interrupted
-            self.steps += draft.length
-            self.put(entry)
+            entry = self._take(draft, interrupted)
         except OSError:
             with writing(self._folder.path):
                 raise
-        if not interrupted:
-            self.total_reward += entry.totals.total_reward
-            if self.finished == 1 and self._description["kind"] == "episodes":
-                self._check_labels(entry)
+        if self._pack.size + self._backlog.size >= SHARD_BYTES or self._failure is not None:
+            self.flush()
+        if entry and not interrupted and self.finished == 1 and self._description["kind"] == "episodes":
+            self._check_labels(entry)
 
-    def put(self, entry: Entry) -> None:
-        if self.closed:
-            raise Error(f"the run {self.run['name']!r} is closed, and takes no more episodes.")
+    def _take(self, draft: Draft, interrupted: bool) -> Entry | None:
         with self._adding:
-            self._pack.add(entry)
+            entry, totals = None, None if interrupted else self._backlog.take(draft)
+            if totals is None:
+                entry = draft.seal(self.run["gamma"], interrupted)
+                totals = entry.totals
+            self.interrupted += interrupted
+            self.finished += not interrupted
+            self.steps += draft.length
+            self.total_reward += 0.0 if interrupted else totals.total_reward
+            if entry:
+                self._pack.add(entry)
+            elif self._backlog.size >= _BACKLOG_BYTES:
+                self._backlog.empty_into(self._pack)
             if self._timer is None:
                 self._timer = threading.Timer(self._flush_every, self._flush_when_due)
                 self._timer.daemon = True
                 self._timer.start()
-        if self._pack.size >= SHARD_BYTES or self._failure is not None:
-            self.flush()
+        return entry
 
     def flush(self, even_if_empty: bool = False) -> None:
         """Publish every episode so far. After a failure they are kept, and the next call tries again."""
@@ -81,6 +90,8 @@ class Sink:
                 if self._timer is not None:
                     self._timer.cancel()
                     self._timer = None
+                with writing(self._folder.path):
+                    self._backlog.empty_into(self._pack)
                 if len(self._pack) or even_if_empty:
                     self._full.append(self._pack)
                     self._pack = Pack(self.scope.spool)

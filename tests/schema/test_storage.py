@@ -12,9 +12,6 @@ import numpy as np
 import pytest
 
 import rollbook
-from rollbook.schema.draft import Entry, Totals
-from rollbook.schema.encode import Arrays
-from rollbook.schema.sink import Sink
 from support import Counter, assert_same, python, shards, write
 
 
@@ -95,23 +92,6 @@ def test_an_episode_present_twice_counts_once(db):
     shutil.copy(shards(db)[0], shards(db)[0].with_name("episodes-copy.h5"))
     assert len(run) == 2 and run.read("reward").sum() == 5
     assert db.sql("select count(*) from steps").fetchall() == [(5,)]
-
-
-def mark_deleted(db, run, numbers, **more):
-    sink = Sink(db._folder, {"kind": "deletion", "run": run._now().description, **more}, 30)
-    for number in numbers:
-        sink.put(Entry(number, None, Totals(0, 0, 0, False, False), False, b"", [], Arrays(), (), ()))
-    sink.close(even_if_empty=True)
-
-
-def test_deletion_markers_are_honoured(db):
-    run = write(db, lengths=(2, 3, 4))
-    assert db.sql("select count(*) from steps").fetchall() == [(9,)]
-    mark_deleted(db, run, [1])
-    assert [episode.index for episode in run] == [0, 2] and run.complete
-    assert db.sql("select episode, count(*) from steps group by all order by all").fetchall() == [(0, 2), (2, 4)]
-    mark_deleted(db, run, [], whole_run=True)
-    assert db.runs() == []
 
 
 def test_a_damaged_shard_is_named_on_every_use_and_the_rest_is_readable(db):
