@@ -28,6 +28,7 @@ CREATE MACRO kl(p, q) AS CASE WHEN len(p) != len(q) THEN error('kl needs two lis
         ELSE pair[1] * ln(pair[1] / pair[2]) END)) END;
 """
 _LISTS_TABLES = re.compile(r"\b(show\s+(all|tables)|information_schema|duckdb_(views|columns))\b", re.IGNORECASE)
+_READS_TABLE = re.compile(r"\b(?:from|join)\s+(\w+)", re.IGNORECASE)
 _UNKNOWN_NAME = re.compile(r'(?:Referenced column|Referenced table|column named|find key|extract field) ["\']([^"\']+)')
 _ORDERINGS = re.compile("COMPARE_(LESS|GREATER|BETWEEN|NOT_BETWEEN).*")
 
@@ -88,7 +89,9 @@ class Engine:
             statements = cursor.extract_statements(query)
             if not statements:
                 raise Error("the query is empty.")
-            for table in TABLES if _LISTS_TABLES.search(query) else ():
+            # A table that is missed here is defined once DuckDB has failed to find it, which takes longer.
+            named = TABLES if _LISTS_TABLES.search(query) else map(str.lower, _READS_TABLE.findall(query))
+            for table in defined.undefined.intersection(named):
                 defined.define(table)
             for statement in statements:
                 wanted = params if statement.named_parameters or len(statements) == 1 else None

@@ -7,15 +7,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from .schema.catalog import Catalog
-from .schema.description import describe_run
 from .schema.episode import Episode
 from .schema.errors import Error
 from .schema.files import again_if_gone
 from .schema.folder import Folder
 from .schema.run import Run
-from .schema.sink import RunSink
 from .schema.snapshot import Snapshot
-from .schema.writer import Writer
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -23,6 +20,7 @@ if TYPE_CHECKING:
     import duckdb
 
     from .analysis.sql import Engine
+    from .schema.writer import Writer
 
 
 def open(path: str | os.PathLike[str], *, index: str | None = None, read_only: bool = False) -> "Database":
@@ -225,11 +223,15 @@ class Database:
         constants: Mapping[str, Any] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         flush_every: float = 30.0,
-    ) -> Writer:
+    ) -> "Writer":
         """Start a run for episodes made elsewhere: `with db.writer("sim") as writer: writer.add_episode(...)`.
 
         `env` and `policy` are names to show, and `fps` is the rate of the frames. The rest are as in `record`.
         """
+        from .schema.description import describe_run
+        from .schema.sink import RunSink
+        from .schema.writer import Writer
+
         if not isinstance(env, str | None) or not isinstance(policy, str | None):
             raise Error("a writer's env and policy are names to show, given as text.")
         facts = describe_run(

@@ -47,7 +47,7 @@ def by_hand(db: rollbook.Database, path: Path) -> None:
     writer = None
     for run in db.runs():
         [shard] = db.path.glob(f"runs/{run.id}/episodes-*.h5")
-        with h5py.File(shard) as file:
+        with h5py.File(shard, locking=False) as file:
             data = {name: dataset[()] for name, dataset in file["data"].items()}
         episode, t = np.divmod(np.arange(len(data["reward"])), LENGTH)
         seen = data["observation"].reshape(-1, LENGTH + 1, 4)

@@ -1,13 +1,18 @@
-"""Reading, against Minari. Each side opens its database afresh for every timing."""
+"""Reading, against Minari."""
 
+import contextlib
+import io
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import h5py
 import minari
 import numpy as np
+from PIL import Image
 from torch.utils.data import DataLoader
 
 import rollbook
@@ -20,10 +25,11 @@ COLUMNS = ["observation", "action", "reward", "next_observation", "terminated"]
 
 
 class MinariTransitions:
-    """Minari's API gives whole episodes, so that is what a transition costs."""
+    """Minari's API reads a whole episode for each transition. So this reads just the rows, from its HDF5 file."""
 
     def __init__(self, dataset: minari.MinariDataset) -> None:
-        self._dataset = dataset
+        self._file = h5py.File(dataset.storage.data_path / "main_data.hdf5")
+        self._images = len(dataset.observation_space.shape) == 3
         facts = dataset.storage.get_episode_metadata(range(len(dataset)))
         self._edges = np.cumsum([0, *(fact["total_steps"] for fact in facts)])
 
@@ -32,9 +38,11 @@ class MinariTransitions:
 
     def __getitem__(self, index: int) -> dict[str, Any]:
         number = int(np.searchsorted(self._edges, index, "right")) - 1
-        found, t = self._dataset[number], index - self._edges[number]
-        values = found.observations[t], found.actions[t], found.rewards[t], found.observations[t + 1]
-        return dict(zip(COLUMNS, (*map(np.array, values), found.terminations[t]), strict=True))
+        group, t = self._file[f"episode_{number}"], index - self._edges[number]
+        rows = group["observations"][t : t + 2]
+        seen, following = (np.array(Image.open(io.BytesIO(row.tobytes()))) for row in rows) if self._images else rows
+        values = seen, group["actions"][t], group["rewards"][t], following, group["terminations"][t]
+        return dict(zip(COLUMNS, values, strict=True))
 
 
 def batches(dataset: Any, count: int, size: int) -> float:
@@ -44,72 +52,73 @@ def batches(dataset: Any, count: int, size: int) -> float:
     return (time.perf_counter() - start) / items
 
 
+def against(work: str, target: float, path: Path, ids: dict[str, str], ours: Any, theirs: Any, fresh: bool) -> Row:
+    """With `fresh`, each side opens its database for every timing. The faster of Minari's storages counts."""
+    with rollbook.open(path) as db:
+        datasets = {storage: minari.load_dataset(name) for storage, name in ids.items()}
+
+        def our_side() -> Any:
+            with rollbook.open(path) if fresh else contextlib.nullcontext(db) as opened:
+                return ours(opened)
+
+        def their_side(storage: str) -> Any:
+            return theirs(minari.load_dataset(ids[storage]) if fresh else datasets[storage])
+
+        rivals = {"rollbook": our_side, **{storage: partial(their_side, storage) for storage in ids}}
+        mine, *others = (rival() for rival in rivals.values())
+        for other in () if isinstance(mine, float) else others:  # A ratio means nothing unless the answers agree.
+            np.testing.assert_array_equal(other, mine)
+        timings = in_turns(rivals)
+    times = " against ".join(f"{float(f'{1000 * timings.median(side):.3g}'):,g}" for side in timings)
+    detail = f"{times} ms" + (" (HDF5, Arrow)" if len(ids) > 1 else " an item")
+    return Row(
+        f"{work}: speed against Minari", timings.ratio(min(ids, key=timings.median), "rollbook"), target, False, detail
+    )
+
+
+def shuffled(kind: str, target: float, path: Path, ids: dict[str, str], size: int) -> Row:
+    def ours(db: rollbook.Database) -> float:
+        return batches(rollbook.TorchDataset(db.run("run"), COLUMNS), 20, size)
+
+    def theirs(dataset: minari.MinariDataset) -> float:
+        return batches(MinariTransitions(dataset), 20, size)
+
+    return against(f"shuffled batches of transitions, {kind}", target, path, {"hdf5": ids["hdf5"]}, ours, theirs, True)
+
+
 def measure(scale: float) -> Iterator[Row]:
     with scratch() as folder:
+        path, episodes = folder / "vectors", max(10, round(1000 * scale))
+        ids = {storage: collect("CartPole-v1", episodes, storage).id for storage in STORAGES}
+        rollbook.open(path).import_(ids["hdf5"], name="run", progress=False)
+        jobs = {
+            f"read a column of {episodes:,} short episodes": (
+                lambda db: db.run("run").read("action"),
+                lambda dataset: np.concatenate([episode.actions for episode in dataset]),
+            ),
+            "filter them by return": (
+                lambda db: [episode.index for episode in db.episodes("total_reward > 40")],
+                lambda dataset: dataset.filter_episodes(lambda episode: episode.rewards.sum() > 40).episode_indices,
+            ),
+        }
+        for work, sides in jobs.items():
+            yield against(work, 100, path, ids, *sides, fresh=False)
+            yield against("the same, with opening the database", 100, path, ids, *sides, fresh=True)
+        yield shuffled("vectors", 10, path, ids, 256)
 
-        def compare(work: str, target: float, ours: Callable[..., Any], theirs: Callable[..., Any], unit: str) -> Row:
-            def rollbook_side() -> Any:
-                with rollbook.open(folder / name) as db:
-                    return ours(db)
-
-            rivals = {storage: partial(lambda s: theirs(minari.load_dataset(ids[s])), storage) for storage in STORAGES}
-            answers = [side() for side in (rollbook_side, *rivals.values())]
-            if not isinstance(answers[0], float):  # A ratio means nothing unless the answers agree.
-                np.testing.assert_array_equal(answers[1], answers[0])
-            timings = in_turns({"rollbook": rollbook_side, **rivals})
-            times = " against ".join(f"{1000 * timings.median(side):,.3g}" for side in timings)
-            ratio = timings.ratio(min(STORAGES, key=timings.median), "rollbook")
-            return Row(f"{work}: speed against Minari", ratio, target, detail=f"{times} ms{unit} (HDF5, Arrow)")
-
-        def make(env_id: str, episodes: int) -> dict[str, str]:
-            """The same episodes in each. Images are played again, because Minari has kept only their JPEG."""
-            made = {storage: collect(env_id, episodes, storage).id for storage in STORAGES}
-            with rollbook.open(folder / name) as db:
-                if name == "images":
-                    actions = [episode.actions for episode in minari.load_dataset(made["hdf5"])]
-                    turns = itertools.chain.from_iterable(actions)
-                    db.record(env_id, lambda _: next(turns), episodes=episodes, seed=0, name="run", progress=False)
-                else:
-                    db.import_(made["hdf5"], name="run", progress=False)
-            return made
-
-        name, episodes = "vectors", max(10, round(1000 * scale))
-        ids = make("CartPole-v1", episodes)
-        yield compare(
-            f"read a column of {episodes:,} short episodes",
-            100,
-            lambda db: db.run("run").read("action"),
-            lambda dataset: np.concatenate([episode.actions for episode in dataset]),
-            "",
+        # Minari has kept only the JPEG of each image, so its actions are played again.
+        path, ids = folder / "images", {storage: collect("ALE/Pong-v5", 2, storage).id for storage in STORAGES}
+        actions = iter(np.concatenate([episode.actions for episode in minari.load_dataset(ids["hdf5"])]))
+        rollbook.open(path).record(
+            "ALE/Pong-v5", lambda _: next(actions), episodes=2, seed=0, name="run", progress=False
         )
-        yield compare(
-            "filter them by return",
-            100,
-            lambda db: [episode.index for episode in db.episodes("total_reward > 40")],
-            lambda dataset: dataset.filter_episodes(lambda episode: episode.rewards.sum() > 40).episode_indices,
-            "",
-        )
-        yield compare(
-            "shuffled batches of transitions, vectors",
-            10,
-            lambda db: batches(rollbook.TorchDataset(db.run("run"), COLUMNS), 50, 256),
-            lambda dataset: batches(MinariTransitions(dataset), 2, 256),
-            " an item",
-        )
-
-        name = "images"
-        ids = make("ALE/Pong-v5", 2)
-        yield compare(
+        yield against(
             "read Pong frames in order",
             5,
+            path,
+            ids,
             lambda db: sum(len(episode["observation"]) for episode in db.run("run")),
             lambda dataset: sum(len(episode.observations) for episode in dataset),
-            "",
+            fresh=True,
         )
-        yield compare(
-            "shuffled batches of transitions, Pong",
-            1,
-            lambda db: batches(rollbook.TorchDataset(db.run("run"), COLUMNS), 10, 32),
-            lambda dataset: batches(MinariTransitions(dataset), 1, 4),
-            " an item",
-        )
+        yield shuffled("Pong", 1, path, ids, 32)
