@@ -1,6 +1,8 @@
 """Streams pictures into a video file, through imageio's PyAV plugin."""
 
+import collections
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, BinaryIO, Protocol
 
 import imageio.v3 as iio
@@ -11,6 +13,7 @@ from ..schema.errors import warn
 # Browsers play a GIF's shortest delay, one tick of 10 ms, as 100 ms.
 _FASTEST_GIF = 50.0
 _PALETTE_SAMPLES = 24
+_WAITING_BYTES = 1 << 24
 # swscale converts with the BT.601 matrix. Untagged, players assume BT.709 for large pictures and shift the colours.
 _COLOUR_TAGS = {
     "colorspace": "smpte170m",
@@ -43,8 +46,20 @@ def _write_yuv(
     with _open(file, container) as video:
         video.init_video_stream(codec, fps=fps, pixel_format="yuv420p")
         video._video_stream.options = dict(options)  # imageio has no public way to set these.
+        _feed(video, pictures)
+
+
+def _feed(video: Any, pictures: Pictures) -> None:
+    """The next pictures are drawn while the encoder takes the last."""
+    with ThreadPoolExecutor(1) as encoder:
+        waiting: collections.deque[Future[None]] = collections.deque()
         for t in range(len(pictures)):
-            video.write_frame(pictures.picture(t))
+            picture = pictures.picture(t).copy()
+            waiting.append(encoder.submit(video.write_frame, picture))
+            if len(waiting) > 1 and len(waiting) * picture.nbytes > _WAITING_BYTES:
+                waiting.popleft().result()
+        for written in waiting:
+            written.result()
 
 
 def write_gif(file: BinaryIO, pictures: Pictures, fps: float) -> None:
@@ -83,8 +98,7 @@ def write_gif(file: BinaryIO, pictures: Pictures, fps: float) -> None:
             [("scale", f"{sample.shape[1]}:{sample.shape[0]}"), ("format", "bgra")], (filters, links)
         )
         video.write_frame(sample)
-        for t in range(count):
-            video.write_frame(pictures.picture(t))
+        _feed(video, pictures)
 
 
 def _sample(pictures: Pictures) -> np.ndarray:

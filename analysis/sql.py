@@ -1,7 +1,6 @@
 """Runs SQL over a database with DuckDB."""
 
 import contextlib
-import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -14,8 +13,9 @@ from ..schema.errors import Error, suggest, warn
 from ..schema.files import Gone, random_id
 from ..schema.layout import NARROW_VALUES
 from ..schema.snapshot import Snapshot
+from .scope import objects, runs_seen, syntax_tree, with_steps_named
 from .sql_types import WIDE
-from .tables import TABLES, Tables
+from .tables import SOME_STEPS, TABLES, Tables
 
 # The cast refuses a list of lists, which would otherwise be compared as a whole.
 _MACROS = """
@@ -63,6 +63,7 @@ class Engine:
         self._cache = catalog.folder.scratch / "cache"
         self._root = connect(temp_directory=str(self._cache / f".spill-{random_id()[:8]}"))
         self._root.execute(_MACROS)
+        self._root.execute("SET GLOBAL parquet_metadata_cache = true")
 
     def close(self) -> None:
         self._root.close()
@@ -89,6 +90,11 @@ class Engine:
             statements = cursor.extract_statements(query)
             if not statements:
                 raise Error("the query is empty.")
+            if len(statements) == 1 and (seen := runs_seen(cursor, query, params)):
+                # The query may name a column that only other runs have. It is then asked of them all.
+                with contextlib.suppress(duckdb.BinderException):
+                    defined.define_some_steps(seen)
+                    return _run(cursor, with_steps_named(statements[0].query, SOME_STEPS), params, defined)
             # A table that is missed here is defined once DuckDB has failed to find it, which takes longer.
             named = TABLES if _LISTS_TABLES.search(query) else map(str.lower, _READS_TABLE.findall(query))
             for table in defined.undefined.intersection(named):
@@ -138,24 +144,16 @@ def _refuse_ordered_unions(cursor: duckdb.DuckDBPyConnection, statement: str, ta
     unions = _columns_of_kind(tables, "union")
     if not unions:
         return
-    for node in _objects(json.loads(cursor.execute("SELECT json_serialize_sql(?)", [statement]).fetchall()[0][0])):
+    for node in objects(syntax_tree(cursor, statement)):
         if _ORDERINGS.fullmatch(str(node.get("type"))) or node.get("function_name") in (
             "min",
             "max",
             "median",
         ):
-            for operand in _objects(list(node.values()), stop_at="class"):
+            for operand in objects(list(node.values()), stop_at="class"):
                 name = (operand.get("column_names") or [""])[-1].lower()
                 if name in unions:
                     raise Error(_union_advice(unions[name]))
-
-
-def _objects(tree: Any, stop_at: str | None = None) -> Iterator[dict[str, Any]]:
-    if isinstance(tree, dict):
-        yield tree
-        tree = [] if stop_at in tree else list(tree.values())
-    for branch in tree if isinstance(tree, list) else ():
-        yield from _objects(branch, stop_at)
 
 
 def _explain(message: str, tables: Tables, extra: Mapping[str, Any]) -> str:

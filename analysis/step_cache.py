@@ -4,7 +4,10 @@ import contextlib
 import hashlib
 import json
 import math
-from collections.abc import Iterator
+import os
+import weakref
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +23,7 @@ from .sql_types import Type
 
 _VERSION = 1  # Of what is in the cache. Raising it makes every entry stale.
 _STEPS_AT_ONCE = 1 << 18
+_MOST_THREADS = 4
 
 
 class Part(NamedTuple):
@@ -27,24 +31,48 @@ class Part(NamedTuple):
 
     path: Path
     type: Type
+    stamp: list[int]
 
 
-def parts_of(run: Snapshot, cache: Path) -> Iterator[Part]:
+# What each run's parts were when last asked for, by its name and the cache's folder.
+_known: weakref.WeakKeyDictionary[Snapshot, tuple[str, Path, list[Part]]] = weakref.WeakKeyDictionary()
+
+
+def parts_of(runs: Sequence[tuple[Snapshot, str]], cache: Path) -> list[Part]:
+    """The files hold each run's name, so that one scan serves any number of runs. A new name builds them again."""
+    pool = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1))
+    try:
+        due = {}
+        for run, name in runs:
+            if not ((known := _known.get(run)) and known[:2] == (name, cache) and _intact(known[2])):
+                due[run, name] = [
+                    _cached(manifest) or pool.submit(_build, run, name, chosen, manifest)
+                    for chosen in _by_shard(run)
+                    for manifest in [cache / run.id / f"{_fingerprint(run, name, chosen)}.json"]
+                ]
+        for (run, name), shards in due.items():
+            parts = [part for found in shards for part in (found.result() if isinstance(found, Future) else found)]
+            _known[run] = name, cache, parts
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return [part for run, _ in runs for part in _known[run][2]]
+
+
+def _by_shard(run: Snapshot) -> list[np.ndarray]:
+    """The positions of the finished episodes, in a group for each file."""
     files = run.finished.places["file"]
     order = np.argsort(files, kind="stable")
     shards = np.split(order, np.flatnonzero(np.diff(files[order])) + 1) if len(files) else []
-    for chosen in sorted(shards, key=lambda positions: positions[0]):
-        manifest = cache / run.id / f"{_fingerprint(run, chosen)}.json"
-        yield from _cached(manifest) or _build(run, chosen, manifest)
+    return sorted(shards, key=lambda positions: positions[0])
 
 
 def _derived(run: Snapshot) -> list[np.ndarray]:
     return [places for name, places in run.added.items() if name != "frame"]
 
 
-def _fingerprint(run: Snapshot, chosen: np.ndarray) -> str:
+def _fingerprint(run: Snapshot, name: str, chosen: np.ndarray) -> str:
     """Names what an entry was built from: which episodes of which files."""
-    digest = hashlib.sha256(f"{_VERSION}".encode())
+    digest = hashlib.sha256(f"{_VERSION} {name}".encode())
     for places in (run.finished.places, *_derived(run)):
         files, which = np.unique(places["file"][chosen], return_inverse=True)
         digest.update(repr([run.files[file].key[1:3] for file in files if file >= 0]).encode())
@@ -55,10 +83,16 @@ def _fingerprint(run: Snapshot, chosen: np.ndarray) -> str:
 def _cached(manifest: Path) -> list[Part] | None:
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
         saved = json.loads(manifest.read_bytes())
-        parts = [Part(_part_path(manifest, i), Type.from_json(type_)) for i, (type_, _) in enumerate(saved)]
-        if all(_stamp(part.path) == stamp for part, (_, stamp) in zip(parts, saved, strict=True)):
+        parts = [Part(_part_path(manifest, i), Type.from_json(type_), stamp) for i, (type_, stamp) in enumerate(saved)]
+        if _intact(parts):
             return parts
     return None
+
+
+def _intact(parts: list[Part]) -> bool:
+    with contextlib.suppress(OSError):
+        return all(_stamp(part.path) == part.stamp for part in parts)
+    return False
 
 
 def _stamp(path: Path) -> list[int]:
@@ -71,24 +105,25 @@ def _part_path(manifest: Path, position: int) -> Path:
     return manifest.with_name(f"{manifest.stem}-{position}.parquet")
 
 
-def _build(run: Snapshot, chosen: np.ndarray, manifest: Path) -> list[Part]:
-    parts: list[Part] = []
+def _build(run: Snapshot, name: str, chosen: np.ndarray, manifest: Path) -> list[Part]:
     with writing(manifest.parent), _unless_dropped(manifest):
         manifest.parent.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as files:
             writers: dict[Type, pq.ParquetWriter] = {}
-            for steps in _batches(run, chosen):
+            for steps in _batches(run, name, chosen):
                 batch = pa.RecordBatch.from_struct_array(steps.array)
                 if steps.type not in writers:
-                    parts.append(Part(_part_path(manifest, len(parts)), steps.type))
-                    file = files.enter_context(files.enter_context(replacing(parts[-1].path)).open("wb"))
-                    repeated = [name for name in batch.schema.names if batch[name].type in (pa.int64(), pa.string())]
+                    file = files.enter_context(
+                        files.enter_context(replacing(_part_path(manifest, len(writers)))).open("wb")
+                    )
+                    repeated = [key for key in batch.schema.names if batch[key].type in (pa.int64(), pa.string())]
                     writers[steps.type] = files.enter_context(
                         pq.ParquetWriter(file, batch.schema, use_dictionary=repeated)
                     )
                 writers[steps.type].write_batch(batch, row_group_size=_STEPS_AT_ONCE // 2)
+        parts = [Part(path := _part_path(manifest, i), type_, _stamp(path)) for i, type_ in enumerate(writers)]
         with replacing(manifest) as temporary:
-            temporary.write_text(json.dumps([(part.type, _stamp(part.path)) for part in parts]))
+            temporary.write_text(json.dumps([part[1:] for part in parts]))
     return parts
 
 
@@ -100,21 +135,23 @@ def _unless_dropped(manifest: Path) -> Iterator[None]:
         raise Gone(manifest) from None
 
 
-def _batches(run: Snapshot, chosen: np.ndarray) -> Iterator[Typed]:
+def _batches(run: Snapshot, name: str, chosen: np.ndarray) -> Iterator[Typed]:
     for group in alike([places[chosen] for places in (run.finished.places, *_derived(run))]):
         positions = chosen[group]
         pieces = math.ceil(run.finished.rows["length"][positions].sum() / _STEPS_AT_ONCE)
         for piece in np.array_split(positions, min(max(1, pieces), len(positions))):
             for agent in Columns(run, piece[:1], None, frames=False).agents:
-                yield _steps(Columns(run, piece, agent, frames=False))
+                yield _steps(Columns(run, piece, agent, frames=False), run.id, name)
 
 
-def _steps(columns: Columns) -> Typed:
+def _steps(columns: Columns, run_id: str, run_name: str) -> Typed:
     lengths = columns.tracks["length"]
     count = int(lengths.sum())
     observations = from_stored(*columns.stored["observation"], count + len(lengths))
     rows = columns.step_rows()
     fields = {
+        "run_id": Typed(Type("text"), pa.repeat(run_id, count)),
+        "run": Typed(Type("text"), pa.repeat(run_name, count)),
         "episode": from_numpy(np.repeat(columns.episodes["episode"], lengths)),
         "agent": Typed(Type("text"), pa.repeat(columns.agent, count)),
         "observation": observations.take(rows),

@@ -3,7 +3,7 @@
 import collections
 import functools
 import glob
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -18,9 +18,12 @@ from .arrow import Typed, from_python
 from .sql_types import NULL, WIDE, Type, convert, literal, quoted, unify
 
 TABLES = ("runs", "episodes", "agent_episodes", "interrupted_episodes", "steps")
+SOME_STEPS = "_steps"
 
 # The type of each built-in column of `steps` where no run has given it one.
 _STEP_COLUMNS = {
+    "run_id": Type("text"),
+    "run": Type("text"),
     "episode": Type("int64"),
     "agent": Type("text"),
     "t": Type("int64"),
@@ -53,13 +56,18 @@ class Tables:
     def define(self, table: str) -> None:
         self.undefined.remove(table)
         if table == "steps":
-            query = self._steps()
+            query = self._steps(list(zip(self._runs, self._names, strict=True)))
         else:
             columns = self._run_columns if table == "runs" else self._episode_columns(table)
             self._cursor.register(f"_{table}", pa.table(columns))
             self.types["tags"] = unify([self._tags.type])
             query = f"SELECT * REPLACE ({convert('tags', self._tags.type, self.types['tags'])} AS tags) FROM _{table}"
         self._cursor.execute(f"CREATE TEMP VIEW {table} AS {query}")
+
+    def define_some_steps(self, wanted: Collection[str]) -> None:
+        """`steps` under another name, with only the runs that have these names or ids."""
+        runs = [pair for pair in zip(self._runs, self._names, strict=True) if pair[0].id in wanted or pair[1] in wanted]
+        self._cursor.execute(f"CREATE TEMP VIEW {SOME_STEPS} AS {self._steps(runs)}")
 
     @functools.cached_property
     def _tags(self) -> Typed:
@@ -113,24 +121,22 @@ class Tables:
             **{name: rows[name] != 0 for name in ("terminated", "truncated", "has_frames")},
         }
 
-    def _steps(self) -> str:
+    def _steps(self, runs: Sequence[tuple[Snapshot, str]]) -> str:
         from .step_cache import parts_of
 
-        sources: dict[tuple[str, str, Type], list[str]] = collections.defaultdict(list)
-        for run, name in zip(self._runs, self._names, strict=True):
-            for part in parts_of(run, self._cache):
-                self.files.append(part.path)
-                sources[run.id, name, part.type].append(literal(glob.escape(str(part.path))))
+        sources: dict[Type, list[str]] = collections.defaultdict(list)
+        for part in parts_of(runs, self._cache):
+            self.files.append(part.path)
+            sources[part.type].append(literal(glob.escape(str(part.path))))
 
         # Outputs of different runs whose names differ only in case are one column.
         found: dict[str, tuple[str, list[Type]]] = {name: (name, []) for name in _STEP_COLUMNS}
-        for _, _, type_ in sources:
+        for type_ in sources:
             for key, part_type in zip(type_.keys, type_.parts, strict=True):
                 found.setdefault(str(key).lower(), (str(key), []))[1].append(part_type)
         types = {name: unify(seen) if seen else _STEP_COLUMNS[name] for name, seen in found.values()}
         self.types |= types | {"frame": WIDE}
 
-        @functools.cache
         def columns(source: Type) -> str:
             stored = {str(key).lower(): (f"f{i}", source.parts[i]) for i, key in enumerate(source.keys)}
             return ", ".join(
@@ -140,11 +146,10 @@ class Tables:
             )
 
         selects = [
-            f"SELECT {literal(run_id)} AS run_id, {literal(name)} AS run, {columns(type_)} "
-            f"FROM read_parquet([{', '.join(paths)}], hive_partitioning = false) AS _stored"
-            for (run_id, name, type_), paths in sources.items()
+            f"SELECT {columns(type_)} FROM read_parquet([{', '.join(paths)}], hive_partitioning = false) AS _stored"
+            for type_, paths in sources.items()
         ]
-        return _union_all(selects or [f"SELECT '' AS run_id, '' AS run, {columns(NULL)} WHERE false"])
+        return _union_all(selects or [f"SELECT {columns(NULL)} WHERE false"])
 
 
 def _all_wide(type_: Type) -> bool:

@@ -1,5 +1,6 @@
 """How long a command takes to start, against importing only the libraries that it cannot do without."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -14,7 +15,8 @@ NEEDS = {"--help": "typer, typer.rich_utils", "ls": "typer, rich.console, rich.t
 
 
 def python(*arguments: object) -> None:
-    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+    compiling = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # pip compiles what it installs, but not a checkout.
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True, env=compiling)
 
 
 def measure(scale: float) -> Iterator[Row]:

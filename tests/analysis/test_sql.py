@@ -200,3 +200,24 @@ def test_a_lost_or_corrupt_cache_is_built_again(db, harm):
     if harm != "remove":
         path.write_bytes(data[:200] + bytes(byte ^ 1 for byte in data[200:-99]) + data[-99:] * (harm == "overwrite"))
     assert db.sql(query).fetchall() == want
+
+
+@pytest.mark.parametrize(
+    ("query", "params", "want", "cached"),
+    [
+        ("select count(*) from steps where run = 'a' and t > 0", None, 1, 1),
+        ("select count(*) from STEPS s where t >= 0 and run in (?, 'c')", ["b"], 7, 2),
+        ("select count(*) from steps where run = $name", {"name": "nobody"}, 0, 0),
+        ("select count(*) from steps where run = 'a' or t = 3", None, 3, 3),
+        ("select count(*) from steps where not run = 'a'", None, 7, 3),
+        ("select (select count(*) from steps) from steps where run = 'a' limit 1", None, 9, 3),
+        ("select length('steps') from steps where run = 'a' limit 1", None, 5, 3),
+        ("select count(value) from steps where run = 'a'", None, 0, 3),
+        ("with steps as (select 'a' as run) select count(*) from steps where run = 'a'", None, 1, 3),
+    ],
+)
+def test_a_query_on_some_runs_builds_only_their_cache(db, query, params, want, cached):
+    write(db, "a", [2]), write(db, "b", [3]), write(db, "c", [4], value=np.ones)
+    relation = db.sql(query, params)
+    assert relation.fetchall() == [(want,)]
+    assert len(list(db.path.glob("cache/[!.]*"))) == cached
