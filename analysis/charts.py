@@ -101,7 +101,7 @@ class HeatmapPainter(_Chart):
         self._now = self._box(now, inset=1)
         height, rows = self._now[0].stop - self._now[0].start, len(grid.labels)
         self._row_of_pixel = ((np.arange(height) + 0.5) * rows / height).astype(int)
-        starts = np.cumsum([size for _, size in grid.groups])[:-1] if len(grid.groups) < rows else []
+        starts: Any = np.cumsum([size for _, size in grid.groups])[:-1] if len(grid.groups) < rows else []
         self._dividers = self._row_of_pixel.searchsorted(starts).clip(max=height - 1)
         self._norm: Any = scale.colours.norm
         self._colours = scale.colours.cmap

@@ -83,7 +83,7 @@ def _lists(tracks: Tracks, field: Field, start: int, stop: int) -> Any:
     values = tracks.values(field, start, stop).ravel()
     array = pa.array(values.astype(np.float32) if values.dtype == np.float16 else values)
     for size in reversed(field.shape):
-        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, np.int32), array)
+        array = pa.ListArray.from_arrays(np.arange(0, len(array) + 1, size, dtype=np.int32), array)
     return (
         array.take(pa.array(np.arange(stop - start), mask=tracks.absent(field, start, stop))) if field.gaps else array
     )

@@ -64,8 +64,8 @@ def learning_curve(
     steps, counts, mean, low, high = (_numbers(table, name) for name in (x, "n", "mean", "low", "high"))
     groups, lines = spans(table, by), []
     for number, at in enumerate(groups):
-        style = canvas.line_style(number) | {"marker": "o" if len(at) <= _MOST_MARKERS else "", "markersize": 3.5}
-        lines += ax.plot(steps[at], mean[at], **style)
+        style, marker = canvas.line_style(number), "o" if len(at) <= _MOST_MARKERS else ""
+        lines += ax.plot(steps[at], mean[at], marker=marker, markersize=3.5, **style)
         _band(ax, steps[at], low[at], high[at], number)
         if counts.max() > 1 and (alone := [position for position in at if counts[position] == 1]):
             ax.plot(steps[alone], mean[alone], "o", color=colour(number), markersize=4.5, markerfacecolor="white")

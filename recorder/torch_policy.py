@@ -137,9 +137,9 @@ class TorchPolicy(Batched):
         assert self._live is not None
         _, device, dtype = self._live
         if device.type == "cuda":
-            arrays: list[np.ndarray] = []
-            mapped(lambda value: isinstance(value, np.ndarray) and arrays.append(value), observations)
-            sent = iter(send(arrays, device))
+            parts: list[Any] = []
+            mapped(parts.append, observations)
+            sent = iter(send([part for part in parts if isinstance(part, np.ndarray)], device))
             observations = mapped(lambda value: next(sent) if isinstance(value, np.ndarray) else value, observations)
 
         def tensor(value: Any) -> Any:

@@ -89,7 +89,7 @@ def _fill(draft: Draft, reward: Any, columns: dict[str, Any], outputs: dict[str,
     if not isinstance(reward, Iterable) or getattr(reward, "ndim", 1) == 0:
         raise Error(f"'reward' must have a row for each step, but is {reward!r:.80}.")
     outputs = {name: column for name, column in outputs.items() if column is not None}
-    rewards = reward if _is_plain(reward) else list(reward)
+    rewards: Any = reward if _is_plain(reward) else list(reward)
     length = draft.length = len(rewards)
     if not length:
         raise Error("an episode needs at least one step, and 'reward' is empty.")
@@ -106,7 +106,7 @@ def _fill(draft: Draft, reward: Any, columns: dict[str, Any], outputs: dict[str,
     whole = columns["observation"], columns["action"], rewards
     plain = all(map(_is_plain, (*whole, *outputs.values()))) and np.ndim(rewards) == 1
     if plain and columns["info"] is None and reset_info is None:
-        track.fill(columns["observation"], columns["action"], reward, outputs)
+        track.fill(columns["observation"], columns["action"], rewards, outputs)
     else:
         track.begin(next(observations), reset_info)
         for action, decision, paid, info, observation in zip(

@@ -92,7 +92,7 @@ def _numbers(track: Episode, name: str) -> dict[str, Any]:
         "flags": packed(flags) if flags.any() else None,
     }
     if (choices and stored.ndim > 1) or stored.ndim > 2 or values.shape[1] > _MOST_LINES:
-        colours = scale_for([grid], name, None, None, None).colours
+        colours: Any = scale_for([grid], name, None, None, None).colours
         scale = {"low": float(colours.norm.vmin or 0), "high": float(colours.norm.vmax or 0)}
         column |= {"kind": "heatmap", "ramp": _RAMPS.get(colours.get_cmap().name, "range"), **scale}
     return column

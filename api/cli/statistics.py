@@ -255,7 +255,8 @@ def _diagnostics(source: scores.Recorded, flags: dict[str, Any]) -> "pa.Table":
         rows = rows.project(f"*, count(amount) OVER (PARTITION BY {partition}) AS stored").filter("stored > 0")
         if not rows.limit(1).fetchall():
             raise Error("these episodes store no probs, logits, mean and std, or value. Record or derive them.")
-    table = analysis.summary(**arguments | {"rows": rows, "value": "amount", "by": [*by, "measure"]})
+    arguments = arguments | {"rows": rows, "value": "amount", "by": [*by, "measure"]}
+    table = analysis.summary(**arguments)
     note = table.schema.metadata[b"note"].replace(b"amount", b"Each episode's mean over its steps", 1)
     return table.replace_schema_metadata({"note": note})
 

@@ -112,7 +112,7 @@ def _widest(tracks: Tracks, field: Field) -> Space:
             longest = max(longest, len(text))
             characters.update(text)
         return {"type": "Text", "max_length": longest, "min_length": 0, "charset": "".join(sorted(characters))}
-    dtype = np.dtype(field.dtype)
+    dtype: np.dtype[Any] = np.dtype(field.dtype)
     if dtype.kind in "iu":
         return _box(dtype.name, field.shape, np.iinfo(dtype).min, np.iinfo(dtype).max)
     return _box(dtype.name, field.shape, *((False, True) if dtype.kind == "b" else (-np.inf, np.inf)))

@@ -186,7 +186,7 @@ class Tracks:
             found = stretch([first], start - int(edges[first]), stop - int(edges[first]))
             return blank() if found is None else found
         rows = blank()
-        for tracks in ([first], *self._neighbours(first + 1, last), [last]):
+        for tracks in (np.array([first]), *self._neighbours(first + 1, last), np.array([last])):
             starts, stops = edges[tracks].clip(min=start), edges[1:][tracks].clip(max=stop)
             low = int(starts[0] - edges[tracks[0]])
             found = stretch(tracks, low, low + int((stops - starts).sum()))
