@@ -32,6 +32,7 @@ def runs_seen(cursor: duckdb.DuckDBPyConnection, statement: str, params: Any) ->
     if not mentions or not re.search(r"\brun(_id)?\s*(=|in\b)", statement, re.IGNORECASE):
         return None
     seen: set[str] = set()
+    places = set()  # Not a count, because the parser may copy a subquery.
     for node in objects(syntax_tree(cursor, statement)):
         table = node.get("from_table") or {}
         if table.get("type") == "BASE_TABLE" and table["table_name"].lower() == "steps":
@@ -39,8 +40,8 @@ def runs_seen(cursor: duckdb.DuckDBPyConnection, statement: str, params: Any) ->
             if allowed is None or table["column_name_alias"] or table["sample"] or node["sample"]:
                 return None
             seen.update(allowed)
-            mentions -= 1
-    return None if mentions else seen
+            places.add(table["query_location"])
+    return seen if len(places) == mentions else None
 
 
 def _allowed(condition: dict[str, Any], params: Any) -> Iterator[list[str]]:

@@ -18,7 +18,7 @@ import rollbook
 
 gym.register_envs(ale_py)
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
-mujoco.set_mju_user_warning(lambda message: None)  # Else one is printed, and logged, for each environment made.
+mujoco.set_mju_user_warning(lambda message: None)  # Else one is printed for each environment made.
 
 
 @contextlib.contextmanager

@@ -1,12 +1,15 @@
 """Records a loop that the user keeps. It watches, and changes nothing that the loop sees."""
 
+import atexit
 import contextlib
 import copy
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ..schema.draft import Draft
 from ..schema.errors import Error, warn
+from ..schema.interrupts import tore_a_value
 from ..schema.run import Run
 from ..schema.sink import RunSink
 from ..schema.values import to_numpy
@@ -26,10 +29,11 @@ class Bystander:
         self._next = 0
         self._unused: list[int] = []
         self._warned: set[str] = set()
+        self._owner = os.getpid()
+        atexit.register(self._put_all)  # It runs before the sink's own, which was registered earlier.
 
     def run(self) -> Run:
-        if not self._sink.closed:
-            self._sink.flush()
+        self._sink.catch_up()
         return self._run
 
     def deal(self, game: Game, seed: int | None) -> Draft | None:
@@ -69,11 +73,18 @@ class Bystander:
         """Around whatever moves an episode on. If that fails, its rows would no longer line up with the steps."""
         try:
             yield
-        except BaseException:
-            for game in self.games:
-                with contextlib.suppress(Error):
-                    self.put(game)
+        except BaseException as error:
+            # A signal handler for each step would cost more than the step, so a torn episode is dropped instead.
+            for game in self.games if tore_a_value(error) else ():
+                if game.draft is not None and not game.draft.ended:
+                    game.draft = None
+            self._put_all()
             raise
+
+    def _put_all(self) -> None:
+        for game in self.games if os.getpid() == self._owner else ():
+            with contextlib.suppress(Error):
+                self.put(game)
 
     def unrecorded_step(self) -> None:
         self.logged = {}
@@ -86,6 +97,7 @@ class Bystander:
             warn(f"the environment that records {self._sink.run['name']!r} {what}.")
 
     def close(self) -> None:
+        atexit.unregister(self._put_all)
         if not self._sink.closed:
             try:
                 for game in self.games:

@@ -137,7 +137,7 @@ def _decide_packed(seats: list[Seat], form: Form, actions: np.ndarray, outputs: 
     """For a batch of plain arrays. The first row of each form is checked, and speaks for all the others."""
     accepted = seats[0].draft.scope.forms
     known = form in accepted
-    sent = actions.tolist() if seats[0].role.choices else list(actions.copy())
+    sent = actions.tolist() if seats[0].role.choices and actions.dtype == np.int64 else list(actions.copy())
     for at, (seat, action, row) in enumerate(zip(seats, sent, form.pack([actions, *outputs.values()]), strict=True)):
         if known and seat.held is not None and seat.held.decide(form, row):
             seat.action = action

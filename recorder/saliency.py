@@ -60,7 +60,8 @@ def gradient(score: Score, batch: Any, favourite: Callable[[Any], np.ndarray] | 
     """
     import torch
 
-    with torch.inference_mode(False), torch.enable_grad():
+    # cuDNN has no backward pass for a recurrent layer in eval mode.
+    with torch.inference_mode(False), torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
         inputs = mapped(lambda tensor: tensor.detach().clone().requires_grad_(), batch)
         scores, sources = score(inputs), leaves(inputs)
         if not getattr(scores, "requires_grad", False):

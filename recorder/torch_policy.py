@@ -55,7 +55,7 @@ class TorchPolicy(Batched):
         device: Any = None,
         saliency: str | None = None,
     ) -> None:
-        torch = import_torch("TorchPolicy")
+        import_torch("TorchPolicy")
         if not callable(module):
             raise Error(f"TorchPolicy takes a module, not a {type(module).__name__}. Load the weights into one.")
         self._names = (output,) if isinstance(output, str) else tuple(output)
@@ -78,7 +78,7 @@ class TorchPolicy(Batched):
         self._table_has_dtype = hasattr(actions, "dtype") or hasattr(next(iter(actions or [0])), "dtype")
         self._deterministic = deterministic or self._kind == "q_values"
         self._preprocess = preprocess
-        self._asked_device = None if device is None else usable_device(torch, device)
+        self._asked_device = device  # Not looked at yet, since only the workers may have it.
         self._live: tuple[Any, Any, Any] | None = None
 
     def __repr__(self) -> str:
@@ -113,7 +113,7 @@ class TorchPolicy(Batched):
         is_module = isinstance(module, torch.nn.Module)
         tensors = list(itertools.chain(module.parameters(), module.buffers())) if is_module else []
         home = tensors[0].device if tensors else torch.device("cpu")
-        device = self._asked_device or home
+        device = home if self._asked_device is None else usable_device(torch, self._asked_device)
         if tensors and device != home:
             module = copy.deepcopy(module).to(device)
         dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.get_default_dtype())

@@ -31,8 +31,7 @@ class Backlog:
         return totals
 
     def empty_into(self, pack: Pack) -> None:
-        while self._alike:
-            template, episodes = self._alike.popitem()
+        for template, episodes in list(self._alike.items()):
             lengths = np.array([totals.length for _, _, totals in episodes])
             counts = [lengths + 1, *[lengths] * (len(template.keys) - 1)]
             columns = Held.joined([held for _, held, _ in episodes])
@@ -47,4 +46,5 @@ class Backlog:
                 digest = hashlib.sha256(digest_start(totals, draft.seed, False) + b"".join(content))
                 heads.append((draft.number, draft.seed, totals, digest.hexdigest()[:32].encode()))
             pack.add_alike(template.keys, template.columns, heads, columns, counts)
+            del self._alike[template]  # Only now, for a failure must lose none. One stored twice counts once.
         self.size = 0

@@ -124,8 +124,8 @@ class Held:
             and not info
             and len(self._observations) < self._room
         ):
-            self._rewards.append(reward)
             self._observations.append(observation.tobytes())
+            self._rewards.append(reward)  # Last, since the rewards count the steps.
             return True
         return False
 

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -27,6 +28,13 @@ def terminable() -> Iterator[None]:
     finally:
         if ours:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def tore_a_value(error: BaseException) -> bool:
+    """Whether this is an interrupt that landed in the middle of storing, with no `Guard` installed."""
+    modules = [frame.f_globals for frame, _ in traceback.walk_tb(error.__traceback__)]
+    ours = [module for module in modules if module.get("__package__") == __package__ and module is not globals()]
+    return isinstance(error, KeyboardInterrupt) and bool(ours)
 
 
 class Guard:

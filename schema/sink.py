@@ -101,6 +101,12 @@ class Sink:
                 del self._full[0]
             self._failure = None
 
+    def catch_up(self) -> None:
+        """Publish every episode so far, for someone who is about to read the run."""
+        if not self.closed:
+            with self.guard.installed():
+                self.flush()
+
     def close(self, even_if_empty: bool = False) -> None:
         assert self.scope.spool is not None
         if not self.closed:

@@ -29,8 +29,7 @@ class Writer:
     @property
     def run(self) -> "Run":
         """The run, with every episode added so far."""
-        if not self._sink.closed:
-            self._sink.flush()
+        self._sink.catch_up()
         return self._run
 
     def add_episode(

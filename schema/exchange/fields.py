@@ -100,4 +100,6 @@ def nested(parts: Mapping[Keys, Any], as_tuple: Any = tuple, as_dict: Any = dict
     for keys, part in parts.items():
         inside.setdefault(keys[0], {})[keys[1:]] = part
     built = {key: nested(inner, as_tuple, as_dict) for key, inner in inside.items()}
-    return as_tuple(built.values()) if built and all(type(key) is Position for key in built) else as_dict(built)
+    if built and all(type(key) is Position for key in built):
+        return as_tuple([built.get(position) for position in range(max(built) + 1)])
+    return as_dict(built)

@@ -14,7 +14,9 @@ def scores(rng, runs):
     return SCALES * rng.lognormal(0, 0.4, (runs, len(SCALES)))
 
 
-@pytest.mark.parametrize(("runs", "least", "most"), [(3, 0.7, 0.92), (5, 0.8, 0.95), (10, 0.87, 0.97), (30, 0.92, 0.98)])
+@pytest.mark.parametrize(
+    ("runs", "least", "most"), [(3, 0.7, 0.92), (5, 0.8, 0.95), (10, 0.87, 0.97), (30, 0.92, 0.98)]
+)
 def test_coverage(runs, least, most):
     rng = np.random.default_rng(runs)
     pooled, means = np.sort(scores(rng, 400_000), axis=None), SCALES * np.exp(0.4**2 / 2)

@@ -211,6 +211,13 @@ def test_a_lost_or_corrupt_cache_is_built_again(db, harm):
         ("select count(*) from steps where run = 'a' or t = 3", None, 3, 3),
         ("select count(*) from steps where not run = 'a'", None, 7, 3),
         ("select (select count(*) from steps) from steps where run = 'a' limit 1", None, 9, 3),
+        (
+            "select count(*) * case (select max(t) from steps where run = 'a') when 0 then 0 when 1 then 1 end "
+            "from steps join runs using (run_id)",
+            None,
+            9,
+            3,
+        ),
         ("select length('steps') from steps where run = 'a' limit 1", None, 5, 3),
         ("select count(value) from steps where run = 'a'", None, 0, 3),
         ("with steps as (select 'a' as run) select count(*) from steps where run = 'a'", None, 1, 3),

@@ -1,5 +1,8 @@
 """Loops that the user keeps."""
 
+import itertools
+import sys
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -7,7 +10,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import rollbook
 from arenas import InTurn, Solo, Together, assert_episode, parallel_loop, replaying, solo_loop, turn_loop
-from support import Counter, assert_same
+from support import Counter, Scripted, assert_same, python
 
 
 @pytest.mark.parametrize(("world", "loop"), [(Solo, solo_loop), (Together, parallel_loop), (InTurn, turn_loop)])
@@ -93,3 +96,38 @@ def test_steps_after_the_end_are_left_out_with_a_warning(db):
 def test_an_id_is_refused(db):
     with pytest.raises(rollbook.Error, match="an environment that you have made"):
         db.wrap("CartPole-v1")
+
+
+@pytest.mark.parametrize("info", [{}, {"word": "text", "n": 1}])
+def test_ctrl_c_at_any_line_of_storing_a_step_loses_no_finished_episode(db, info):
+    def interrupter(lines):
+        def trace(frame, event, argument):
+            if event == "line" and next(lines, None) is None:
+                raise KeyboardInterrupt
+            return trace if frame.f_globals.get("__package__") == "rollbook.schema" else None
+
+        return trace
+
+    env = db.wrap(Scripted([np.zeros(1)] * 4, infos=[info] * 4))
+    for finished in itertools.count(1):
+        env.reset()
+        for _ in range(3):
+            env.step(0)
+        env.reset()
+        env.step(0)
+        sys.settrace(interrupter(iter(range(finished - 1))))
+        try:
+            env.step(0)
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(None)
+    env.close()
+    assert finished > 5 and [len(episode) for episode in env.run] == [3] * finished and db.verify() == []
+
+
+def test_a_program_that_ends_without_close_keeps_its_episodes(db):
+    script = "e = rollbook.open('lab').wrap(gymnasium.make('CartPole-v1'), name='r'); e.reset(); e.step(0); 1 / 0"
+    assert python("-c", f"import gymnasium, rollbook; {script}", cwd=db.path.parent, check=False).returncode == 1
+    assert [len(episode) for episode in db.run("r").interrupted] == [1] and not db.run("r").complete

@@ -89,3 +89,9 @@ def test_bad_requests(db, columns, window, message):
 def test_what_is_no_list_of_episodes(episodes):
     with pytest.raises(rollbook.Error, match="TorchDataset"):
         rollbook.TorchDataset(episodes, ["action"])
+
+
+def test_a_tuple_keeps_its_order_whichever_item_came_first(db):
+    write(db, lengths=[1, 2], pair=lambda n: [(None if n == 1 else 1, 2)] * n)
+    with pytest.warns(rollbook.DataWarning, match="absent"):
+        assert rollbook.TorchDataset(db.run("run"), "pair")[0] == {"pair": (1, 2)}
