@@ -6,6 +6,7 @@ import os
 import resource
 import shutil
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -36,7 +37,12 @@ def policy(observation, context):
     return rollbook.Decision(int(context.rng.integers(3)), value=context.rng.random())
 
 
-def record(path, name="run", episodes=EPISODES, **options):
+def slow_policy(observation, context):
+    time.sleep(0.05)  # Leaves the cores to the readers, so that their queries fall among the writes.
+    return policy(observation, context)
+
+
+def record(path, name="run", episodes=EPISODES, policy=policy, **options):
     from rollbook.schema import sink
 
     size, sink.SHARD_BYTES = sink.SHARD_BYTES, 1  # Every episode is published as it ends.
@@ -142,8 +148,8 @@ def starved(job, path, how, amount, pipe):
 
 def write_part(path, part, parts, episodes, start):
     start.wait()
-    record(path, "shared", episodes, part=(part, parts))
-    record(path, f"own {part}", episodes // parts)
+    record(path, "shared", episodes, slow_policy, part=(part, parts))
+    record(path, f"own {part}", episodes // parts, slow_policy)
 
 
 def keep_reading(path, start, stop, compacting, pipe):
