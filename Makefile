@@ -13,7 +13,7 @@ demo: $(VENV)/.with-torch,box2d $(LINKED)
 	$(BIN)/python examples/quickstart.py
 
 test: $(VENV)/.with-dev $(LINKED)
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 faults: $(VENV)/.with-dev $(LINKED)
 	$(BIN)/python -m pytest -s tests/faults --full-faults

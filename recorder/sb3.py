@@ -48,7 +48,7 @@ def _zip_file(given: Any) -> Path:
     for candidate in (path, Path(f"{path}.zip")):
         if candidate.is_file():
             return candidate
-    folder = path if path.is_dir() else path.parent
+    folder = path if any(path.glob("*.zip")) else path.parent
     zips = suggest(path.name, sorted(file.name for file in folder.glob("*.zip")), "zips there")
     raise Error(f"{path} is a folder, not a zip. {zips}" if path.is_dir() else f"there is no file {path}. {zips}")
 

@@ -26,6 +26,8 @@ class Archive:
         self.path = path
         try:
             with zipfile.ZipFile(path) as archive:
+                if min((member.header_offset for member in archive.infolist()), default=0):
+                    raise zipfile.BadZipFile("its end is missing")  # What was found is the end of a zip inside it.
                 names = archive.namelist()
                 folder = self._folder(names)
                 self.settings: dict[str, Any] = json.loads(archive.read(folder + "data"))

@@ -18,6 +18,11 @@ def pytest_addoption(parser):
     parser.addoption("--full-faults", action="store_true", help="Run the whole fault suite, not its quick slice.")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that two processes end together."""
+    items.sort(key=lambda item: item.path.name not in ("test_racing.py", "test_workflows.py"))
+
+
 @pytest.fixture(autouse=True)
 def user_cache(tmp_path, monkeypatch):
     """Keeps the cache of read-only databases out of the real home folder."""

@@ -223,13 +223,13 @@ def test_the_path_plays_in_a_notebook_and_is_otherwise_a_plain_path(db, tmp_path
 
 
 def test_frames_stream_from_disk(db, tmp_path):
-    episode = db.record(Counter(600, size=(300, 300)), "random", frames=True)[0]
+    episode = db.record(Counter(1200, size=(300, 300)), "random", frames=True)[0]
     analysis.video(write(db)[0], tmp_path / "warm.mp4")
     tracemalloc.start()
     analysis.video(episode, tmp_path / "v.mp4")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 601 * 300 * 300 * 3 / 3
+    assert peak < 1201 * 300 * 300 * 3 / 3
 
 
 @pytest.mark.parametrize(

@@ -279,6 +279,7 @@ def test_ctrl_c_at_any_line_of_the_recorder_leaves_whole_episodes(tmp_path):
             sys.settrace(None)
         return lines, 3, False
 
+    record(tmp_path / "first", -1)  # It runs more lines than later ones, which find imports and caches ready.
     total, _, _ = record(tmp_path / "whole", -1)
     for line in np.random.default_rng(0).choice(total, 80, replace=False) + 1:
         _, ended_before, interrupted = record(tmp_path / str(line), line)

@@ -54,7 +54,7 @@ def assert_equal_datasets(got, want):
         if isinstance((theirs.infos or {}).get("where"), np.ndarray):  # From Arrow, Minari gives a dict for each row.
             theirs.infos["where"] = {"x": np.array([row["x"] for row in theirs.infos["where"]])}
         for name in ARRAYS:
-            assert_same(getattr(ours, name), getattr(theirs, name))
+            assert_same(*({} if (found := getattr(one, name)) is None else found for one in (ours, theirs)))
 
 
 @pytest.mark.parametrize("storage", ["hdf5", "arrow"])
