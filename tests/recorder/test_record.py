@@ -250,7 +250,10 @@ def test_an_output_that_changes_shape_is_named_and_nothing_is_lost(db):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-def test_ctrl_c_at_any_line_of_the_recorder_leaves_whole_episodes(tmp_path):
+def test_ctrl_c_at_any_line_of_the_recorder_leaves_whole_episodes(tmp_path, request):
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job starts with it ignored.
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
+
     def record(path, interrupt_at):
         lines = 0
 
