@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
+from ..schema.background_draws import divert_background_draws
 from ..schema.draft import Draft
 from ..schema.errors import Error
 from ..schema.interrupts import Guard
@@ -67,6 +68,7 @@ class Games:
 
 def play(table: Table, decide: Decide, guard: Guard) -> None:
     """Step until every episode has ended."""
+    divert_background_draws()
     with guard.installed():
         seats = table.start()
         while seats:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, TypeVar
 
+from .background_draws import divert_background_draws
 from .errors import Error, missing_extra
 from .files import Gone, Listing, writing
 
@@ -30,6 +31,7 @@ def _connect(process: int, settings: tuple[tuple[str, str], ...]) -> Any:
         import s3fs
     except ImportError:
         raise missing_extra("an s3:// database", "s3") from None
+    divert_background_draws()
     return s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True)
 
 

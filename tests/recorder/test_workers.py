@@ -4,6 +4,7 @@ import concurrent.futures
 import multiprocessing
 import os
 import random
+import secrets
 import signal
 import threading
 
@@ -77,16 +78,39 @@ def test_threads_are_refused_because_they_share_the_global_generators(db):
     assert not db.path.exists()
 
 
-def test_a_dask_cluster_outlives_a_killed_worker(db, alone, tmp_path):
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
     import distributed
 
-    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "local_directory": tmp_path / "dask"}
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    folder = tmp_path_factory.mktemp("dask")
     with (
-        distributed.LocalCluster(n_workers=2, threads_per_worker=2, **loopback) as cluster,
-        distributed.Client(cluster) as client,
+        distributed.LocalCluster(n_workers=2, threads_per_worker=2, local_directory=folder, **loopback) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
     ):
-        policy = dying_once(tmp_path / "died")
-        run = db.record("CartPole-v1", policy, episodes=40, seed=0, frames=1, executor=client.get_executor())
+        yield client
+
+
+def test_what_dask_draws_on_its_own_threads_changes_no_episode(db, client):
+    """Dask sizes a long list by sampling it, and here it is handed one between every two draws."""
+
+    def policy(observation):
+        import distributed
+
+        worker = distributed.get_worker()
+        worker.loop.add_callback(worker.update_data, {secrets.token_hex(): list(range(100))}, "test")
+        worker.loop.add_callback((done := threading.Event()).set)
+        assert done.wait(60)
+        return rollbook.Decision(0, draw=random.random())
+
+    for episode in db.record(Counter, policy, episodes=4, seed=7, executor=client.get_executor()):
+        generator = random.Random(7 + episode.index)
+        assert episode["draw"].tolist() == [generator.random() for _ in range(len(episode))]
+
+
+def test_a_dask_cluster_outlives_a_killed_worker(db, alone, client, tmp_path):
+    policy = dying_once(tmp_path / "died")
+    run = db.record("CartPole-v1", policy, episodes=40, seed=0, frames=1, executor=client.get_executor())
     assert (tmp_path / "died").exists() and run.complete and db.verify() == []
     assert_same_runs(run, alone)
 

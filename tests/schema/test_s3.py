@@ -1,10 +1,14 @@
 """Databases under an s3:// prefix, on a real server."""
 
+import random
 import secrets
+import threading
 
 import numpy as np
 import pytest
 import s3fs
+from aiobotocore.httpsession import AIOHTTPSession
+from botocore.exceptions import ConnectionClosedError
 
 import rollbook
 import servers
@@ -54,6 +58,34 @@ def test_recording_and_analysis_equal_those_on_disk(remote, db, tmp_path):
     assert videos[0].read_bytes() == videos[1].read_bytes()
     assert "cart" in rollbook.analysis.report(remote, tmp_path / "report").read_text(encoding="utf-8")
     assert "cart" in python("-m", "rollbook", "ls", remote.path).stdout
+
+
+@pytest.mark.parametrize("mode", ["legacy", "standard"])
+def test_an_upload_that_is_retried_changes_no_episode(remote, monkeypatch, mode):
+    """The client waits a random time before it tries again, while the second episode is in play."""
+    send, second, puts, retried = AIOHTTPSession.send, threading.Event(), [], threading.Event()
+
+    async def unsteady(self, request):
+        if request.method == "PUT" and "episodes" in request.url:
+            puts.append(request)
+            if len(puts) == 1:
+                second.wait(60)
+                raise ConnectionClosedError(endpoint_url=request.url)
+            retried.set()
+        return await send(self, request)
+
+    def policy(observation, context):
+        if context.t == 0 and started.setdefault("first", context.memory) is not context.memory:
+            second.set()
+            assert retried.wait(60)
+        return rollbook.Decision(0, draw=random.random())
+
+    started = {}
+    monkeypatch.setattr(AIOHTTPSession, "send", unsteady)
+    monkeypatch.setenv("AWS_RETRY_MODE", mode)
+    run = remote.record(Counter, policy, episodes=2, seed=7, flush_every=0.01)
+    generator = random.Random(8)
+    assert run[1]["draw"].tolist() == [generator.random() for _ in range(len(run[1]))]
 
 
 def test_upkeep(remote, db, tmp_path):
