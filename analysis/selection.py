@@ -13,7 +13,7 @@ from ..schema.episode import Episode
 from ..schema.errors import Error, NotFound
 from ..schema.run import Run
 from ..schema.snapshot import Snapshot
-from .sql import Engine, sql_errors
+from .sql import Engine
 
 
 class Selection(Sequence[Episode]):
@@ -36,9 +36,9 @@ class Selection(Sequence[Episode]):
             return Selection(self._catalog, self._runs, self._pairs[index])
         if not -len(self) <= index < len(self):
             raise NotFound(f"there is no item {index}: the query matched {len(self):,} episodes.")
-        owner, number = self._pairs[index]
+        owner, number = self._pairs[index].tolist()
         run = self._runs[owner]
-        return Episode(Run(self._catalog, run.id), run, int(np.searchsorted(run.numbers, number)))
+        return Episode(Run(self._catalog, run.id), run, int(run.numbers.searchsorted(number)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
@@ -64,8 +64,7 @@ def select(
     query = f"SELECT run_id, episode FROM episodes WHERE (\n{where or 'true'}\n)"
     if order_by:
         query += f" ORDER BY\n{order_by}\n, run, episode" + ("" if limit is None else f" LIMIT {limit}")
-    with sql_errors():
-        found = engine.query(query, params, runs).to_arrow_table()
+    found = engine.fetch(query, params, runs)
     owners = pc.index_in(found["run_id"], pa.array([run.id for run in runs], pa.string()))
     pairs = np.column_stack([owners.to_numpy(), found["episode"].to_numpy()]).astype(np.int64)
     return Selection(catalog, runs, pairs if order_by else pairs[np.lexsort(pairs.T[::-1])][:limit])

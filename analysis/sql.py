@@ -64,8 +64,10 @@ class Engine:
         self._root = connect(temp_directory=str(self._cache / f".spill-{random_id()[:8]}"))
         self._root.execute(_MACROS)
         self._root.execute("SET GLOBAL parquet_metadata_cache = true")
+        self._spare: dict[tuple[tuple[Snapshot, str], ...], Tables] = {}
 
     def close(self) -> None:
+        self._spare.clear()
         self._root.close()
 
     def query(
@@ -73,19 +75,39 @@ class Engine:
     ) -> duckdb.DuckDBPyRelation:
         if not isinstance(query, str):
             raise Error(f"a query is SQL text, not {query!r:.80}.")
-        names = [self._catalog.names[run.id] for run in runs]
-        for run, name in zip(runs, names, strict=True):
-            if not run.complete:
-                warn(run.shortfall(name))
-        self._cache.mkdir(parents=True, exist_ok=True)
         # A cursor for each call: its views are its own, so no later call changes this one's rows.
-        cursor = self._root.cursor()
-        cursor.execute("SET enable_progress_bar = false")
+        defined = self._tables(self._named(runs))
         for name, table in (tables or {}).items():
             if name.lower().lstrip("_") in TABLES:
                 raise Error(f"tables= cannot replace the built-in table {name!r}. Choose another name.")
-            cursor.register(name, as_table(table, f"tables[{name!r}]"))
-        defined = Tables(cursor, runs, names, self._cache)
+            defined.cursor.register(name, as_table(table, f"tables[{name!r}]"))
+        return self._ask(query, params, defined, tables or {})
+
+    def fetch(self, query: str, params: Any, runs: Sequence[Snapshot]) -> pa.Table:
+        """A query's rows, at once. No relation then needs its views, so they serve the next query on these runs."""
+        named = self._named(runs)
+        defined = self._spare.pop(named, None) or self._tables(named)
+        with sql_errors():
+            rows = self._ask(query, params, defined, {}).to_arrow_table()
+        if not defined.uses_cache:  # Whose files must be checked each time.
+            self._spare = {named: defined}
+        return rows
+
+    def _named(self, runs: Sequence[Snapshot]) -> tuple[tuple[Snapshot, str], ...]:
+        named = tuple((run, self._catalog.names[run.id]) for run in runs)
+        for run, name in named:
+            if not run.complete:
+                warn(run.shortfall(name))
+        return named
+
+    def _tables(self, named: Sequence[tuple[Snapshot, str]]) -> Tables:
+        self._cache.mkdir(parents=True, exist_ok=True)
+        cursor = self._root.cursor()
+        cursor.execute("SET enable_progress_bar = false")
+        return Tables(cursor, [run for run, _ in named], [name for _, name in named], self._cache)
+
+    def _ask(self, query: str, params: Any, defined: Tables, extra: Mapping[str, Any]) -> duckdb.DuckDBPyRelation:
+        cursor = defined.cursor
         try:
             statements = cursor.extract_statements(query)
             if not statements:
@@ -106,7 +128,7 @@ class Engine:
         except duckdb.Error as error:
             if isinstance(error, duckdb.IOException) and not all(path.exists() for path in defined.files):
                 raise Gone(self._cache) from None
-            raise Error(_explain(str(error), defined, tables or {})) from None
+            raise Error(_explain(str(error), defined, extra)) from None
 
 
 def _run(cursor: duckdb.DuckDBPyConnection, statement: str, params: Any, tables: Tables) -> Any:

@@ -47,8 +47,9 @@ class Tables:
     ) -> None:
         self.undefined = set(TABLES)
         self.types: dict[str, Type] = {}  # Of the columns whose type depends on what was recorded.
+        self.uses_cache = False
         self.files: list[Path] = []  # Of the cache.
-        self._cursor = cursor
+        self.cursor = cursor
         self._runs = runs
         self._names = names
         self._cache = cache
@@ -59,15 +60,15 @@ class Tables:
             query = self._steps(list(zip(self._runs, self._names, strict=True)))
         else:
             columns = self._run_columns if table == "runs" else self._episode_columns(table)
-            self._cursor.register(f"_{table}", pa.table(columns))
+            self.cursor.register(f"_{table}", pa.table(columns))
             self.types["tags"] = unify([self._tags.type])
             query = f"SELECT * REPLACE ({convert('tags', self._tags.type, self.types['tags'])} AS tags) FROM _{table}"
-        self._cursor.execute(f"CREATE TEMP VIEW {table} AS {query}")
+        self.cursor.execute(f"CREATE TEMP VIEW {table} AS {query}")
 
     def define_some_steps(self, wanted: Collection[str]) -> None:
         """`steps` under another name, with only the runs that have these names or ids."""
         runs = [pair for pair in zip(self._runs, self._names, strict=True) if pair[0].id in wanted or pair[1] in wanted]
-        self._cursor.execute(f"CREATE TEMP VIEW {SOME_STEPS} AS {self._steps(runs)}")
+        self.cursor.execute(f"CREATE TEMP VIEW {SOME_STEPS} AS {self._steps(runs)}")
 
     @functools.cached_property
     def _tags(self) -> Typed:
@@ -124,6 +125,7 @@ class Tables:
     def _steps(self, runs: Sequence[tuple[Snapshot, str]]) -> str:
         from .step_cache import parts_of
 
+        self.uses_cache = True
         sources: dict[Type, list[str]] = collections.defaultdict(list)
         for part in parts_of(runs, self._cache):
             self.files.append(part.path)

@@ -254,6 +254,7 @@ class Database:
         """The run with this name, this id, or an id that starts with these six or more characters."""
         return Run(self._catalog, self._catalog.find(name_or_id).id)
 
+    @again_if_gone
     def episodes(
         self,
         where: str | None = None,

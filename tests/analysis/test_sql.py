@@ -189,6 +189,25 @@ def test_choosing_episodes(db):
         db.episodes("run::int > 0")
 
 
+def test_each_choice_of_episodes_sees_the_database_as_it_is_now(db):
+    def chosen(where):
+        return [(episode.run.name, episode.index) for episode in db.episodes(where)]
+
+    run = write(db, "a", (1, 2), tags={"lr": 1})
+    assert chosen("tags.lr = 1") == [("a", 0), ("a", 1)] and chosen("length = 2") == [("a", 1)]
+    db.tag(run, lr=2)
+    assert chosen("tags.lr = 1") == []
+    db.rename(run, "b")
+    assert chosen("run = 'b' and length = 1") == [("b", 0)]
+    db.delete(run[0])
+    assert chosen("true") == [("b", 1)]
+    write(rollbook.open(db.path), "c", (2,))
+    assert chosen("length = 2") == [("b", 1), ("c", 0)]
+    for where in ("run in (select run from steps where run = 'c')", "run in (select max(run) from steps)") * 2:
+        assert chosen(where) == [("c", 0)]
+        shutil.rmtree(db.path / "cache")
+
+
 @pytest.mark.parametrize("harm", ["remove", "cut", "overwrite", "manifest"])
 def test_a_lost_or_corrupt_cache_is_built_again(db, harm):
     write(db, lengths=[50], reward=lambda length: np.arange(length) + 0.1234567)
@@ -220,6 +239,14 @@ def test_a_lost_or_corrupt_cache_is_built_again(db, harm):
         ),
         ("select length('steps') from steps where run = 'a' limit 1", None, 5, 3),
         ("select count(value) from steps where run = 'a'", None, 0, 3),
+        ("select count(*) from steps where run = 'a' or (run = 'b' and t = 0)", None, 3, 2),
+        ("select sum(length) from steps join episodes using (run, episode) where run = 'b'", None, 9, 1),
+        ("select count(*) from steps s, episodes e where s.run = 'a' and e.run != 'a'", None, 4, 1),
+        ("select count(*) from steps s, episodes e where e.run = 'a'", None, 9, 3),
+        ("select count(*) from steps x join steps y using (t) where x.run = 'a' and y.run = 'b'", None, 2, 2),
+        ("select count(*) from steps x join steps y using (t) where x.run = 'a'", None, 6, 3),
+        ("select count(*) from runs join episodes using (run) join steps using (episode) where run = 'a'", None, 9, 3),
+        ("select count(*) from runs left join steps s using (run_id) where s.run = 'a'", None, 2, 3),
         ("with steps as (select 'a' as run) select count(*) from steps where run = 'a'", None, 1, 3),
     ],
 )
