@@ -58,12 +58,14 @@ class Tables:
         self.undefined.remove(table)
         if table == "steps":
             query = self._steps(list(zip(self._runs, self._names, strict=True)))
+            self.cursor.execute(f"CREATE TEMP VIEW steps AS {query}")
         else:
-            columns = self._run_columns if table == "runs" else self._episode_columns(table)
-            self.cursor.register(f"_{table}", pa.table(columns))
+            rows = self.cursor.from_arrow(
+                pa.table(self._run_columns if table == "runs" else self._episode_columns(table))
+            )
             self.types["tags"] = unify([self._tags.type])
-            query = f"SELECT * REPLACE ({convert('tags', self._tags.type, self.types['tags'])} AS tags) FROM _{table}"
-        self.cursor.execute(f"CREATE TEMP VIEW {table} AS {query}")
+            tags = convert("tags", self._tags.type, self.types["tags"])
+            self.cursor.register(table, rows.project(f"* REPLACE ({tags} AS tags)"))
 
     def define_some_steps(self, wanted: Collection[str]) -> None:
         """`steps` under another name, with only the runs that have these names or ids."""

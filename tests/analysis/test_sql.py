@@ -154,7 +154,8 @@ def test_params_own_tables_and_several_statements(db):
         query = "select n * length * $k from episodes join mine using (run)"
         assert one(db, query, params={"k": 2}, tables={"mine": table}) == 30
     assert one(db, "create temp table x as select 2 k; select k * count(*) from steps, x group by k") == 6
-    assert ("steps",) in db.sql("show tables").fetchall()
+    listed = [name for (name,) in db.sql("show tables").fetchall()]
+    assert listed == ["agent_episodes", "episodes", "interrupted_episodes", "runs", "steps"]
 
 
 @pytest.mark.parametrize(
