@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..schema.episode import Episode
 from ..schema.errors import Error, warn
 from ..schema.run import Run
-from . import information
+from . import information, outputs
 from .information import as_floats
 from .results import floats
 from .series import CHOICE_COLUMNS, caption, check_episode, meaning_of
@@ -46,16 +46,19 @@ def diagnostics(
 
     After the columns that name the row come these means over its steps, NULL where the outputs are not stored:
 
-    - `entropy`, of the heads' average if there are heads, summed over the action's dimensions.
+    - `entropy`, of the heads' average if there are heads, summed over the action's dimensions. For a
+      Gaussian, it is that of `mean` and `std`: before any tanh or clipping.
     - `disagreement` between the heads, summed likewise.
     - `kl`: KL(column || against), on the same states.
     - `value`, the `realised_return` that followed, their difference `value_bias`, and `value_rmse`. The last
       value of a truncated episode stands for the rewards that were cut off, and is not itself judged.
+      Where `load_sb3` found that rewards were normalised in training, values are scaled back.
 
     Args:
         column: `probs`, `logits`, or the `mean` of a Gaussian, perhaps derived. By default the first of those.
         against: Another such column, as "derived.new.probs" is.
-        gamma: The discount that the critic was trained with. By default, the run's.
+        gamma: The discount that the critic was trained with. By default the checkpoint's, under `load_sb3`, and
+            otherwise the run's.
     """
     for name in (column, against):
         if not isinstance(name, str | None):
@@ -75,7 +78,7 @@ def diagnostics(
             continue
         try:
             rows[-1] |= _policy_measures(track, column, None if against in absent else against)
-            rows[-1] |= _value_measures(track, column, facts[run]["gamma"] if gamma is None else gamma)
+            rows[-1] |= _value_measures(track, column, gamma)
         except Error as error:
             raise Error(f"{caption(track)}: {error}") from None
     for name in (column, against):
@@ -92,11 +95,6 @@ _NAMING = pa.schema(
     | {"checkpoint_step": pa.int64(), "episode": pa.int64(), "agent": pa.string()}
     | {"seed": pa.uint64(), "length": pa.int64()}
 )
-
-
-def _beside(column: str | None, output: str) -> str:
-    """The name of another output of the policy that gave this column."""
-    return column.removesuffix(meaning_of(column)) + output if column else output
 
 
 def _policy_measures(track: Episode, column: str | None, against: str | None) -> dict[str, float]:
@@ -128,7 +126,9 @@ def _distribution(track: Episode, column: str) -> NDArray[np.float64] | _Gaussia
     """A Gaussian, or probabilities [T, heads, dimensions, K]."""
     values, meaning = as_floats(track[column], column), meaning_of(column)
     if meaning == "mean":
-        mean, std = (part.reshape(len(track), -1) for part in (values, as_floats(track[_beside(column, "std")], "std")))
+        mean, std = (
+            part.reshape(len(track), -1) for part in (values, as_floats(track[outputs.beside(column, "std")], "std"))
+        )
         if std.shape[1] not in (1, mean.shape[1]):
             raise Error(f"{column} has {mean.shape[1]} values a step, but its std has {std.shape[1]}.")
         return _Gaussian(mean, np.broadcast_to(std, mean.shape))
@@ -138,10 +138,10 @@ def _distribution(track: Episode, column: str) -> NDArray[np.float64] | _Gaussia
     if meaning != "logits":
         return values
     if "action_mask" in track:
-        legal = as_floats(track["action_mask"], "action_mask").reshape(len(track), 1, -1)
-        if legal.shape[-1] != values[0, 0].size:
+        illegal = outputs.illegal(track, column, values.shape)
+        if illegal is None:
             raise Error(f"action_mask does not fit {column}, so the distribution is not known. Store probs.")
-        values = np.where(legal.reshape(len(track), 1, *values.shape[2:]) == 0, -np.inf, values)
+        values = np.where(illegal, -np.inf, values)
     with np.errstate(invalid="ignore"):
         odds = np.exp(values - values.max(axis=-1, keepdims=True))
     return odds / odds.sum(axis=-1, keepdims=True)
@@ -167,14 +167,16 @@ def _picks(track: Episode) -> str:
     return "choice" if "choice" in track else "action"
 
 
-def _value_measures(track: Episode, column: str | None, gamma: float) -> dict[str, float]:
-    name = _beside(column, "value")
+def _value_measures(track: Episode, column: str | None, gamma: float | None) -> dict[str, float]:
+    name = outputs.beside(column, "value")
     if name not in track:
         return {}
     values, rewards = as_floats(track[name], name), track["reward"]
     if values.size != len(track):
         raise Error(f"{name} has the shape {values.shape[1:]} at each step, and a critic's estimate is one number.")
-    values, tail = values.ravel(), 0.0
+    critic = outputs.policy_facts(track, column)
+    gamma = critic.get("gamma", track._snapshot.description["gamma"]) if gamma is None else gamma
+    values, tail = values.ravel() * critic.get("reward_scale", 1.0), 0.0
     if not track.terminated:
         values, rewards, tail = values[:-1], rewards[:-1], values[-1]
     returns = information.returns_to_go(rewards, gamma, tail=tail)
@@ -227,12 +229,13 @@ def _choices(track: Episode, dimension: int) -> dict[int, str | None]:
     def here(fact: Any) -> int:
         return int(np.ravel(fact)[dimension] if np.ndim(fact) else fact)
 
-    spaces = track.run.provenance["spaces"].get(track.agents[0], {})
-    space = {} if "choice" in track else spaces.get("action", {})
+    space = {} if "choice" in track else outputs.action_space(track)
+    columns = [name for name in CHOICE_COLUMNS if name != "action_mask" or not outputs.renumbered(track)]
     count = 2 if space.get("type") == "MultiBinary" else here(space.get("nvec", space.get("n", 0)))
     if not count and not space:
-        stored = (track.read(name, 0, 1) for name in CHOICE_COLUMNS if name in track)
+        stored = (track.read(name, 0, 1) for name in columns if name in track)
         count = next((row.shape[-1] for row in stored if isinstance(row, np.ndarray) and row.ndim > 1), 0)
-    given = (track.run.labels.get(name) for name in (_picks(track), *CHOICE_COLUMNS))
+    own = [_picks(track)] * (np.ndim(track.read(_picks(track), 0, 1)) == 1)  # A vector's labels name its dimensions.
+    given = (track.run.labels.get(name) for name in (*own, *columns))
     names = next((names for names in given if names and count in (0, len(names))), [None] * count)
     return dict(enumerate(names, here(space.get("start", 0))))

@@ -33,9 +33,10 @@ def times(episode: Episode, rows: int) -> np.ndarray:
     if rows == len(steps):
         return steps
     game = whole(episode)
-    moves = np.concatenate([game.agent(name)["t"] for name in game.agents])
     # Where agents take turns, what follows an agent's last move is known only once the game is over.
-    in_turns = len(np.unique(moves)) == len(moves)
+    if (in_turns := episode._snapshot.description.get("turn_based")) is None:
+        moves = np.concatenate([game.agent(name)["t"] for name in game.agents])
+        in_turns = len(np.unique(moves)) == len(moves)
     return np.append(steps, len(game) if in_turns or not len(steps) else steps[-1] + 1)
 
 

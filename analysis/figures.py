@@ -42,7 +42,15 @@ def save(figure: Figure, target: Path) -> None:
         figure.savefig(temporary, format=target.suffix[1:].lower(), dpi=SAVED_DPI)
 
 
+def widened(value: float) -> tuple[float, float]:
+    """A range around one value, wide enough to survive rounding."""
+    room = max(0.5, abs(value) * 1e-6)
+    return value - room, value + room
+
+
 def colour_map(cmap: Any) -> Colormap:
+    if not isinstance(cmap, str | Colormap):
+        raise Error(f"cmap must be a matplotlib colour map or the name of one, not {cmap!r:.80}.")
     if isinstance(cmap, str) and cmap not in matplotlib.colormaps:
         raise Error(f"there is no colour map {cmap!r}. {suggest(cmap, matplotlib.colormaps, 'colour maps')}")
     return matplotlib.colormaps.get_cmap(cmap).with_extremes(bad=ABSENT_COLOUR)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ..schema.episode import Episode
 from ..schema.errors import Error
 from ..schema.terminal import printable
-from . import clock, series
+from . import clock, outputs, series
 from .series import CHOICE_COLUMNS, Column, Picks
 
 _MOST_ROWS = 4096
@@ -55,9 +55,8 @@ def grid(
     elif values.ndim == 1:
         values = values[:, None]
     choices = chosen is True or series.meaning_of(column) in CHOICE_COLUMNS
-    marks = _chosen(episode, chosen, values.shape) if choices or chosen is not None else None
-    barred = choices and series.meaning_of(column) != "action_mask"
-    illegal = _illegal(episode, values.shape) if barred else None
+    marks = _chosen(episode, source, chosen, values.shape) if choices or chosen is not None else None
+    illegal = outputs.illegal(episode, source, values.shape) if choices else None
 
     axes = [*_outer_names(episode, values.shape[1:-1], choices), ("mean", names)]
     values = series.pick(values, picks, column)
@@ -126,15 +125,33 @@ def _labels(episode: Episode, column: Column, shape: tuple[int, ...]) -> list[st
     count = shape[-1] if shape else 1
     meaning = series.meaning_of(column)
     alike = next((kin for kin in (CHOICE_COLUMNS, ("mean", "std", "action")) if meaning in kin), ())
+    borrowed, by_action = [meaning, *alike], _lists_actions(episode, column)
+    if meaning in CHOICE_COLUMNS and _in_another_order(episode, column):
+        borrowed = []
+    elif meaning in CHOICE_COLUMNS and outputs.renumbered(episode):  # Its labels for choices follow its table.
+        borrowed = ["action_mask", "action"] if by_action else [name for name in borrowed if name != "action_mask"]
     stored = episode.run.labels
-    for name in (column, meaning, *alike) if isinstance(column, str) else ():
+    for name in (column, *borrowed) if isinstance(column, str) else ():
         if len(stored.get(name, ())) == count:
             return [printable(label) for label in stored[name]]
     if not shape:
         return [""]
-    space = _action_space(episode)
-    indexed = meaning in CHOICE_COLUMNS and space.get("n") == count and "choice" not in episode
+    space = outputs.action_space(episode)
+    indexed = meaning in CHOICE_COLUMNS and space.get("n") == count and by_action
     return [str(space.get("start", 0) * indexed + row) for row in range(count)]
+
+
+def _lists_actions(episode: Episode, column: Column) -> bool:
+    """Whether a column's rows are the environment's actions, and not the rows of an action table."""
+    if series.meaning_of(column) == "action_mask":
+        return "choice" not in episode or outputs.renumbered(episode)
+    return outputs.beside(column, "choice") not in episode and ("choice" not in episode or outputs.renumbered(episode))
+
+
+def _in_another_order(episode: Episode, column: Column) -> bool:
+    """Whether a derived column follows an action table that is not the run's."""
+    own, runs = (outputs.policy_facts(episode, one).get("action_table") for one in (column, None))
+    return own is not None and own != runs
 
 
 def _outer_names(episode: Episode, shape: tuple[int, ...], choices: bool) -> list[tuple[str, list[str]]]:
@@ -156,18 +173,17 @@ def _outer_names(episode: Episode, shape: tuple[int, ...], choices: bool) -> lis
     ]
 
 
-def _action_space(episode: Episode) -> dict[str, Any]:
-    return episode.run.provenance["spaces"].get(episode.agents[0], {}).get("action", {})
-
-
-def _chosen(episode: Episode, given: Column | bool | None, shape: tuple[int, ...]) -> np.ndarray | None:
+def _chosen(episode: Episode, column: Column, given: Column | bool | None, shape: tuple[int, ...]) -> np.ndarray | None:
     """Which row of each group was chosen on each step, or None where that is not known for certain."""
     if given is False:
         return None
     if given is None or given is True:
-        space = _action_space(episode)
-        picks = episode["choice" if "choice" in episode else "action"]
-        if "choice" not in episode and space and isinstance(picks, np.ndarray):
+        space = outputs.action_space(episode)
+        by_choice = "choice" in episode and not _lists_actions(episode, column)
+        picks = episode["choice" if by_choice else "action"]
+        if _in_another_order(episode, column):
+            picks = None
+        elif not by_choice and space and isinstance(picks, np.ndarray):
             count = 2 if space["type"] == "MultiBinary" else np.max(space.get("nvec", space.get("n", 0)))
             picks = picks - np.asarray(space.get("start", 0)) if count == shape[-1] else None
     else:
@@ -182,26 +198,4 @@ def _chosen(episode: Episode, given: Column | bool | None, shape: tuple[int, ...
             return np.broadcast_to(picks == np.arange(shape[-1]), shape)
     if given is not None:
         raise Error(f"chosen must give, for each of the {shape[0]:,} steps, a row's index from 0 to {shape[-1] - 1}.")
-    return None
-
-
-def _illegal(episode: Episode, shape: tuple[int, ...]) -> np.ndarray | None:
-    """Which choices the stored `action_mask` ruled out, or None where it does not describe these choices."""
-    if "action_mask" not in episode or shape[0] != len(episode):
-        return None
-    mask = episode["action_mask"]
-    if isinstance(mask, tuple) and len({np.shape(part) for part in mask}) == 1:  # As MultiDiscrete gives it.
-        mask = np.ma.stack(mask, axis=1)
-    if not isinstance(mask, np.ndarray) or mask.dtype.kind not in "biuf":
-        return None
-    if "choice" in episode:
-        # The mask lists the environment's actions, and an action table may put them in another order.
-        action, start = episode["action"], np.asarray(_action_space(episode).get("start", 0))
-        numbered = isinstance(action, np.ndarray) and action.dtype.kind in "iu" and action.ndim < mask.ndim
-        if numbered and not np.array_equal(action - start, episode["choice"]):
-            return None
-    illegal = np.ma.filled(mask == 0, False)
-    for heads in range(len(shape) - 1):
-        if illegal[0].size == np.prod(shape[1 + heads :]):
-            return np.broadcast_to(illegal.reshape(shape[0], *(1,) * heads, *shape[1 + heads :]), shape)
     return None

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,9 +19,9 @@ from matplotlib.path import Path
 from ..schema.episode import Episode
 from ..schema.errors import Error, warn
 from ..schema.terminal import printable
-from . import clock, figures, grids, lettering, series
+from . import canvas, clock, figures, grids, lettering, series
 from .grids import Grid
-from .output import PathLike, destination, file_stem
+from .output import PathLike, file_stem
 from .series import Column
 
 ILLEGAL_COLOUR = "#a6a6a6"
@@ -65,8 +66,7 @@ def heatmap(
         remainder: Add a row for 1 minus the sum of the others, as for memberships that sum to less than 1.
     """
     series.check_episode(episode)
-    name = f"{file_stem(episode)}.png"
-    target = None if path is None else destination(path, figures.FIGURE_ENDINGS, overwrite, name)
+    target = canvas.target(path, overwrite, file_stem(episode), ax)
     owners = clock.owners(episode, column)
     each = {owner._agent or "": grids.grid(owner, column, labels, chosen, remainder) for owner in owners}
     grid = next(iter(each.values())) if owners == [episode] else grids.stacked(each)
@@ -88,6 +88,8 @@ def heatmap(
 
 
 def scale_for(shown: Sequence[Grid], column: Column, vmin: float | None, vmax: float | None, cmap: Any) -> Scale:
+    if not all(isinstance(end, numbers.Real | None) for end in (vmin, vmax)):
+        raise Error(f"vmin and vmax must be numbers, not {vmin!r:.40} and {vmax!r:.40}.")
     least, most = extremes([grid.values for grid in shown])
     meaning = series.meaning_of(column)
     if meaning == "probs" or (least >= 0 and most <= 1 and meaning not in _UNBOUNDED):
@@ -97,7 +99,7 @@ def scale_for(shown: Sequence[Grid], column: Column, vmin: float | None, vmax: f
     elif meaning == "std" and least >= 0 and most > 0:
         low, high, usual = 0.0, most, "Purples"
     else:
-        low, high, usual = least - 0.5 * (least == most), most + 0.5 * (least == most), "viridis"
+        low, high, usual = *(figures.widened(least) if least == most else (least, most)), "viridis"
     low, high = low if vmin is None else vmin, high if vmax is None else vmax
     if not low < high:
         raise Error(f"vmin must be below vmax, and they are {low:g} and {high:g}.")

@@ -78,6 +78,11 @@ def top_clusters(memberships: ArrayLike, count: int = 5, *, remainder: bool = Fa
 
 def as_floats(values: Any, name: str) -> NDArray[np.float64]:
     """A copy in double precision, with NaN where a value is absent."""
+    if isinstance(values, tuple) and any(isinstance(part, np.ndarray) and part.ndim for part in values):
+        raise Error(
+            f"{name} is a tuple of arrays, as a column of tuples is, so its first axis is not the steps. "
+            "Join them with np.stack(..., axis=1), or record an array."
+        )
     try:
         array = np.ma.asarray(values)
     except ValueError:

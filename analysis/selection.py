@@ -34,6 +34,8 @@ class Selection(Sequence[Episode]):
     def __getitem__(self, index: int | slice) -> "Episode | Selection":
         if isinstance(index, slice):
             return Selection(self._catalog, self._runs, self._pairs[index])
+        if not isinstance(index, int | np.integer):
+            raise Error(f"these are several episodes, and {index!r:.80} is no position. Pick one first, as in [0].")
         if not -len(self) <= index < len(self):
             raise NotFound(f"there is no item {index}: the query matched {len(self):,} episodes.")
         owner, number = self._pairs[index].tolist()

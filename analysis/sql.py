@@ -75,6 +75,8 @@ class Engine:
     ) -> duckdb.DuckDBPyRelation:
         if not isinstance(query, str):
             raise Error(f"a query is SQL text, not {query!r:.80}.")
+        if not isinstance(tables, Mapping | None):
+            raise Error(f"tables must be a dict of tables by name, not a {type(tables).__name__}.")
         # A cursor for each call: its views are its own, so no later call changes this one's rows.
         defined = self._tables(self._named(runs))
         for name, table in (tables or {}).items():
@@ -148,10 +150,16 @@ def _missing_table(message: str) -> str:
     return found[1] if found else ""
 
 
-def _columns_of_kind(tables: Tables, kind: str) -> dict[str, str]:
-    """The dotted names of the columns and fields of one kind, by their last part in lower case."""
-    paths = [path for name, type_ in tables.types.items() for path, part in type_.walk((name,)) if part.kind == kind]
-    return {path[-1].lower(): ".".join(path) for path in paths}
+def _unions(tables: Tables) -> list[tuple[str, ...]]:
+    """The path of each column or field whose type differs between runs or steps."""
+    return [path for name, type_ in tables.types.items() for path, part in type_.walk((name,)) if part.kind == "union"]
+
+
+def _may_reach(statement: str, path: tuple[str, ...]) -> bool:
+    """A field is out of reach where its parent is never named, or only on the way to another field."""
+    return len(path) == 1 or bool(
+        re.search(rf"{re.escape(path[0])}(?!\.(?!{re.escape(path[1])})\w)", statement, re.IGNORECASE)
+    )
 
 
 def _union_advice(column: str) -> str:
@@ -163,7 +171,7 @@ def _union_advice(column: str) -> str:
 
 def _refuse_ordered_unions(cursor: duckdb.DuckDBPyConnection, statement: str, tables: Tables) -> None:
     """DuckDB orders unions by member first, so `action > 0` would hold for every action that is a list."""
-    unions = _columns_of_kind(tables, "union")
+    unions = {path[-1].lower(): ".".join(path) for path in _unions(tables) if _may_reach(statement, path)}
     if not unions:
         return
     for node in objects(syntax_tree(cursor, statement)):
@@ -190,7 +198,7 @@ def _explain(message: str, tables: Tables, extra: Mapping[str, Any]) -> str:
     empty = re.search(r"Cannot extract field .* from expression \"(?:\w+\.)?(info|tags|derived)\"", message)
     if empty:
         return f"{empty[1]} has no fields: none were recorded in these runs."
-    unions = list(_columns_of_kind(tables, "union").values())
+    unions = [".".join(path) for path in _unions(tables)]
     if "UNION" in message and unions:
         named = [column for column in unions if column.rpartition(".")[2] in message.partition("LINE")[2]]
         first_line = message.partition("\n")[0]

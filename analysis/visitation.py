@@ -32,6 +32,7 @@ Limits = tuple[float, float] | None
 class _Scale(NamedTuple):
     edges: NDArray[np.float64]
     whole: bool
+    ends: tuple[float, float]  # Of the values that count. Cells of whole numbers may reach past them.
 
     def cell(self, column: str) -> str:
         """SQL for the cell that holds a value: the one whose left edge it has reached, or the last."""
@@ -40,7 +41,8 @@ class _Scale(NamedTuple):
         near = f"least(floor(({column} - {low}) / ({high} - {low}) * {count} + 0.5), {count - 1})::INT"
         # Arithmetic finds the nearest edge, and a comparison with it decides the side without rounding.
         inside = f"{near} - ({column} < ([{edges}]::DOUBLE[])[{near} + 1])::INT"
-        return f"CASE WHEN {column} BETWEEN {low} AND {high} THEN {inside} END"
+        least, most = (f"'{end!r}'::DOUBLE" for end in self.ends)
+        return f"CASE WHEN {column} BETWEEN {least} AND {most} THEN {inside} END"
 
 
 def visitation_map(
@@ -172,8 +174,9 @@ def _scale(points: duckdb.DuckDBPyRelation, column: str, bins: Any, limits: Limi
         whole = whole and low.is_integer() and high.is_integer() and bins in (None, high - low + 1)
     if whole:  # Cells are centred on whole numbers, and each holds as many as the next.
         width = math.ceil((high - low + 1) / (bins or _BINS))
-        return _Scale(low - 0.5 + width * np.arange((high - low) // width + 2), True)
-    return _Scale(np.linspace(low, high, (bins or _BINS) + 1) if low < high else low + np.array([-0.5, 0.5]), False)
+        return _Scale(low - 0.5 + width * np.arange((high - low) // width + 2), True, (low, high))
+    edges = np.linspace(low, high, (bins or _BINS) + 1) if low < high else np.array(figures.widened(low))
+    return _Scale(edges, False, (low, high))
 
 
 def _reducer(cells: duckdb.DuckDBPyRelation, color: str, asked: str | None) -> str:

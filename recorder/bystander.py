@@ -23,6 +23,7 @@ class Bystander:
     def __init__(self, sink: RunSink, run: Run, filmed: int) -> None:
         self.games: list[Game] = []
         self.logged: dict[Any, dict[str, Any]] = {}
+        self.settle: Callable[[], None] = lambda: None  # Puts away an episode that is over, and still open.
         self._sink = sink
         self._run = run
         self._filmed = filmed
@@ -30,9 +31,10 @@ class Bystander:
         self._unused: list[int] = []
         self._warned: set[str] = set()
         self._owner = os.getpid()
-        atexit.register(self._put_all)  # It runs before the sink's own, which was registered earlier.
+        atexit.register(self._at_exit)  # It runs before the sink's own, which was registered earlier.
 
     def run(self) -> Run:
+        self.settle()
         self._sink.catch_up()
         return self._run
 
@@ -81,6 +83,11 @@ class Bystander:
             self._put_all()
             raise
 
+    def _at_exit(self) -> None:
+        if os.getpid() == self._owner:
+            self.settle()
+        self._put_all()
+
     def _put_all(self) -> None:
         for game in self.games if os.getpid() == self._owner else ():
             with contextlib.suppress(Error):
@@ -97,9 +104,10 @@ class Bystander:
             warn(f"the environment that records {self._sink.run['name']!r} {what}.")
 
     def close(self) -> None:
-        atexit.unregister(self._put_all)
+        atexit.unregister(self._at_exit)
         if not self._sink.closed:
             try:
+                self.settle()
                 for game in self.games:
                     self.put(game)
             finally:

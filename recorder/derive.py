@@ -18,7 +18,7 @@ from ..schema.terminal import progress_bar
 from .deciding import check_policy, deciding
 from .games import Game, role_for
 from .loop import Games, play
-from .policy import policy_name
+from .policy import policy_facts, policy_name
 from .seat import Role, Seat
 from .seeding import global_generators_restored
 from .spaces import rebuilt_space
@@ -38,6 +38,7 @@ def derive(
     checkpoint = getattr(policy, "_checkpoint", None) if checkpoint is None else checkpoint
     facts = describe_run(checkpoint=checkpoint, policy=policy_name(policy))
     description = {"kind": "derived", "run": now.description, "name": name} | {key: facts[key] for key in _SOURCE}
+    description |= policy_facts(policy)
     _check_same_source(now, description)
     roles = _Roles(now.description["spaces"])
     check_policy(policy, list(roles.values()))

@@ -55,6 +55,10 @@ class Batched:
     def __call__(self, observations: Any, context: Sequence[Context] | None = None) -> Any:
         raise NotImplementedError
 
+    def _facts(self) -> dict[str, Any]:
+        """What analyzers must know to read its outputs, as `policy_facts` in docs/format.md."""
+        return {}
+
     def _check(self, observation_space: Any, action_space: Any) -> None:
         """Refuse, before anything is stored, an environment that the policy was not made for."""
 
@@ -135,6 +139,13 @@ def policy_name(policy: Any) -> str:
     if isinstance(policy, functools.partial):
         return policy_name(policy.func)
     return getattr(policy, "__qualname__", type(policy).__qualname__).rpartition("<locals>.")[2]
+
+
+def policy_facts(policy: Any) -> dict[str, Any]:
+    """The part of a description that holds each agent's `_facts`, if any has some."""
+    by_agent = policy if isinstance(policy, Mapping) else {"": policy}
+    told = {str(agent): own._facts() for agent, own in by_agent.items() if isinstance(own, Batched)}
+    return {"policy_facts": told} if any(told.values()) else {}
 
 
 def stack(values: list[Any], form: Any = None, ragged: Callable[[list[Any]], Any] = list) -> Any:

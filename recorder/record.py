@@ -16,7 +16,7 @@ from .deciding import check_policy
 from .environments import Kind, kind_of
 from .options import Options
 from .plan import Plan, prepare
-from .policy import policy_name
+from .policy import policy_facts, policy_name
 from .seeding import global_generators_restored
 from .setting import describe, roles_in
 from .share import COUNTS, Share
@@ -76,6 +76,7 @@ class Recording(contextlib.ExitStack):
                 seed=options.seed,
                 max_steps=options.max_steps,
                 **describe(envs[0], options.env_kwargs),
+                **policy_facts(policy),
                 **facts,
             )
             plan = prepare(self._catalog, run, options)

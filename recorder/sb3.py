@@ -20,7 +20,8 @@ def load_sb3(
 ) -> Batched:
     """A batched policy from a zip that PPO, A2C, DQN, SAC, TD3 or DDPG saved, in any version.
 
-    It acts as the model's `predict` does, and stores its distribution or Q-values, and its value.
+    It acts as the model's `predict` does, and stores its distribution or Q-values, and its value. These are the
+    network's own: SAC's `mean` and `std` come before its tanh, and `value` is in the rewards that it trained on.
     Loading a zip can run code that is in it, so load only those that you trust.
 
     Args:
@@ -96,6 +97,11 @@ class Sb3Policy(Batched):
         archive, normalizer, _, deterministic, _ = self._arguments
         normalize = normalizer.name if normalizer and normalizer.moments else False
         return f"load_sb3({archive.path.name}, normalize={normalize}, deterministic={deterministic})"
+
+    def _facts(self) -> dict[str, Any]:
+        archive, normalizer, *_ = self._arguments
+        facts = {"gamma": archive.data("gamma"), "reward_scale": normalizer and normalizer.reward_scale}
+        return {name: float(fact) for name, fact in facts.items() if fact is not None}
 
     def _check(self, observation_space: Any, action_space: Any) -> None:
         self._inputs.check(observation_space, action_space)

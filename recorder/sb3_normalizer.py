@@ -1,4 +1,4 @@
-"""The observation statistics of a VecNormalize, frozen."""
+"""The statistics of a VecNormalize, frozen."""
 
 import math
 from pathlib import Path
@@ -21,6 +21,7 @@ class Normalizer:
         keys = facts.get("norm_obs_keys") or moments
         self.moments = {key: (np.array(rms.mean), np.array(rms.var)) for key, rms in moments.items() if key in keys}
         self._clip, self._epsilon = facts["clip_obs"], facts["epsilon"]
+        self.reward_scale = math.sqrt(facts["ret_rms"].var + self._epsilon) if facts["norm_reward"] else None
         self._actions = as_space(facts["action_space"])
         self._last_raw = facts.get("old_obs")
 

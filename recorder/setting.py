@@ -61,7 +61,7 @@ def describe(env: Any, env_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
         },
         "fps": (getattr(env, "metadata", None) or {}).get("render_fps") or None,
         "modules": [type(layer).__module__ for layer in layers],
-    }
+    } | ({"turn_based": kind_of(env) is not Kind.PARALLEL} if isinstance(roles_in(env), Cast) else {})
 
 
 def kwargs_to_remake(run: Mapping[str, Any]) -> dict[str, Any]:

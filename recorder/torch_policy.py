@@ -106,6 +106,11 @@ class TorchPolicy(Batched):
             described["choice"] = choice
         return Decision(action, **outputs, **{name: v for name, v in described.items() if name not in outputs})
 
+    def _facts(self) -> dict[str, Any]:
+        table = self._table
+        numbered = isinstance(table, np.ndarray) and table.ndim == 1 and table.dtype.kind in "iu"
+        return {"action_table": table.tolist()} if numbered else {}
+
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
         torch = import_torch("TorchPolicy")

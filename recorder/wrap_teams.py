@@ -67,7 +67,7 @@ class RecordedTurnBasedEnv(BaseWrapper):  # type: ignore[misc]
         self._bystander = bystander
         self._game = TurnBasedGame(env, None, Cast(env, checked=False))
         self._shown = False
-        bystander.games = [self._game]
+        bystander.games, bystander.settle = [self._game], self._conclude_if_over
 
     @property
     def run(self) -> Run:
@@ -98,7 +98,8 @@ class RecordedTurnBasedEnv(BaseWrapper):  # type: ignore[misc]
     def step(self, action: Any) -> None:
         bystander, game = self._bystander, self._game
         if (draft := game.draft) is None:
-            bystander.unrecorded_step()
+            if action is not None:  # A step with None is no row, in an episode or after it.
+                bystander.unrecorded_step()
             return self.env.step(action)
         with bystander.storing():
             if not self._shown:
@@ -113,17 +114,14 @@ class RecordedTurnBasedEnv(BaseWrapper):  # type: ignore[misc]
 
     def close(self) -> None:
         try:
-            with self._bystander.storing():
-                self._conclude_if_over()
+            self._bystander.close()
         finally:
-            try:
-                self._bystander.close()
-            finally:
-                self.env.close()
+            self.env.close()
 
     def _conclude_if_over(self) -> None:
         """Many loops stop at the first sign of the end, and leave out the last steps with None."""
         env, draft = self.env, self._game.draft
         if draft is not None and all(env.terminations[key] or env.truncations[key] for key in env.agents):
-            self._game.conclude(draft)
-            self._bystander.put(self._game)
+            with self._bystander.storing():
+                self._game.conclude(draft)
+                self._bystander.put(self._game)

@@ -105,6 +105,10 @@ def check_description(description: Any) -> dict[str, Any]:
     for key, types in _RUN_FACTS.items():
         if not isinstance(run[key], types) or (type(run[key]) is int and not -(2**63) <= run[key] < 2**64):
             raise ValueError(f"its {key} is not valid")
+    for facts in (*run.get("policy_facts", {}).values(), *description.get("policy_facts", {}).values()):
+        numbers = (facts.get("gamma", 0), facts.get("reward_scale", 0), *facts.get("action_table", ()))
+        if not all(type(number) in (int, float) for number in numbers):
+            raise ValueError("its policy_facts are not valid")
     if description["kind"] not in KINDS or isinstance(description.get("name"), str) != (
         description["kind"] == "derived"
     ):

@@ -69,7 +69,9 @@ ThresholdsOption = Annotated[str | None, _text("The scores of a profile, as 0,0.
 WhereOption = Annotated[str | None, _text('A condition on episodes or on the file, such as "length > 100".', "SQL")]
 ColumnOption = Annotated[str | None, _text("The stored output that diagnostics read, such as derived.new.probs.")]
 AgainstOption = Annotated[str | None, _text("The stored output that the diagnostic kl compares with.")]
-GammaOption = Annotated[float | None, typer.Option(help="The critic's discount. By default, the run's.")]
+GammaOption = Annotated[
+    float | None, typer.Option(help="The critic's discount. By default, the checkpoint's or the run's.")
+]
 DecimalOption = Annotated[str | None, _text("The decimal mark of a CSV file, where it is ambiguous.", ".|,")]
 ConfidenceOption = Annotated[float | None, typer.Option(help="The level of the intervals. By default, 0.95.")]
 ResamplesOption = Annotated[int | None, typer.Option(help="How many bootstrap samples to draw. By default, 10,000.")]

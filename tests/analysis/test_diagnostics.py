@@ -2,10 +2,11 @@ import math
 
 import numpy as np
 import pytest
+from gymnasium.spaces import MultiBinary, MultiDiscrete
 
 import rollbook
 from rollbook import analysis
-from support import Counter, write
+from support import Counter, Scripted, write
 
 LN2 = math.log(2)
 
@@ -73,6 +74,30 @@ def test_mistakes(function, arguments, message):
 def test_logits_are_masked_as_the_policy_masked_them(db):
     run = write(db, logits=every_step([1000.0, 1000, 1005]), action_mask=every_step([1, 1, 0]))
     assert measured(run)["entropy"] == pytest.approx(LN2)
+
+
+def test_a_mask_for_each_dimension_may_be_a_tuple(db):
+    def policy(observation):
+        logits = np.array([[0.0, 0, 0], [9, 0, 0]])
+        return rollbook.Decision(np.zeros(2, int), logits=logits, action_mask=(np.ones(3), np.array([1.0, 0, 0])))
+
+    env = Scripted([0] * 5, action_space=MultiDiscrete([3, 3]))
+    assert measured(db.record(env, policy))["entropy"] == pytest.approx(math.log(3))
+
+
+def test_a_column_of_tuples_is_not_read_on_its_side(db):
+    run = db.record(Counter(4), lambda _: rollbook.Decision(0, probs=(0.5, 0.5)))
+    for measure in (lambda: analysis.entropy(run[0]["probs"]), lambda: analysis.diagnostics(run)):
+        with pytest.raises(rollbook.Error, match="a tuple of arrays"):
+            measure()
+    assert analysis.entropy((0.5, 0.5)) == pytest.approx(LN2)
+
+
+def test_the_labels_of_an_action_vector_do_not_name_its_values(db):
+    env = Scripted([0] * 3, action_space=MultiBinary(2))
+    run = db.record(env, lambda _: np.int8([1, 0]), labels={"action": ["fire", "jump"]})
+    found = analysis.action_use(run)
+    assert found["label"].to_pylist() == [None] * 4 and found["share"].to_pylist() == [0, 1, 1, 0]
 
 
 def test_heads_are_told_from_dimensions_by_the_action(db):

@@ -168,14 +168,46 @@ def test_illegal_choices_are_grey_and_stay_out_of_the_scale(db):
     assert [text.get_text() for text in figure.axes[0].get_legend().get_texts()] == ["chosen", "illegal", "no value"]
 
 
-def test_a_mask_of_actions_does_not_grey_the_rows_of_a_reordering_table(db):
-    columns = {"probs": lambda _: PROBS, "action_mask": lambda _: [[1, 1, 0]] * 3, "action": lambda _: [0, 1, 0]}
-    same, reordered = (
-        analysis.heatmap(write(db, name, choice=lambda _, choice=choice: choice, **columns)[0])
-        for name, choice in (("same", [0, 1, 0]), ("reordered", [2, 1, 2]))
-    )
-    assert colour_at(same, 1, 2) == (166, 166, 166)
-    assert colour_at(reordered, 1, 2) == colormaps["Blues"](PROBS[1, 2], bytes=True)[:3]
+def test_a_mask_of_actions_greys_no_row_of_a_table_that_is_not_known(db):
+    columns = {"probs": lambda _: PROBS, "action_mask": lambda _: [[1, 1, 0]] * 3, "action": lambda _: [1, 1, 1]}
+    figure = analysis.heatmap(write(db, choice=lambda _: [1, 1, 1], **columns)[0])
+    assert colour_at(figure, 1, 2) == colormaps["Blues"](PROBS[1, 2], bytes=True)[:3]
+
+
+def test_masks_labels_and_marks_follow_each_action_table(db):
+    import torch
+
+    def policy(table):
+        scores = torch.tensor([[0.0, 5, 4]])
+        return rollbook.TorchPolicy(lambda _: scores, output="logits", actions=table, deterministic=True)
+
+    def drawn(column):
+        figure = analysis.heatmap(run[0], column=column)
+        grey = [row for row in range(3) if colour_at(figure, 0, row) == (166, 166, 166)]
+        return [label.get_text() for label in figure.axes[0].get_yticklabels()], grey, [y for _, y in marks(figure)]
+
+    env = Scripted([0.0] * 2, infos=[{"action_mask": np.array([1, 1, 0])}] * 2, action_space=spaces.Discrete(3))
+    run = db.record(env, policy([2, 0, 1]), labels={"probs": ["fire", "left", "right"]})
+    db.derive(run, policy(None), name="plain")
+    db.derive(run, policy([1, 2, 0]), name="other")
+    assert drawn("probs") == (["fire", "left", "right"], [0], [1])
+    assert drawn("action_mask") == drawn("action_mask[:]") == (["0", "1", "2"], [], [0])
+    assert drawn("derived.plain.probs") == (["0", "1", "2"], [2], [0])
+    assert drawn("derived.other.probs") == (["0", "1", "2"], [1], [])
+    for policy_of in ("", "derived.plain.", "derived.other."):
+        entropies = (analysis.diagnostics(run, column=policy_of + name)["entropy"][0] for name in ("probs", "logits"))
+        assert next(entropies).as_py() == pytest.approx(next(entropies).as_py(), rel=1e-4)
+
+
+def test_a_large_constant_still_has_a_scale(db):
+    low, high = analysis.heatmap(write(db, value=lambda n: [1e17] * n)[0], column="value").axes[0].images[0].get_clim()
+    assert low < 1e17 < high
+
+
+@pytest.mark.parametrize("option", [{"ax": [None]}, {"vmin": "0"}, {"cmap": ["red", "blue"]}])
+def test_an_option_of_the_wrong_type_is_named(episode, option):
+    with pytest.raises(rollbook.Error, match=f"^{next(iter(option))} "):
+        analysis.heatmap(episode, **option)
 
 
 def test_where_steps_are_averaged_grey_is_as_strong_as_the_share_that_was_illegal(db):

@@ -93,6 +93,14 @@ def test_a_union_points_to_runs_and_is_never_compared_in_silence(db):
     assert one(db, "select count(*) from steps where action.bigint >= 0") == 3
 
 
+def test_a_union_in_a_field_does_not_stand_in_the_way_of_its_namesake(db):
+    write(db, "a", tags={"length": 1, "lr": 1}), write(db, "b", (9,), tags={"length": "long", "lr": 1})
+    assert [episode.run.name for episode in db.episodes("length < 5 and tags.lr = 1")] == ["a"]
+    for source in ("episodes where tags.", "(select tags.length from runs) where ", "(select tags.* from runs) where "):
+        with pytest.raises(rollbook.Error, match=r"tags\.length has different types"):
+            db.sql(f"from {source}length < 5")
+
+
 def test_outputs_that_some_runs_lack_or_spell_differently(db):
     write(db, "a", (1,), Value=lambda _: [1.0], only=lambda _: ["x"])
     write(db, "b", (1,), value=lambda _: [2.0])
@@ -188,6 +196,10 @@ def test_choosing_episodes(db):
     assert chosen(limit=1) == [("z", 0)] and db.episodes("false") == [] and len(db.episodes()[1:3]) == 2
     with pytest.raises(rollbook.Error, match="Conversion"):
         db.episodes("run::int > 0")
+    with pytest.raises(rollbook.Error, match="Pick one first"):
+        db.episodes()["reward"]
+    with pytest.raises(rollbook.Error, match="a dict of tables"):
+        db.sql("from runs", tables=[pa.table({"a": [1]})])
 
 
 def test_each_choice_of_episodes_sees_the_database_as_it_is_now(db):

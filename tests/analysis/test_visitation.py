@@ -27,6 +27,11 @@ def test_five_visits_to_one_cell(db):
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("observation[1]", "observation[2]")
 
 
+def test_a_cell_that_reaches_past_a_limit_counts_nothing_beyond_it():
+    figure = visitation_map(pa.table({"x": [0, 50, 100, 101, 101]}), x="x", y="0", xlim=(0, 100))
+    assert sum(cells(figure).values()) == 3
+
+
 def test_counts_equal_numpys_even_on_the_edges():
     rng = np.random.default_rng(0)
     x, y = rng.integers(0, 11, 2000) / 10, rng.normal(size=2000)

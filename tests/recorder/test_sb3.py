@@ -472,3 +472,19 @@ class WithoutGym(pickle.Unpickler):
         if module.startswith(("gym.", "numpy.random")):
             return type(name, (), {"__init__": lambda *_: None, "__setstate__": lambda *_: None})
         return super().find_class(module.replace("numpy.core", "numpy._core"), name)
+
+
+def test_a_critic_is_judged_in_the_discount_and_the_units_that_it_was_trained_in(db, tmp_path):
+    """Each step pays 1 and the discount is a half, so the return is 2. Halved rewards make that a value of 1."""
+    env = VecNormalize(DummyVecEnv([Noise]), norm_obs=False)
+    env.ret_rms.var = np.float64(4)
+    model = sb3.A2C("MlpPolicy", env, gamma=0.5)
+    torch.nn.init.zeros_(model.policy.value_net.weight), torch.nn.init.ones_(model.policy.value_net.bias)
+    model.save(tmp_path / "agent.zip")
+    policy = rollbook.load_sb3(tmp_path / "agent.zip", normalize=env)
+    own, other = db.record(Noise(steps=9), policy, max_steps=6), db.record(Noise(steps=9), "random", max_steps=6)
+    db.derive(other, policy, name="new")
+    assert own[0]["value"].tolist() == [1] * 6
+    for run, column in ((own, None), (other, "derived.new.probs")):
+        [row] = rollbook.analysis.diagnostics(run, column=column).to_pylist()
+        assert [row[name] for name in ("value", "realised_return", "value_rmse")] == pytest.approx([2, 2, 0], abs=1e-6)

@@ -93,6 +93,27 @@ def test_steps_after_the_end_are_left_out_with_a_warning(db):
     assert [len(episode) for episode in env.run] == [1]
 
 
+def test_a_game_whose_loop_stops_at_the_first_sign_of_the_end_is_finished(db):
+    script = """
+import sys, rollbook
+from pettingzoo.classic.tictactoe import tictactoe
+env = rollbook.open(sys.argv[1]).wrap(tictactoe.env(), name="games")
+for game in range(3):
+    env.reset()
+    for agent in env.agent_iter():
+        seen, _, terminated, truncated, _ = env.last()
+        if terminated and game < 2:
+            print(len(env.run))
+        if terminated and game:
+            break
+        env.step(None if terminated else seen["action_mask"].argmax())
+"""
+    done = python("-c", script, db.path)
+    assert done.stdout.split() == ["1", "1", "2"] and "outside an episode" not in done.stderr
+    run = db.run("games")
+    assert [(len(game), game.agent("player_1").total_reward) for game in run] == [(7, 1)] * 3 and not run.interrupted
+
+
 def test_an_id_is_refused(db):
     with pytest.raises(rollbook.Error, match="an environment that you have made"):
         db.wrap("CartPole-v1")
