@@ -14,7 +14,7 @@ from ..schema.terminal import progress_bar
 from . import clock, series
 from .encoders import ENCODERS
 from .filming import Reel, VideoPath, rate_for
-from .output import PathLike, destination, file_stem
+from .output import PathLike, destination, file_stem, local_path
 from .scene import Scene
 
 _MOST_WORKERS = 8  # By default. Each encoder has threads of its own too.
@@ -48,7 +48,7 @@ def videos(
     if f".{format}" not in ENCODERS:
         raise Error(f"format must be one of {', '.join(ending[1:] for ending in ENCODERS)}, not {format!r:.80}.")
     workers = min(os.cpu_count() or 1, _MOST_WORKERS) if workers is None else whole_number("workers", workers, 1)
-    targets = [destination(Path(folder, f"{file_stem(one)}.{format}"), ENCODERS, overwrite) for one in chosen]
+    targets = [destination(local_path(folder) / f"{file_stem(one)}.{format}", ENCODERS, overwrite) for one in chosen]
     jobs: dict[Path, Episode] = {}
     for target, episode in zip(targets, chosen, strict=True):
         if jobs.setdefault(target, episode) != episode:

@@ -12,12 +12,13 @@ from ..schema.errors import Error, suggest
 from ..schema.exchange.csv_writing import write_csv
 from ..schema.exchange.d4rl_writing import write_d4rl
 from ..schema.exchange.losses import Losses
+from ..schema.exchange.minari_reading import MAIN_FILE, METADATA_FILE
 from ..schema.exchange.minari_writing import write_minari
 from ..schema.exchange.npz_writing import write_npz
 from ..schema.exchange.tracks import Tracks
 from ..schema.files import random_id, writing
 from ..schema.terminal import progress_bar
-from .output import PathLike, creating, destination
+from .output import PathLike, creating, destination, local_path
 from .parquet import write_parquet
 from .sql import Engine
 
@@ -30,7 +31,7 @@ def export(
 ) -> Path:
     if format not in _FORMATS:
         raise Error(f"there is no format {format!r}. {suggest(str(format), _FORMATS, 'formats')}")
-    ending = Path(path).suffix.lower()
+    ending = local_path(path).suffix.lower()
     if _ENDINGS.get(ending, format) != format:
         raise Error(f"{path} is named like a {_ENDINGS[ending]} file, but the format is {format}. Change one of them.")
     target = _dataset_folder(path, overwrite) if format == "minari" else destination(path, [ending], overwrite)
@@ -71,11 +72,13 @@ def _list_common_losses(tracks: Tracks, constants: dict[str, dict[str, Any]], lo
 
 def _dataset_folder(path: PathLike, overwrite: bool) -> Path:
     """Overwriting replaces the `data` folder of a Minari dataset, and never a folder of anything else."""
-    target = Path(path).expanduser()
+    target = local_path(path)
     with writing(target):
         if target.exists() and not target.is_dir():
             raise Error(f"cannot write {target}: it is a file, and a Minari dataset is a folder.")
-        if any((target / "data" / name).is_file() for name in ("metadata.json", "main_data.hdf5")):
+        names = {entry.name for entry in target.glob("data/[!.]*")}
+        episodes = {name for name in names if name.isdigit() and (target / "data" / name / METADATA_FILE).exists()}
+        if (MAIN_FILE in names or episodes) and names - episodes <= {MAIN_FILE, METADATA_FILE}:
             if not overwrite:
                 raise Error(f"{target} already exists. Choose another name, or pass overwrite=True (--overwrite).")
         elif target.exists() and any(entry.name[0] != "." for entry in target.iterdir()):

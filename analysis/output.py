@@ -28,9 +28,17 @@ def file_stem(episode: Episode) -> str:
     return f"{safe}-episode{episode.index}{agent}"
 
 
+def local_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"the place to write must be a path, not {path!r:.80}.")
+    if scheme := re.match(r"[\w+.-]{2,}://", os.fspath(path)):
+        raise Error(f"{scheme[0]}... is a URL. Write to a folder here, and copy the result.")
+    return Path(path).expanduser()
+
+
 def destination(path: PathLike, endings: Collection[str], overwrite: bool, default_name: str | None = None) -> Path:
     """The file to write. A folder, or a path that ends in a slash, gets a file of the default name."""
-    target = Path(path).expanduser()
+    target = local_path(path)
     if default_name is not None and (target.is_dir() or os.fspath(path).endswith(("/", os.sep))):
         target /= default_name
     if target.suffix.lower() not in endings:

@@ -12,7 +12,7 @@ from ..schema.description import whole_number
 from ..schema.episode import Episode
 from . import clock, series
 from .images import PicturePainter
-from .output import PathLike, creating, destination, file_stem
+from .output import PathLike, creating, destination, file_stem, local_path
 from .panels import Shown, default_columns, masks_of, panels_for
 from .scene import painters_for
 
@@ -43,7 +43,7 @@ def snapshots(
     [painters] = painters_for([shown], layout, bare=True)
     names, digits = _names(shown), len(str(steps.stop))
     jobs = [
-        (destination(Path(folder, f"{stem}-step{t:0{digits}}-{name}.png"), (".png",), overwrite), painter, t)
+        (destination(local_path(folder) / f"{stem}-step{t:0{digits}}-{name}.png", (".png",), overwrite), painter, t)
         for t in steps
         for (stem, name), painter in zip(names, painters, strict=True)
         if not isinstance(painter, PicturePainter) or painter.has(t)

@@ -318,13 +318,13 @@ class Database:
         """Give a run another name."""
         from .schema.upkeep.labels import rename
 
-        rename(self._catalog, self._scope(run)[0], name)
+        rename(self._catalog, self._one(run), name)
 
     def tag(self, run: str | Run, /, **tags: Any) -> None:
         """Add or change a run's tags. A value of None removes the tag."""
         from .schema.upkeep.labels import tag
 
-        tag(self._catalog, self._scope(run)[0], tags)
+        tag(self._catalog, self._one(run), tags)
 
     def import_(self, source: str | os.PathLike[str], *, name: str | None = None, progress: bool | None = None) -> Run:
         """Store a Minari dataset, or a flat D4RL-style HDF5 file, as a new run."""
@@ -381,6 +381,9 @@ class Database:
     def _written(self, run: Mapping[str, Any]) -> Run:
         self._catalog.names.setdefault(run["id"], run["name"])
         return Run(self._catalog, run["id"])
+
+    def _one(self, run: str | Run) -> Snapshot:
+        return self._catalog.find(run.id if isinstance(run, Run) else run)
 
     def _scope(self, runs: str | Run | Iterable[str | Run] | None) -> list[Snapshot]:
         if runs is None:

@@ -44,6 +44,8 @@ class Contents(NamedTuple):
 
 
 def _store_at(path: str | os.PathLike[str]) -> "Disk | Bucket":
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"a database is named by a path or an s3:// prefix, not by {path!r:.80}.")
     text = os.fspath(path)
     if text.lower().startswith("s3:/"):  # With one slash where it has been through pathlib.
         from .bucket import Bucket

@@ -8,7 +8,7 @@ import numpy as np
 
 from .layout import EPISODE_ROW
 from .shard import Rows
-from .summary import Summary
+from .summary import FileKey, Summary
 
 _PLACE = np.dtype([("file", "i8"), ("position", "i8"), ("layout", "i8")])
 
@@ -26,8 +26,9 @@ class Snapshot:
 
     def __init__(self, run_id: str, label: dict[str, Any] | None, files: list[Summary], damage: list[str]) -> None:
         self.id = run_id
-        self.files = sorted(files, key=lambda file: file.key.name)
-        self.damage = damage
+        strays = rival_derived(files, files)
+        self.files = sorted((file for file in files if file.key not in strays), key=lambda file: file.key.name)
+        self.damage = [*damage, *(f"{problem} It is left out. Keep the files of one." for problem in strays.values())]
         described = [file.description["run"] for file in self.files]
         # Parts of a run each describe it. The first speaks for all, whatever files come and go later.
         headers = [file.description["run"] for file in self.files if file.description["kind"] == "run"]
@@ -106,6 +107,24 @@ class Snapshot:
         at, first = np.unique(at[same], return_index=True)
         matched[at] = places[same[first]]
         return matched
+
+
+def rival_derived(files: Sequence[Summary], held: Sequence[Summary]) -> dict[FileKey, str]:
+    """The files that would mix a second policy into derived columns of `held`, each with a sentence that says so."""
+
+    def sources(some: Sequence[Summary]) -> Iterator[tuple[str, str, Summary]]:
+        for file in some:
+            if (told := file.description)["kind"] == "derived":
+                yield told["name"], f"{told.get('checkpoint_sha256') or ''} {told.get('policy')}", file
+
+    counting: dict[str, tuple[str, Summary]] = {}
+    for name, source, file in sorted(sources(held), key=lambda found: found[:2]):
+        counting.setdefault(name, (source, file))
+    return {
+        file.key: f"{file.path} holds derived.{name} from another policy or checkpoint than {counting[name][1].path}."
+        for name, source, file in sources(files)
+        if name in counting and source != counting[name][0]
+    }
 
 
 def _one_of_each(found: Chosen) -> Chosen:

@@ -19,7 +19,7 @@ from ...schema.snapshot import Snapshot
 from ...schema.terminal import printable, progress_bar
 from .. import figures
 from ..layouts import check_layout
-from ..output import PathLike, destination
+from ..output import PathLike, destination, local_path
 from . import overview, table
 from .episodes import write_episode
 from .players import Players, given_players, usual_players
@@ -67,7 +67,7 @@ def report(
     catalog: Catalog = db._catalog
     runs = catalog.all()  # Once, so that all parts of the page agree while a recording goes on.
     names = [catalog.names[run.id] for run in runs]
-    page = _checked(Path(folder).expanduser(), overwrite)
+    page = _checked(local_path(folder), overwrite)
     players, rule = usual_players(catalog, runs) if episodes is None else given_players(episodes, runs)
 
     with _staged(page) as stage:

@@ -11,6 +11,7 @@ from .. import __version__
 from ..schema.errors import DataWarning, Error
 from ..schema.terminal import printable
 from . import drawing, exchange, reading, recording, reporting, statistics, upkeep
+from .choosing import Command
 
 app = typer.Typer(
     help="Record a policy once, then query it with SQL and draw it, without the environment.",
@@ -22,7 +23,7 @@ app = typer.Typer(
 )
 for _group in (recording, reading, statistics, drawing, reporting, upkeep, exchange):
     for _command in _group.COMMANDS:
-        app.command(_command.__name__.removesuffix("_"))(_command)
+        app.command(_command.__name__.removesuffix("_"), cls=Command)(_command)
 
 
 def _print_version(asked: bool) -> None:

@@ -10,10 +10,10 @@ import typer
 
 from ..schema.errors import Error
 from ..schema.terminal import printable
+from .choosing import EpisodeOption, LimitOption, OrderOption, RunOption, choose
 from .options import DatabaseArgument, OverwriteOption, ProgressOption, WhereOption, names, open_database
 
 if TYPE_CHECKING:
-    from ..database import Database
     from ..schema.episode import Episode
 
 OutputOption = Annotated[
@@ -25,10 +25,6 @@ OutputOption = Annotated[
         help="A file, or a folder in which each episode gets a file named for it.",
     ),
 ]
-RunOption = Annotated[str | None, typer.Option(help="Only episodes of this run.")]
-EpisodeOption = Annotated[int | None, typer.Option(help="Only the episode with this number.")]
-OrderOption = Annotated[str | None, typer.Option(metavar="SQL", help='An order, such as "total_reward desc".')]
-LimitOption = Annotated[int | None, typer.Option(help="At most this many episodes.")]
 AgentOption = Annotated[str | None, typer.Option(help="Only this agent. By default, each has its own panel or rows.")]
 PanelsOption = Annotated[
     list[str] | None,
@@ -176,27 +172,6 @@ def snapshots(
             wanted = _panels(_panel_names(panels) or usual or stills.default_stills(one), mask, over, remainder)
             for path in stills.snapshots(one, output, every=every, panels=wanted, layout=layout, overwrite=overwrite):
                 print(printable(str(path)))
-
-
-def choose(
-    db: "Database",
-    run: str | None,
-    number: int | None,
-    where: str | None,
-    order_by: str | None,
-    limit: int | None,
-) -> Sequence["Episode"]:
-    from ..analysis.selection import select
-
-    if run is not None and number is not None:
-        number = db.run(run)[number].index  # Says which episodes there are, if this is not one.
-    if number is not None:
-        where = f"episode = {number} AND (\n{where or 'true'}\n)"
-    runs = db._scope(run)
-    found = select(db._sql_engine(), db._catalog, runs, where, order_by, limit, None)
-    if not found:
-        raise Error("no finished episode matches. `rollbook ls` lists the runs.")
-    return found
 
 
 def _targets(

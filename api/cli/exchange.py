@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ..schema.terminal import printable
+from .choosing import EpisodeOption, LimitOption, OrderOption, RunOption, choose
 from .options import DatabaseArgument, OverwriteOption, ProgressOption, WhereOption, open_database
 
 
@@ -34,28 +35,20 @@ def export(
     database: DatabaseArgument,
     output: Annotated[str, typer.Option("--output", "-o", help="The file to write, or for minari the folder.")],
     format: Annotated[ExportFormat, typer.Option("--format", help="The format to write.")],
-    run: Annotated[str | None, typer.Option(help="Only this run.")] = None,
+    run: RunOption = None,
+    episode: EpisodeOption = None,
     where: WhereOption = None,
-    order_by: Annotated[str | None, typer.Option(metavar="SQL", help='An order, such as "total_reward desc".')] = None,
-    limit: Annotated[int | None, typer.Option(help="At most this many episodes.")] = None,
+    order_by: OrderOption = None,
+    limit: LimitOption = None,
     overwrite: OverwriteOption = False,
     progress: ProgressOption = None,
 ) -> None:
     """Write episodes for other tools: all of them, or those that a query selects."""
+    from ..analysis import exporting
+
     with open_database(database) as db:
-        params = None
-        if run is not None:
-            where, params = f"run_id = $run AND (\n{where or 'true'}\n)", {"run": db.run(run).id}
-        written = db.export(
-            output,
-            format=format.value,
-            where=where,
-            order_by=order_by,
-            limit=limit,
-            params=params,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        chosen = choose(db, run, episode, where, order_by, limit)
+        written = exporting.export(db._sql_engine(), chosen, output, format.value, overwrite, progress)
         print(printable(str(written)))
 
 

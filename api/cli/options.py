@@ -2,6 +2,8 @@
 
 import enum
 import json
+import os
+import re
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -37,7 +39,7 @@ ProgressOption = Annotated[
 def open_database(path: str) -> "Database":
     from ..database import open
 
-    return open(path)
+    return open(path, index=os.environ.get("ROLLBOOK_INDEX") or None)  # Not a flag, which would show its password.
 
 
 def settings(flag: str, items: list[str] | None) -> dict[str, Any]:
@@ -57,6 +59,8 @@ def settings(flag: str, items: list[str] | None) -> dict[str, Any]:
 def _value(text: str) -> Any:
     # As text, Python's spelling "False" would be true.
     python = {"True": True, "False": False, "None": None}
+    if re.fullmatch(r"(?=.{7})\d+e\d+", text):  # A short commit hash, and no number that anyone would write.
+        return text
     try:
         return python[text] if text in python else json.loads(text)
     except ValueError:

@@ -50,13 +50,16 @@ def _load_file(path: Path) -> Any:
 
 
 def _load_module(name: str) -> Any:
+    missing = Error(f"there is no module {name!r}. For a file, write file.py:function.")
+    if not name or name.startswith("."):
+        raise missing
     sys.path.append(os.getcwd())
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise
-        raise Error(f"there is no module {name!r}. For a file, write file.py:function.") from None
+        raise missing from None
 
 
 class PolicyMaker(contextlib.ExitStack):

@@ -11,6 +11,7 @@ import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from ..schema.exchange.spreadsheet import as_text
 from ..schema.terminal import printable
 from .options import Format
 
@@ -38,7 +39,11 @@ def print_rows(
         writer = csv.writer(sys.stdout, lineterminator="\n")
         writer.writerows(map(_csv_cell, row) for row in itertools.chain([columns], rows))
     else:
-        keys = [name if name not in columns[:i] else f"{name}_{i}" for i, name in enumerate(columns)]
+        keys: list[str] = []
+        for i, name in enumerate(columns):
+            while name in keys or (name != columns[i] and name in columns):
+                name += f"_{i}"
+            keys.append(name)
         opening = "["
         for row in rows:
             print(opening, json.dumps(json_ready(dict(zip(keys, row, strict=True)))), sep="\n", end="")
@@ -54,7 +59,10 @@ def print_rows(
 
 
 def json_ready(value: Any) -> Any:
-    """A value as strict JSON holds it. NaN and the infinities become text, so that they are not taken for null."""
+    """A value as strict JSON holds it. NaN and the infinities become text, so that they are not taken for null.
+
+    So does a decimal with more digits than a float holds.
+    """
     if isinstance(value, float):
         return value if math.isfinite(value) else json.dumps(value)
     if isinstance(value, dict):
@@ -62,7 +70,9 @@ def json_ready(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [json_ready(item) for item in value]
     if isinstance(value, decimal.Decimal):
-        return int(value) if value == value.to_integral_value() else float(value)
+        if value == value.to_integral_value():
+            return int(value)
+        return float(value) if decimal.Decimal(repr(float(value))) == value else str(value)
     return value if value is None or isinstance(value, int | str) else str(value)
 
 
@@ -73,8 +83,7 @@ def _csv_cell(value: Any) -> Any:
         return str(value).lower()
     if not isinstance(value, str):
         return value
-    # A spreadsheet runs text that starts like a formula. The apostrophe keeps it text.
-    text = f"'{value}" if value.lstrip().startswith(("=", "+", "-", "@")) or value.startswith(("\t", "\r")) else value
+    text = as_text(value)
     return printable(text) if sys.stdout.isatty() else text
 
 

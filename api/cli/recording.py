@@ -10,7 +10,7 @@ import typer
 
 from ..schema.errors import Error
 from ..schema.terminal import printable
-from .drawing import EpisodeOption, LimitOption, OrderOption, RunOption, choose
+from .choosing import EpisodeOption, LimitOption, OrderOption, RunOption, choose
 from .options import DatabaseArgument, ProgressOption, WhereOption, open_database, settings
 from .policies import PolicyMaker, env_source
 from .printing import cell_text

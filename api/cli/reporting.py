@@ -6,7 +6,8 @@ import typer
 
 from .. import analysis
 from ..schema.terminal import printable
-from .drawing import EpisodeOption, LayoutOption, LimitOption, OrderOption, RunOption, choose
+from .choosing import EpisodeOption, LimitOption, OrderOption, RunOption, choose
+from .drawing import LayoutOption
 from .options import DatabaseArgument, ProgressOption, WhereOption, open_database
 
 

@@ -29,7 +29,7 @@ Parts = dict[Keys, Any]
 
 
 def read_d4rl(path: Path, file: h5py.File) -> Source:
-    members = {name: hdf5.members(file[name]) for name in file}
+    members = {name: hdf5.members(hdf5.child(file, name)) for name in file}
     missing = [name for name in ("observations", "actions", "rewards") if not members.get(name)]
     if missing or not any(name in members for names in _FLAGS.values() for name in names):
         raise Error(
@@ -89,6 +89,10 @@ def read_d4rl(path: Path, file: h5py.File) -> Source:
 
     attributes = {name: hdf5.plain(value) for name, value in file.attrs.items() if name not in constants}
     constants = only_data(constants | attributes, "constants", lambda name, _: remarks.append(f"{name} is left out."))
+    unkept: list[str] = []
+    file.visititems(lambda name, item: unkept.extend(f"{name}.{key}" for key in item.attrs))
+    if unkept:
+        remarks.append(f"only the file's own attributes are kept, and not {listing(unkept)}.")
     facts = {"source": {"format": "d4rl", "path": str(path)}}
     return Source(path.stem, facts, constants, finished, episodes(), remarks)
 

@@ -1,6 +1,7 @@
 """What Minari's and D4RL's HDF5 files have in common: dicts as groups, and tuples as groups of `_index_N`."""
 
 import contextlib
+import posixpath
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,19 @@ def open_file(path: Path) -> h5py.File:
     return h5py.File(path, "r", locking=False, rdcc_nbytes=1 << 24)
 
 
+def child(group: h5py.Group, name: str) -> Any:
+    """HDF5 would read data that lies in other files, and give zeros for a virtual dataset whose file is missing."""
+    if not isinstance(group.get(name, getlink=True), h5py.ExternalLink):
+        item = group[name]
+        elsewhere = isinstance(item, h5py.Dataset) and (item.is_virtual or item.external)
+        if not elsewhere and item.id.fileno == group.id.fileno:
+            return item
+    raise Error(
+        f"{posixpath.join(group.name, name)!r} in {group.file.filename} keeps its data in another file. "
+        "Save a copy that holds the data itself, and import that."
+    )
+
+
 def members(item: h5py.Group | h5py.Dataset, keys: Keys = ()) -> dict[Keys, Any]:
     """The datasets under a group, as `fields.nested` takes them. Slicing one gives numbers or text."""
     if isinstance(item, h5py.Dataset):
@@ -63,7 +77,9 @@ def members(item: h5py.Group | h5py.Dataset, keys: Keys = ()) -> dict[Keys, Any]
     names: dict[Any, str] = {Position(i): f"_index_{i}" for i in range(len(item))}
     if set(names.values()) != set(item):
         names = {name: name for name in item}
-    return {inner: data for key, name in names.items() for inner, data in members(item[name], (*keys, key)).items()}
+    return {
+        inner: data for key, name in names.items() for inner, data in members(child(item, name), (*keys, key)).items()
+    }
 
 
 def plain(value: Any) -> Any:

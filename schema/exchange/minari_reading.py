@@ -45,12 +45,12 @@ class _Groups:
 
     def members(self, number: int) -> Members:
         group = self._group(number)
-        return {name: hdf5.members(group[name]) for name in group}
+        return {name: hdf5.members(hdf5.child(group, name)) for name in group}
 
     def _group(self, number: int) -> h5py.Group:
         if f"episode_{number}" not in self._file:
             raise ValueError(f"episode {number} is missing")
-        return self._file[f"episode_{number}"]
+        return hdf5.child(self._file, f"episode_{number}")
 
 
 @contextlib.contextmanager

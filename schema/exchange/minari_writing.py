@@ -13,7 +13,7 @@ from ..errors import Error
 from . import hdf5
 from .fields import Field
 from .losses import BAD_NAME, Losses, Names, plain_arrays
-from .minari_reading import EPISODE_METADATA, datasets_root
+from .minari_reading import EPISODE_METADATA, MAIN_FILE, METADATA_FILE, datasets_root
 from .minari_spaces import to_minari
 from .source import SOURCE_FLAGS
 from .tracks import Tracks
@@ -34,7 +34,7 @@ def write_minari(
     """Fill `folder`, which is to become the `data` of the dataset at `target`. `constants` are by run id."""
     episodes = _Episodes(tracks, constants, losses)
     stepped = np.flatnonzero(tracks.table["length"]).tolist()
-    with hdf5.new_file(folder / "main_data.hdf5") as file:
+    with hdf5.new_file(folder / MAIN_FILE) as file:
         for number, track in enumerate(stepped):
             episodes.write(file.create_group(f"episode_{number}", track_order=True), number, track)
             done((number + 1) / len(stepped))
@@ -49,7 +49,7 @@ def write_minari(
         "total_episodes": len(stepped),
         "total_steps": tracks.steps,
         "data_format": "hdf5",
-        "dataset_size": round((folder / "main_data.hdf5").stat().st_size / 1e6, 1),
+        "dataset_size": round((folder / MAIN_FILE).stat().st_size / 1e6, 1),
         **{f"{name}_space": json.dumps(to_minari(tracks, name, tracks.of(name))) for name in ("observation", "action")},
     }
     if not _LOADABLE_VERSION.fullmatch(str(metadata.get("minari_version"))):
@@ -57,7 +57,7 @@ def write_minari(
     if any(_may_be_image(field) for field in (*tracks.of("observation"), *tracks.of("action"))):
         # An older Minari knows no `jpeg_encoding`. The version makes it refuse the dataset by name.
         metadata |= {"jpeg_encoding": False, "minari_version": "0.5.4"}
-    (folder / "metadata.json").write_text(json.dumps(metadata), encoding="utf-8")
+    (folder / METADATA_FILE).write_text(json.dumps(metadata), encoding="utf-8")
 
 
 def _source(run: dict[str, Any]) -> dict[str, Any]:

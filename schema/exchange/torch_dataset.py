@@ -33,7 +33,7 @@ class TorchDataset:
         self._tracks = Tracks(_each_episode(episodes))
         if not self._tracks.steps:
             raise Error("a TorchDataset needs at least one episode with a step, and none was given.")
-        names = [columns] if isinstance(columns, str) else list(columns)
+        names = [columns] if isinstance(columns, str) else list(columns or ())
         if not names:
             raise Error('a TorchDataset needs columns, such as ["observation", "action"].')
         self._columns = {name: self._fields_of(name) for name in names}

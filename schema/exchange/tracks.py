@@ -199,7 +199,8 @@ class Tracks:
         order = np.lexsort((self.table["position"][first:stop], self.table["group"][first:stop])) + first
         tracks = self.table[order]
         skipped = np.diff(tracks["steps_before"]) - tracks["length"][:-1]
-        cuts = np.flatnonzero((np.diff(tracks["group"]) != 0) | (skipped > _MOST_STEPS_SKIPPED)) + 1
+        repeated = np.diff(tracks["position"]) == 0
+        cuts = np.flatnonzero((np.diff(tracks["group"]) != 0) | (skipped > _MOST_STEPS_SKIPPED) | repeated) + 1
         return np.split(order, cuts) if len(order) else []
 
     def _survey(

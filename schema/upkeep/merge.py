@@ -10,7 +10,7 @@ from ..errors import Error
 from ..files import Gone
 from ..folder import RUNS, Folder
 from ..shard import close_shards
-from ..snapshot import Snapshot
+from ..snapshot import Snapshot, rival_derived
 from ..summary import Summary
 from .delete import clear_out
 from .verify import damage_in
@@ -40,7 +40,7 @@ def merge(catalog: Catalog, other: Any) -> None:
     catalog.snapshots([run.id for run in merged if run.files])
     catalog.show_names([run.label["name"] for run in merged])
     if problems:
-        raise Error("\n".join([f"all of {source.folder.path} was merged, except what is damaged:", *problems]))
+        raise Error("\n".join([f"all of {source.folder.path} was merged, except for this:", *problems]))
 
 
 def _merge_run(catalog: Catalog, source: Folder, theirs: Snapshot) -> list[str]:
@@ -52,6 +52,9 @@ def _merge_run(catalog: Catalog, source: Folder, theirs: Snapshot) -> list[str]:
         return []
     files = [file for file in theirs.files if file.description.get("whole_run")] or theirs.files
     problems = [] if theirs.was_deleted else list(theirs.damage)
+    rivals = rival_derived(files, ours.files)
+    problems += [f"{problem} Derive it here under another name." for problem in rivals.values()]
+    files = [file for file in files if file.key not in rivals]
     same = {(file.key.name, file.key.size) for file in ours.files}
     wanted = any((file.key.name, file.key.size) not in same for file in files)
     held = set().union(*map(_facts, ours.files if wanted else ()))

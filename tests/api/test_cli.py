@@ -132,3 +132,35 @@ def test_every_command_and_flag_has_help(cli, command):
 def test_reading_commands_work_without_torch_or_gymnasium(recorded, tmp_path):
     for command in ("stats lab", "show lab", "video lab --limit 1 -o v.mp4"):
         assert python("-c", LAPTOP + "from rollbook.cli import main; main()", *command.split(), cwd=tmp_path).stdout
+
+
+def test_a_second_choosing_flag_never_replaces_the_first(cli, db):
+    write(db, "a", (1, 2)), write(db, "b", (1, 2))
+    assert "one --where" in cli("rm lab --yes --where run='a' --where episode<1", fails=True).err
+    assert "one --run" in cli("export lab -o x.csv --format csv --run a --run b", fails=True).err
+    assert len(db.episodes()) == 4
+    cli("export lab -o x.npz --format npz --run b --episode 1")
+    assert np.load("x.npz")["reward"].tolist() == [1, 1]
+
+
+def test_a_commit_hash_in_a_tag_stays_text(cli, db):
+    run = write(db)
+    cli("tag lab run a=12e4567 b=1234e56 lr=3e-4 steps=1e6", 'version="1.10"')
+    assert run.tags == {"a": "12e4567", "b": "1234e56", "lr": 3e-4, "steps": 1e6, "version": "1.10"}
+
+
+def test_json_loses_no_column_and_no_digit(cli, db):
+    write(db)
+    [row] = json.loads(cli("sql lab --format json", "select 1 a, 2 a, 3 a_1, 0.1 b, 12345678901234567.891 c").out)
+    assert list(row.values()) == [1, 2, 3, 0.1, "12345678901234567.891"] and row["a_1"] == 3
+
+
+def test_commands_take_the_index_from_the_environment(cli, db, tmp_path, monkeypatch):
+    db.record(Counter, "random", name="first")
+    monkeypatch.setenv("ROLLBOOK_INDEX", f"sqlite:///{tmp_path / 'team.sqlite'}")
+    assert "first" in cli("ls lab").out
+    assert (tmp_path / "team.sqlite").exists() and not (db.path / "index.sqlite").exists()
+
+
+def test_a_file_without_its_ending_is_no_module(cli):
+    assert "write file.py:function" in cli("record lab CartPole-v1 --policy ./agent:make", fails=True).err

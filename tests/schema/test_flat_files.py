@@ -154,3 +154,46 @@ def test_bad_exports(db, tmp_path, name, options, message):
     with pytest.raises(rollbook.Error, match=message):
         db.export(tmp_path / name, **options)
     assert not (tmp_path / name).exists()
+
+
+@pytest.mark.parametrize("kind", ["virtual", "link", "link behind a link", "raw"])
+def test_data_that_lies_in_another_file_is_refused(db, tmp_path, kind):
+    other, path = flat(tmp_path / "other.h5"), flat(tmp_path / "a.h5", terminals=[0, 0, 0, 0, 1], observations=None)
+    with h5py.File(path, "a") as file:
+        if kind == "virtual":
+            layout = h5py.VirtualLayout((5, 1), np.float32)
+            layout[:] = h5py.VirtualSource(tmp_path / "gone.h5", "observations", (5, 1))
+            file.create_virtual_dataset("observations", layout)
+        elif kind == "raw":
+            file.create_dataset("observations", (5, 1), np.uint8, external=[(str(other), 0, 5)])
+        else:
+            file["z" if "behind" in kind else "observations"] = h5py.ExternalLink(other, "observations")
+            if "behind" in kind:
+                file["observations"] = h5py.SoftLink("/z")
+    with pytest.raises(rollbook.Error, match=r"'/observations' in .* keeps its data in another file"):
+        db.import_(path)
+    assert not db.path.exists()
+
+
+def test_attributes_that_are_not_kept_are_named(db, tmp_path):
+    with h5py.File(flat(tmp_path / "a.h5", terminals=[0, 0, 0, 0, 1]), "a") as file:
+        file.attrs["algorithm"], file["actions"].attrs["scale"] = "SAC", 2.0
+    with pytest.warns(rollbook.DataWarning, match=r"actions\.scale"):
+        assert db.import_(tmp_path / "a.h5").constants == {"algorithm": "SAC"}
+
+
+@pytest.mark.parametrize(("path", "message"), [("s3://bucket/out", "is a URL"), (None, "must be a path")])
+def test_an_output_is_a_local_path(db, tmp_path, monkeypatch, path, message):
+    monkeypatch.chdir(tmp_path)
+    run, analysis = write(db), rollbook.analysis
+    for save in (
+        lambda: db.export(path, format="csv"),
+        lambda: db.export(path, format="minari"),
+        lambda: analysis.video(run[0], path),
+        lambda: analysis.videos(run, path),
+        lambda: analysis.snapshots(run[0], path),
+        lambda: analysis.report(db, path),
+    ):
+        with pytest.raises(rollbook.Error, match=message):
+            save()
+    assert not (tmp_path / "s3:").exists()

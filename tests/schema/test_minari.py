@@ -133,6 +133,12 @@ def test_only_a_dataset_is_ever_overwritten(db, root, tmp_path):
     db.export(root / "ours-v0", format="minari", overwrite=True)
     with pytest.raises(rollbook.Error, match="other files"):
         db.export(tmp_path, format="minari", overwrite=True)
+    (root / "ours-v0/data/precious.csv").write_text("1")
+    for _ in range(2):
+        with pytest.raises(rollbook.Error, match="other files"):
+            db.export(root / "ours-v0", format="minari", overwrite=True)
+        (root / "ours-v0/data/main_data.hdf5").unlink(missing_ok=True)
+    assert (root / "ours-v0/data/precious.csv").exists()
 
 
 def test_the_real_door_dataset(db, root, tmp_path):

@@ -22,6 +22,12 @@ def numbered(db, lengths):
     return writer.run
 
 
+def test_an_episode_may_be_given_more_than_once(db):
+    run = numbered(db, (2, 1, 2))
+    dataset = rollbook.TorchDataset([run[i] for i in (2, 0, 0, 1, 0, 2, 2)], "observation")
+    assert [item["observation"] for item in dataset] == [200, 201, 0, 1, 0, 1, 100, 0, 1, 200, 201, 200, 201]
+
+
 def test_transitions_never_join_two_episodes(db):
     columns = ["observation", "next_observation", "reward", "terminated", "truncated", "t"]
     dataset = rollbook.TorchDataset(numbered(db, [1, 2]), columns)

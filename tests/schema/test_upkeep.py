@@ -177,3 +177,42 @@ def test_a_read_only_database_refuses_every_change(db, tmp_path):
         with pytest.raises(rollbook.Error, match="read_only"):
             getattr(reader, method)(*arguments)
     assert files(db) == before
+
+
+def test_derived_columns_of_two_policies_are_never_mixed(db, tmp_path):
+    def one(observation):
+        return rollbook.Decision(0, value=1)
+
+    def two(observation):
+        return rollbook.Decision(0, value=2)
+
+    def values(database):
+        return database.sql("select distinct episode, derived.d.value from steps order by 1").fetchall()
+
+    db.record(Counter, "random", episodes=2, seed=0, name="r")
+    other = rollbook.open(shutil.copytree(db.path, tmp_path / "other"))
+    other.record(Counter, "random", episodes=3, name="r", resume=True)
+    db.derive("r", two, name="d"), other.derive("r", one, name="d")
+    with pytest.raises(rollbook.Error, match=r"derived\.d from another policy"):
+        db.merge(other)
+    assert values(db) == [(0, 2), (1, 2), (2, None)] and db.verify() == []
+
+    shutil.copytree(db.path / "runs", other.path / "runs", dirs_exist_ok=True)  # As rsync would.
+    with pytest.warns(rollbook.DataWarning, match=r"derived\.d from another policy"):
+        assert values(other) == [(0, 1), (1, 1), (2, 1)]
+    [problem] = other.verify()
+    before = files(other)
+    with pytest.raises(rollbook.Error, match="another policy"):
+        other.compact()
+    assert files(other) == before
+    os.remove(problem.partition(" holds ")[0])
+    assert other.verify() == []
+
+
+@pytest.mark.parametrize("runs", [None, [], ["a", "b"]])
+def test_tag_and_rename_take_one_run(db, runs):
+    write(db, "a"), write(db, "b")
+    for change in (lambda: db.tag(runs, lr=1), lambda: db.rename(runs, "c")):
+        with pytest.raises(rollbook.Error, match="a run is named by text"):
+            change()
+    assert [(run.name, run.tags) for run in db.runs()] == [("a", {}), ("b", {})]
