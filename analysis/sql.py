@@ -128,7 +128,9 @@ class Engine:
                 result = _run(cursor, statement.query, wanted, defined)
             return result
         except duckdb.Error as error:
-            if isinstance(error, duckdb.IOException) and not all(path.exists() for path in defined.files):
+            # Another process may have dropped a file of the cache, and a third built it again by now.
+            lost = (path.name in str(error) or not path.exists() for path in defined.files)
+            if isinstance(error, duckdb.IOException) and any(lost):
                 raise Gone(self._cache) from None
             raise Error(_explain(str(error), defined, extra)) from None
 

@@ -112,7 +112,11 @@ class Disk:
             if path.is_symlink():
                 raise Error(not_plain(path))
             if not path.is_dir():
-                path.mkdir(parents=True, exist_ok=True)
+                try:
+                    path.mkdir(parents=True, exist_ok=True)
+                except FileExistsError:
+                    if os.path.lexists(path) and not path.is_dir():  # Else it was made and tidied away meanwhile.
+                        raise
                 sync_folder(path.parent)
 
     def put(self, name: str, write: Callable[[BinaryIO], object]) -> None:

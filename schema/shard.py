@@ -31,7 +31,9 @@ class _Checked:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        if isinstance(error, FileNotFoundError):
+        # HDF5 opens a file and then looks it up by name. If it has gone in between, the error is a plain OSError.
+        removed = isinstance(error, OSError) and isinstance(self._path, Path) and not os.path.lexists(self._path)
+        if removed or isinstance(error, FileNotFoundError):
             raise Gone(self._path) from None
         if isinstance(error, _FAULTS) and not isinstance(error, Error):
             cause = " ".join(str(error).split())[:200]

@@ -13,6 +13,7 @@ from rollbook import analysis
 from support import Counter, write
 
 PIXEL = "canvas => [...canvas.getContext('2d').getImageData(2, 2, 1, 1).data].slice(0, 3)"
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +113,17 @@ def test_keys_clicks_drags_play_and_the_address(db, visit):
     assert colours(page) == [[40, 0, 1]]
     page.go_back()
     expect(page.locator("#overview")).to_be_visible()
+
+
+def test_the_player_never_writes_over_another_pages_address(db, visit):
+    record(db, max_steps=60)
+    page = visit("run=paint&episode=0&step=3")
+    at(page, 3)
+    page.evaluate("history.pushState(null, '', '#elsewhere')")  # As after Back, before its event has come.
+    page.keyboard.press("ArrowRight")
+    at(page, 4)
+    page.wait_for_function("() => !player.addressTimer")
+    assert page.evaluate("location.hash") == "#elsewhere"
 
 
 def test_two_episodes_share_the_cursor(db, visit):

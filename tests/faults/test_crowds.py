@@ -13,7 +13,7 @@ from support import contents
 @pytest.mark.parametrize("compacting", [False, True])
 def test_eight_writers_and_two_readers(db, tmp_path, full, compacting):
     each = 50 if full else 5
-    start, stop, (ours, theirs) = PROCESSES.Barrier(10), PROCESSES.Event(), PROCESSES.Pipe()
+    start, stop, (ours, theirs) = PROCESSES.Barrier(10, timeout=240), PROCESSES.Event(), PROCESSES.Pipe()
     writers = [PROCESSES.Process(target=mishaps.write_part, args=(db.path, i, 8, 8 * each, start)) for i in range(8)]
     readers = [
         PROCESSES.Process(

@@ -30,7 +30,8 @@ def answers(db):
     return contents(db), db.sql(QUERY).fetchall(), [run.constants for run in db.runs()]
 
 
-def test_the_right_values_or_an_error(tmp_path, full):
+def test_the_right_values_or_an_error(tmp_path, full, request):
+    request.addfinalizer(faulthandler.cancel_dump_traceback_later)
     mishaps.make_source(tmp_path / "lab")
     with rollbook.open(tmp_path / "lab") as db:
         db.compact()
@@ -57,6 +58,5 @@ def test_the_right_values_or_an_error(tmp_path, full):
         os.utime(file, ns=(found.st_atime_ns, found.st_mtime_ns))
         with rollbook.open(db.path) as db:
             db.runs()
-    faulthandler.cancel_dump_traceback_later()
     assert len(outcomes) == 2
     print(f"\n{dict(outcomes)}")

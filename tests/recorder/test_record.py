@@ -296,7 +296,7 @@ def test_ctrl_c_at_any_line_of_the_recorder_leaves_whole_episodes(tmp_path, requ
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-def test_a_real_ctrl_c_on_the_command_line(db):
+def test_a_real_ctrl_c_on_the_command_line(db, request):
     command = f"-m rollbook record {db.path} CartPole-v1 --episodes 99999999 --seed 0 --name r --flush-every 0.05"
     process = subprocess.Popen(
         [sys.executable, *command.split()],
@@ -304,6 +304,7 @@ def test_a_real_ctrl_c_on_the_command_line(db):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job inherits "ignore".
     )
+    request.addfinalizer(process.kill)
     while not shards(db) and process.poll() is None:
         time.sleep(0.02)
     os.kill(process.pid, signal.SIGINT)

@@ -36,7 +36,8 @@ class Noise(gym.Env):
         self.steps, self.still = steps, still
 
     def reset(self, *, seed=None, options=None):
-        self.observation_space.seed(0 if self.still else seed)
+        if self.still or seed is not None:
+            self.observation_space.seed(0 if self.still else seed)
         self.t, self.first = 0, self.observation_space.sample()
         return self.first, {}
 

@@ -3,11 +3,12 @@
 import os
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 
 import rollbook
-from support import Counter, assert_same, assert_same_runs, contents, shards, write
+from support import Counter, assert_same, assert_same_runs, contents, python, shards, write
 
 
 def many_shards(db, name="run", episodes=4, **options):
@@ -216,3 +217,21 @@ def test_tag_and_rename_take_one_run(db, runs):
         with pytest.raises(rollbook.Error, match="a run is named by text"):
             change()
     assert [(run.name, run.tags) for run in db.runs()] == [("a", {}), ("b", {})]
+
+
+def test_a_shard_that_is_compacted_away_while_it_opens_is_not_called_damaged(db, monkeypatch):
+    for count in (1, 2):
+        db.record(Counter, "random", episodes=count, seed=0, name="run", resume=True)
+    db.close()
+    (db.path / "index.sqlite").unlink()
+    opened = h5py.File
+
+    def opening(path, *args, **kwargs):
+        if "episodes-" not in str(path):
+            return opened(path, *args, **kwargs)
+        monkeypatch.setattr(h5py, "File", opened)
+        python("-m", "rollbook", "compact", db.path)
+        raise OSError("Unable to synchronously open file (can't retrieve stat info for file)")
+
+    monkeypatch.setattr(h5py, "File", opening)
+    assert len(db.run("run")) == 2 and h5py.File is opened

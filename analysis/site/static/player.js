@@ -31,6 +31,7 @@ class Player {
   async open(choices, step) {
     const same = addressOf(choices) === addressOf(this.panes.map((pane) => pane.choice));
     this.leave();
+    this.address = location.hash;
     if (!same) {
       const turn = this.turn, panes = await Promise.all(choices.map((choice) => Pane.open(choice, this)));
       if (turn !== this.turn) return;
@@ -97,10 +98,11 @@ class Player {
 
   /** Browsers refuse an address that changes more than a few times a second. */
   remember() {
-    const write = () => history.replaceState(null, "", addressOf(this.panes.map((pane) => pane.choice), this.wanted));
-    if (this.addressTimer) return;
+    // After Back, the address is another page's for a moment before the event says so.
+    if (this.addressTimer || location.hash !== this.address) return;
     const written = this.wanted;
-    write();
+    history.replaceState(null, "", addressOf(this.panes.map((pane) => pane.choice), written));
+    this.address = location.hash;
     this.addressTimer = setTimeout(() => {
       this.addressTimer = 0;
       if (this.wanted !== written) this.remember();
