@@ -108,8 +108,9 @@ class TorchPolicy(Batched):
 
     def _facts(self) -> dict[str, Any]:
         table = self._table
-        numbered = isinstance(table, np.ndarray) and table.ndim == 1 and table.dtype.kind in "iu"
-        return {"action_table": table.tolist()} if numbered else {}
+        if isinstance(table, np.ndarray) and table.ndim == 1 and table.dtype.kind in "iu":
+            return {"action_table": table.tolist()}
+        return {}
 
     @contextlib.contextmanager
     def _running(self) -> Iterator[None]:
