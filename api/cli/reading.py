@@ -56,6 +56,8 @@ def show(
         columns = facts.pop("columns")
         for agent, spaces in facts.pop("spaces", {}).items():
             facts |= {f"{agent} {role} space".strip(): space["text"] for role, space in spaces.items()}
+        for agent, told in facts.pop("policy_facts", {}).items():
+            facts[f"{agent} policy facts".strip()] = told
         facts["wrappers"] = [f"{w['name']} {cell_text(w['kwargs'] or '')}".strip() for w in facts.get("wrappers", ())]
         shown = {printable(key): fact for key, fact in facts.items() if fact not in (None, {}, [])}
         for key, fact in shown.items():

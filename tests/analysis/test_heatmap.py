@@ -190,6 +190,7 @@ def test_masks_labels_and_marks_follow_each_action_table(db):
     run = db.record(env, policy([2, 0, 1]), labels={"probs": ["fire", "left", "right"]})
     db.derive(run, policy(None), name="plain")
     db.derive(run, policy([1, 2, 0]), name="other")
+    db.compact()
     assert drawn("probs") == (["fire", "left", "right"], [0], [1])
     assert drawn("action_mask") == drawn("action_mask[:]") == (["0", "1", "2"], [], [0])
     assert drawn("derived.plain.probs") == (["0", "1", "2"], [2], [0])

@@ -58,5 +58,5 @@ def test_the_right_values_or_an_error(tmp_path, full, request):
         os.utime(file, ns=(found.st_atime_ns, found.st_mtime_ns))
         with rollbook.open(db.path) as db:
             db.runs()
-    assert len(outcomes) == 2
+    assert outcomes["named in an error or warning"] and answers(rollbook.open(db.path)) == want
     print(f"\n{dict(outcomes)}")
