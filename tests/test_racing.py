@@ -49,8 +49,8 @@ def test_racing_on_the_real_checkpoint(tmp_path):
 
     env = gym.make("CarRacing-v3", render_mode="rgb_array")
     env = gym.wrappers.FrameStackObservation(gym.wrappers.GrayscaleObservation(env), 4)
-    for name, expected in plain_loop(env, act, seed=1, frames=True, max_steps=300).items():
-        assert_same(run[1].read(name, 0, len(expected)), expected)
+    for name, expected in plain_loop(env, act, seed=1, frames=True).items():
+        assert_same(run[1][name], expected)
 
     shutil.copytree(tmp_path / "gpu-box", tmp_path / "laptop")
     printed = example("racing.py", "analyze", "laptop", "out", cwd=tmp_path, laptop=True)
