@@ -125,10 +125,11 @@ def _labels(episode: Episode, column: Column, shape: tuple[int, ...]) -> list[st
     count = shape[-1] if shape else 1
     meaning = series.meaning_of(column)
     alike = next((kin for kin in (CHOICE_COLUMNS, ("mean", "std", "action")) if meaning in kin), ())
-    borrowed, by_action = [meaning, *alike], _lists_actions(episode, column)
-    if meaning in CHOICE_COLUMNS and _in_another_order(episode, column):
+    borrowed, choices = [meaning, *alike], meaning in CHOICE_COLUMNS
+    by_action = choices and _lists_actions(episode, column)
+    if choices and _in_another_order(episode, column):
         borrowed = []
-    elif meaning in CHOICE_COLUMNS and outputs.renumbered(episode):  # Its labels for choices follow its table.
+    elif choices and outputs.renumbered(episode):  # Its labels for choices follow its table.
         borrowed = ["action_mask", "action"] if by_action else [name for name in borrowed if name != "action_mask"]
     stored = episode.run.labels
     for name in (column, *borrowed) if isinstance(column, str) else ():
@@ -137,15 +138,15 @@ def _labels(episode: Episode, column: Column, shape: tuple[int, ...]) -> list[st
     if not shape:
         return [""]
     space = outputs.action_space(episode)
-    indexed = meaning in CHOICE_COLUMNS and space.get("n") == count and by_action
+    indexed = by_action and space.get("n") == count
     return [str(space.get("start", 0) * indexed + row) for row in range(count)]
 
 
 def _lists_actions(episode: Episode, column: Column) -> bool:
     """Whether a column's rows are the environment's actions, and not the rows of an action table."""
-    if series.meaning_of(column) == "action_mask":
-        return "choice" not in episode or outputs.renumbered(episode)
-    return outputs.beside(column, "choice") not in episode and ("choice" not in episode or outputs.renumbered(episode))
+    if series.meaning_of(column) != "action_mask" and outputs.beside(column, "choice") in episode:
+        return False
+    return "choice" not in episode or outputs.renumbered(episode)
 
 
 def _in_another_order(episode: Episode, column: Column) -> bool:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..schema.episode import Episode
 from ..schema.errors import Error
-from ..schema.files import replacing, writing
+from ..schema.files import replacing, url_scheme, writing
 
 PathLike = str | os.PathLike[str]
 
@@ -31,8 +31,8 @@ def file_stem(episode: Episode) -> str:
 def local_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise Error(f"the place to write must be a path, not {path!r:.80}.")
-    if scheme := re.match(r"[\w+.-]{2,}://", os.fspath(path)):
-        raise Error(f"{scheme[0]}... is a URL. Write to a folder here, and copy the result.")
+    if scheme := url_scheme(os.fspath(path)):
+        raise Error(f"{scheme}... is a URL. Write to a folder here, and copy the result.")
     return Path(path).expanduser()
 
 

@@ -15,7 +15,7 @@ from ..schema.layout import NARROW_VALUES
 from ..schema.snapshot import Snapshot
 from .scope import objects, runs_seen, syntax_tree, with_steps_named
 from .sql_types import WIDE
-from .tables import SOME_STEPS, TABLES, Tables
+from .tables import SOME_STEPS, TABLES, Named, Tables
 
 # The cast refuses a list of lists, which would otherwise be compared as a whole.
 _MACROS = """
@@ -64,7 +64,7 @@ class Engine:
         self._root = connect(temp_directory=str(self._cache / f".spill-{random_id()[:8]}"))
         self._root.execute(_MACROS)
         self._root.execute("SET GLOBAL parquet_metadata_cache = true")
-        self._spare: dict[tuple[tuple[Snapshot, str], ...], Tables] = {}
+        self._spare: dict[Named, Tables] = {}
 
     def close(self) -> None:
         self._spare.clear()
@@ -95,18 +95,18 @@ class Engine:
             self._spare = {named: defined}
         return rows
 
-    def _named(self, runs: Sequence[Snapshot]) -> tuple[tuple[Snapshot, str], ...]:
+    def _named(self, runs: Sequence[Snapshot]) -> Named:
         named = tuple((run, self._catalog.names[run.id]) for run in runs)
         for run, name in named:
             if not run.complete:
                 warn(run.shortfall(name))
         return named
 
-    def _tables(self, named: Sequence[tuple[Snapshot, str]]) -> Tables:
+    def _tables(self, named: Named) -> Tables:
         self._cache.mkdir(parents=True, exist_ok=True)
         cursor = self._root.cursor()
         cursor.execute("SET enable_progress_bar = false")
-        return Tables(cursor, [run for run, _ in named], [name for _, name in named], self._cache)
+        return Tables(cursor, named, self._cache)
 
     def _ask(self, query: str, params: Any, defined: Tables, extra: Mapping[str, Any]) -> duckdb.DuckDBPyRelation:
         cursor = defined.cursor

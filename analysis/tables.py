@@ -20,6 +20,8 @@ from .sql_types import NULL, WIDE, Type, convert, literal, quoted, unify
 TABLES = ("runs", "episodes", "agent_episodes", "interrupted_episodes", "steps")
 SOME_STEPS = "_steps"
 
+Named = tuple[tuple[Snapshot, str], ...]  # Runs, each with the name that it is shown under.
+
 # The type of each built-in column of `steps` where no run has given it one.
 _STEP_COLUMNS = {
     "run_id": Type("text"),
@@ -42,23 +44,20 @@ _STEP_COLUMNS = {
 class Tables:
     """Defines a table only when asked, so that a query pays for none that it does not use."""
 
-    def __init__(
-        self, cursor: duckdb.DuckDBPyConnection, runs: Sequence[Snapshot], names: Sequence[str], cache: Path
-    ) -> None:
+    def __init__(self, cursor: duckdb.DuckDBPyConnection, named: Named, cache: Path) -> None:
         self.undefined = set(TABLES)
         self.types: dict[str, Type] = {}  # Of the columns whose type depends on what was recorded.
         self.uses_cache = False
         self.files: list[Path] = []  # Of the cache.
         self.cursor = cursor
-        self._runs = runs
-        self._names = names
+        self._named = named
+        self._runs = [run for run, _ in named]
         self._cache = cache
 
     def define(self, table: str) -> None:
         self.undefined.remove(table)
         if table == "steps":
-            query = self._steps(list(zip(self._runs, self._names, strict=True)))
-            self.cursor.execute(f"CREATE TEMP VIEW steps AS {query}")
+            self.cursor.execute(f"CREATE TEMP VIEW steps AS {self._steps(self._named)}")
         else:
             rows = self.cursor.from_arrow(
                 pa.table(self._run_columns if table == "runs" else self._episode_columns(table))
@@ -69,7 +68,7 @@ class Tables:
 
     def define_some_steps(self, wanted: Collection[str]) -> None:
         """`steps` under another name, with only the runs that have these names or ids."""
-        runs = [pair for pair in zip(self._runs, self._names, strict=True) if pair[0].id in wanted or pair[1] in wanted]
+        runs = [(run, name) for run, name in self._named if run.id in wanted or name in wanted]
         self.cursor.execute(f"CREATE TEMP VIEW {SOME_STEPS} AS {self._steps(runs)}")
 
     @functools.cached_property
@@ -88,7 +87,7 @@ class Tables:
 
         return {
             "run_id": pa.array([run.id for run in runs], pa.string()),
-            "run": pa.array(self._names, pa.string()),
+            "run": pa.array([name for _, name in self._named], pa.string()),
             **{name: fact(name, pa.string()) for name in ("env", "policy", "sweep", "checkpoint")},
             "checkpoint_step": fact("checkpoint_step", pa.int64()),
             "seed": fact("seed", pa.uint64()),

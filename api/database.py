@@ -192,7 +192,7 @@ class Database:
         """
         from .recorder.derive import derive
 
-        found = self.run(run.id if isinstance(run, Run) else run)
+        found = Run(self._catalog, self._one(run).id)
         derive(self._folder, found, policy, name, checkpoint, num_envs, progress)
         return found
 

@@ -44,6 +44,7 @@ def describe(env: Any, env_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
     kwargs |= env_kwargs or {}
     for setting in ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs"):
         kwargs.pop(setting, None)
+    roles = roles_in(env)
     return {
         "env": getattr(spec, "id", None) or env_name(core),
         "env_kwargs": as_json(kwargs),
@@ -57,11 +58,11 @@ def describe(env: Any, env_kwargs: Mapping[str, Any] | None) -> dict[str, Any]:
                 "observation": describe_space(role.observation_space),
                 "action": describe_space(role.action_space),
             }
-            for role in roles_in(env).values()
+            for role in roles.values()
         },
         "fps": (getattr(env, "metadata", None) or {}).get("render_fps") or None,
         "modules": [type(layer).__module__ for layer in layers],
-    } | ({"turn_based": kind_of(env) is not Kind.PARALLEL} if isinstance(roles_in(env), Cast) else {})
+    } | ({"turn_based": kind_of(env) is not Kind.PARALLEL} if isinstance(roles, Cast) else {})
 
 
 def kwargs_to_remake(run: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import secrets
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -40,6 +41,12 @@ def again_if_gone(read: Callable[P, T]) -> Callable[P, T]:
         return read(*args, **kwargs)
 
     return patient
+
+
+def url_scheme(path: str) -> str | None:
+    """The start of a URL, such as "https://". The rest may hold a password, and is not to be shown."""
+    found = re.match(r"[\w+.-]{2,}://", path)
+    return found[0] if found else None
 
 
 def random_id() -> str:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple
 
 from .disk import Disk, is_abandoned
 from .errors import Damaged, Error
-from .files import Gone, Listing, random_id
+from .files import Gone, Listing, random_id, url_scheme
 from .layout import FORMAT, check_format, check_label
 from .summary import FileKey, Summary, summarise
 
@@ -51,8 +51,8 @@ def _store_at(path: str | os.PathLike[str]) -> "Disk | Bucket":
         from .bucket import Bucket
 
         return Bucket(text)
-    if scheme := re.match(r"([\w+.-]{2,})://", text):  # The rest may hold a password.
-        raise Error(f"{scheme[0]}... is a URL. A database is a folder or an s3:// prefix: copy it here first.")
+    if scheme := url_scheme(text):
+        raise Error(f"{scheme}... is a URL. A database is a folder or an s3:// prefix: copy it here first.")
     return Disk(path)
 
 
