@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -158,6 +159,13 @@ def write(db, name="run", lengths=(3,), tags=None, **columns):
             given |= {column: make(length) for column, make in columns.items()}
             writer.add_episode(**given, terminated=True, truncated=False)
     return writer.run
+
+
+def plain_reader():
+    """The functions of the reader in docs/format.md, by name."""
+    [source] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/format.md").read_text(encoding="utf-8"), re.S)
+    exec(source, reader := {})
+    return reader
 
 
 def shards(db):

@@ -1,7 +1,6 @@
 """The folder format-1 was written once, by `make` below. Never regenerate it: it stands for users' stored data."""
 
 import collections
-import re
 import shutil
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
 import rollbook
-from support import ROOT, Counter, Scripted, assert_same, write
+from support import Counter, Scripted, assert_same, plain_reader, write
 
 Point = collections.namedtuple("Point", "x y")
 IMAGES = (np.arange(4 * 40 * 30) % 251).astype(np.uint8).reshape(4, 40, 30)
@@ -99,8 +98,7 @@ def test_every_value_is_as_it_was_written(lab):
 
 
 def test_the_reader_in_the_docs_agrees(lab):
-    [source] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/format.md").read_text(encoding="utf-8"), re.S)
-    exec(source, reader := {})
+    reader = plain_reader()
     lab.record("CartPole-v1", "random", episodes=5, seed=0)
     runs = {run.id: run for run in lab.runs()}
     for folder in (lab.path / "runs").iterdir():

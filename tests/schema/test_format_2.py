@@ -5,21 +5,27 @@ run `PYTHONPATH=tests python tests/schema/test_format_2.py`, which adds only the
 """
 
 import json
-import re
 import shutil
 import tempfile
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import rollbook
-from support import ROOT, Counter, assert_same, write
+from support import Counter, assert_same, plain_reader, write
 
 GOLDEN = Path(__file__).with_name("format-2")
 # The second episode starts inside the first chunk, and ends in the second, which is padded.
 PROMPTS = [[f"{t} é→\0" + "go left. " * 1000 for t in range(rows)] for rows in (3, 120)]
 OPTIONS = [{"goal": np.float32([[0.1, 2]]), "cell": (1, np.int8(2)), "by": {3: "é"}}, None]
+SHARED_OPTIONS = {"flags": np.array([True, False]), "names": np.array(["é", "abc"]), "odd": [{"$type": np.inf}, None]}
+
+
+class Steered(Counter):
+    action_space = spaces.Box(-1, 1, (1,), np.float64)
 
 
 def text(db):
@@ -62,19 +68,53 @@ def without_rewards(db):
             writer.add_episode([0, 1, 2], [5, 6], reward, terminated=True, truncated=False)
 
 
-RUNS = (seeds, reset_options, branch, text, plain, notes, without_rewards)
+def precisions(db):
+    options = {"seed": 1, "reset_options": SHARED_OPTIONS, "name": "parent of precisions"}
+    parent = db.record(Steered(), lambda _: np.float32([0.1]), **options)[0]
+    db.branch(parent, 2, lambda _: np.float64([0.1]), env=Steered(), seed=0, name="precisions")
 
 
-@pytest.fixture(params=["stored", "stored and compacted", "new"])
-def lab(request, db):
-    if request.param == "new":
-        for make in RUNS:
-            make(db)
-    else:
-        shutil.copytree(GOLDEN, db.path)
-    if "compacted" in request.param:
-        db.compact()
-    return db
+def additions(db):
+    """Every other kind of file, in a run whose files hold a hash of its seeds."""
+    constants = {"rules": PROMPTS[1][0] * 10}
+    run = db.record(lambda: Counter(size=(2, 2)), lambda _: 0, seeds=[5, 3, 1], constants=constants, name="additions")
+    db.derive(run, lambda _: rollbook.Decision(1, reason=PROMPTS[1][0] * 10), name="critic")
+    db.render(run[2], lambda: Counter(size=(2, 2)))
+    db.note(run[1], "goes with its episode")
+    db.delete(run[1])
+
+
+def rollout(db):
+    """Without rewards, a final observation or a final frame, and with a note on its interrupted episode."""
+    steps = np.arange(3)[:, None]
+    with db.writer("rollout") as writer:
+        frames = np.full((3, 1, 2, 2, 3), 7, np.uint8)
+        writer.add_rollout(steps, steps + 5, None, terminated=steps == 1, truncated=steps < 0, frame=frames)
+    db.note(writer.run.interrupted[0], "cut short")
+
+
+def closings(db):
+    for name in ("job", "deleted job"):
+        for part in range(2):
+            db.record(Counter(), lambda _: 0, seeds=[8, 9], part=(part, 2), name=name)
+    db.rename("job", "closings")
+    db.delete("deleted job")
+
+
+RUNS = (seeds, reset_options, branch, text, plain, notes, without_rewards, precisions, additions, rollout, closings)
+
+
+@pytest.fixture(scope="module", params=["stored", "stored and compacted", "new"])
+def lab(request, tmp_path_factory):
+    with rollbook.open(tmp_path_factory.mktemp("format-2") / "lab") as db:
+        if request.param == "new":
+            for make in RUNS:
+                make(db)
+        else:
+            shutil.copytree(GOLDEN, db.path)
+        if "compacted" in request.param:
+            db.compact()
+        yield db
 
 
 def test_every_value_is_as_it_was_written(lab):
@@ -89,7 +129,7 @@ def test_every_value_is_as_it_was_written(lab):
     assert found == [(None, "é→ second"), (2, "last step")]
 
 
-def test_seeds_reset_options_and_a_branch_are_as_they_were_written(lab):
+def test_seeds_reset_options_and_a_branch_are_as_they_were_written(lab, tmp_path):
     assert [episode.seed for episode in lab.run("seeds")] == lab.run("seeds").provenance["seeds"] == [2**64 - 1, 0, 7]
     given = []
 
@@ -98,8 +138,15 @@ def test_seeds_reset_options_and_a_branch_are_as_they_were_written(lab):
             given.append(options)
             return super().reset(seed=seed)
 
-    lab.render("reset_options", Told)
-    assert repr(given) == repr(OPTIONS)
+    class ToldAndSteered(Told, Steered):
+        pass
+
+    shutil.copytree(lab.path / "runs", tmp_path / "copy/runs")  # Rendering adds files.
+    with rollbook.open(tmp_path / "copy") as copy:
+        copy.render("reset_options", Told)
+        copy.render("precisions", ToldAndSteered)
+    assert repr(given) == repr([*OPTIONS, SHARED_OPTIONS])
+    assert_same(list(lab.run("precisions")[0]._rows("action")), [np.float32([0.1])] * 2 + [np.float64([0.1])])
     [episode] = run = lab.run("branch")
     assert run.provenance["parent"] == {"run_id": lab.run("parent of branch").id, "episode": 0, "step": 1}
     assert (episode.seed, episode["action"].tolist(), episode["sure"].tolist()) == (4, [0, 2, 1], [None, None, 0.5])
@@ -111,17 +158,49 @@ def test_no_return_is_neither_zero_nor_nan(lab):
     assert "reward" not in run[0].columns and run[0]["action"].tolist() == [5, 6]
 
 
+def test_the_other_kinds_of_file_are_as_they_were_written(lab):
+    run, long_text = lab.run("additions"), PROMPTS[1][0] * 10
+    assert [(episode.index, episode.seed, "frame" in episode) for episode in run] == [(0, 5, False), (2, 1, True)]
+    assert run.constants == {"rules": long_text} and run.read("derived.critic.reason").tolist() == [long_text] * 6
+    assert run[2]["frame"][:, 0, 0, 0].tolist() == [100, 120, 140, 160] and run._current_snapshot().notes == []
+    [episode] = run = lab.run("rollout")
+    assert (episode["observation"].tolist(), episode.total_reward) == ([0, 1, None], None)
+    assert episode["frame"][:, 0, 0, 0].tolist() == [7, 7, None]
+    assert [(one["action"].tolist(), one._notes()[0]["text"]) for one in run.interrupted] == [([7], "cut short")]
+    [closing] = lab.run("closings")._current_snapshot().closings
+    assert (closing["name"], len(closing["parts"]), closing["episodes"]) == ("closings", 1, [[0, 1]])
+    assert [episode.seed for episode in lab.run("closings")] == [8, 9]
+    assert "deleted job" not in [run.name for run in lab.runs()]
+
+
+def test_the_stored_database_has_compressed_text_in_each_kind_of_file():
+    kinds = set()
+    for path in GOLDEN.glob("runs/*/*.h5"):
+        with h5py.File(path, locking=False) as file:
+            if any(rows.ndim == 1 and rows.size and not rows.fletcher32 for rows in file.get("data", {}).values()):
+                kinds.add(path.name.partition("-")[0])
+    assert kinds == {"run", "episodes", "derived"}
+
+
 def test_the_reader_in_the_docs_agrees(lab):
-    [source] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/format.md").read_text(encoding="utf-8"), re.S)
-    exec(source, reader := {})
-    assert sorted(reader["read_notes"](lab.path / "runs" / lab.run("notes").id).values()) == ["last step", "é→ second"]
-    for run in lab.runs():
-        found = reader["read_run"](lab.path / "runs" / run.id)
+    reader, runs = plain_reader(), {run.id: run for run in lab.runs()}
+    for folder in (lab.path / "runs").iterdir():
+        found, run = reader["read_run"](folder), runs.get(folder.name, ())
         assert sorted(found) == [episode.index for episode in run]
         for episode in run:
             assert {name for _, name in found[episode.index]} >= set(episode.columns)
             for (_, name), rows in found[episode.index].items():
                 assert_same(rows, list(episode._rows(name)))
+
+    def read(function, name):
+        return reader[function](lab.path / "runs" / lab.run(name).id)
+
+    assert read("read_notes", "notes") == {(0, None): "é→ second", (0, 2): "last step"}
+    assert (read("read_notes", "rollout"), read("read_notes", "additions")) == ({(1, None): "cut short"}, {})
+    assert repr(sorted(read("read_returns", "without_rewards").items())) == "[(0, None), (1, nan), (2, 3.0)]"
+    assert read("read_description", "seeds")["seeds"] == [2**64 - 1, 0, 7]
+    assert repr(read("read_description", "reset_options")["reset_options"]) == repr(OPTIONS)
+    assert repr(read("read_description", "precisions")["reset_options"]) == repr(SHARED_OPTIONS)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Notes on episodes and steps."""
 
 import json
-import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -9,7 +8,7 @@ from datetime import UTC, datetime
 import pytest
 
 import rollbook
-from support import ROOT, Counter, write
+from support import Counter, plain_reader, write
 
 
 def notes(db):
@@ -76,8 +75,7 @@ def test_notes_survive_maintenance_and_removed_ones_stay_removed(db, tmp_path):
     db.merge(backup)
     db.compact()
     assert notes(db) == notes(backup) == [(1, None, "first"), (1, 1, "from the backup")]
-    [source] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/format.md").read_text(encoding="utf-8"), re.S)
-    exec(source, reader := {})
+    reader = plain_reader()
     assert reader["read_notes"](backup.path / "runs" / run.id) == {(1, None): "first", (1, 1): "from the backup"}
     assert files(db) == compacted and len(list(db.path.glob("runs/*/notes-*"))) == 1 and db.verify() == []
     db.delete(run)
