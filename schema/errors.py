@@ -30,6 +30,13 @@ class FileRemoved(Error):
         return f"{self.args[0]} has just been removed, as by compact or delete. Ask the database again."
 
 
+class FileInUse(Error):
+    """A file that Windows does not let go of. Its one argument is the path."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} is open in another program, or is protected. Close it there, and try again."
+
+
 class DataWarning(UserWarning):
     """A result is valid, but something was left out of it or is not what it may seem."""
 

@@ -50,8 +50,7 @@ def start(parent: int, parents_start_method: str) -> None:
     # loky makes its own method the default, and that cannot share memory with an AsyncVectorEnv's processes.
     multiprocessing.set_start_method(parents_start_method, force=True)
     _leave_signals_to_parent()
-    if sys.platform != "win32":  # On Windows the parent may be a launcher, and getppid() never changes.
-        threading.Thread(target=_exit_when_parent_dies, args=(parent,), daemon=True).start()
+    threading.Thread(target=_exit_when_parent_dies, args=(parent,), daemon=True).start()
 
 
 def _leave_signals_to_parent() -> None:
@@ -72,6 +71,12 @@ def _leave_signals_to_parent() -> None:
 
 
 def _exit_when_parent_dies(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(_PARENT_POLL_SECONDS)
+    if sys.platform == "win32":  # There, getppid() never changes, and may be a virtual environment's launcher.
+        import psutil
+
+        with contextlib.suppress(psutil.NoSuchProcess):
+            psutil.Process(parent).wait()
+    else:
+        while os.getppid() == parent:
+            time.sleep(_PARENT_POLL_SECONDS)
     worker.stop_and_exit()

@@ -18,6 +18,7 @@ from .status import StatusFile
 
 _EXECUTOR_SLOTS = 256  # How many tasks may be submitted to the user's executor at once, at the least.
 _ASSUMED_WORKERS = 16  # The size of the user's executor, if `workers` does not give it.
+_WAKE_SECONDS = 0.2  # On Windows, Ctrl-C is noticed only when a wait ends.
 
 
 class _RunningTask(NamedTuple):
@@ -44,6 +45,7 @@ class WorkerPool(contextlib.ExitStack):
         temporary = self.enter_context(tempfile.TemporaryDirectory(prefix="rollbook-", ignore_cleanup_errors=True))
         self._status_path = os.path.join(temporary, "status")
         self._status = StatusFile.create(self._status_path, slots)
+        self.callback(self._status.close)
         self._free_slots = list(range(slots))[::-1]
         self._processes: dict[int, Any] = {}  # A loky executor with one process, by slot.
         self._running: dict[futures.Future[worker.TaskResult], _RunningTask] = {}
@@ -82,8 +84,8 @@ class WorkerPool(contextlib.ExitStack):
             self._collect()
 
     def _collect(self) -> None:
-        """Wait until at least one task ends. Take in the result of each that has, and free its slot."""
-        for future in futures.wait(self._running, return_when=futures.FIRST_COMPLETED).done:
+        """Wait a moment for a task to end. Take in the result of each that has, and free its slot."""
+        for future in futures.wait(self._running, _WAKE_SECONDS, futures.FIRST_COMPLETED).done:
             task = self._running.pop(future)
             try:
                 result = future.result()
@@ -127,7 +129,9 @@ class WorkerPool(contextlib.ExitStack):
                 future.cancel()
         all_stopped = False
         try:
-            futures.wait([future for future in self._running if not future.cancelled()])
+            started = [future for future in self._running if not future.cancelled()]
+            while futures.wait(started, _WAKE_SECONDS).not_done:
+                pass
             all_stopped = True
         finally:  # A second Ctrl-C does not wait for the workers to store their episodes.
             for process in self._processes.values():

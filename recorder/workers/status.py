@@ -49,5 +49,9 @@ class StatusFile:
     def stop_requested(self, slot: int) -> bool:
         return bool(self._rows["stop"][slot])
 
+    def close(self) -> None:
+        """Keep the rows, and let go of the file. Windows cannot remove one that is mapped."""
+        self._rows = np.array(self._rows)
+
     def clear(self, slot: int) -> None:
         self._rows[slot] = 0

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..errors import Damaged, Error, FileRemoved
+from ..errors import Damaged, Error, FileInUse, FileRemoved
 from ..read.shard import close_shards
 from ..records import FileDescription
 from ..storage.catalog import Catalog
@@ -29,7 +29,7 @@ from .notes import compact_notes
 
 
 def compact(catalog: Catalog) -> None:
-    """Compact every run that is not damaged, then raise an error that lists those that are."""
+    """Compact every run that can be, then raise an error that lists those that are damaged or in use."""
     folder = catalog.folder
     folder.require()
     folder.check_writable()
@@ -49,14 +49,15 @@ def compact(catalog: Catalog) -> None:
             except FileRemoved:
                 [run] = catalog.snapshots([run.id])
                 continue
-            except Damaged as error:
+            except (Damaged, FileInUse) as error:
                 problems.append(str(error))
             break
         folder.remove_leftovers(run.id)
     close_shards()  # A removed file takes up disk space for as long as it is open.
     folder.prune_scratch({run.id for run in catalog.snapshots() if run.exists})
     if problems:
-        raise Error("\n".join(["compact skipped each run that is damaged, and compacted the others:", *problems]))
+        summary = "compact skipped each run that is damaged or in use, and compacted the others:"
+        raise Error("\n".join([summary, *problems]))
 
 
 def _compact_run(folder: DatabaseFolder, run: Snapshot) -> None:

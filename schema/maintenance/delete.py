@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..episode import Episode
-from ..errors import Error
+from ..errors import Error, FileInUse, warn
 from ..read.shard import close_shards
 from ..records import FileDescription
 from ..run import Run
@@ -92,7 +92,14 @@ def free_deleted_run(catalog: Catalog, run_id: str) -> None:
     if markers:
         kept = {key.name for key in markers} | {file.key.name for file in run.later}
         for name in (LABEL, *({key.name for key in listed.keys} - kept)):
-            folder.remove(run_id, name)
+            try:
+                folder.remove(run_id, name)
+            except FileInUse as error:  # The marker hides the file all the same.
+                warn(
+                    f"the run {run.label['name']!r} is deleted, but {error.args[0]} is open in another program. "
+                    "Close it there, and compact then frees the run's space."
+                )
+                break
         folder.remove_leftovers(run_id)
         folder.drop_cache(run_id)
         close_shards()

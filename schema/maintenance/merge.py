@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..errors import Error, FileRemoved, listing, warn
+from ..errors import Error, FileInUse, FileRemoved, listing, warn
 from ..read.shard import close_shards
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
@@ -75,8 +75,11 @@ def separate_later_run(catalog: Catalog, run: Snapshot) -> list[str]:
     if not problems:
         if run.exists and run.label["name"] == run.description["name"]:  # The copy replaced run.json too.
             folder.write_label(run.id, run.closings[-1]["name"], run.label["tags"])
-        for file in run.later:
-            folder.remove(run.id, file.key.name)
+        try:
+            for file in run.later:
+                folder.remove(run.id, file.key.name)
+        except FileInUse as error:
+            problems.append(str(error))
     catalog.refresh_names([run.description["name"], run.label["name"]])
     return problems
 

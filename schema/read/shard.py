@@ -2,7 +2,6 @@
 
 import atexit
 import functools
-import io
 import json
 import os
 import zlib
@@ -21,8 +20,8 @@ from ..records import FileDescription
 from .datasets import BEST_ZSTD_RATIO, Dataset, wide_chunk
 from .decode import item_counts
 
-# Opens a file that is not on a local disk, given its URL and size.
-RemoteOpener = Callable[[str, int], io.RawIOBase]
+# Given a file's path or URL and its size, returns what h5py is to open: a path or a file object.
+Opener = Callable[[Path | str, int], object]
 
 # What a damaged file can make h5py, the decompressors or our own checks raise.
 _READ_ERRORS = OSError, LookupError, ValueError, TypeError, RuntimeError, OverflowError, zlib.error, zstandard.ZstdError
@@ -53,7 +52,7 @@ class _ReadErrorTranslator:
 class Shard:
     """An open HDF5 file of a run. Get one from `open_shard`, and read it inside `with shard.checked`."""
 
-    def __init__(self, path: Path | str, size: int, open_remote: RemoteOpener) -> None:
+    def __init__(self, path: Path | str, size: int, opener: Opener) -> None:
         self.path = path
         self.size = size
         self.checked = _ReadErrorTranslator(path)
@@ -62,11 +61,9 @@ class Shard:
         self.running_totals: dict[tuple[int, int, int | None], np.ndarray] = {}  # See `ShardRows.items_before`.
         self._format = 1  # Until the description has been read, which every format stores alike.
         with self.checked:
-            no_chunk_cache = {"rdcc_nslots": 1, "rdcc_nbytes": 0}  # Chunks are read directly, which bypasses it.
-            if isinstance(path, str):
-                self._file = h5py.File(open_remote(path, size), "r", **no_chunk_cache)
-            else:  # A finished file never changes, and network file systems may have no locks.
-                self._file = h5py.File(path, "r", locking=False, **no_chunk_cache)
+            # No lock, since a finished file never changes and network file systems may have none.
+            # No chunk cache, since chunks are read directly.
+            self._file = h5py.File(opener(path, size), "r", locking=False, rdcc_nslots=1, rdcc_nbytes=0)
             stored = json.loads(self._read_table("description").tobytes())
             check_format(stored["format"], path)
             self._format = stored["format"]
@@ -145,9 +142,9 @@ class Shard:
 
 
 @functools.lru_cache(maxsize=32)
-def open_shard(path: Path | str, size: int, version: int, open_remote: RemoteOpener) -> Shard:
+def open_shard(path: Path | str, size: int, version: int, opener: Opener) -> Shard:
     """Open a file, or reuse its handle. `version` is only part of the cache key: a replaced file is opened anew."""
-    return Shard(path, size, open_remote)
+    return Shard(path, size, opener)
 
 
 @atexit.register  # HDF5 would close them after the interpreter has shut down, and remote files are Python objects.

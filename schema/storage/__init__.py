@@ -1,5 +1,6 @@
 """Where a database's files live, and what is known about them. From the bottom up:
 
+- `files`: atomic writes to local files. `windows` has what they need there.
 - `store`: the protocol for listing, reading and writing files, which `disk` and `s3` implement.
 - `folder`: which file goes where in a database. `scratch` does the same for the index and the cache.
 - `file_summary`: one HDF5 file's metadata. `index` caches these in SQL.

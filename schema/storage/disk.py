@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
-from ..errors import Damaged, Error
-from .files import atomic_write, sync_folder, writing
+from ..errors import Damaged, Error, FileInUse
+from .files import atomic_write, remove_file, sync_folder, writing
 from .store import ChangeToken, FileStat, Listing
+from .windows import is_network_share, open_shared, when_free, with_long_names
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,7 +23,9 @@ R = TypeVar("R")
 _TIMESTAMP_RESOLUTION_NS = 2_000_000_000
 _ABANDONED_SECONDS = 3600  # A temporary file that is untouched for this long has lost its writer.
 _TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{12}\.tmp")
-_NETWORK_FILE_SYSTEMS = re.compile(r"nfs\d*|cifs|smb\d*(fs)?|lustre|gpfs|beegfs|ceph|panfs|wekafs|afs|9p|fuse(\..*)?")
+_NETWORK_FILE_SYSTEMS = re.compile(
+    r"nfs\d*|cifs|smb\d*(fs)?|afpfs|webdav|lustre|gpfs|beegfs|ceph|panfs|wekafs|afs|9p|(mac)?fuse(\..*)?"
+)
 
 
 def _link_message(path: object) -> str:
@@ -33,10 +36,14 @@ class DiskStore:
     """A `Store` on a file system. It never follows a link: in someone else's database, one could lead anywhere."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser().resolve()
+        self.path = with_long_names(Path(path).expanduser().resolve())
 
     def locate(self, name: str) -> Path:
         return self.path / name
+
+    def _text_path(self, name: str) -> str:
+        """As `locate`, without the cost of a `Path`, which would dominate listing thousands of runs."""
+        return f"{self.path}/{name}".replace("/", os.sep)
 
     def list_names(self, folder: str) -> list[str]:
         path = self.path / folder
@@ -44,34 +51,38 @@ class DiskStore:
             if path.is_symlink():
                 raise Error(_link_message(path))
             return os.listdir(path)
-        except FileNotFoundError:
-            return []
-        except NotADirectoryError:
-            raise Error(f"{path} is not a rollbook database: it is a file, or lies under one.") from None
         except OSError as error:
+            if any(map(os.path.isfile, (path, *path.parents))):  # The error for this differs between systems.
+                raise Error(f"{path} is not a rollbook database: it is a file, or lies under one.") from None
+            if isinstance(error, FileNotFoundError):
+                return []
             raise Error(f"cannot read {path}: {error.strerror}.") from error
 
     def read(self, name: str, max_bytes: int) -> bytes | None:
-        path = f"{self.path}/{name}"
+        path = self._text_path(name)
         try:
-            found = os.lstat(path)
+            found = when_free(path, lambda: os.lstat(path))
             if not stat.S_ISREG(found.st_mode) or os.path.islink(os.path.dirname(path)):
                 raise Damaged(_link_message(path))
-            with open(path, "rb") as file:
+            with when_free(path, lambda: open_shared(path)) as file:
                 return file.read(min(max_bytes, os.fstat(file.fileno()).st_size))
         except (FileNotFoundError, NotADirectoryError):
             return None
+        except FileInUse as error:
+            raise Damaged(str(error)) from None
         except OSError as error:
             raise Damaged(f"cannot read {path}: {error.strerror}.") from error
 
     def copy_out(self, name: str, file: BinaryIO) -> None:
-        with self.locate(name).open("rb") as source:
+        with open_shared(self.locate(name)) as source:
             shutil.copyfileobj(source, file, 1 << 20)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return [function(item) for item in items]
 
     def change_token(self, folder: str, mutable_file: str) -> ChangeToken | None:
+        if sys.platform == "win32":  # There, a folder on FAT, exFAT or a share may change and keep its times.
+            return None
         try:
             stats = os.lstat(f"{self.path}/{folder}"), os.lstat(f"{self.path}/{folder}/{mutable_file}")
         except OSError:
@@ -80,7 +91,7 @@ class DiskStore:
         return times if time.time_ns() - max(times) > _TIMESTAMP_RESOLUTION_NS else None
 
     def list_files(self, parent: str, folders: Sequence[str]) -> list[Listing]:
-        return [self._list_folder(f"{self.path}/{parent}/{folder}") for folder in folders]
+        return [self._list_folder(self._text_path(f"{parent}/{folder}")) for folder in folders]
 
     def _list_folder(self, path: str) -> Listing:
         if os.path.islink(path):
@@ -91,7 +102,7 @@ class DiskStore:
                 # So list twice, and repeat until nothing was removed in between.
                 before, names = ({name for name in os.listdir(path) if name[0] != "."} for _ in range(2))
                 with contextlib.suppress(FileNotFoundError):
-                    stats = {name: os.lstat(f"{path}/{name}") for name in sorted(names)}
+                    stats = {name: os.lstat(path + os.sep + name) for name in sorted(names)}
                     if before <= names:
                         break
             except (FileNotFoundError, NotADirectoryError):
@@ -99,7 +110,7 @@ class DiskStore:
             except OSError as error:
                 return Listing({}, [f"{path} cannot be read ({error.strerror}), and is left out."])
         files = {name: FileStat(s.st_size, s.st_mtime_ns) for name, s in stats.items() if stat.S_ISREG(s.st_mode)}
-        return Listing(files, [_link_message(f"{path}/{n}") for n in stats if n not in files and n.endswith(".h5")])
+        return Listing(files, [_link_message(path + os.sep + n) for n in stats if n not in files and n.endswith(".h5")])
 
     def check_writable(self, folder: str) -> None:
         nearest = next(path for path in (self.path / folder, *(self.path / folder).parents) if path.exists())
@@ -139,14 +150,15 @@ class DiskStore:
 
     def remove(self, name: str) -> None:
         with writing(self.path):
-            (self.path / name).unlink(missing_ok=True)
+            remove_file(self.path / name)
 
     def remove_leftovers(self, folder: str) -> None:
         path = self.path / folder
         with contextlib.suppress(OSError):
             if not path.is_symlink():
                 for leftover in list(self._leftovers(path)):
-                    leftover.unlink(missing_ok=True)
+                    with contextlib.suppress(OSError):
+                        leftover.unlink()
             path.rmdir()
 
     def _leftovers(self, folder: Path) -> Iterator[Path]:
@@ -158,13 +170,16 @@ class DiskStore:
                         yield Path(entry)
 
     def on_network(self) -> bool:
-        mounts = []
-        with contextlib.suppress(OSError):  # Only Linux has the file.
-            mounts = [line.split()[1:3] for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines()]
-        above = [(len(at), kind) for at, kind in mounts if self.path.is_relative_to(at.replace("\\040", " "))]
+        if sys.platform == "win32":
+            return is_network_share(self.path)
+        import psutil
+
+        above = []
+        with contextlib.suppress(OSError):  # A container may hide the table of mounts.
+            above = [mount for mount in psutil.disk_partitions(all=True) if self.path.is_relative_to(mount.mountpoint)]
         # The deepest mount point applies, and of two at the same place the later one.
-        kind = max(reversed(above), key=lambda mount: mount[0], default=(0, ""))[1]
-        return self.path.drive.startswith("\\\\") or bool(_NETWORK_FILE_SYSTEMS.fullmatch(kind))
+        mount = max(reversed(above), key=lambda mount: len(mount.mountpoint), default=None)
+        return mount is not None and bool(_NETWORK_FILE_SYSTEMS.fullmatch(mount.fstype))
 
 
 def is_abandoned(path: str | os.PathLike[str]) -> bool:

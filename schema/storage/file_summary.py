@@ -1,6 +1,6 @@
 """The metadata of one HDF5 file: all that is needed to list and select its episodes without opening it again."""
 
-import io
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from ..errors import Damaged, Error
 from ..layout import FILE_KINDS, TRACK_ROW, check_description
 from ..read.shard import Shard, open_shard, ranges
 from ..records import FileDescription
+from .windows import open_shared
 
 
 class FileKey(NamedTuple):
@@ -34,18 +35,21 @@ class FileSummary(NamedTuple):
     owners: np.ndarray  # The position in `episodes` that the track belongs to.
 
     def open(self) -> Shard:
-        return open_shard(self.path, self.key.size, self.key.version, _open_remote)
+        return open_shard(self.path, self.key.size, self.key.version, _hdf5_source)
 
 
-def _open_remote(url: str, size: int) -> io.RawIOBase:
+def _hdf5_source(path: Path | str, size: int) -> object:
+    """What h5py opens for a file. HDF5 reads a path fastest, but on Windows it would then block compact and delete."""
+    if isinstance(path, Path):
+        return open_shared(path) if sys.platform == "win32" else path
     from .s3 import RemoteFile  # Imported late, since a local database has no use for it.
 
-    return RemoteFile(url, size)
+    return RemoteFile(path, size)
 
 
 def summarise(path: Path | str, key: FileKey) -> FileSummary:
     """Open a file, validate its metadata, and return it."""
-    shard = open_shard(path, key.size, key.version, _open_remote)
+    shard = open_shard(path, key.size, key.version, _hdf5_source)
     description = shard.description
     if description.get("kind") not in FILE_KINDS:
         raise Error(f"{path} is of a kind that this rollbook does not know. Upgrade rollbook.")

@@ -4,12 +4,15 @@ import contextlib
 import functools
 import os
 import re
+import stat
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
 from ..description import random_id
 from ..errors import Error, FileRemoved
+from .windows import when_free
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -50,17 +53,36 @@ def atomic_write(path: Path, *, durable: bool = False) -> Iterator[Path]:
 
     Otherwise it is removed. With `durable`, the file and its folder are also synced, to survive a power failure.
     """
-    temporary = path.with_name(f".{random_id()[:12]}.tmp")
+    temporary = _temporary_beside(path)
     try:
         yield temporary
         if durable:
-            _sync(temporary, os.O_RDWR)
-        os.replace(temporary, path)
+            when_free(path, lambda: _sync(temporary, os.O_RDWR))
+        when_free(path, lambda: os.replace(temporary, path))
         if durable:
             sync_folder(path.parent)
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def remove_file(path: Path) -> None:
+    """Remove a file, if it exists. Those who have it open through `windows.open_shared` can go on reading it."""
+    if sys.platform != "win32":
+        path.unlink(missing_ok=True)
+        return
+    # On some of Windows' file systems a removed file stays listed, and unreadable, until its last reader closes it.
+    # So it first gets a temporary name, which readers ignore and compact clears.
+    hidden = _temporary_beside(path)
+    with contextlib.suppress(FileNotFoundError):
+        when_free(path, lambda: os.rename(path, hidden))
+    with contextlib.suppress(OSError):
+        hidden.chmod(stat.S_IWRITE)
+        hidden.unlink()
+
+
+def _temporary_beside(path: Path) -> Path:
+    return path.with_name(f".{random_id()[:12]}.tmp")
 
 
 def sync_folder(folder: Path) -> None:
@@ -73,5 +95,10 @@ def _sync(path: Path, mode: int) -> None:
     descriptor = os.open(path, mode)
     try:
         os.fsync(descriptor)
+        if sys.platform == "darwin":  # There, fsync leaves the data in the drive's own cache.
+            import fcntl
+
+            with contextlib.suppress(OSError):  # Network file systems cannot.
+                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
     finally:
         os.close(descriptor)

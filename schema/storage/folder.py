@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import sys
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
@@ -206,8 +207,10 @@ class DatabaseFolder:
 
     def workspace(self, run_id: str) -> Path:
         """A local folder for the anonymous temporary files of a process that writes to a run."""
-        # Not the run's own folder, which another process may remove while it is empty.
-        return Path(tempfile.gettempdir()) if isinstance(self.path, str) else self.path / RUNS
+        # On Windows such files have names, and would make a copy of the database's folder fail.
+        if isinstance(self.path, str) or sys.platform == "win32":
+            return Path(tempfile.gettempdir())
+        return self.path / RUNS  # Not the run's own folder, which another process may remove while it is empty.
 
     def write_label(self, run_id: str, name: str, tags: dict[str, Any]) -> None:
         self._write_json(f"{RUNS}/{run_id}/{LABEL}", {"name": name, "tags": tags})

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .disk import is_abandoned
 from .store import Store
+from .windows import is_extended
 
 CACHE = "cache"
 
@@ -16,7 +17,8 @@ CACHE = "cache"
 def scratch_folder(store: Store, read_only: bool) -> Path:
     """The database's own folder if it is local and writable, and otherwise a folder in the user's cache."""
     path = store.path
-    if read_only or isinstance(path, str) or store.on_network():
+    # SQLite and DuckDB are given only paths of the usual form and length.
+    if read_only or isinstance(path, str) or store.on_network() or is_extended(path):
         return user_cache_folder(store)
     written = [path, *path.glob("index.sqlite*"), *path.glob("cache*")]
     unusable = any(part.is_symlink() or (part.exists() and not os.access(part, os.W_OK)) for part in written)

@@ -1,7 +1,7 @@
 """The `Store` protocol: what a database needs from the place that holds its files.
 
 `DiskStore` and `S3Store` implement it. To add another, implement it and choose it in `folder._open_store`.
-Shards outside a local folder are opened in `file_summary._open_remote`.
+Shards outside a local folder are opened in `file_summary._hdf5_source`.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -81,7 +81,7 @@ class Store(Protocol):
         """
 
     def remove(self, name: str) -> None:
-        """Remove a file, if it exists."""
+        """Remove a file, if it exists. Raises `FileInUse` if another program prevents that."""
 
     def remove_leftovers(self, folder: str) -> None:
         """Remove the temporary files of killed writers, and then the folder if it is empty. Spares live writers."""
