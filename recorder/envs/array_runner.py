@@ -19,7 +19,6 @@ from ..seeding import policy_generator, seed_global_generators
 from ..starts import seed_of
 from .array_store import ArrayStore
 from .simulators import arrays
-from .simulators.gymnasium_vectors import may_reset_twice
 from .simulators.interface import Reset, Simulator, Step, by_agent, from_agents
 
 # On an accelerator, asking whether every episode has ended means waiting for it. Steps after that are not stored.
@@ -41,7 +40,7 @@ class ArrayRunner:
         with_frames: int,
         max_steps: int | None,
     ) -> None:
-        if may_reset_twice(simulator):
+        if simulator.may_reset_twice():
             raise simulator.error("cannot be reset reliably for a native policy. Make it with shared_memory=True.")
         seed = seed_of(run_writer.run, numbers[0])
         self._simulator = simulator

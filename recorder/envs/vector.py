@@ -15,7 +15,6 @@ from ..policies.random_policy import sample_masked
 from ..seeding import seed_global_generators
 from ..starts import seed_of
 from .describe import simulator_agent_specs
-from .simulators.gymnasium_vectors import may_reset_twice
 from .simulators.interface import Simulator, from_agents
 from .sub_envs import SubEnvs
 
@@ -56,7 +55,7 @@ class VectorEnvRunner:
     def start(self) -> list[AgentState]:
         seeds = self._next_seeds()
         seed_global_generators(seeds[0])
-        if may_reset_twice(self._simulator):
+        if self._simulator.may_reset_twice():
             self._step_until_safe_to_reset()
         reset = self._simulator.reset(seeds)
         self._example = next(iter(leaves(reset.observation)), None)

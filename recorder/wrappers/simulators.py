@@ -8,8 +8,8 @@ import numpy as np
 
 from ...schema.errors import Error
 from ...schema.write.rows import rows_of
+from ..envs.array_store import ArrayStore
 from ..envs.simulators.arrays import has_rows
-from ..envs.simulators.gymnasium_vectors import may_reset_twice
 from ..envs.simulators.interface import Reset
 from ..envs.simulators.isaac_lab import RslRl
 from ..envs.simulators.recognise import open_simulator
@@ -71,21 +71,25 @@ class RecordedSimulator(Recorded):
             if reset is not None and session.can_begin_episode():
                 assert session.array_store is not None
                 session.pending_outputs, session.has_started = {}, True
-                session.array_store.on_reset(self._without_double_resets(reset))
+                session.array_store.on_reset(self._without_doubtful_rows(reset, session.array_store))
         return result
 
-    def _without_double_resets(self, reset: Reset) -> Reset:
-        store = self._session.array_store
-        if store is None or not may_reset_twice(self._simulator):
-            return reset
+    def _without_doubtful_rows(self, reset: Reset, store: ArrayStore) -> Reset:
+        """Stop recording the sub-environments whose next episode has no certain start, until their next reset."""
         rows = np.ones(self._simulator.num_envs, bool) if reset.rows is None else reset.rows.copy()
-        doubtful = store.buffer.ended & store.kept(rows)
+        if reset.others_changed:
+            doubtful = store.kept(~rows)
+            problem = "left episodes out: a reset changed other sub-environments than those in its reset_mask"
+        elif self._simulator.may_reset_twice():
+            doubtful = store.buffer.ended & store.kept(rows)
+            problem = "left an episode out: without shared memory, Gymnasium may reset an ended sub-environment twice"
+        else:
+            return reset
         if doubtful.any():
+            store.flush()
             store.buffer.interrupt(doubtful)
             rows[: len(doubtful)] &= ~doubtful
-            self._session.warn_once(
-                "left an episode out: without shared memory, Gymnasium may reset an ended sub-environment twice"
-            )
+            self._session.warn_once(problem)
         return reset._replace(rows=rows)
 
     def _before_step(self, actions: Any) -> None:

@@ -53,17 +53,3 @@ def _overlap(a: Any, b: Any) -> bool:
     if is_tensor(a) and is_tensor(b):
         return bool(a.data_ptr() == b.data_ptr())
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
-
-
-def equal_arrays(first: Batch, second: Batch) -> list[np.ndarray]:
-    """The arrays, of one or more axes, that two observations have in common. Empty if they differ in any."""
-    pairs = [(to_numpy(a), to_numpy(b)) for a, b in zip(_parts(first), _parts(second), strict=False) if np.ndim(a)]
-    return [a for a, _ in pairs] if all(np.array_equal(a, b) for a, b in pairs) else []
-
-
-def _parts(value: Any) -> list[Any]:
-    if isinstance(value, Mapping):
-        return [part for key in sorted(value, key=str) for part in _parts(value[key])]
-    if isinstance(value, tuple):
-        return [part for item in value for part in _parts(item)]
-    return [value if hasattr(value, "__array__") else None]

@@ -10,7 +10,7 @@ from ...policies.batches import Batch
 from ..layers import comes_from, layers_of, unwrap
 from ..spaces import from_old_gym
 from .arrays import has_rows, split_done
-from .interface import Autoreset, Reset, Simulator, Step
+from .interface import Autoreset, Reset, Simulator, Step, small_seed
 
 # What the wrappers keep in `info` for their own use, including each sub-environment's whole first state.
 _BOOKKEEPING = ("first_", "AutoResetWrapper_", "eval_metrics", "episode_metrics", "episode_done", "truncation", "rng")
@@ -72,16 +72,13 @@ class FunctionalBrax(_Brax):
         if not hasattr(self, "_state"):
             self._reset, self._step = jax.jit(self.env.reset), jax.jit(self.env.step)
             self._clears_info = getattr(self.env, "_full_reset", False)
-        key = jax.random.PRNGKey(seeds[0] % 2**31)
+        key = jax.random.PRNGKey(small_seed(seeds[0]))
         self._state = self._reset(key if self.count_sub_envs() else jax.random.split(key, self.num_envs))
         return Reset(self._state.obs, {})
 
     def step(self, actions: Batch) -> Step:
         self._state = self._step(self._state, actions)
         return self.read_step(self._state)
-
-    def call_reset(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:
-        raise NotImplementedError  # `wrap` refuses pure functions.
 
     def read_step(self, result: Any) -> Step:
         info, time_out = {**result.metrics, **result.info}, result.info.get("truncation")
@@ -113,7 +110,7 @@ class BraxGymWrapper(_Brax):
             raise self.error("has full_reset, which hides its time limit. Record it without the Gym wrapper.")
 
     def reset(self, seeds: Sequence[int]) -> Reset:
-        self.env.seed(seeds[0] % 2**31)
+        self.env.seed(small_seed(seeds[0]))
         return self.call_reset()[1]
 
     def call_reset(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:

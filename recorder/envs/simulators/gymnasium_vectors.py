@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium
 import numpy as np
@@ -14,20 +14,20 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics, VectorizeTransfor
 
 from ....schema.values import to_numpy
 from ...policies.batches import Batch, leaves, map_leaves, rows_at
+from ...policies.device_transfer import snapshot, to_host
 from ..layers import comes_from, layers_of, unwrap
 from ..spaces import holds_only_arrays
-from .arrays import equal_arrays, flags, mask_of, on_accelerator, shares_memory
-from .infos import without
-from .interface import Autoreset, Reset, Simulator, Step, autoreset_named
-
-FINAL_KEYS = ("final_obs", "final_observation", "final_info")
-FIVE_VALUES = "observation, reward, terminated, truncated, info"
+from .arrays import flags, mask_of, on_accelerator, shares_memory
+from .infos import FINAL_KEYS, final_key, without
+from .interface import FIVE_VALUES, Autoreset, Reset, Simulator, Step, autoreset_named, small_seed
+from .overwrites import OverwriteCheck
 
 
 class GymnasiumVector(Simulator):
     """Any simulator with the five values of a `VectorEnv`."""
 
     can_reset_rows = True
+    _follows_reset_mask: ClassVar[bool] = False  # Whether its source is known to leave the other rows alone.
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -39,6 +39,8 @@ class GymnasiumVector(Simulator):
             isinstance(layer, VectorizeTransformObservation) or not isinstance(layer, VectorObservationWrapper)
             for layer in layers_of(env)
         )
+        self._overwrites = OverwriteCheck(self.warn_once)
+        self._latest: Batch = None  # The observations that it returned last. They are not copied.
 
     @staticmethod
     def recognises(env: Any) -> bool:
@@ -58,38 +60,46 @@ class GymnasiumVector(Simulator):
         may_be_ales = metadata is VectorEnv.metadata and "ale_py" in sys.modules
         return None if may_be_ales else autoreset_named(metadata.get("autoreset_mode"))
 
-    def reset(self, seeds: Sequence[int]) -> Reset:
-        return self.call_reset(seed=seeds[0] % 2**31)[1]
-
     def reset_rows(self, seeds: Sequence[int], rows: np.ndarray) -> Reset:
         with self._other_rows_statistics_kept(rows):
-            return self.call_reset(seed=self._seeds_for_rows(seeds), options={"reset_mask": rows.copy()})[1]
+            reset = self.call_reset(seed=self._seeds_for_rows(seeds), options={"reset_mask": rows.copy()})[1]
+        if reset.others_changed:
+            raise self.error(
+                "changed other sub-environments than those in options['reset_mask'], so their episodes cannot go on. "
+                "Have its reset leave them alone, or have its step reset those that end."
+            )
+        return reset
 
     def call_reset(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:
-        mask = (kwargs.get("options") or {}).get("reset_mask")  # Read first: reset pops it.
+        options = kwargs.get("options") or {}
+        mask = options.get("reset_mask")
         rows = None if mask is None or self._ignores_reset_mask() else to_numpy(mask).astype(bool)
+        before = None if rows is None or self._follows_reset_mask else snapshot(self._latest)
         result = self.env.reset(*args, **kwargs)
-        observation, info = self.values_of(result, "reset", "observation, info")
-        return result, Reset(observation, self.rows_of_info(info), rows)
+        self._latest, info = self.values_of(result, "reset", "observation, info")
+        # A vector that pops the mask, as Gymnasium's do, has read it.
+        others_changed = rows is not None and "reset_mask" in options and _differs(before, self._latest, ~rows)
+        return result, Reset(self._latest, self.rows_of_info(info), rows, others_changed=others_changed)
 
     def read_step(self, result: Any) -> Step:
         observation, reward, terminated, truncated, info = self.values_of(result, "step", FIVE_VALUES)
-        ends = flags(terminated), flags(truncated)
+        self._latest, ends = observation, (flags(terminated), flags(truncated))
         if self.autoreset != "same_step":
             return Step(observation, reward, *ends, self.rows_of_info(info))
         if isinstance(info, Mapping):
-            key = "final_obs" if "final_obs" in info else "final_observation"
+            key = final_key(info)
             final, present, final_info = info.get(key), info.get(f"_{key}"), info.get("final_info")
             info = without(info, FINAL_KEYS)
         else:
-            final, present = [row.get("final_obs", row.get("final_observation")) for row in info], None
+            final, present = [row.get(final_key(row)) for row in info], None
             final_info = [row.get("final_info", without(row, FINAL_KEYS)) for row in info]
             info = [without(row, FINAL_KEYS) for row in info]
         if not self._gives_final:
             final = has_final = None
         elif isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):
+            batch = self.read_observations(observation)
             final = [
-                None if row is None or self._was_overwritten(index, row, observation) else row
+                None if row is None or self._was_overwritten(row, batch, index) else row
                 for index, row in enumerate(final)  # type: ignore[arg-type]
             ]
             has_final = np.array([row is not None for row in final])
@@ -125,9 +135,11 @@ class GymnasiumVector(Simulator):
     def _ignores_reset_mask(self) -> bool:
         return any(kind.__module__.startswith("gymnasium.envs.") for kind in type(unwrap(self.env)).__mro__)
 
-    def _was_overwritten(self, index: int, final: Any, observation: Batch) -> bool:
+    def _was_overwritten(self, final: Any, observations: Batch, index: int) -> bool:
         """Whether the reset has written over a sub-environment's final observation."""
-        return self._regular_observations and shares_memory(final, rows_at(observation, index))
+        if shares_memory(final, rows_at(observations, index)):
+            return True
+        return self._overwrites.is_overwritten(final, observations, index)
 
     @contextlib.contextmanager
     def _other_rows_statistics_kept(self, rows: np.ndarray) -> Iterator[None]:
@@ -141,6 +153,15 @@ class GymnasiumVector(Simulator):
         yield
         for layer, name, before in counts:
             setattr(layer, name, np.where(rows, getattr(layer, name), before))
+
+
+def _differs(before: Batch, after: Batch, rows: np.ndarray) -> bool:
+    """Whether two batches of observations differ in these rows. The first may be None, which differs from nothing."""
+    return not all(
+        old.shape == new.shape and np.array_equal(old[rows], new[rows], equal_nan=old.dtype.kind == "f")
+        for old, new in zip(leaves(to_host(before)), leaves(to_host(after)), strict=False)
+        if old.shape[:1] == rows.shape
+    )
 
 
 def _in_order_of(space: Any, batch: Batch) -> Batch:
@@ -157,8 +178,15 @@ def _in_order_of(space: Any, batch: Batch) -> Batch:
 class SyncOrAsyncVector(GymnasiumVector):
     """Gymnasium's two vectors of plain environments."""
 
-    has_plain_sub_envs = True
+    has_plain_sub_envs = _follows_reset_mask = True
     unrecorded_methods = ("reset_async", "reset_wait", "step_async", "step_wait")
+
+    def __init__(self, env: Any) -> None:
+        super().__init__(env)
+        # Otherwise a final observation arrives as a copy: from another process, or from a wrapper.
+        self._gives_own_arrays = isinstance(env.unwrapped, SyncVectorEnv) and not any(
+            isinstance(layer, VectorizeTransformObservation) for layer in layers_of(env)
+        )
 
     @staticmethod
     def recognises(env: Any) -> bool:
@@ -168,6 +196,10 @@ class SyncOrAsyncVector(GymnasiumVector):
         # Not the metadata: all vectors of one environment class share that dict, and overwrite its mode.
         return autoreset_named(self.env.unwrapped.autoreset_mode)
 
+    def may_reset_twice(self) -> bool:
+        vector = self.env.unwrapped
+        return isinstance(vector, AsyncVectorEnv) and not vector.shared_memory and self.autoreset == "next_step"
+
     def reset(self, seeds: Sequence[int]) -> Reset:
         return self.call_reset(seed=list(seeds))[1]
 
@@ -175,7 +207,15 @@ class SyncOrAsyncVector(GymnasiumVector):
         result, reset = super().call_reset(*args, **kwargs)
         seed = kwargs.get("seed")
         seeds = range(seed, seed + self.num_envs) if isinstance(seed, int) else seed
+        self._remember(reset.observation)
         return result, reset._replace(seeds=seeds)
+
+    def read_step(self, result: Any) -> Step:
+        step = super().read_step(result)
+        self._remember(step.observation)
+        if step.final_info is not None and isinstance(self.env.unwrapped, AsyncVectorEnv):  # Sync copies it in time.
+            self._overwrites.check_final_info(step.final_info, step.info, step.terminated | step.truncated)
+        return step
 
     def how_to_keep_final_observation(self) -> str:
         return "To keep it, have the environment return a new array on each call, or use another autoreset mode."
@@ -183,34 +223,23 @@ class SyncOrAsyncVector(GymnasiumVector):
     def _seeds_for_rows(self, seeds: Sequence[int]) -> list[int]:
         return list(seeds)
 
-    def _was_overwritten(self, index: int, final: Any, observation: Batch) -> bool:
-        vector = self.env.unwrapped
-        if isinstance(vector, SyncVectorEnv):
-            return shares_memory(final, vector._env_obs[index])
-        # From another process only values arrive. Whole numbers, as in a grid world, may well be equal by right.
-        equal = equal_arrays(final, rows_at(observation, index)) if self._regular_observations else []
-        return any(array.dtype.kind == "f" and (array != array.round()).any() for array in equal)
+    def _remember(self, observations: Batch) -> None:
+        if self.autoreset == "same_step" and not self._gives_own_arrays:
+            self._overwrites.remember(self.read_observations(observations))
 
-
-def may_reset_twice(simulator: Simulator) -> bool:
-    """Whether an ended sub-environment is autoreset even after an explicit reset.
-
-    Gymnasium's `AsyncVectorEnv` does that when it runs without shared memory.
-    """
-    vector = unwrap(simulator.env)
-    return isinstance(vector, AsyncVectorEnv) and not vector.shared_memory and simulator.autoreset == "next_step"
+    def _was_overwritten(self, final: Any, observations: Batch, index: int) -> bool:
+        if isinstance(vector := self.env.unwrapped, SyncVectorEnv):
+            first = vector._env_obs[index]
+            if shares_memory(final, first) or (final is first and isinstance(final, dict | list)):
+                return True
+        return not self._gives_own_arrays and self._overwrites.is_overwritten(final, observations, index)
 
 
 class _BatchingVector(GymnasiumVector):
     """A pool that can return whichever sub-environments finish first."""
 
+    _follows_reset_mask = True
     unrecorded_methods = ("send", "recv", "async_reset", "xla")
-
-    def _check_synchronous(self, is_async: bool) -> None:
-        if is_async:
-            raise self.error(
-                "is asynchronous, so its rows are other sub-environments on each step. Make it without batch_size."
-            )
 
 
 class AleVector(_BatchingVector):
@@ -222,10 +251,11 @@ class AleVector(_BatchingVector):
         return autoreset_named(getattr(self.env.unwrapped, "autoreset_mode", None))
 
     def check(self) -> None:
-        self._check_synchronous(self.env.unwrapped.batch_size != self.num_envs)
+        if self.env.unwrapped.batch_size != self.num_envs:
+            raise self.asynchronous_error()
 
     def reset(self, seeds: Sequence[int]) -> Reset:
-        return self.call_reset(seed=np.array([seed % 2**31 for seed in seeds]))[1]
+        return self.call_reset(seed=np.array(list(map(small_seed, seeds))))[1]
 
     def read_step(self, result: Any) -> Step:
         step = super().read_step(result)
@@ -247,7 +277,8 @@ class Envpool(_BatchingVector):
 
     def check(self) -> None:
         pool = unwrap(self.env)
-        self._check_synchronous(pool.is_async)
+        if pool.is_async:
+            raise self.asynchronous_error()
         if pool.config.get("max_num_players", 1) > 1:
             raise self.error("has a row for each player. Step it yourself, and store the episodes with db.writer.")
 

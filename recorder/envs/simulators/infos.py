@@ -11,6 +11,13 @@ from ...agent_state import find_action_mask
 from ...policies.batches import Batch, rows_at
 from .arrays import has_rows
 
+FINAL_KEYS = ("final_obs", "final_observation", "final_info")
+
+
+def final_key(info: Mapping[Any, Any]) -> str:
+    """The key of the final observation, which Gymnasium renamed in version 1."""
+    return "final_obs" if "final_obs" in info else "final_observation"
+
 
 def without(info: Mapping[Any, Any], keys: Collection[str]) -> dict[Any, Any]:
     """An info without these keys and their masks."""

@@ -18,6 +18,8 @@ from .infos import one_row_each
 # When an ended sub-environment starts again: within the step that ended it, in the following step, or only on request.
 Autoreset: TypeAlias = Literal["same_step", "next_step", "disabled"]
 
+FIVE_VALUES = "observation, reward, terminated, truncated, info"
+
 
 def autoreset_named(mode: object) -> Autoreset | None:
     """The mode that a name, or one of Gymnasium's `AutoresetMode`s or their values, stands for."""
@@ -36,6 +38,7 @@ class Reset(NamedTuple):
     info: Batch
     rows: np.ndarray | None = None  # bool [N]: the sub-environments that were reset. None for all.
     seeds: Sequence[int | None] | None = None  # Only where a plain environment with that seed repeats the episode.
+    others_changed: bool = False  # Whether the sub-environments outside `rows` may have been reset as well.
 
 
 class Step(NamedTuple):
@@ -109,6 +112,10 @@ class Simulator(abc.ABC):
         """Refuse a configuration whose episodes cannot be told apart."""
         return
 
+    def may_reset_twice(self) -> bool:
+        """Whether an ended sub-environment is autoreset even after an explicit reset."""
+        return False
+
     def check_can_render(self) -> None:
         if (mode := getattr(self.env, "render_mode", None)) != "rgb_array":
             raise self.error(
@@ -116,9 +123,9 @@ class Simulator(abc.ABC):
                 "Make it with render_mode='rgb_array', or record without frames."
             )
 
-    @abc.abstractmethod
     def reset(self, seeds: Sequence[int]) -> Reset:
         """Reset every sub-environment. A simulator that takes one seed uses the first."""
+        return self.call_reset(seed=small_seed(seeds[0]))[1]
 
     def reset_rows(self, seeds: Sequence[int], rows: np.ndarray) -> Reset:
         """Reset some sub-environments, if `can_reset_rows`. The observation is current in all rows."""
@@ -127,9 +134,9 @@ class Simulator(abc.ABC):
     def step(self, actions: Batch) -> Step:
         return self.read_step(self.env.step(actions))
 
-    @abc.abstractmethod
     def call_reset(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:
-        """Call `env.reset` with the user's arguments. Returns its result, both as it is and read."""
+        """Call `env.reset` with the user's arguments, if `wrap` takes it. Returns its result, as it is and read."""
+        raise NotImplementedError
 
     @abc.abstractmethod
     def read_step(self, result: Any) -> Step: ...
@@ -189,6 +196,11 @@ class Simulator(abc.ABC):
     def error(self, problem: str) -> Error:
         return Error(f"{self.name() or env_name(self.env)} {problem}")
 
+    def asynchronous_error(self) -> Error:
+        return self.error(
+            "is asynchronous, so its rows are other sub-environments on each step. Make it without batch_size."
+        )
+
     def warn_once(self, problem: str) -> None:
         if problem not in self._warned:
             self._warned.add(problem)
@@ -208,6 +220,11 @@ class Simulator(abc.ABC):
             f"gives {path}, which is not one row for each of its {self.num_envs} sub-environments, so it is left out. "
             "To store it once for the run, pass it in constants=."
         )
+
+
+def small_seed(seed: int) -> int:
+    """A seed that fits the signed 32-bit integer which most simulators take."""
+    return seed % 2**31
 
 
 def by_agent(agents: Sequence[str], value: Batch) -> Mapping[str, Batch]:

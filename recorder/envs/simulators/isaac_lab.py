@@ -9,11 +9,10 @@ from gymnasium.vector import VectorEnv
 
 from ....schema.values import to_numpy
 from ...policies.batches import Batch
-from ..layers import layers_of, unwrap
+from ..layers import comes_from, layers_of, unwrap
 from .arrays import flags, mask_of, split_done
-from .gymnasium_vectors import FINAL_KEYS, FIVE_VALUES
-from .infos import without
-from .interface import Autoreset, Reset, Simulator, Step
+from .infos import FINAL_KEYS, final_key, without
+from .interface import FIVE_VALUES, Autoreset, Reset, Simulator, Step, small_seed
 
 # Besides the final observation: means over all sub-environments, and copies of the flags and observations.
 _NOT_INFO = (*FINAL_KEYS, "log", "episode", "time_outs", "observations")
@@ -45,9 +44,6 @@ class IsaacLab(Simulator):
     def declared_autoreset(self) -> Autoreset:
         return "same_step"
 
-    def reset(self, seeds: Sequence[int]) -> Reset:
-        return self.call_reset(seed=seeds[0] % 2**31)[1]
-
     def call_reset(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:
         chosen = kwargs.get("env_ids", args[1] if len(args) > 1 else None)
         result = self.env.reset(*args, **kwargs)
@@ -66,7 +62,7 @@ class IsaacLab(Simulator):
         terms = getattr(self._core, "termination_manager", None)
         if "success" in getattr(terms, "active_terms", ()):  # Some versions keep a term set until the next ending.
             info.setdefault("success", flags(terms.get_term("success")) & (terminated | truncated))  # type: ignore[union-attr]
-        key = "final_obs" if "final_obs" in extras else "final_observation"
+        key = final_key(extras)
         final = self.whole_final_observation(extras.get(key), observation) if self._gives_final else None
         if isinstance(final, Mapping) != isinstance(observation, Mapping):
             final = None
@@ -82,7 +78,7 @@ class RslRl(IsaacLab):
         is_gymnasiums = isinstance(env, gymnasium.Env | VectorEnv)
         if is_gymnasiums or not hasattr(env, "num_envs") or not hasattr(env, "num_actions"):
             return False
-        return not any(kind.__module__.startswith("skrl.") for kind in type(env).__mro__)
+        return not comes_from(env, "skrl")
 
     def count_sub_envs(self) -> int:
         return int(self.env.num_envs)
@@ -95,7 +91,7 @@ class RslRl(IsaacLab):
 
     def reset(self, seeds: Sequence[int]) -> Reset:
         if callable(getattr(self.env, "seed", None)):  # The others draw from torch's generator, which is seeded.
-            self.env.seed(seeds[0] % 2**31)
+            self.env.seed(small_seed(seeds[0]))
         return self.call_reset()[1]
 
     def call_reset(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:

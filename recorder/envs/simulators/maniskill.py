@@ -9,8 +9,7 @@ from gymnasium.vector import VectorEnv
 
 from ..layers import layers_of, unwrap
 from .arrays import flags, mask_of
-from .gymnasium_vectors import FIVE_VALUES
-from .interface import Autoreset, Reset, Simulator, Step
+from .interface import FIVE_VALUES, Autoreset, Reset, Simulator, Step
 
 
 class ManiSkill(Simulator):
@@ -37,9 +36,6 @@ class ManiSkill(Simulator):
     def check_can_render(self) -> None:
         if unwrap(self.env).render_mode in (None, "human"):
             raise self.error("cannot give frames. Make it with render_mode='rgb_array', or record without frames.")
-
-    def reset(self, seeds: Sequence[int]) -> Reset:
-        return self.call_reset(seed=seeds[0] % 2**31)[1]
 
     def reset_rows(self, seeds: Sequence[int], rows: np.ndarray) -> Reset:
         import torch

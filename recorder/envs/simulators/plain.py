@@ -10,8 +10,7 @@ from ...policies.batches import Batch, rows_at
 from ...policies.interface import stack
 from ..layers import reset_env
 from ..spaces import raggedness_of
-from .gymnasium_vectors import FIVE_VALUES
-from .interface import Reset, Simulator, Step
+from .interface import FIVE_VALUES, Reset, Simulator, Step
 
 
 class PlainEnvs(Simulator):
@@ -50,9 +49,6 @@ class PlainEnvs(Simulator):
 
     def step(self, actions: Batch) -> Step:
         return self.read_step([env.step(copy.copy(rows_at(actions, index))) for index, env in enumerate(self._envs)])
-
-    def call_reset(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:
-        raise NotImplementedError  # `wrap` takes one plain environment, and needs no simulator for it.
 
     def read_step(self, result: Any) -> Step:
         columns = zip(*(self.values_of(own, "step", FIVE_VALUES) for own in result), strict=True)

@@ -1,6 +1,5 @@
 """PufferLib's vectors and native environments, which have a row for each agent."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -8,8 +7,7 @@ from gymnasium.vector import VectorEnv
 
 from ..spaces import from_old_gym
 from .arrays import flags
-from .gymnasium_vectors import FIVE_VALUES
-from .interface import Autoreset, Reset, Simulator, Step
+from .interface import FIVE_VALUES, Autoreset, Reset, Simulator, Step
 
 
 class PufferLib(Simulator):
@@ -33,14 +31,9 @@ class PufferLib(Simulator):
 
     def check(self) -> None:
         if getattr(self.env, "agents_per_batch", self.num_envs) != self.num_envs:
-            raise self.error(
-                "is asynchronous, so its rows are other sub-environments on each step. Make it without batch_size."
-            )
+            raise self.asynchronous_error()
         if self.env.emulated and getattr(getattr(self.env, "driver_env", None), "num_agents", 1) > 1:
             raise self.error("pads its rows for agents that have ended. Record the PettingZoo environment itself.")
-
-    def reset(self, seeds: Sequence[int]) -> Reset:
-        return self.call_reset(seed=seeds[0] % 2**31)[1]
 
     def call_reset(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:
         result = self.env.reset(*args, **kwargs)

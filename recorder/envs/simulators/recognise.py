@@ -5,7 +5,7 @@ from typing import Any
 from ....schema.errors import Error
 from ..layers import comes_from, env_name
 from .brax import BraxGymWrapper, FunctionalBrax
-from .gymnasium_vectors import AleVector, Envpool, GymnasiumVector, Gymnax, SyncOrAsyncVector, may_reset_twice
+from .gymnasium_vectors import AleVector, Envpool, GymnasiumVector, Gymnax, SyncOrAsyncVector
 from .interface import Autoreset, Simulator, autoreset_named
 from .isaac_lab import IsaacLab, RslRl
 from .maniskill import ManiSkill
@@ -69,7 +69,7 @@ def check_can_reset_each(simulator: Simulator, seeds: object, reset_options: obj
     cure = "Record a plain environment, with num_envs to step several."
     if reset_options is not None:
         raise simulator.error(f"cannot give each episode's reset its options, which reset_options needs. {cure}")
-    can_seed = simulator.has_plain_sub_envs and simulator.autoreset != "same_step" and not may_reset_twice(simulator)
+    can_seed = simulator.has_plain_sub_envs and simulator.autoreset != "same_step" and not simulator.may_reset_twice()
     if seeds is not None and not can_seed:
         raise simulator.error(f"cannot seed each episode, which seeds needs. {cure}")
 

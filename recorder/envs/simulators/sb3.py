@@ -6,17 +6,18 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from ...policies.batches import rows_at
 from ..layers import comes_from, unwrap
-from .arrays import equal_arrays, split_done
+from .arrays import split_done
 from .infos import without
-from .interface import Autoreset, Reset, Simulator, Step
+from .interface import Autoreset, Reset, Simulator, Step, small_seed
+from .overwrites import OverwriteCheck, equals_next_first
 
 
 class Sb3VecEnv(Simulator):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._core = unwrap(env)
+        self._overwrites = OverwriteCheck(self.warn_once)
         self._seeds_each = any(kind.__name__ in ("DummyVecEnv", "SubprocVecEnv") for kind in type(self._core).__mro__)
 
     @staticmethod
@@ -33,12 +34,13 @@ class Sb3VecEnv(Simulator):
         if self._seeds_each:
             self._core._seeds = list(seeds)  # `seed` can only give consecutive ones, which other parts of a run use.
         else:
-            self.env.seed(seeds[0] % 2**31)
+            self.env.seed(small_seed(seeds[0]))
         return self.call_reset()[1]
 
     def call_reset(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:
         seeds = list(self._core._seeds) if self._seeds_each else None
         observation = self.env.reset(*args, **kwargs)
+        self._overwrites.remember(observation)
         return observation, Reset(observation, self._reset_infos(), None, seeds)
 
     def read_step(self, result: Any) -> Step:
@@ -51,7 +53,9 @@ class Sb3VecEnv(Simulator):
             # Only a copy arrives. It equals the next observation where the environment reuses its array, and where
             # Isaac Lab's wrapper has no final observation to give.
             final = infos[index].get("terminal_observation")
-            finals[index] = None if equal_arrays(final, rows_at(observation, index)) else final
+            if not equals_next_first(final, observation, index):
+                finals[index] = None if self._overwrites.is_overwritten(final, observation, index) else final
+        self._overwrites.remember(observation)
         return Step(observation, reward, *ends, latest, finals, np.array([row is not None for row in finals]), own)
 
     def how_to_keep_final_observation(self) -> str:

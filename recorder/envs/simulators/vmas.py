@@ -8,8 +8,7 @@ import numpy as np
 from ...policies.batches import Batch
 from ..spaces import from_old_gym
 from .arrays import flags, mask_of, split_done
-from .gymnasium_vectors import FIVE_VALUES
-from .interface import Autoreset, Reset, Simulator, Step
+from .interface import FIVE_VALUES, Autoreset, Reset, Simulator, Step
 
 
 class Vmas(Simulator):
@@ -42,9 +41,6 @@ class Vmas(Simulator):
 
     def check_can_render(self) -> None:
         pass  # It has no render_mode, and can always be asked for an array.
-
-    def reset(self, seeds: Sequence[int]) -> Reset:
-        return self.call_reset(seed=seeds[0] % 2**31)[1]
 
     def reset_rows(self, seeds: Sequence[int], rows: np.ndarray) -> Reset:
         for index in np.flatnonzero(rows).tolist():

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 
 import rollbook
 from array_simulators import (
@@ -282,6 +282,92 @@ def test_a_final_observation_in_a_reused_array_is_absent(db, policy):
     assert [episode["observation"].mask.any(axis=1).tolist() for episode in run] == [
         [False] * len(episode) + [True] for episode in run
     ]
+
+
+class Walker(gym.Env):
+    """Walks three strides. It updates its place in one array and its info in one dict, and may copy them."""
+
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, stride, reuse=(), in_dict=False):
+        self.stride, self.reuse, self.in_dict = stride, reuse, in_dict
+        self.place, self.info, self.clock = np.zeros(1), {}, 0
+        box = gym.spaces.Box(0, 99, (1,), np.float32)
+        self.observation_space = gym.spaces.Dict(place=box, clock=box, goal=box) if in_dict else box
+
+    def reset(self, *, seed=None, options=None):
+        self.place[:] = self.stride
+        return self.seen(False)
+
+    def step(self, action):
+        self.place += self.stride
+        done = bool(self.place[0] > 3.5 * self.stride)
+        observation, info = self.seen(done)
+        return observation, 1.0, done, False, info
+
+    def seen(self, done):
+        self.clock, self.info["success"] = self.clock + 1, done
+        place = self.place if "place" in self.reuse else self.place.copy()
+        parts = {"place": place, "clock": np.float32([self.clock]), "goal": np.float32([0.5])}
+        return parts if self.in_dict else place, self.info if "info" in self.reuse else dict(self.info)
+
+
+@pytest.mark.parametrize(
+    ("vector", "walker", "last", "warning"),
+    [
+        (AsyncVectorEnv, partial(Walker, 0.1, in_dict=True), 0.4, None),
+        (AsyncVectorEnv, partial(Walker, 0.1, ["place"]), None, "final observation"),
+        (AsyncVectorEnv, partial(Walker, 0.1, ["place"], in_dict=True), None, "final observation"),
+        (AsyncVectorEnv, partial(Walker, 1, ["place"], in_dict=True), 1, r"same observation\.place as the next"),
+        (AsyncVectorEnv, partial(Walker, 1, ["info"]), 4, "same info as the next"),
+        (SyncVectorEnv, partial(Walker, 1, ["place"]), None, "final observation"),
+        (SyncVectorEnv, partial(Walker, 1, ["info"]), 4, None),
+    ],
+)
+def test_reuse_that_shows_only_in_the_values(db, vector, walker, last, warning):
+    with (
+        pytest.warns(rollbook.DataWarning, match=warning) if warning else contextlib.nullcontext([0]) as caught,
+        contextlib.closing(vector([walker], autoreset_mode=AutoresetMode.SAME_STEP)) as env,
+    ):
+        run = db.record(env, "random", episodes=2)
+    places = [episode["observation.place" if walker().in_dict else "observation"][-1] for episode in run]
+    assert [place.tolist()[0] for place in places] == [last and pytest.approx(last)] * 2 and len(caught) == 1
+
+
+class ResetOnRequest(SameStepVector):
+    def __init__(self, follows_mask):
+        super().__init__()
+        self.follows_mask, self.metadata = follows_mask, {"autoreset_mode": AutoresetMode.DISABLED}
+
+    def reset(self, *, seed=None, options=None):
+        self.world.reset((options or {}).get("reset_mask") if self.follows_mask else None)
+        return self.world.state, {}
+
+    def step(self, actions):
+        world = self.world
+        world.step(actions)
+        return world.state, world.reward, world.fell, world.late, {}
+
+
+@pytest.mark.parametrize("policy", ["native", "by-row"])
+def test_record_checks_that_an_unknown_vector_follows_reset_mask(db, policy):
+    check_record(db, partial(ResetOnRequest, True), True, {}, policy)
+    with pytest.raises(rollbook.Error, match="changed other sub-environments"):
+        db.record(ResetOnRequest(False), POLICIES[policy], episodes=8)
+
+
+def test_wrap_continues_no_episode_that_an_ignored_reset_mask_cut_short(db):
+    actions = np.zeros((3, 2), np.float32)
+    with contextlib.closing(db.wrap(ResetOnRequest(False))) as env:
+        env.reset()
+        env.step(actions)
+        with pytest.warns(rollbook.DataWarning, match="reset_mask"):
+            first, _ = env.reset(options={"reset_mask": np.array([True, False, False])})
+        first = first[0].copy()
+        env.step(actions)
+    stored = sorted([*env.run, *env.run.interrupted], key=lambda episode: episode.index)
+    assert [len(episode) for episode in stored] == [1] * 4
+    assert_same(stored[3]["observation"][0], first)
 
 
 def cartpoles(count=3):
