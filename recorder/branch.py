@@ -26,6 +26,7 @@ from ..schema.write.track import Track, reward_array
 from .agent_state import AgentState
 from .envs.describe import adapter_for, agent_specs_of, describe_env, env_modules, kwargs_to_remake
 from .envs.environments import EnvKind, kind_of
+from .envs.training_env import mask_wrappers, stored_wrappers, warn_if_trained_otherwise
 from .forced_actions import forced_actions
 from .loop import PlainEnvRunner, run_loop
 from .options import episodes_with_frames
@@ -72,9 +73,12 @@ def branch(
     check_new_name(catalog.folder, name)
     check_policy(policy)
     before = parent._snapshot.description
-    source = _env_to_play_on(before) if env is None else EnvSource(env, None, before)
+    source = _env_to_play_on(before) if env is None else EnvSource(env, None, stored_wrappers(before))
+    if (masks := mask_wrappers(policy)) and masks[0] not in source.wrappers:
+        source = source._replace(wrappers=[*source.wrappers, *masks])
     with global_generators_restored(), ReplayEnv(source, with_frames > 0) as replay_env:
         check_policy(policy, agent_specs_of(replay_env.get()).values())
+        warn_if_trained_otherwise(policy, replay_env.get())
         env_description = describe_env(replay_env.get(), None)
         if env is None:
             env_description["env_kwargs"] = before["env_kwargs"]
@@ -260,9 +264,7 @@ def _play(
 
     runner = PlainEnvRunner([adapter_for(env, run_writer.run["max_steps"])], iter([buffer]), store)
     try:
-        run_loop(
-            runner, decide_or_repeat, run_writer.guard, lambda: run_writer.hint_if_endless(buffer.number, buffer.length)
-        )
+        run_loop(runner, decide_or_repeat, run_writer.guard, watch)
     except Diverged as error:
         raise Diverged(str(error).removeprefix(f"episode {buffer.number}, ")) from None  # Not the parent's number.
 

@@ -16,7 +16,7 @@ from .envs import environments
 from .envs.describe import agent_specs_of, describe_env, env_modules
 from .envs.environments import EnvKind, kind_of
 from .envs.simulators.recognise import check_can_reset_each, check_max_steps, open_simulator, refuse_for_plain_env
-from .envs.training_env import env_as_trained
+from .envs.training_env import TrainingEnv
 from .options import RecordOptions
 from .plan import RunPlan, plan_run
 from .policies.dispatch import check_policy
@@ -48,7 +48,8 @@ class Recording(contextlib.ExitStack):
     def __init__(self, catalog: Catalog, env: Any, options: RecordOptions, runs: int = 1) -> None:
         super().__init__()
         self._catalog = catalog
-        self._given_env = self._env = env
+        self._training_env = TrainingEnv(env, options.env_kwargs)
+        self._env = env  # As it is set up for the current run's policy.
         self._options = options
         self._runs_left = runs
         self._episodes_planned = self._episodes_in_last_run = 0
@@ -75,7 +76,7 @@ class Recording(contextlib.ExitStack):
     ) -> RunDescription:
         """Start a run. Without workers, it is recorded before this returns, and its error is raised here."""
         options = self._options
-        self._env = env_as_trained(self._given_env, options.env_kwargs, policy)
+        self._env = self._training_env.for_policy(policy)
         count = options.num_envs if options.joins else min(options.num_envs, options.episodes)
         with self._open_envs(count if options.in_process else 1) as envs:
             check_policy(policy, agent_specs_of(envs[0]).values())

@@ -17,6 +17,7 @@ from ..schema.write.run_writer import RunFileWriter
 from ..schema.write.track import Track
 from .agent_state import AgentState
 from .envs.describe import adapter_for
+from .envs.training_env import stored_wrappers
 from .loop import PlainEnvRunner, run_loop
 from .replay import Diverged, EnvSource, ReplayEnv, StoredSteps, check_seed_is_known, cure_for_divergence, stored_env
 from .seeding import global_generators_restored
@@ -43,7 +44,7 @@ def render(catalog: Catalog, episodes: Run | Episode | Iterable[Episode], env: A
         for run_id, to_render in pending.items():
             if to_render:
                 run = catalog.get(run_id).description
-                source = stored_env(run) if env is None else EnvSource(env, None, run)
+                source = stored_env(run) if env is None else EnvSource(env, None, stored_wrappers(run))
                 run_writers.append(RunFileWriter(catalog.folder, {"kind": "frames", "run": run}, 30.0))
                 try:
                     _replay_all(to_render, source, run_writers[-1])

@@ -12,7 +12,8 @@ from .agent_state import AgentState
 from .envs import environments
 from .envs.describe import kwargs_to_remake
 from .envs.environments import EnvKind, kind_of
-from .envs.training_env import with_stored_wrappers, wrapped_as_recorded
+from .envs.training_env import with_missing, with_stored_wrappers
+from .envs.zoo_wrappers import Wrappers
 
 # What `gymnasium.make` and `make_vec` add by themselves.
 _DEFAULT_WRAPPERS = ("PassiveEnvChecker", "OrderEnforcing", "TimeLimit", "SyncVectorEnv", "AsyncVectorEnv")
@@ -28,7 +29,7 @@ class EnvSource(NamedTuple):
 
     env: Any
     kwargs: dict[str, Any] | None
-    wrap_as: RunDescription | None = None  # The run whose RL Zoo wrappers it needs, which `record` added by itself.
+    wrappers: Wrappers = ()  # Those of the RL Zoo to add, unless it has them.
 
 
 def stored_env(run: RunDescription) -> EnvSource:
@@ -66,11 +67,11 @@ class ReplayEnv(contextlib.ExitStack):
     def get(self) -> Any:
         if self._env is None:
             self.close()
-            source, kwargs, wrap_as = self._source
+            source, kwargs, wrappers = self._source
             [env] = self.enter_context(environments.opened(source, kwargs, count=1, frames=self._frames))
             if kind_of(env) is EnvKind.VECTOR:
                 raise Error("a replay plays one episode at a time. Pass a plain environment, not a vector.")
-            self._env, self._used = env if wrap_as is None else wrapped_as_recorded(env, wrap_as), False
+            self._env, self._used = with_missing(env, wrappers), False
         return self._env
 
     def play(self, replay: Callable[[Any], None]) -> None:

@@ -14,6 +14,7 @@ from ...schema.errors import Error
 
 Env = gymnasium.Env[Any, Any]
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
+Wrappers = Sequence[Sequence[Any]]  # Each is a name and its arguments.
 
 # Packages whose wrappers are known by the class's name alone, since their modules have moved between versions.
 _PACKAGES = {"stable_baselines3", "sb3_contrib", "rl_zoo3", "utils", "gym", "gymnasium", "minigrid", "gym_minigrid"}
@@ -21,9 +22,9 @@ _VELOCITIES = {"CartPole": [1, 3], "MountainCar": [1], "Pendulum": [2], "LunarLa
 
 
 class ZooWrappers(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordConstructorArgs):
-    """Applies known wrappers, each given as a name and its arguments. A run stores them, for its replay."""
+    """Applies known wrappers. A run stores them, for its replay."""
 
-    def __init__(self, env: Env, wrappers: Sequence[Sequence[Any]]) -> None:
+    def __init__(self, env: Env, wrappers: Wrappers) -> None:
         gymnasium.utils.RecordConstructorArgs.__init__(self, wrappers=wrappers)
         for name, kwargs in wrappers:
             if not is_known(name):
@@ -39,11 +40,22 @@ def is_known(name: str) -> bool:
     return name.partition(".")[0] in _PACKAGES and name.rpartition(".")[2] in _WRAPPERS
 
 
+def is_same(first: str, second: str) -> bool:
+    """Whether two names are of one wrapper, which may have been renamed."""
+    first, second = first.rpartition(".")[2], second.rpartition(".")[2]
+    return _WRAPPERS.get(first, first) == _WRAPPERS.get(second, second)
+
+
+def applied_by_rollbook(layers: Sequence[Any]) -> Wrappers:
+    return [
+        wrapper for layer in layers if isinstance(layer, ZooWrappers) for wrapper in layer._saved_kwargs["wrappers"]
+    ]
+
+
 def is_applied(name: str, layers: Sequence[Any]) -> bool:
-    """Whether one of an environment's layers is this wrapper, under any of the names that it has had."""
-    name = name.rpartition(".")[2]
+    """Whether one of an environment's layers is this wrapper."""
     present = {type(layer).__name__ for layer in layers} - {"TimeLimit"}  # `gymnasium.make` adds one by itself.
-    return any(_WRAPPERS.get(other, other) == _WRAPPERS.get(name, name) for other in present)
+    return any(is_same(name, other) for other in present | {wrapper[0] for wrapper in applied_by_rollbook(layers)})
 
 
 class History(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -174,7 +174,7 @@ class Sb3Policy(BatchedPolicy):
         from .families import CORE, Family
 
         config, family = self._arguments[2], self._select_actions.family
-        if not (config.wrappers or config.env_kwargs or family is Family.MASKABLE):
+        if config.env_kwargs is None and family is not Family.MASKABLE:  # It has no config.yml.
             return None
         # Programs already record the core algorithms in a bare id that fits them, and must keep their results.
         preferred, masks = family not in CORE, family is Family.MASKABLE

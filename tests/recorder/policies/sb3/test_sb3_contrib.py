@@ -81,6 +81,25 @@ def test_maskable_ppo_gets_the_environments_masks(db, make):
     assert np.take_along_axis(sampled["action_mask"], positions, axis=1).all()
 
 
+def test_maskable_ppo_gets_the_masks_in_a_branch_of_another_policy(db):
+    class Masked(gym.Env):
+        observation_space = action_space = spaces.Discrete(6)
+
+        def reset(self, **_):
+            return 0, {}
+
+        def step(self, action):
+            return 0, 0.0, False, False, {}
+
+        def action_masks(self):
+            return np.arange(6) == 4
+
+    parent = db.record(Masked, lambda observation: 0, max_steps=3)[0]
+    policy = rollbook.load_sb3(trained("MaskablePPO", Masked()))
+    [first] = db.branch(parent, 1, policy, env=Masked)
+    assert first["action"].tolist() == db.branch(first, 1, policy, env=Masked)[0]["action"].tolist() == [0, 4, 4]
+
+
 def test_maskable_ppo_without_masks_warns(db):
     model = trained("MaskablePPO", InvalidActionEnvDiscrete(2, 3, 0))
 

@@ -78,6 +78,35 @@ def test_a_replay_takes_the_environment_that_record_was_given(db, zoo_agent):
     assert_same(db.branch(first, 1, policy, env=make)[0]["observation"], first["observation"])
 
 
+def test_a_branch_names_the_settings_in_which_its_agent_differs(db, zoo_agent):
+    def agent(skip=None, **settings):
+        wrappers = skip and [{"rl_zoo3.wrappers.FrameSkip": {"skip": skip}}]
+        return zoo_agent("Pendulum-v1", contrib.TQC, env_wrapper=wrappers, **settings)[1]
+
+    bare, skipping = (db.record("Pendulum-v1", policy, seed=0, max_steps=3)[0] for policy in (agent(), agent(2)))
+    assert_same(db.branch(skipping, 1, agent(2))[0]["observation"], skipping["observation"])
+    for parent, policy, difference in (
+        (bare, agent(2, env_kwargs={"g": 2.0}), r"with '.*FrameSkip', 'g=2\.0'"),
+        (skipping, agent(3), r"without '.*FrameSkip\(skip=2\)'"),
+        (skipping, agent(), r"without '.*FrameSkip\(skip=2\)'"),
+    ):
+        with pytest.warns(rollbook.DataWarning, match=f"trained {difference}, unlike"):
+            db.branch(parent, 1, policy)
+
+
+def test_a_sweep_inspects_the_bare_environment_once(db, zoo_agent, tmp_path):
+    policy, made = zoo_agent(observing(4), env_wrapper=TIME_FEATURE)[1], []
+    for step in range(3):
+        (tmp_path / f"{step}.pt").write_text(str(step))
+
+    def make():
+        made.append(gym.make("Pendulum-v1"))
+        return made[-1]
+
+    db.sweep(make, lambda path: policy, tmp_path / "{step}.pt", name="zoo", max_steps=1)
+    assert len(made) == 3 + 2  # One more is made before any run starts, to check it.
+
+
 def test_history_and_frame_skip_and_their_replay(db, zoo_agent):
     wrappers = [{"rl_zoo3.wrappers.FrameSkip": {"skip": 2}}, {"rl_zoo3.wrappers.HistoryWrapper": {"horizon": 2}}]
     episode = db.record("Pendulum-v1", zoo_agent(observing(8), env_wrapper=wrappers)[1], seed=0, max_steps=3)[0]
