@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import sys
 import unicodedata
 import zlib
 from collections.abc import Collection, Iterator, Sequence
@@ -11,8 +12,11 @@ from pathlib import Path
 from ..schema.episode import Episode
 from ..schema.errors import Error
 from ..schema.storage.files import atomic_write, url_scheme, writing
+from ..schema.storage.windows import with_long_names
 
 PathLike = str | os.PathLike[str]
+# To Windows, "aux.1-episode0.mp4" is the device AUX.
+_DEVICE_NAME = re.compile(r"(con|prn|aux|nul|(com|lpt)[\d¹²³])\.", re.IGNORECASE)
 
 
 def file_stem(episode: Episode) -> str:
@@ -22,6 +26,8 @@ def file_stem(episode: Episode) -> str:
     # Another name may give the same text, or differ only in case or Unicode form, which some file systems ignore.
     if safe != name or name != _folded(name):
         safe += f"-{episode.run.id[:8]}"
+    if sys.platform == "win32" and _DEVICE_NAME.match(safe):
+        safe = f"@{safe}-{episode.run.id[:8]}"
     agent = ""
     if episode._agent:
         agent = "-" + re.sub(r"[^\w-]+", "_", episode._agent)[:30]
@@ -40,14 +46,14 @@ def local_path(path: PathLike) -> Path:
         raise Error(f"the place to write must be a path, not {path!r:.80}.")
     if scheme := url_scheme(os.fspath(path)):
         raise Error(f"{scheme}... is a URL. Write to a folder here, and copy the result.")
-    return Path(path).expanduser()
+    return with_long_names(Path(path).expanduser())
 
 
 def destination(path: PathLike, endings: Collection[str], overwrite: bool, default_name: str | None = None) -> Path:
     """Check and return the file to write. A folder, or a path that ends in a slash, gets a file of the default name."""
     target = local_path(path)
     if default_name is not None and (target.is_dir() or os.fspath(path).endswith(("/", os.sep))):
-        target /= default_name
+        target = with_long_names(target / default_name)
     if target.suffix.lower() not in endings:
         raise Error(f"cannot write {target}: the name must end in {', '.join(endings)}.")
     with writing(target):

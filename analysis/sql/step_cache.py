@@ -22,7 +22,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from ...schema.errors import Error, FileRemoved
+from ...schema.errors import Error, FileInUse, FileRemoved
 from ...schema.storage.files import atomic_write, writing
 from ...schema.storage.snapshot import Snapshot
 from .step_batches import BATCH_STEPS, locations, step_batches
@@ -179,8 +179,12 @@ def _build(run: Snapshot, name: str, chosen: NDArray[np.intp], manifest: Path) -
 
 @contextlib.contextmanager
 def _detect_removal(manifest: Path) -> Iterator[None]:
-    """Raises FileRemoved, on which the query is retried, if the cache's folder is removed meanwhile."""
+    """Raises FileRemoved, on which the query is retried, if another process removes or builds the entry meanwhile."""
     try:
         yield
     except (FileNotFoundError, FileExistsError):  # Another process is compacting the run.
+        raise FileRemoved(manifest) from None
+    except FileInUse:  # On Windows, another process has built the same entry and is reading it.
+        if not _read_manifest(manifest):
+            raise
         raise FileRemoved(manifest) from None

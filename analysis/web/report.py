@@ -15,7 +15,7 @@ from ...schema.episode import Episode
 from ...schema.errors import Error, warn
 from ...schema.runtime.terminal import printable, progress_bar
 from ...schema.storage.catalog import Catalog
-from ...schema.storage.files import writing
+from ...schema.storage.files import move, writing
 from ..episode_data import clock
 from ..episode_data.image_layouts import check_layout, warn_of_unused_layout
 from ..output_files import PathLike, destination, local_path
@@ -165,9 +165,9 @@ def _staging_folder(index: Path) -> Iterator[Path]:
         try:
             yield stage
             if (folder / _FILES).exists():
-                (folder / _FILES).rename(stage / "earlier")
-            (stage / _FILES).rename(folder / _FILES)
-            (stage / _PAGE).replace(index)
+                move(folder / _FILES, stage / "earlier")
+            move(stage / _FILES, folder / _FILES)
+            move(stage / _PAGE, index)
         finally:
             shutil.rmtree(stage, ignore_errors=True)
             if new and not any(folder.iterdir()):

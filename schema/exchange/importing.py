@@ -10,6 +10,7 @@ from ..errors import Error, NotFound, listing, warn
 from ..records import RunDescription
 from ..runtime.terminal import progress_bar
 from ..storage.folder import DatabaseFolder
+from ..storage.windows import with_long_names
 from ..write.run_writer import RunWriter
 from .formats import Reader, describe_importable, import_formats
 from .source import SourceDataset, SourceEpisode, check_has_data
@@ -85,7 +86,7 @@ def _explaining_errors(source: str | os.PathLike[str]) -> Iterator[None]:
 def _open_dataset(source: str | os.PathLike[str]) -> contextlib.AbstractContextManager[SourceDataset]:
     """Open the dataset that a path or an id names, with the first reader that recognises it."""
     readers = [format.load_reader() for format in import_formats().values()]
-    path = Path(source).expanduser()
+    path = with_long_names(Path(source).expanduser())
     if not path.exists():
         path = _find_by_id(os.fspath(source), readers)
     # Hugging Face's cache links each file to one that is named by its hash, away from the files that belong with it.

@@ -58,12 +58,17 @@ def atomic_write(path: Path, *, durable: bool = False) -> Iterator[Path]:
         yield temporary
         if durable:
             when_free(path, lambda: _sync(temporary, os.O_RDWR))
-        when_free(path, lambda: os.replace(temporary, path))
+        move(temporary, path)
         if durable:
             sync_folder(path.parent)
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename a file or a folder. A file at `target` is replaced."""
+    when_free(target, lambda: os.replace(source, target))
 
 
 def remove_file(path: Path) -> None:

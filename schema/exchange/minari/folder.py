@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...description import random_id
 from ...errors import Error
-from ...storage.files import writing
+from ...storage.files import move, writing
 from ..formats import OutputFolder
 
 # Both lie in the dataset's `data` folder.
@@ -45,8 +45,8 @@ class MinariFolder(OutputFolder):
             try:
                 yield new
                 if data.exists():
-                    data.rename(old)
-                new.rename(data)
+                    move(data, old)
+                move(new, data)
                 shutil.rmtree(old, ignore_errors=True)
             finally:
                 shutil.rmtree(new, ignore_errors=True)
