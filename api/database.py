@@ -115,7 +115,7 @@ class Database:
             flush_every: The most seconds that a finished episode waits before it is safely on disk.
             progress: Whether to show a progress bar, by default only in a terminal or a notebook.
         """
-        options = _record_options(locals())
+        options = check_record_options(locals())
         from .recorder.record import record
 
         return self._new_run(record(self._catalog, env, policy, options))
@@ -140,7 +140,7 @@ class Database:
         """
         from .recorder.sweep import sweep
 
-        options = sweep_options("sweep", name, record_options)
+        options = check_sweep_options("sweep", name, record_options)
         return [self._new_run(run) for run in sweep(self._catalog, env, load, checkpoints, options)]
 
     def wrap(
@@ -167,19 +167,9 @@ class Database:
         """
         from .recorder.wrappers.wrap import wrap
 
-        facts = {"name": name, "tags": tags, "policy": policy, "gamma": gamma, "labels": labels}
-        return wrap(
-            self._folder,
-            env,
-            frames,
-            constants,
-            flush_every,
-            self._new_run,
-            autoreset,
-            subset,
-            checkpoint=checkpoint,
-            **facts,
-        )
+        fields: dict[str, Any] = {"name": name, "tags": tags, "policy": policy, "gamma": gamma, "labels": labels}
+        fields["checkpoint"] = checkpoint
+        return wrap(self._folder, env, frames, constants, flush_every, self._new_run, autoreset, subset, **fields)
 
     def derive(
         self,
@@ -236,12 +226,13 @@ class Database:
         name: str | None = None,
         tags: Mapping[str, Any] | None = None,
         frames: bool | int = False,
+        checkpoint: str | os.PathLike[str] | None = None,
         progress: bool | None = None,
     ) -> Run:
         """Replay an episode's actions before `step`, let `policy` play on, and store the whole as a new run.
 
         The policy is shown the replayed steps, so that its memory is right. A replay that differs from the stored
-        episode is refused, and leaves no run.
+        episode is refused, and leaves no run. Arguments that are not listed here are as in `record`.
 
         Args:
             action: The action to take at `step`, in place of the policy's. In a parallel game, a dict by agent.
@@ -263,6 +254,7 @@ class Database:
             name=name,
             tags=tags,
             frames=frames,
+            checkpoint=checkpoint,
             progress=progress,
         )
         return self._new_run(made)
@@ -331,9 +323,9 @@ class Database:
         runs: str | Run | Iterable[str | Run] | None = None,
         tables: Mapping[str, Any] | None = None,
     ) -> "duckdb.DuckDBPyRelation":
-        """Query the tables `runs`, `episodes`, `agent_episodes`, `interrupted_episodes` and `steps`.
+        """Query the runs, episodes and steps. The relation covers the episodes present now, and lasts until `close`.
 
-        The relation covers the episodes present now, and is valid until `close`.
+        The tables are runs, episodes, agent_episodes, interrupted_episodes, steps, outcomes, settings and notes.
 
         Args:
             params: Values for the query's `?` or `$name` placeholders.
@@ -446,13 +438,6 @@ class Database:
 
         return database_html(str(self.path), self.runs() if self._folder.exists() else [])
 
-    def _check_record(self, **arguments: Any) -> None:
-        """Raise what `record` would for these arguments, without needing the environment or the policy."""
-        from .schema.write.run_writer import check_new_name
-
-        options = _record_options(arguments)
-        check_new_name(self._folder, None if options.joins else options.name)
-
     def _new_run(self, run: RunDescription) -> Run:
         """The `Run` for one that has just been created, without reading the folder."""
         self._catalog.names.setdefault(run["id"], run["name"])
@@ -489,16 +474,20 @@ class Database:
 _RECORD_DEFAULTS = Database.record.__kwdefaults__ or {}
 
 
-def _record_options(arguments: Mapping[str, Any]) -> "RecordOptions":
+def check_record_options(arguments: Mapping[str, Any]) -> "RecordOptions":
     """Check the keyword arguments of `Database.record` that are among `arguments`. The others take their defaults."""
     from .recorder.options import RecordOptions
 
     return RecordOptions({key: arguments.get(key, default) for key, default in _RECORD_DEFAULTS.items()})
 
 
-def sweep_options(caller: str, name: str, arguments: Mapping[str, Any]) -> "RecordOptions":
+def check_sweep_options(caller: str, name: str, arguments: Mapping[str, Any]) -> "RecordOptions":
     """Check the options of `Database.record` for a caller that names each run and its checkpoint itself."""
-    known = [key for key in _RECORD_DEFAULTS if key not in ("name", "checkpoint", "sweep", "checkpoint_step")]
+    own = ("name", "checkpoint", "sweep", "checkpoint_step")
+    known = [key for key in _RECORD_DEFAULTS if key not in own]
     for key in arguments.keys() - known:
-        raise Error(f"{caller} has no option {key!r}. {suggest(key, known, 'options')}")
-    return _record_options({**arguments, "name": name})
+        cure = (
+            "Its runs get their names and steps from the checkpoints." if key in own else suggest(key, known, "options")
+        )
+        raise Error(f"{caller} has no option {key!r}. {cure}")
+    return check_record_options({**arguments, "name": name})

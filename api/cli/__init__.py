@@ -9,7 +9,8 @@ import typer
 from .. import __version__
 from ..schema.errors import DataWarning, Error
 from ..schema.runtime.terminal import printable
-from . import branch, diff, drawing, exchange, maintenance, reading, recording, report, serve, statistics
+from . import branch, diff, drawing, exchange, maintenance, reading, recording, statistics, web
+from .options import expand_flag_groups
 from .repeated_flags import Command
 from .stdout import checked_stdout
 
@@ -21,9 +22,9 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _group in (recording, reading, statistics, diff, branch, drawing, serve, report, maintenance, exchange):
+for _group in (recording, reading, statistics, diff, branch, drawing, web, maintenance, exchange):
     for _command in _group.COMMANDS:
-        app.command(_command.__name__.removesuffix("_"), cls=Command)(_command)
+        app.command(_command.__name__.removesuffix("_"), cls=Command)(expand_flag_groups(_command))
 
 
 def _print_version(asked: bool) -> None:

@@ -1,25 +1,26 @@
 """The command that plays on from a step of a stored episode."""
 
-from dataclasses import astuple
 from typing import Annotated
 
 import typer
 
 from ..schema.runtime.terminal import printable
-from .options import DatabaseArgument, ProgressOption, expand_flag_groups, open_database, parse_pairs, parse_value
-from .policies import PolicyFactory, env_source
-from .printing import cell_text
-from .recording import POLICY_HELP, CheckpointOption, EnvOption, Sb3Flags, print_result, reporting_interrupts
+from .options import DatabaseArgument, ProgressOption, open_database, parse_pairs, parse_value
+from .policies import POLICY_HELP, CheckpointOption, EnvOption, PolicyFactory, Sb3Flags, env_source
+from .printing import cell_text, run_summary
+from .record_flags import FirstFramesOption, FramesOption, TagsOption, parse_frames
+from .recording import reporting_interrupts
+from .selection import EpisodeNumberOption, OptionalRunArgument, SameAsRunOption, one_run
 
 
-@expand_flag_groups
 def branch(
     database: DatabaseArgument,
-    run: Annotated[str, typer.Argument(metavar="RUN", help="The run that has the episode.")],
+    named: OptionalRunArgument = None,
+    run: SameAsRunOption = None,
     *,
-    episode: Annotated[int, typer.Option(metavar="N", help="The episode's number in the run.")],
-    step: Annotated[int, typer.Option(metavar="T", help="The first step that is not replayed, from 0.")],
-    policy: Annotated[str, typer.Option(help=f"Who plays on: {POLICY_HELP}")],
+    episode: EpisodeNumberOption,
+    step: Annotated[int, typer.Option(metavar="STEP", help="The first step that is not replayed, counted from 0.")],
+    policy: Annotated[str, typer.Option(help=f"The policy that plays on: {POLICY_HELP}")],
     action: Annotated[
         str | None,
         typer.Option(metavar="JSON", help="""Take this action first: 1, '[0.5, -1]', or by agent '{"red": 1}'."""),
@@ -28,11 +29,10 @@ def branch(
     env: EnvOption = None,
     episodes: Annotated[int, typer.Option(help="How many times to play on.")] = 1,
     seed: Annotated[int | None, typer.Option(help="Seeds only the policy. By default, random.")] = None,
-    name: Annotated[str | None, typer.Option(help="A name for the new run.")] = None,
-    tags: Annotated[
-        list[str] | None, typer.Option("--tags", metavar="KEY=VALUE", help="A tag for the run. May be repeated.")
-    ] = None,
-    frames: Annotated[bool, typer.Option("--frames", help="Store a rendered frame for every step.")] = False,
+    name: Annotated[str | None, typer.Option(help="A name for the run, new to this database.")] = None,
+    tags: TagsOption = None,
+    frames: FramesOption = False,
+    first_frames: FirstFramesOption = None,
     progress: ProgressOption = None,
     sb3: Sb3Flags,
 ) -> None:
@@ -40,18 +40,20 @@ def branch(
 
     Example: `rollbook branch lab new --episode 3 --step 41 --policy old.zip --name rescued`
     """
-    from ..recorder.branch import branch, check_branch_point
+    from ..recorder.branch import check_branch_point
     from ..recorder.envs.describe import kwargs_to_remake
     from ..recorder.replay import stored_env
+    from ..schema.description import check_checkpoint
 
     with open_database(database) as db, reporting_interrupts():
-        parent = db.run(run)[episode]
-        check_branch_point(parent, step)  # Before the policy is loaded, which may be slow.
+        parent = db.run(one_run("branch", named, run))[episode]
+        # Check the arguments before loading the policy, which may be slow.
+        check_branch_point(parent, step)
+        check_checkpoint(checkpoint)
         given, before = None if env is None else env_source(env), parent._snapshot.description
         kwargs = kwargs_to_remake(before) if env is None else None
-        with PolicyFactory(policy, lambda: given or stored_env(before).env, kwargs, *astuple(sb3)) as factory:
-            made = branch(
-                db._catalog,
+        with PolicyFactory(policy, lambda: given or stored_env(before).env, kwargs, sb3) as factory:
+            made = db.branch(
                 parent,
                 step,
                 factory.make(checkpoint),
@@ -61,11 +63,11 @@ def branch(
                 seed=seed,
                 name=name,
                 tags=parse_pairs("--tags", tags),
-                frames=frames,
-                progress=progress,
+                frames=parse_frames(frames, first_frames),
                 checkpoint=checkpoint,
+                progress=progress,
             )
-        print_result(db._new_run(made))
+        print(run_summary(made))
         print(
             printable(f"Its parent, {parent._title()}: {len(parent):,} steps, return {cell_text(parent.total_reward)}")
         )

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,16 +12,16 @@ from ..schema.errors import warn
 from ..schema.runtime.terminal import printable
 from .options import (
     DatabaseArgument,
+    LayoutOption,
     OverwriteOption,
     ProgressOption,
     SizeOption,
-    WhereOption,
     is_given,
     names,
     open_database,
     parse_size,
 )
-from .selection import EpisodeOption, LimitOption, OrderOption, RunOption, choose
+from .selection import Selection
 
 if TYPE_CHECKING:
     from ..schema.episode import Episode
@@ -34,42 +35,64 @@ OutputOption = Annotated[
         help="A file, or a folder in which each episode gets a file named for it.",
     ),
 ]
-AgentOption = Annotated[str | None, typer.Option(help="Only this agent. By default, each has its own panel or rows.")]
-StartOption = Annotated[
-    int | None, typer.Option(metavar="STEP", help="The first step to show. A negative one counts from the end.")
-]
-StopOption = Annotated[int | None, typer.Option(metavar="STEP", help="End before this step, as a slice does.")]
-PanelsOption = Annotated[
-    list[str] | None,
-    typer.Option(metavar="A,B", help="What to show: columns such as frame or `probs[0]`, overlay, masked, attention."),
-]
-LayoutOption = Annotated[
-    str | None,
-    typer.Option(help="The observation's axes, if ambiguous: chw or hwc for colours, shw or hws for stacked frames."),
-]
-MaskOption = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="The mask of the mask panels, such as derived.NAME.mask.")
-]
-OverOption = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="The image under the mask, such as observation.camera.")
-]
-RemainderOption = Annotated[
-    str | None, typer.Option(metavar="COLUMN", help="Draw this panel as a heatmap, with a row for 1 minus its sum.")
-]
+
+
+@dataclass
+class ClipFlags:
+    """The flags that choose a part of each episode."""
+
+    agent: Annotated[str | None, typer.Option(help="Only this agent. By default, each has its own panel or rows.")] = (
+        None
+    )
+    start: Annotated[
+        int | None, typer.Option(metavar="STEP", help="The first step to show. A negative one counts from the end.")
+    ] = None
+    stop: Annotated[int | None, typer.Option(metavar="STEP", help="End before this step, as a slice does.")] = None
+
+    def tracks(self, episodes: Sequence["Episode"]) -> Sequence["Episode"]:
+        return episodes if self.agent is None else [episode.agent(self.agent) for episode in episodes]
+
+    def check(self, episodes: Sequence["Episode"]) -> None:
+        """Refuse a clip that one of the episodes lacks, before the others' files are written."""
+        from ..analysis.episode_data.clips import clip_of
+
+        for episode in episodes:
+            clip_of(episode, self.start, self.stop)
+
+
+@dataclass
+class PanelFlags:
+    """The flags that say what a video or a snapshot shows."""
+
+    panels: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="A,B", help="What to show: columns such as frame or `probs[0]`, overlay, masked, attention."
+        ),
+    ] = None
+    layout: LayoutOption = None
+    mask: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The mask of the mask panels, such as derived.NAME.mask.")
+    ] = None
+    over: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The image under the mask, such as observation.camera.")
+    ] = None
+    remainder: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="Draw this panel as a heatmap, with a row for 1 minus its sum."),
+    ] = None
+
+    def names(self) -> list[str]:
+        """Split repeated, comma-separated values as `options.names` does, but not at a comma inside brackets."""
+        return [name.strip() for item in self.panels or () for name in re.split(r",(?![^\[]*\])", item)]
 
 
 def heatmap(
     context: typer.Context,
     database: DatabaseArgument,
     output: OutputOption,
-    run: RunOption = None,
-    episode: EpisodeOption = None,
-    where: WhereOption = None,
-    order_by: OrderOption = None,
-    limit: LimitOption = None,
-    agent: AgentOption = None,
-    start: StartOption = None,
-    stop: StopOption = None,
+    selection: Selection,
+    clip: ClipFlags,
     column: Annotated[
         str, typer.Option(help="The column to draw. Brackets index one step's axes: `probs[0]`, `probs[mean,2]`.")
     ] = "probs",
@@ -92,8 +115,8 @@ def heatmap(
 
     _warn_of_unused_format(context, output, format)
     with open_database(database) as db:
-        found = _tracks(choose(db, run, episode, where, order_by, limit), agent)
-        _check_clips(found, start, stop)
+        found = clip.tracks(selection.episodes(db))
+        clip.check(found)
         paths = episode_destinations(found, output, format, figures.FIGURE_ENDINGS, overwrite)
         for one, path in zip(found, paths, strict=True):
             heatmaps.heatmap(
@@ -106,8 +129,8 @@ def heatmap(
                 cmap=cmap,
                 chosen=chosen,
                 remainder=remainder,
-                start=start,
-                stop=stop,
+                start=clip.start,
+                stop=clip.stop,
                 size=parse_size(size),
                 overwrite=overwrite,
             )
@@ -118,19 +141,9 @@ def video(
     context: typer.Context,
     database: DatabaseArgument,
     output: OutputOption,
-    run: RunOption = None,
-    episode: EpisodeOption = None,
-    where: WhereOption = None,
-    order_by: OrderOption = None,
-    limit: LimitOption = None,
-    agent: AgentOption = None,
-    start: StartOption = None,
-    stop: StopOption = None,
-    panels: PanelsOption = None,
-    layout: LayoutOption = None,
-    mask: MaskOption = None,
-    over: OverOption = None,
-    remainder: RemainderOption = None,
+    selection: Selection,
+    clip: ClipFlags,
+    shown: PanelFlags,
     grid: Annotated[bool, typer.Option("--grid", help="Show all the episodes in one video, as a grid.")] = False,
     fps: Annotated[float | None, typer.Option(help="Pictures a second. By default, the environment's rate.")] = None,
     format: Annotated[str, typer.Option(metavar="mp4|gif|webm", help="The file type, if -o is a folder.")] = "mp4",
@@ -149,16 +162,16 @@ def video(
 
     _warn_of_unused_format(context, output, format)
     with open_database(database) as db:
-        found = _tracks(choose(db, run, episode, where, order_by, limit), agent)
+        found = clip.tracks(selection.episodes(db))
         paths = write_to_file_or_folder(
             found,
             output,
             grid=grid,
-            panels=video_panels(found[0], _panel_names(panels), mask, over, remainder),
-            start=start,
-            stop=stop,
+            panels=video_panels(found[0], shown.names(), shown.mask, shown.over, shown.remainder),
+            start=clip.start,
+            stop=clip.stop,
             fps=fps,
-            layout=layout,
+            layout=shown.layout,
             format=format,
             workers=workers,
             overwrite=overwrite,
@@ -171,20 +184,10 @@ def video(
 def snapshots(
     database: DatabaseArgument,
     output: Annotated[str, typer.Option("--output", "-o", metavar="FOLDER", help="The folder for the PNG files.")],
-    run: RunOption = None,
-    episode: EpisodeOption = None,
-    where: WhereOption = None,
-    order_by: OrderOption = None,
-    limit: LimitOption = None,
-    agent: AgentOption = None,
-    start: StartOption = None,
-    stop: StopOption = None,
+    selection: Selection,
+    clip: ClipFlags,
+    shown: PanelFlags,
     every: Annotated[int, typer.Option(help="The number of steps from one snapshot to the next.")] = 25,
-    panels: PanelsOption = None,
-    layout: LayoutOption = None,
-    mask: MaskOption = None,
-    over: OverOption = None,
-    remainder: RemainderOption = None,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Save each panel as a PNG, every few steps. With a mask, they are observation, mask, masked and attention.
@@ -195,12 +198,19 @@ def snapshots(
     from ..analysis.rendering.snapshots import snapshots as save_snapshots
 
     with open_database(database) as db:
-        found = _tracks(choose(db, run, episode, where, order_by, limit), agent)
-        _check_clips(found, start, stop)
+        found = clip.tracks(selection.episodes(db))
+        clip.check(found)
         for one in found:
-            wanted = snapshot_panels(one, _panel_names(panels), mask, over, remainder)
+            wanted = snapshot_panels(one, shown.names(), shown.mask, shown.over, shown.remainder)
             paths = save_snapshots(
-                one, output, every=every, start=start, stop=stop, panels=wanted, layout=layout, overwrite=overwrite
+                one,
+                output,
+                every=every,
+                start=clip.start,
+                stop=clip.stop,
+                panels=wanted,
+                layout=shown.layout,
+                overwrite=overwrite,
             )
             for path in paths:
                 print(printable(str(path)))
@@ -212,23 +222,6 @@ def _warn_of_unused_format(context: typer.Context, output: str, format: str) -> 
     given = is_given(context, "format")
     if given and not is_folder(output) and os.path.splitext(output)[1].lower() != f".{format.lower()}":
         warn(f"--format {format} has no effect, since the name {output} sets the file's type. Change one of the two.")
-
-
-def _check_clips(episodes: Sequence["Episode"], start: int | None, stop: int | None) -> None:
-    """Refuse a clip that one of the episodes lacks, before the others' files are written."""
-    from ..analysis.episode_data.clips import clip_of
-
-    for episode in episodes:
-        clip_of(episode, start, stop)
-
-
-def _tracks(episodes: Sequence["Episode"], agent: str | None) -> Sequence["Episode"]:
-    return episodes if agent is None else [episode.agent(agent) for episode in episodes]
-
-
-def _panel_names(items: list[str] | None) -> list[str]:
-    """Split repeated, comma-separated values as `names` does, but not at a comma inside brackets."""
-    return [name.strip() for item in items or () for name in re.split(r",(?![^\[]*\])", item)]
 
 
 COMMANDS = (heatmap, video, snapshots)

@@ -7,8 +7,9 @@ import typer
 
 from ..schema.exchange.formats import describe_importable, export_formats
 from ..schema.runtime.terminal import printable
-from .options import DatabaseArgument, OverwriteOption, ProgressOption, WhereOption, open_database
-from .selection import EpisodeOption, LimitOption, OrderOption, RunOption, choose
+from .options import DatabaseArgument, OverwriteOption, ProgressOption, open_database
+from .printing import run_summary
+from .selection import Selection
 
 if TYPE_CHECKING:  # mypy cannot follow an enum whose members are computed.
     ExportFormat = enum.StrEnum
@@ -20,20 +21,16 @@ _FOLDER_FORMATS = " and ".join(name for name, format in export_formats().items()
 
 def import_(
     database: DatabaseArgument,
-    source: Annotated[str, typer.Argument(help=f"The path or id of {describe_importable()}.")],
+    source: Annotated[str, typer.Argument(metavar="SOURCE", help=f"The path or id of {describe_importable()}.")],
     name: Annotated[str | None, typer.Option(help="The run's name. By default, the dataset's.")] = None,
     progress: ProgressOption = None,
 ) -> None:
-    """Store another tool's dataset as a new run."""
-    from ..schema.layout import known_returns
+    """Store another tool's dataset as a new run. Its format is told from its files.
 
+    Example: `rollbook import lab demos.hdf5 --name demos`
+    """
     with open_database(database) as db:
-        run = db.import_(source, name=name, progress=progress)
-        rows = run._current_snapshot().finished.rows
-        returns = known_returns(rows)
-        mean = f"mean return {returns.mean():.6g}" if len(returns) else "no rewards"
-        mean += f" in the {len(returns):,} that have rewards" if 0 < len(returns) < len(rows) else ""
-        print(f"imported {printable(run.name)}: {len(rows):,} episodes, {rows['length'].sum():,} steps, {mean}")
+        print("imported", run_summary(db.import_(source, name=name, progress=progress)))
 
 
 def export(
@@ -42,20 +39,18 @@ def export(
         str, typer.Option("--output", "-o", help=f"The file to write, or for {_FOLDER_FORMATS} the folder.")
     ],
     format: Annotated[ExportFormat, typer.Option("--format", help="The format to write.")],
-    run: RunOption = None,
-    episode: EpisodeOption = None,
-    where: WhereOption = None,
-    order_by: OrderOption = None,
-    limit: LimitOption = None,
+    selection: Selection,
     overwrite: OverwriteOption = False,
     progress: ProgressOption = None,
 ) -> None:
-    """Write episodes for other tools: all of them, or those that a query selects."""
+    """Write episodes for other tools: all of them, or those that a query selects.
+
+    Example: `rollbook export lab --run ppo --format parquet -o steps.parquet`
+    """
     from ..analysis.export import export as export_episodes
 
     with open_database(database) as db:
-        chosen = choose(db, run, episode, where, order_by, limit)
-        written = export_episodes(db._sql_engine(), chosen, output, format.value, overwrite, progress)
+        written = export_episodes(db._sql_engine(), selection.episodes(db), output, format.value, overwrite, progress)
         print(printable(str(written)))
 
 

@@ -1,4 +1,4 @@
-"""Commands that maintain a database: verify, merge, compact, rm, rename, tag and note."""
+"""The commands that maintain a database: verify, merge, compact, rm, rename, tag and note."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +9,7 @@ from ..schema.errors import Error, listing, suggest, warn
 from ..schema.runtime.terminal import printable
 from .options import DatabaseArgument, WhereOption, names, open_database, parse_pairs
 from .printing import cell_text
+from .selection import EpisodeNumberOption, OptionalRunArgument, SameAsRunOption, one_run
 
 if TYPE_CHECKING:
     from ..database import Database
@@ -31,7 +32,7 @@ def verify(database: DatabaseArgument) -> None:
 
 def merge(
     database: DatabaseArgument,
-    others: Annotated[list[str], typer.Argument(metavar="OTHER...", help="The databases to copy from.")],
+    others: Annotated[list[str], typer.Argument(metavar="OTHER", help="The databases to copy from.")],
 ) -> None:
     """Copy into DB what other databases have and it lacks, their deletions too. They are left unchanged.
 
@@ -64,7 +65,7 @@ def compact(database: DatabaseArgument) -> None:
 
 def rm(
     database: DatabaseArgument,
-    named: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...", help="Runs, by name or id.")] = None,
+    named: Annotated[list[str] | None, typer.Argument(metavar="RUN", help="Runs, by name or id.")] = None,
     run: Annotated[list[str] | None, typer.Option("--run", "--runs", metavar="RUN", help="The same as RUN.")] = None,
     episode: Annotated[
         list[int] | None, typer.Option(metavar="N", help="Only this episode of the run. May be repeated.")
@@ -124,7 +125,7 @@ def rename(
 def tag(
     database: DatabaseArgument,
     run: RunArgument,
-    tags: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Tags to add or change.")] = None,
+    tags: Annotated[list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Tags to add or change.")] = None,
     remove: Annotated[list[str] | None, typer.Option(metavar="KEY", help="A tag to remove. May be repeated.")] = None,
 ) -> None:
     """Add, change or remove a run's tags, and print them all.
@@ -146,22 +147,30 @@ def tag(
 
 def note(
     database: DatabaseArgument,
-    run: RunArgument,
-    text: Annotated[str | None, typer.Argument(metavar="[TEXT]", help="It replaces the note that is there.")] = None,
+    named: OptionalRunArgument = None,
+    text: Annotated[
+        str | None, typer.Argument(metavar="TEXT", help="The note. It replaces the one that is there.")
+    ] = None,
+    run: SameAsRunOption = None,
     *,
-    episode: Annotated[int, typer.Option(metavar="N", help="The episode's number in the run.")],
-    step: Annotated[int | None, typer.Option(metavar="T", help="A step of the episode, from 0.")] = None,
+    episode: EpisodeNumberOption,
+    step: Annotated[int | None, typer.Option(metavar="STEP", help="A step of the episode, counted from 0.")] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Remove the note.")] = False,
 ) -> None:
     """Write or remove a note on an episode or one of its steps, and print the episode's notes.
 
     Example: `rollbook note lab baseline --episode 3 --step 41 "turns too late"`
     """
+    if run is not None and text is None:  # With --run, the one argument after DB is the text.
+        named, text = None, named
     if remove and text is not None:
         raise Error("give a note's text or --remove, not both.")
     with open_database(database) as db:
-        found = db.run(run)
+        found = db.run(one_run("note", named, run))
         noted = next((one for one in found.interrupted if one.index == episode), None) or found[episode]
+        if remove and all(one["step"] != step for one in noted._notes()):
+            place = noted._title() if step is None else f"step {step} of {noted._title()}"
+            warn(f"--remove has no effect, since there is no note on {place}. Check --episode and --step.")
         if remove or text is not None:
             db.note(noted, text, step=step)
         notes = [one for one in noted._notes() if step is None or one["step"] == step]

@@ -26,7 +26,7 @@ class Format(enum.StrEnum):
     latex = "latex"
 
 
-DatabaseArgument = Annotated[str, typer.Argument(metavar="DB", help="The database's folder.")]
+DatabaseArgument = Annotated[str, typer.Argument(metavar="DB", help="The database's folder, or its s3:// URL.")]
 FormatOption = Annotated[Format, typer.Option("--format", help="How to print. csv and json keep every digit.")]
 RunsOption = Annotated[
     list[str] | None, typer.Option("--runs", "--run", metavar="RUN", help="Only this run. May be repeated.")
@@ -37,6 +37,10 @@ WhereOption = Annotated[
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace a file that exists.")]
 SizeOption = Annotated[
     str | None, typer.Option(metavar="WIDTH,HEIGHT", help="The figure's size in inches, such as 3.25,2.2.")
+]
+LayoutOption = Annotated[
+    str | None,
+    typer.Option(help="The observation's axes, if ambiguous: chw or hwc for colours, shw or hws for stacked frames."),
 ]
 ProgressOption = Annotated[
     bool | None, typer.Option(help="Show a progress bar. By default, only in a terminal.", show_default=False)

@@ -1,4 +1,4 @@
-"""Loads the policy and the environment that --policy and ENV name."""
+"""The flags that name a policy or an environment, and the loading of what they name."""
 
 import contextlib
 import importlib
@@ -7,25 +7,67 @@ import inspect
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 from ..schema.errors import Error, suggest, warn
 
 if TYPE_CHECKING:
     from ..recorder.policies.interface import Policy
 
+_ENV_HELP = "A Gymnasium id, or file.py:function or module:function for a function that makes the environment."
+FUNCTION_HELP = (
+    "file.py:function or module:function for a function that returns a policy. "
+    "It is given env and checkpoint if it has parameters of those names."
+)
+POLICY_HELP = f"random, a Stable-Baselines3 zip, or {FUNCTION_HELP}"
+
+EnvArgument = Annotated[str, typer.Argument(metavar="ENV", help=_ENV_HELP)]
+EnvOption = Annotated[str | None, typer.Option(help=f"{_ENV_HELP} By default, the run's own id.")]
+CheckpointOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The policy's weights. Its path and hash are stored.")
+]
+
+_SB3_PANEL = "For a Stable-Baselines3 zip"
 _NORMALIZE_WORDS = {"true": True, "false": False, "none": False}  # Any other value of --normalize is a path.
 
 
-class _Sb3Options(TypedDict, total=False):
-    """The arguments of `load_sb3` that were given as flags."""
+@dataclass
+class Sb3Flags:
+    """The arguments of `load_sb3`."""
 
-    normalize: str | bool
-    deterministic: bool
-    device: str
-    saliency: str
+    normalize: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="VecNormalize's statistics, or false for none. By default, found.",
+            rich_help_panel=_SB3_PANEL,
+        ),
+    ] = None
+    deterministic: Annotated[
+        bool | None,
+        typer.Option(
+            "--deterministic/--stochastic",
+            help="Take the best action (the default), or sample.",
+            rich_help_panel=_SB3_PANEL,
+        ),
+    ] = None
+    device: Annotated[str | None, typer.Option(help="Where it runs, such as cuda.", rich_help_panel=_SB3_PANEL)] = None
+    saliency: Annotated[
+        str | None,
+        typer.Option(metavar="gradient|occlusion", help="Store a saliency mask.", rich_help_panel=_SB3_PANEL),
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """The keyword arguments for `load_sb3`, of the flags that were given."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        if self.normalize is not None:
+            given["normalize"] = _NORMALIZE_WORDS.get(self.normalize.lower(), self.normalize)
+        return given
 
 
 def env_source(reference: str) -> str | Callable[..., Any]:
@@ -35,11 +77,11 @@ def env_source(reference: str) -> str | Callable[..., Any]:
     """
     location, _, name = reference.rpartition(":")
     if location.endswith(".py") or (location and callable(getattr(_load_module(location), name, None))):
-        return load_function("ENV", reference)
+        return _load_function("ENV", reference)
     return reference
 
 
-def load_function(flag: str, reference: str) -> Callable[..., Any]:
+def _load_function(flag: str, reference: str) -> Callable[..., Any]:
     """The function in "file.py:function" or "module:function"."""
     location, _, name = reference.rpartition(":")
     if not location or not name.isidentifier():
@@ -88,27 +130,12 @@ class PolicyFactory(contextlib.ExitStack):
     """
 
     def __init__(
-        self,
-        reference: str | None,
-        env: Callable[[], Any],
-        env_kwargs: Mapping[str, Any] | None,
-        normalize: str | None,
-        deterministic: bool | None,
-        device: str | None,
-        saliency: str | None,
+        self, reference: str | None, env: Callable[[], Any], env_kwargs: Mapping[str, Any] | None, sb3: Sb3Flags
     ) -> None:
         super().__init__()
         self._reference, self._get_env_source, self._env_kwargs = reference, env, env_kwargs
         self._env: Any = None
-        self._sb3_options: _Sb3Options = {}
-        if normalize is not None:
-            self._sb3_options["normalize"] = _NORMALIZE_WORDS.get(normalize.lower(), normalize)
-        if deterministic is not None:
-            self._sb3_options["deterministic"] = deterministic
-        if device is not None:
-            self._sb3_options["device"] = device
-        if saliency is not None:
-            self._sb3_options["saliency"] = saliency
+        self._sb3_options = sb3.arguments()
         self._is_zip = reference is None or reference.lower().endswith(".zip") or _is_zip_without_suffix(reference)
         if not self._is_zip and self._sb3_options:
             raise Error(
@@ -120,7 +147,7 @@ class PolicyFactory(contextlib.ExitStack):
                 f"--policy {reference} is a file, but no Stable-Baselines3 zip. Name a function that returns the "
                 "policy, as file.py:function, and give its weights with --checkpoint."
             )
-        self._function = None if self._is_zip or reference == "random" else load_function("--policy", str(reference))
+        self._function = None if self._is_zip or reference == "random" else _load_function("--policy", str(reference))
 
     @property
     def made_env(self) -> bool:

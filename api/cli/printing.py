@@ -8,13 +8,16 @@ import math
 import sys
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..analysis import markup
 from ..schema.exchange.spreadsheet import as_text
 from ..schema.runtime.terminal import printable
 from .options import Format
 from .stdout import encodable
+
+if TYPE_CHECKING:
+    from ..schema.run import Run
 
 _MOST_TABLE_ROWS = 1000
 _NUMBERS = (int, float, decimal.Decimal)
@@ -51,6 +54,20 @@ def print_rows(
             print(f"\n{markup.latex_note(note)}")
         else:
             print(f"\n{markup.markdown_text(note) if format is Format.markdown else textwrap.fill(note, 100)}")
+
+
+def run_summary(run: "Run") -> str:
+    """One line on a run that has just been recorded or imported."""
+    from ..schema.layout import known_returns
+
+    snapshot = run._current_snapshot()
+    rows = snapshot.finished.rows
+    planned = "" if snapshot.complete else f" of {snapshot.planned:,}"
+    line = f"{printable(run.name)}: {len(rows):,}{planned} episodes, {rows['length'].sum():,} steps"
+    if not len(returns := known_returns(rows)):
+        return f"{line}, no rewards" if len(rows) else line
+    some = f" in the {len(returns):,} that have rewards" if len(returns) < len(rows) else ""
+    return f"{line}, mean return {cell_text(float(returns.mean()))}{some}"
 
 
 def json_ready(value: Any) -> Any:

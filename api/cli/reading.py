@@ -1,4 +1,4 @@
-"""Commands that print what is stored."""
+"""The commands that print what is stored: ls, show and sql."""
 
 import json
 import sys
@@ -10,6 +10,7 @@ from ..schema.errors import Error, warn
 from ..schema.runtime.terminal import printable
 from .options import DatabaseArgument, Format, FormatOption, RunsOption, open_database
 from .printing import cell_text, json_ready, print_rows
+from .selection import SameAsRunOption
 
 
 def ls(database: DatabaseArgument, format: FormatOption = Format.table) -> None:
@@ -26,9 +27,9 @@ def ls(database: DatabaseArgument, format: FormatOption = Format.table) -> None:
 
 def show(
     database: DatabaseArgument,
-    name: Annotated[str | None, typer.Argument(metavar="[RUN]", help="A run's name or id. By default, all.")] = None,
-    run: Annotated[str | None, typer.Option(help="The same as RUN.")] = None,
-    episode: Annotated[int | None, typer.Option(help="Describe this episode of the run.")] = None,
+    name: Annotated[str | None, typer.Argument(metavar="RUN", help="A run's name or id. By default, all.")] = None,
+    run: SameAsRunOption = None,
+    episode: Annotated[int | None, typer.Option(metavar="N", help="Describe this episode of the run.")] = None,
     format: Annotated[Format, typer.Option(metavar="table|json", help="How to print.")] = Format.table,
 ) -> None:
     """Describe a run: how it was made, and the columns that it holds.
@@ -76,7 +77,9 @@ def sql(
     runs: RunsOption = None,
     format: FormatOption = Format.table,
 ) -> None:
-    """Query the tables runs, episodes, agent_episodes, interrupted_episodes and steps.
+    """Query the runs, episodes and steps with SQL.
+
+    The tables are runs, episodes, agent_episodes, interrupted_episodes, steps, outcomes, settings and notes.
 
     Example: `rollbook sql lab "select run, avg(total_reward) from episodes group by run"`
 

@@ -10,7 +10,7 @@ from ..schema.errors import Error, listing, warn
 _SELECTION_FLAGS = ("run", "episode", "agent", "where")
 # Every flag of these commands decides the figures that they give, except those that only present them.
 _COMMANDS_WITH_FIGURES = ("stats", "plot", "diff")
-_PRESENTATION_FLAGS = ("format", "digits", "output", "cmap", "progress")
+_PRESENTATION_FLAGS = ("format", "digits", "output", "cmap", "size", "limit", "progress")
 
 
 class Command(TyperCommand):
@@ -29,13 +29,14 @@ class Command(TyperCommand):
         if len(values) < 2:
             return
         name = flag.opts[0]
-        if flag.name in _SELECTION_FLAGS:
+        if flag.name in ("run", "episode", "where") and any(other.name == "where" for other in self.params):
             raise Error(f"{self.name} takes one {name}. Put the conditions in one --where, with AND or OR.")
         if flag.secondary_opts:
             problem = f"{name} and {flag.secondary_opts[0]} were both given"
         else:
             problem = f"{self.name} takes one {name}, and was given {listing(values)}"
-        if self.name in _COMMANDS_WITH_FIGURES and flag.name not in _PRESENTATION_FLAGS:
+        changes_figures = self.name in _COMMANDS_WITH_FIGURES and flag.name not in _PRESENTATION_FLAGS
+        if changes_figures or flag.name in _SELECTION_FLAGS:
             raise Error(f"{problem}. Give one, or run the command once for each.")
         warn(f"{problem}. Only the last counts: leave out the rest.")
 

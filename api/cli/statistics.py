@@ -1,4 +1,4 @@
-"""Commands that summarise and plot returns, scores and a policy's outputs."""
+"""The commands that summarise and plot returns, scores and a policy's outputs: stats and plot."""
 
 import enum
 from collections.abc import Iterable
@@ -46,7 +46,7 @@ SourceArgument = Annotated[
     str, typer.Argument(metavar="DB", help="A database's folder, or scores: a table, a log, a folder or a pattern.")
 ]
 LogsArgument = Annotated[
-    list[str] | None, typer.Argument(metavar="[LOGS]...", help="More tables or logs. A curve may show them beside DB.")
+    list[str] | None, typer.Argument(metavar="LOGS", help="More tables or logs. A curve may show them beside DB.")
 ]
 ValueOption = Annotated[
     str | None,
@@ -66,7 +66,7 @@ UnitOption = Annotated[
     _text_option("The independent repeats, such as run, whose rows are averaged first. For paired: seed."),
 ]
 TaskOption = Annotated[
-    str | None, _text_option("The tasks of a suite, such as env or game. For a curve, a panel each.")
+    str | None, _text_option("The tasks of a suite, such as env or game. A curve has a panel for each.")
 ]
 ReferenceOption = Annotated[
     str | None, _text_option("A table of the task, the score that maps to 0, and the score that maps to 1.", "FILE")
@@ -89,7 +89,10 @@ ResamplesOption = Annotated[int | None, typer.Option(help="How many bootstrap sa
 SeedOption = Annotated[int | None, typer.Option(help="The bootstrap's seed. By default, 0.")]
 IntervalOption = Annotated[
     str | None,
-    _text_option("calibrated is for few runs. By default percentile, or Wilson's for a rate.", "percentile|calibrated"),
+    _text_option(
+        "The kind of interval: calibrated is for few runs. By default percentile, or Wilson's for a rate.",
+        "percentile|calibrated",
+    ),
 ]
 
 
@@ -119,7 +122,9 @@ def stats(
     resamples: ResamplesOption = None,
     seed: SeedOption = None,
     interval: IntervalOption = None,
-    spread: Annotated[str | None, _text_option("For paper: what follows each mean.", "interval|std")] = None,
+    spread: Annotated[
+        str | None, _text_option("For paper: what follows each mean. By default, its interval.", "interval|std")
+    ] = None,
     format: FormatOption = Format.table,
     digits: Annotated[
         int | None, typer.Option(min=0, max=17, help="Digits after the point, in table, markdown and latex.")
@@ -182,7 +187,7 @@ def plot(
     color: Annotated[str | None, _text_option("Colour cells by this, in place of the count.", "SQL")] = None,
     reduce: Annotated[str | None, _text_option("How a cell's colours become one.", "mean|median|min|max|mode")] = None,
     bins: Annotated[
-        str | None, _text_option("How many cells, as 40 or as 40,20, or points on a curve's grid.", "N")
+        str | None, _text_option("The points on a curve's grid, or for visitation the cells, as 40 or as 40,20.", "N")
     ] = None,
     xlim: Annotated[str | None, _text_option("The values of x to show.", "LOW,HIGH")] = None,
     ylim: Annotated[str | None, _text_option("The values of y to show.", "LOW,HIGH")] = None,

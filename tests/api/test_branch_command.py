@@ -26,6 +26,16 @@ def test_branch(cli, db, tmp_path):
     assert run.tags == {"a": 1} and run.provenance["checkpoint"].endswith("full.py")
 
 
+def test_branch_and_note_name_an_episode_as_the_other_commands_do(cli, db):
+    run = db.record("CartPole-v1", "random", name="old", seed=0, max_steps=2)
+    cli("branch lab --run old --episode 0 --step 1 --policy random --episodes 2 --first-frames 1 --name new")
+    assert ["frame" in episode for episode in db.run("new")] == [True, False]
+    assert cli("note lab --run old --episode 0 late").out == cli("note lab old --episode 0").out == "episode: late\n"
+    assert db.sql("select run_id, text from notes").fetchall() == [(run.id, "late")]
+    for words in ("note lab", "note lab new late --run old", "branch lab new --run old --step 0 --policy random"):
+        assert "takes one run" in cli(words, "--episode", 0, fails=True).err
+
+
 def test_seeds_and_reset_options(cli, db, tmp_path):
     options = "--reset-options low=0.1 --reset-options high=0.1"
     cli(f"record lab CartPole-v1 --name a --seeds 7,{2**64 - 1} --seeds 0 {options}")

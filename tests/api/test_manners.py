@@ -31,6 +31,7 @@ def lab(db, tmp_path):
         ("show lab é→ --run other", "--run 'other' has no effect"),
         ("tag lab é→ a=1 --remove a", "both set and removed"),
         ("tag lab é→ --remove lrr", "Did you mean 'lr'"),
+        ("note lab é→ --episode 0 --remove", "no note on episode 0"),
         ("video lab -o v.gif --format mp4", "--format mp4 has no effect"),
         ("video lab -o clips --grid --workers 2", "--workers has no effect"),
         ("video lab -o v.mp4 --layout chw", "(--layout) has no effect"),
@@ -44,6 +45,22 @@ def lab(db, tmp_path):
 def test_a_flag_without_effect_gets_one_warning(cli, lab, command, message):
     [line] = cli(command).err.splitlines()
     assert line.startswith("warning: ") and message in line
+
+
+def test_a_flag_of_one_value_is_not_dropped_in_silence(cli, lab):
+    assert "takes one --value" in cli("stats lab --value length --value total_reward", fails=True).err
+    result = cli("ls lab --format csv --format json")
+    assert "takes one --format" in result.err and result.out.startswith("[")
+    assert "takes one" not in cli("stats lab --by run --by env").err
+
+
+@pytest.mark.parametrize("words", ["note lab é→ --episode 0 --episode 1", "video lab -o v.gif --agent a --agent b"])
+def test_where_is_not_offered_as_the_cure_if_it_cannot_help(cli, words):
+    assert "run the command once for each" in cli(words, fails=True).err
+
+
+def test_a_pattern_without_step_is_not_taken_for_a_file(cli):
+    assert "has no {step}" in cli("sweep lab CartPole-v1 logs/{method}/best.zip --name s", fails=True).err
 
 
 def test_flags_that_agree_get_none(cli, lab):

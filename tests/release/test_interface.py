@@ -31,6 +31,7 @@ PYPROJECT = Path(__file__).parents[2] / "pyproject.toml"
 DUNDERS = ("call", "contains", "enter", "eq", "exit", "getitem", "getitems", "hash", "iter", "len")
 NOT_MADE_BY_USERS = ("Context", "DataWarning", "Episode", "Error", "Run", "Writer")
 TYPED_BY_THE_DATA = ("env_kwargs", "wrappers", "policy_options", "versions")  # Columns of `settings`.
+EXTRAS_FOR_TESTS = ("simulators",)
 TABLES = ("runs", "episodes", "agent_episodes", "interrupted_episodes", "steps", "outcomes", "settings", "notes")
 
 
@@ -82,7 +83,7 @@ def objects(db, run, context):
     with db.writer("written") as writer:
         policy = rollbook.TorchPolicy(abs, output="action")
         dataset = rollbook.TorchDataset(run, "action")
-        panels = [kind("probs") for kind in (analysis.Picture, analysis.Mask, analysis.Heatmap, analysis.Line)]
+        panels = [getattr(analysis, kind)("probs") for kind in ("Picture", "Mask", "Heatmap", "Line", "Text")]
         for instance in (db, run, run[0], writer, context, rollbook.Decision(0), policy, dataset, *panels):
             yield from members(type(instance).__name__, instance)
     for kind, env in {
@@ -141,6 +142,7 @@ def tables(db, run):
         "performance_profile": analysis.performance_profile(scores, "score", **suite),
         "probability_of_improvement": analysis.probability_of_improvement(scores, "score", **suite),
         "paired_difference": analysis.paired_difference(episodes, baseline=run.name, resamples=100),
+        "diff": analysis.diff(run, run),
         "diagnostics": analysis.diagnostics(run),
         "action_use": analysis.action_use(run),
         "top_clusters": analysis.top_clusters(run[0]["probs"]),
@@ -155,14 +157,21 @@ def current_lines(folder):
         contexts.append(context)
         return rollbook.Decision(int(context.rng.integers(2)), probs=[0.5, 0.5], value=1.0)
 
+    def native(observations, context):
+        contexts.append(context)
+        return np.zeros(len(observations), int)
+
     lines = [*names(), *command_line("$ rollbook", typer.main.get_command(rollbook.cli.app))]
     with rollbook.open(Path(folder) / "lab") as db:
         run, _ = (db.record("CartPole-v1", policy, episodes=3, seed=0, name=name, tags={"lr": 0.5}) for name in "ab")
         lines += tables(db, run)
         lines += objects(db, run, contexts[0])
+        db.record(gym.make_vec("CartPole-v1", 2), rollbook.batched(native, native=True), seed=0)
+        lines += members("native context", contexts[-1])
         lines += [f"run.provenance has {key}" for key in sorted(run.provenance)]
     project = tomllib.loads(PYPROJECT.read_text(encoding="utf-8"))["project"]
-    return lines + [f"rollbook[{name}] is an extra" for name in project["optional-dependencies"]]
+    extras = [name for name in project["optional-dependencies"] if name not in EXTRAS_FOR_TESTS]
+    return lines + [f"rollbook[{name}] is an extra" for name in extras]
 
 
 def test_every_listed_line_is_still_offered(tmp_path):
