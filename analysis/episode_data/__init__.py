@@ -1,4 +1,4 @@
-"""Prepares stored columns for plots and diagnostics: numeric series, labelled grids, image layouts, the step axis.
+"""Prepares stored columns for drawing and diagnostics: series, labelled grids, image layouts, ranges, the step axis.
 
 It may import `schema`.
 """

@@ -30,7 +30,7 @@ class Grid(NamedTuple):
     chosen: NDArray[np.bool_]
     illegal: NDArray[np.bool_]
     acting: NDArray[np.bool_]
-    start: int = 0  # The environment's step at the first of the arrays' steps.
+    start: int  # The environment's step at the first of the arrays' steps.
 
     def full_labels(self) -> list[str]:
         """Each row's label, after the name of its group."""
@@ -88,20 +88,12 @@ def build_grid(
     marks, illegal = (_select_flags(flags, selection, column, values.shape) for flags in (marks, illegal))
     values[illegal] = np.nan
     steps = range(timeline.end) if clip is None else range(clip.start, min(clip.stop, timeline.end))
-    own_steps = timeline.steps[rows.start : rows.stop] - steps.start
-    inside = (own_steps >= 0) & (own_steps < len(steps))
-
-    def on_env_steps(rows: np.ndarray, blank: float | bool) -> np.ndarray:
-        if len(rows) == len(steps) and inside.all():
-            return rows
-        full = np.full((len(steps), rows.shape[1]), blank, rows.dtype)
-        full[own_steps[inside]] = rows[inside]
-        return full
-
+    positions = timeline.steps[rows.start : rows.stop] - steps.start
     marks, illegal, acting = (
-        on_env_steps(flags, False) for flags in (marks, illegal, np.broadcast_to(True, values.shape))
+        _spread(flags, positions, len(steps), False) for flags in (marks, illegal, np.broadcast_to(True, values.shape))
     )
-    return Grid(on_env_steps(values, np.nan), names * len(groups), groups, marks, illegal, acting, steps.start)
+    values = _spread(values, positions, len(steps), np.nan)
+    return Grid(values, names * len(groups), groups, marks, illegal, acting, steps.start)
 
 
 def stack_grids(grids: dict[str, Grid]) -> Grid:
@@ -119,6 +111,16 @@ def stack_grids(grids: dict[str, Grid]) -> Grid:
     return Grid(values, labels, groups, chosen, illegal, acting, next(iter(grids.values())).start)
 
 
+def _spread(rows: np.ndarray, positions: np.ndarray, count: int, blank: float | bool) -> np.ndarray:
+    """Put an agent's rows at their positions among `count` steps of the environment. The other steps are `blank`."""
+    inside = (positions >= 0) & (positions < count)
+    if len(rows) == count and inside.all():
+        return rows
+    full = np.full((count, rows.shape[1]), blank, rows.dtype)
+    full[positions[inside]] = rows[inside]
+    return full
+
+
 def _select_flags(flags: np.ndarray | None, selection: Selection, column: Column, shape: tuple[int, ...]) -> np.ndarray:
     """Apply a selection to boolean flags. A mean over heads is flagged only where every head is."""
     if flags is None:
@@ -131,7 +133,7 @@ def _with_remainder(values: np.ndarray, column: Column) -> np.ndarray:
     values = values[:, None] if values.ndim == 1 else values
     rest = 1 - values.sum(axis=-1, keepdims=True, dtype=np.float64)
     if (values < 0).any() or (rest < -_SUM_TOLERANCE).any():
-        name = series.column_name(column) or "the array"
+        name = series.name_in_errors(column)
         raise Error(f"{name} has no remainder: that needs fractions that are not negative and sum to at most 1.")
     return np.concatenate([values, rest.clip(0).astype(values.dtype)], axis=-1)
 

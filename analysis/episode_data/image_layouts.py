@@ -6,7 +6,7 @@ import numpy as np
 
 from ...schema.errors import Error, warn
 
-LAYOUTS = ("hw", "hwc", "chw", "shw", "hws", "shwc", "schw")
+_LAYOUTS = ("hw", "hwc", "chw", "shw", "hws", "shwc", "schw")
 _CHANNELS = (1, 3, 4)
 _MIN_SIDE = 5  # Of an image. A shorter axis holds channels or stacked frames.
 _SAMPLES = 8
@@ -16,8 +16,8 @@ ReadRows = Callable[[int, int], np.ndarray]
 
 
 def check_layout(layout: str | None) -> None:
-    if layout is not None and layout not in LAYOUTS:
-        raise Error(f"layout must be one of {', '.join(LAYOUTS)}, not {layout!r:.80}.")
+    if layout is not None and layout not in _LAYOUTS:
+        raise Error(f"layout must be one of {', '.join(_LAYOUTS)}, not {layout!r:.80}.")
 
 
 def warn_of_unused_layout(layout: str) -> None:
@@ -38,7 +38,7 @@ def infer_layout(read: ReadRows, rows: int, name: str, stack_wrapper: bool, give
     `stack_wrapper` says whether the environment had a frame-stacking wrapper.
     """
     shape = read(0, 1).shape[1:]
-    possible = [layout for layout in LAYOUTS if fits(layout, shape)]
+    possible = [layout for layout in _LAYOUTS if fits(layout, shape)]
     check_layout(given)
     if not possible:
         raise Error(

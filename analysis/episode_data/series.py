@@ -19,6 +19,9 @@ Selection = tuple[int | str, ...]
 
 # The outputs whose last axis has one entry for each discrete action that the policy can choose.
 CHOICE_COLUMNS = ("probs", "q_values", "logits", "action_mask")
+# The first of these that is stored shows the policy's decision.
+DECISION_COLUMNS = ("probs", "q_values", "logits", "mean")
+MAX_DEFAULT_LINES = 8  # By default, a column with more values a step is drawn as a heatmap.
 
 _BRACKETS = re.compile(r"(?<=.)\[([^\[\]]*)\]\Z")
 
@@ -52,12 +55,21 @@ def column_name(column: Column) -> str:
     return "" if name == "<lambda>" else name
 
 
+def name_in_errors(column: Column) -> str:
+    return column_name(column) or "the array"
+
+
 def base_name(column: Column) -> str:
     """A column's name without its derived prefix and brackets: "probs" for "derived.new.probs" and "probs[0]"."""
     if not isinstance(column, str):
         return ""
     name = _BRACKETS.sub("", column)
     return name.split(".", 2)[-1] if name.startswith("derived.") else name
+
+
+def root_name(column: Column) -> str:
+    """The `base_name` without its fields: "observation" for "observation.wrist[0]"."""
+    return base_name(column).partition(".")[0]
 
 
 def parse_column(episode: Episode, column: str) -> tuple[str, Selection]:
@@ -104,14 +116,15 @@ def check_no_fields(values: Any, column: Column) -> None:
 
 def _as_numeric(values: Any, column: Column) -> np.ndarray:
     """The values as a numeric array with a row for each step, or an error that says why they are not one."""
-    name = repr(column_name(column) or "the array")
     check_no_fields(values, column)
     try:
         array = np.asanyarray(values)
     except ValueError:
         array = np.empty(0, object)
     if array.dtype.kind not in "biuf" or not array.ndim or not np.prod(array.shape[1:]):
-        raise Error(f"{name} cannot be drawn: it must hold numbers, in the same shape at every step.")
+        raise Error(
+            f"{name_in_errors(column)!r} cannot be drawn: it must hold numbers, in the same shape at every step."
+        )
     return array
 
 
@@ -143,8 +156,7 @@ def check_row_count(episode: Episode, column: Column, count: int) -> None:
     if count not in (len(episode), len(episode) + 1):
         owner = f"agent {episode._agent!r}" if episode._agent else "the episode"
         hint = " For one agent's rows, give the panel agent=." if len(episode.agents) > 1 else ""
-        name = column_name(column) or "the array"
-        raise Error(f"{name} has {count:,} rows, but {owner} has {len(episode):,} steps.{hint}")
+        raise Error(f"{name_in_errors(column)} has {count:,} rows, but {owner} has {len(episode):,} steps.{hint}")
     if not count:
         raise Error(f"{caption(episode)} has no steps to draw.")
 

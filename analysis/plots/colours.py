@@ -6,8 +6,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.colors import Colormap, is_color_like, same_color
 from matplotlib.typing import ColorType
+from numpy.typing import NDArray
 
 from ...schema.errors import Error, listing, suggest, warn
 from .style import is_set
@@ -18,8 +20,8 @@ LineStyle = dict[str, Any]  # The keyword arguments `color` and `linestyle`.
 # Okabe and Ito's colours, which colour-blind readers can tell apart. The last, yellow, is too faint for a line.
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333", "#f0e442")
 ACCENT = "#e8590c"
-ABSENT_COLOUR = "#bdbdbd"
-BLANK_COLOUR = "#f6ecd4"  # Marks a missing value where grey would be read as data or as an illegal choice.
+ILLEGAL_COLOUR = "#a6a6a6"
+BLANK_COLOUR = "#f6ecd4"  # Marks a missing value. Grey would be read as data or as an illegal choice.
 _DASHES = ("-", "--", ":", "-.")
 
 # For each cycle of colours, the line style that each name was first drawn in by this process, as its index.
@@ -95,9 +97,14 @@ def _checked_colors(colors: Colors, names: Sequence[str]) -> dict[str, ColorType
 
 
 def colour_map(cmap: str | Colormap) -> Colormap:
-    """A colour map, or the one of that name, set to draw NaN in grey."""
+    """A colour map, or the one of that name."""
     if not isinstance(cmap, str | Colormap):
         raise Error(f"cmap must be a matplotlib colour map or the name of one, not {cmap!r:.80}.")
     if isinstance(cmap, str) and cmap not in matplotlib.colormaps:
         raise Error(f"there is no colour map {cmap!r}. {suggest(cmap, matplotlib.colormaps, 'colour maps')}")
-    return matplotlib.colormaps.get_cmap(cmap).with_extremes(bad=ABSENT_COLOUR)
+    return matplotlib.colormaps.get_cmap(cmap)
+
+
+def colour_table(cmap: str | Colormap) -> NDArray[np.uint8]:
+    """The RGB colour [256, 3] for each value of a byte."""
+    return colour_map(cmap)(np.arange(256) / 255, bytes=True)[:, :3]

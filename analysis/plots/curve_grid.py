@@ -17,12 +17,12 @@ from .curve_rows import CurveRows, is_recorded
 
 Floats = NDArray[np.float64]
 
-_MOST_DEFAULT_BINS = 50
-_LEAST_SHARED = 0.8  # Runs that have this share of each other's steps only lack a few, and need no grid.
+_MAX_DEFAULT_BINS = 50
+_MIN_SHARED = 0.8  # Runs that have this share of each other's steps only lack a few, and need no grid.
 
 
-class Series(NamedTuple):
-    """One training run: its distinct steps [N] in order, and the sum and the number of its values at each."""
+class _TrainingRun(NamedTuple):
+    """A run's distinct steps [N] in order, and the sum and the number of its values at each."""
 
     steps: Floats
     sums: Floats
@@ -43,7 +43,7 @@ def on_grid(curve: CurveRows, bins: int | None) -> tuple[CurveRows, dict[str, st
             unit = ["sweep"]
         if not unit and bins is None:
             return curve, {}
-        keys, runs = _series(curve._replace(unit=unit))
+        keys, runs = _training_runs(curve._replace(unit=unit))
     panels, grids = group_indices(keys, task), {}
     points = [(run.steps, run.sums / run.counts) for run in runs]
     for panel in panels if runs else []:
@@ -52,9 +52,9 @@ def on_grid(curve: CurveRows, bins: int | None) -> tuple[CurveRows, dict[str, st
         low, high = min(runs[run].steps[0] for run in panel), max(runs[run].steps[-1] for run in panel)
         if not moved or low == high:
             continue
-        count = bins or min(_MOST_DEFAULT_BINS, max(2, round(np.median([len(runs[run].steps) for run in moved]))))
+        count = bins or min(_MAX_DEFAULT_BINS, max(2, round(np.median([len(runs[run].steps) for run in moved]))))
         for run in moved:
-            points[run] = regrid(runs[run], np.linspace(low, high, count + 1))
+            points[run] = _regrid(runs[run], np.linspace(low, high, count + 1))
         width = (high - low) / count
         name = repr([keys[column][panel[0]].as_py() for column in task])
         grids[name] = f"grid of {count:,} bins of {f'{width:,.0f}' if width >= 100 else f'{width:.3g}'}"
@@ -76,7 +76,7 @@ def on_grid(curve: CurveRows, bins: int | None) -> tuple[CurveRows, dict[str, st
     return curve._replace(rows=relation_of(pa.table(columns | {x: steps, value: values})), unit=unit), grids
 
 
-def regrid(run: Series, edges: Floats) -> tuple[Floats, Floats]:
+def _regrid(run: _TrainingRun, edges: Floats) -> tuple[Floats, Floats]:
     """The centres of the bins that lie within a run's first and last step, and its value at each.
 
     Each bin's values are averaged, and placed at their mean step. The value at a centre is interpolated between those.
@@ -89,15 +89,15 @@ def regrid(run: Series, edges: Floats) -> tuple[Floats, Floats]:
     return centres, np.interp(centres, steps, values)
 
 
-def _aligned(runs: Sequence[Series]) -> bool:
+def _aligned(runs: Sequence[_TrainingRun]) -> bool:
     """Whether runs mostly have the same steps, where they overlap."""
     steps, present = np.unique(np.concatenate([run.steps for run in runs]), return_counts=True)
     firsts, lasts = (np.sort([run.steps[end] for run in runs]) for end in (0, -1))
     spanning = np.searchsorted(firsts, steps, "right") - np.searchsorted(lasts, steps, "left")
-    return bool(present[spanning > 1].sum() >= _LEAST_SHARED * spanning[spanning > 1].sum())
+    return bool(present[spanning > 1].sum() >= _MIN_SHARED * spanning[spanning > 1].sum())
 
 
-def _series(curve: CurveRows) -> tuple[pa.Table, list[Series]]:
+def _training_runs(curve: CurveRows) -> tuple[pa.Table, list[_TrainingRun]]:
     """Each training run, and a row of its task, by and unit columns."""
     relation, value, x, by, unit, task = curve
     names = list(dict.fromkeys([*task, *by, *unit]))
@@ -114,5 +114,5 @@ def _series(curve: CurveRows) -> tuple[pa.Table, list[Series]]:
     for all_steps, values in zip(table["x"], table["value"], strict=True):
         steps, positions, counts = np.unique(all_steps.values.to_numpy(), return_inverse=True, return_counts=True)
         sums = np.bincount(positions, values.values.to_numpy()).astype(np.float64)
-        runs.append(Series(steps, sums, counts.astype(np.float64)))
+        runs.append(_TrainingRun(steps, sums, counts.astype(np.float64)))
     return table.select(keys).rename_columns(names), runs

@@ -63,14 +63,26 @@ def _with_defaults(
     if by == [DEFAULT_BY] and not _has(relation, DEFAULT_BY):
         by = _first(relation, *METHOD_NAMES) or by
     if _has(relation, LOG_FILE):
-        if task is None and _has(relation, "task") and "task" not in [str(name).lower() for name in (*by, *unit)]:
-            task = "task"
+        if task is None:
+            task = _default_task(relation, [*by, *unit])
         # Rows of other measurements need not have this x, and are no loss.
         logged = f"{column_sql(relation, value)} IS NOT NULL"
         if relation.filter(logged).limit(1).fetchall():
             relation = relation.filter(f"{logged} OR {column_sql(relation, x)} IS NOT NULL")
         unit = unit or training_run_columns(relation, [*by, *([task] if task else [])])
     return CurveRows(_rows_with_x(relation, x), value, x, by, unit, [task] if task else [])
+
+
+def _default_task(relation: duckdb.DuckDBPyRelation, used: Sequence[str]) -> str | None:
+    """The column of logs that gives the panels, so that different tasks are not averaged. It is none of `used`."""
+
+    def names_several(name: str) -> bool:  # A number may be a sub-environment's.
+        labels = relation.project(column_sql(relation, name))
+        return not is_numeric_type(labels.types[0]) and len(labels.distinct().limit(2).fetchall()) > 1
+
+    tasks = (name for name in TASK_NAMES if _has(relation, name) and (name == "task" or names_several(name)))
+    task = next(tasks, None)
+    return None if task in (str(name).lower() for name in used) else task
 
 
 def _rows_with_x(relation: duckdb.DuckDBPyRelation, x: str) -> duckdb.DuckDBPyRelation:

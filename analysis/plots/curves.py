@@ -58,6 +58,7 @@ def learning_curve(
     For a method trained several times, pass for instance `by="tags.method", unit="sweep"`. `task` gives a panel for
     each of its values, and `ax` may be a list of as many axes. `rows` may be a list of tables, such as recorded runs
     and the result of `read_scores`. Where a table lacks a default column, the one that is named like it is taken.
+    Logs of several tasks get a panel for each by default, unless `task` is "".
 
     Repeats that were logged at different steps, and all where `bins` is given, are put on a grid that the x axis
     states. A repeat has no value before its first step or after its last. Nothing else is smoothed or interpolated.
@@ -65,7 +66,7 @@ def learning_curve(
     Where n changes along a line it is written there. A point is hollow where n is 1, and in a crowded figure
     wherever n is below the line's highest. A mean that is NaN or infinite is a cross on the x axis.
     """
-    given = [] if ax is None else list(np.ravel(np.array(ax, object)))
+    given = figures.axes_list(ax)
     target = figures.checked_output_path(path, overwrite, "learning_curve", *given)
     bootstrap = Bootstrap(confidence, resamples, seed, interval)
     bins = None if bins is None else whole_number("bins", bins, 1, _MAX_BINS)
@@ -94,20 +95,17 @@ def learning_curve(
         grid = grids.get(repr([table[name][positions[0]].as_py() for name in curve.task]))
         _label_panel(panel, curve, grid, steps[positions], alone=len(panels) == 1)
         if curve.task:
-            title = group_label(table, positions[0], curve.task)
-            panel.set_title(title, size=style.font_size("axes.titlesize", 10), **PLAIN)
+            style.set_panel_title(panel, group_label(table, positions[0], curve.task))
 
     caption = read_metadata(table, "caption")
     caption += "" if np.isfinite(mean).all() else "; \N{MULTIPLICATION SIGN} is not finite"
     caption += "" if all_written else "; hollow where n is lower"
-    if not curve.task:
-        axes[0].set_title(label_text(caption, 200), loc="right", **style.caption_style())
-    elif given:  # The figure's own title is the user's.
+    if curve.task and given:  # The panels have titles, and the figure's own is the user's.
         axes[-1].annotate(
             caption, (1, 1), (0, 20), "axes fraction", "offset points", ha="right", **style.caption_style()
         )
     else:
-        axes[0].figure.suptitle(label_text(caption, 200), x=0.99, ha="right", **style.caption_style())
+        style.set_caption(axes[0].figure if curve.task else axes[0], caption)
     owner = axes[0] if given or len(axes) == 1 else figures.figure_of(axes[0])
     add_legend_of_lines(owner, [handles[number] for number in range(len(lines))], table, lines, curve.by, mean)
     return figures.finish(axes[0], target)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
@@ -44,6 +45,11 @@ def checked_output_path(path: PathLike | None, overwrite: bool, stem: str, *give
         if not isinstance(ax, Axes | None):
             raise Error(f"ax must be a matplotlib Axes, not {ax!r:.80}.")
     return None if path is None else destination(path, FIGURE_ENDINGS, overwrite, f"{stem}.png")
+
+
+def axes_list(ax: Axes | Sequence[Axes] | None) -> list[Axes]:
+    """The user's `ax` as a flat list. It may be one, or the array that `subplots` returns."""
+    return [] if ax is None else list(np.ravel(np.array(ax, object)))
 
 
 def chosen_size(size: Size, width: float, height: float) -> tuple[float, float]:

@@ -2,14 +2,12 @@
 
 import itertools
 import math
-import numbers
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Colormap, Normalize, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -17,33 +15,19 @@ from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
 
 from ...schema.episode import Episode
-from ...schema.errors import Error, warn
-from ...schema.runtime.terminal import printable
+from ...schema.errors import warn
 from ..episode_data import clips, clock, grids, series
 from ..episode_data.grids import Grid
 from ..episode_data.series import Column
 from ..output_files import PathLike, file_stem
 from . import figures, style
-from .colours import ACCENT, BLANK_COLOUR, colour_map
+from .colour_scales import ColourScale, add_colour_bar, colour_scale
+from .colours import ACCENT, BLANK_COLOUR, ILLEGAL_COLOUR
 from .figures import Size
-from .labels import PLAIN, format_return, shorten, width_in_points
+from .labels import PLAIN, format_return, label_text, shorten, width_in_points
 
-ILLEGAL_COLOUR = "#a6a6a6"
 _LABEL_HEIGHT = 11 / 9  # The height that a row needs for its own label, as a multiple of the font's size.
 _DOT_POINTS = 3.5  # The width, in points, that a step needs for its own dot.
-# Outputs that are not probabilities, even if they happen to lie between 0 and 1.
-_UNBOUNDED = ("q_values", "logits", "mean", "std", "value")
-_BAR_LABELS = {"probs": "probability", "q_values": "Q-value", "logits": "logit"}
-# The ends of the colour bar that get an arrow, by whether some values lie below its range and above it.
-_BAR_ARROWS = {(False, False): "neither", (False, True): "max", (True, False): "min", (True, True): "both"}
-
-
-class ColourScale(NamedTuple):
-    """How values map to colours, and the `label` and `extend` of the colour bar."""
-
-    colours: ScalarMappable
-    label: str
-    extend: str
 
 
 def heatmap(
@@ -112,59 +96,13 @@ def _totals(episode: Episode, clip: range) -> str:
 def _set_titles(ax: Axes, caption: str, totals: str) -> None:
     """Write the caption on the left and the totals on the right, or on the next line where the axes are narrow."""
     size = style.font_size("axes.titlesize", 10)
-    width = ax.bbox.width / figures.figure_of(ax).dpi * 72
+    width = style.size_in_points(ax)[0]
     characters = int(width / (0.55 * size))
     if width_in_points(f"{shorten(caption, 24)}  {totals}", size) > width:
         ax.set_title(f"{shorten(caption, max(characters, 16))}\n{totals}", loc="left", size=size, wrap=True, **PLAIN)
     else:
         ax.set_title(shorten(caption, max(characters - len(totals) - 2, 24)), loc="left", size=size, **PLAIN)
         ax.set_title(totals, loc="right", size=size)
-
-
-def colour_scale(
-    data: Sequence[Grid], column: Column, vmin: float | None, vmax: float | None, cmap: str | Colormap | None
-) -> ColourScale:
-    """One colour scale for some grids of a column. The default range and colour map depend on what the column holds."""
-    if not all(isinstance(end, numbers.Real | None) for end in (vmin, vmax)):
-        raise Error(f"vmin and vmax must be numbers, not {vmin!r:.40} and {vmax!r:.40}.")
-    smallest, greatest = finite_range([grid.values for grid in data])
-    meaning = series.base_name(column)
-    if meaning == "probs" or (smallest >= 0 and greatest <= 1 and meaning not in _UNBOUNDED):
-        low, high, default_cmap = 0.0, 1.0, "Blues"
-    elif meaning in ("mean", "action") and smallest < 0 < greatest:
-        low, high, default_cmap = min(smallest, -greatest), max(greatest, -smallest), "RdBu_r"
-    elif meaning == "std" and smallest >= 0 and greatest > 0:
-        low, high, default_cmap = 0.0, greatest, "Purples"
-    else:
-        low, high, default_cmap = (
-            *(style.range_around(smallest) if smallest == greatest else (smallest, greatest)),
-            style.setting("image.cmap", "viridis"),
-        )
-    low, high = low if vmin is None else vmin, high if vmax is None else vmax
-    if not low < high:
-        raise Error(f"vmin must be below vmax, and they are {low:g} and {high:g}.")
-    slack = (high - low) * 1e-6
-    extend = _BAR_ARROWS[smallest < low - slack, greatest > high + slack]
-    colours = colour_map(default_cmap if cmap is None else cmap).with_extremes(bad=BLANK_COLOUR)
-    name = series.column_name(column)
-    label = _BAR_LABELS.get(meaning, name)
-    if name.startswith("derived.") and label != name:
-        label += f" ({name.split('.')[1]})"
-    return ColourScale(ScalarMappable(Normalize(low, high), colours), printable(label), extend)
-
-
-def finite_range(arrays: Sequence[np.ndarray]) -> tuple[float, float]:
-    """The least and the greatest finite value, or 0 and 1 if there is none."""
-    finite = [part for array in arrays if (part := array[np.isfinite(array)]).size]
-    smallest = min((float(part.min()) for part in finite), default=0.0)
-    return smallest, max((float(part.max()) for part in finite), default=1.0)
-
-
-def add_colour_bar(ax: Axes, scale: ColourScale, pad: float = 0.02, fraction: float = 0.15) -> None:
-    assert ax.figure is not None
-    aspect = max(25, 7 * ax.bbox.height / ax.figure.dpi)  # A tall bar is no wider than a short one.
-    bar = ax.figure.colorbar(scale.colours, ax=ax, pad=pad, fraction=fraction, aspect=aspect, extend=scale.extend)
-    bar.set_label(scale.label, **PLAIN)
 
 
 def draw_heatmap(
@@ -175,14 +113,13 @@ def draw_heatmap(
     Returns how many steps each column of the image averages, and the artists that show the data.
     """
     steps, rows = steps or len(grid.values), len(grid.labels)
-    figure = figures.figure_of(ax)
     ax.grid(False)  # A style's grid would cross the cells.
     ax.set_ylim(rows - 0.5, -0.5)
     axis_steps = range(grid.start, grid.start + steps)
     style.time_axis(ax, axis_steps)
-    _label_rows(ax, grid, figure.dpi)
-    figure.draw_without_rendering()  # The size of the axes decides what fits in them.
-    _label_rows(ax, grid, figure.dpi)
+    _label_rows(ax, grid)
+    figures.figure_of(ax).draw_without_rendering()  # The size of the axes decides what fits in them.
+    _label_rows(ax, grid)
     if rows > ax.bbox.height:
         warn(f"{rows:,} rows on {ax.bbox.height:,.0f} pixels: some are not seen. Draw fewer, or a taller heatmap.")
 
@@ -195,17 +132,12 @@ def draw_heatmap(
         "interpolation": "nearest",
         "extent": (grid.start - 0.5, grid.start + len(image) * span - 0.5, rows - 0.5, -0.5),
     }
-    colours: Any = scale.colours
-    data: list[Artist] = [ax.imshow(image.T, colours.cmap, colours.norm, **placement)]
+    data: list[Artist] = [ax.imshow(image.T, scale.cmap, Normalize(*scale.range), **placement)]
     entries: dict[str, Artist] = {}
     if grid.chosen.any():
-        marks, handle = _mark_chosen(ax, grid, steps, span, figure.dpi)
+        marks, handle = _mark_chosen(ax, grid, steps, span)
         data += marks
-        if chosen is None or isinstance(chosen, bool):
-            # A derived column comes from another policy, but the marks are the recorded policy's choices.
-            text = "chosen as recorded" if series.column_name(column).startswith("derived.") else "chosen"
-        else:
-            text = shorten(printable(series.column_name(chosen)), 24) or "chosen"
+        text = _chosen_label(column, chosen)
         entries[f"share {text}" if span > 1 else text] = handle
     illegal = _binned_fractions(grid.illegal, grid.acting, span) if grid.illegal.any() else np.zeros(image.shape)
     if illegal.any():
@@ -219,8 +151,15 @@ def draw_heatmap(
     if len(grid.groups) < rows:
         for edge in np.cumsum([size for _, size in grid.groups])[:-1]:
             ax.axhline(edge - 0.5, color="black", linewidth=0.8)
-    _add_legend(ax, entries, figure.dpi)
+    _add_legend(ax, entries)
     return span, data
+
+
+def _chosen_label(column: Column, chosen: Column | bool | None) -> str:
+    if chosen is None or isinstance(chosen, bool):
+        # A derived column comes from another policy, but the marks are the recorded policy's choices.
+        return "chosen as recorded" if series.column_name(column).startswith("derived.") else "chosen"
+    return label_text(series.column_name(chosen), 24) or "chosen"
 
 
 def _binned_means(values: np.ndarray, span: int) -> np.ndarray:
@@ -238,12 +177,12 @@ def _binned_fractions(flags: np.ndarray, acting: np.ndarray, span: int) -> np.nd
     return np.add.reduceat(flags, starts, dtype=np.int64) / np.add.reduceat(acting, starts, dtype=np.int64).clip(1)
 
 
-def _label_rows(ax: Axes, grid: Grid, dpi: float) -> None:
+def _label_rows(ax: Axes, grid: Grid) -> None:
     """Label as many rows as fit, the same ones in every group, and put each group's name beside its rows."""
     names, sizes = zip(*grid.groups, strict=True)
     starts = np.cumsum([0, *sizes[:-1]]).tolist()
     points = style.font_size("ytick.labelsize", 9)
-    stride = math.ceil(len(grid.labels) / max(1.0, ax.bbox.height / dpi * 72 / (_LABEL_HEIGHT * points)))
+    stride = math.ceil(len(grid.labels) / max(1.0, style.size_in_points(ax)[1] / (_LABEL_HEIGHT * points)))
     inset = stride // 2 if len(names) > 1 else 0  # Keeps clear of the next group's labels.
     labelled_rows = [
         start + row
@@ -271,12 +210,12 @@ def _label_rows(ax: Axes, grid: Grid, dpi: float) -> None:
     ax.tick_params(axis="y", which="minor", length=0, pad=pad)
 
 
-def _mark_chosen(ax: Axes, grid: Grid, steps: int, span: int, dpi: float) -> tuple[list[Artist], Artist]:
+def _mark_chosen(ax: Axes, grid: Grid, steps: int, span: int) -> tuple[list[Artist], Artist]:
     """Mark the chosen rows, and return the artists and a legend handle.
 
     Each step gets a dot. Where dots would touch, a band's thickness shows the fraction of steps that chose the row.
     """
-    width, height = ax.bbox.width / dpi * 72 / steps, ax.bbox.height / dpi * 72 / len(grid.labels)
+    width, height = np.divide(style.size_in_points(ax), (steps, len(grid.labels)))  # Of one cell.
     if width >= _DOT_POINTS:
         size = min(6.0, 0.75 * width, 0.75 * height)
         marker: dict[str, Any] = {
@@ -299,15 +238,16 @@ def _mark_chosen(ax: Axes, grid: Grid, steps: int, span: int, dpi: float) -> tup
     return [bands], Line2D([], [], color=ACCENT, linewidth=4)
 
 
-def _add_legend(ax: Axes, entries: dict[str, Artist], dpi: float) -> None:
+def _add_legend(ax: Axes, entries: dict[str, Artist]) -> None:
     """Put the legend to the right of the x label, which moves to the left if there is not room for both."""
     if not entries:
         return
     points, label_points = style.font_size("legend.fontsize", 9), style.font_size("axes.labelsize", 10)
     width = sum(width_in_points(text, points) + 2.5 * points for text in entries)
-    if width > (ax.bbox.width / dpi * 72 - width_in_points(ax.get_xlabel(), label_points)) / 2:
+    axes_width, axes_height = style.size_in_points(ax)
+    if width > (axes_width - width_in_points(ax.get_xlabel(), label_points)) / 2:
         ax.set_xlabel(ax.get_xlabel(), loc="left")
-    below = -(10 + style.font_size("xtick.labelsize", 10)) / (ax.bbox.height / dpi * 72)
+    below = -(10 + style.font_size("xtick.labelsize", 10)) / axes_height
     legend = ax.legend(
         list(entries.values()), [" "] * len(entries), loc="upper right", bbox_to_anchor=(1, below), frameon=False,
         fontsize=points, ncols=len(entries), columnspacing=1, borderaxespad=0, borderpad=0.1, handlelength=1,

@@ -24,14 +24,19 @@ def group_label(table: pa.Table, position: int, columns: Sequence[str]) -> str:
     return ", ".join(label_text("NULL" if cell is None else cell, 40) for cell in cells if cell != "")
 
 
+def is_isolated(values: NDArray[np.floating]) -> NDArray[np.bool_]:
+    """Which values are finite and have no finite neighbour, so that a line would not show them."""
+    finite = np.pad(np.isfinite(values), 1)
+    return finite[1:-1] & ~finite[:-2] & ~finite[2:]
+
+
 def draw_band(
     ax: Axes, x: NDArray[np.float64], low: NDArray[np.float64], high: NDArray[np.float64], colour: ColorType
 ) -> None:
     """Shade the interval around a group's line."""
     ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
     # A band needs two adjacent points, so an isolated interval is drawn as a bar.
-    known = np.pad(np.isfinite(low), 1)
-    if (isolated := known[1:-1] & ~known[:-2] & ~known[2:]).any():
+    if (isolated := is_isolated(low)).any():
         ax.vlines(x[isolated], low[isolated], high[isolated], colour, alpha=0.4, linewidth=3)
 
 

@@ -1,6 +1,5 @@
 """Figures of returns and scores. A caption above the axes says what was resampled to make the intervals."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,26 +8,23 @@ import pyarrow as pa
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
+from matplotlib.typing import ColorType
 from numpy.typing import NDArray
 
 from ...schema.errors import Error
 from ..output_files import PathLike
 from ..sql.engine import as_table
 from ..stats.biases import checked_rows
-from ..stats.groups import (
-    Names,
-    check_finite,
-    describe_group,
-    group_indices,
-    grouped_values,
-    names_of,
-)
+from ..stats.groups import Names, check_finite, describe_group, group_indices, grouped_values, names_of
 from ..stats.results import read_metadata, what_is_resampled
 from . import figures, style
+from .bins import histogram_edges
 from .colours import Colors, background, foreground, group_styles
 from .figures import Size
 from .labels import PLAIN, label_text, width_in_points
 from .lines import add_legend_of_lines, draw_band, float_column, group_label
+
+_Floats = NDArray[np.float64]
 
 _METRIC_TITLES = {"mean": "Mean", "median": "Median", "iqm": "IQM", "optimality_gap": "Optimality gap"}
 _MAX_GROUPS = 100
@@ -88,35 +84,20 @@ def return_distribution(
     looks = group_styles([group_label(keys, row, keys.column_names) for row in range(len(groups))], colors)
     for row, (values, heights) in enumerate(zip(groups, fractions, strict=True)):
         if len(values):
-            floor, bar, row_colour = row + 0.2, row + 0.32, looks[row]["color"]
-            ax.stairs(
-                floor - 0.65 * heights / np.max(fractions),
-                edges,
-                baseline=floor,
-                fill=True,
-                color=row_colour,
-                alpha=0.6,
-            )
-            least, lower, median, upper, most = np.quantile(values, [0, 0.25, 0.5, 0.75, 1])
-            ax.hlines([bar, bar], [least, lower], [most, upper], row_colour, linewidth=[0.8, 3.5])
-            ax.plot(
-                median, bar, "o", markersize=4, color=foreground(), markerfacecolor=background(), markeredgewidth=0.8
-            )
+            _draw_histogram(ax, row, edges, heights / np.max(fractions), values, looks[row]["color"])
     ax.use_sticky_edges = False
     _label_rows(ax, labels)
     style.set_labels(ax, value, "", f"{what_is_resampled(relation, unit)}; bars show range, quartiles and median")
     return figures.finish(ax, target)
 
 
-def histogram_edges(values: NDArray[np.float64], largest_group: int) -> NDArray[np.float64]:
-    """The edges of histogram bins that span the values. A larger group gets more bins, from about 20 to 60."""
-    least, most = values.min(), values.max()
-    count = int(np.clip(3 * math.sqrt(largest_group), 20, 60))
-    if (values == values.round()).all() and most - least < 2**40:
-        # Every bin spans the same number of integers. Otherwise the bars would show a spurious pattern.
-        width = math.ceil((most - least + 1) / count)
-        return least - 0.5 + width * np.arange((most - least) // width + 2)
-    return np.linspace(least, most, count + 1) if least < most else least + np.array([-0.5, 0.5])
+def _draw_histogram(ax: Axes, row: int, edges: _Floats, heights: _Floats, values: _Floats, colour: ColorType) -> None:
+    """Draw one row: `heights` from 0 to 1, over a bar of the range, quartiles and median of `values`."""
+    floor, bar = row + 0.2, row + 0.32
+    ax.stairs(floor - 0.65 * heights, edges, baseline=floor, fill=True, color=colour, alpha=0.6)
+    least, lower, median, upper, most = np.quantile(values, [0, 0.25, 0.5, 0.75, 1])
+    ax.hlines([bar, bar], [least, lower], [most, upper], colour, linewidth=[0.8, 3.5])
+    ax.plot(median, bar, "o", markersize=4, color=foreground(), markerfacecolor=background(), markeredgewidth=0.8)
 
 
 def interval_plot(
@@ -134,7 +115,7 @@ def interval_plot(
     panel each: `ax` may be a list of as many axes, or one that then holds them all. `size` is (width, height)
     in inches, and `colors` a dict from the names of groups to colours.
     """
-    given = [] if ax is None else list(np.ravel(np.array(ax, object)))
+    given = figures.axes_list(ax)
     target = figures.checked_output_path(path, overwrite, "intervals", *given)
     table = _checked_result(table, "low", "high")
     names = table.column_names
@@ -159,51 +140,25 @@ def interval_plot(
     looks = group_styles([group_label(table, indices[0], by) for indices in groups], colors)
     colours = {position: look["color"] for indices, look in zip(groups, looks, strict=True) for position in indices}
     middle, low, high = (float_column(table, name) for name in (estimate, "low", "high"))
-    value = read_metadata(table, "value")
+    value, caption = read_metadata(table, "value"), read_metadata(table, "caption")
     quantity = {"probability": "probability of improvement", "difference": f"difference in {value or 'the mean'}"}
     for number, (panel, indices) in enumerate(zip(axes, panels, strict=True)):
-        places = np.arange(len(indices))
-        panel.barh(
-            places,
-            high[indices] - low[indices],
-            0.55,
-            low[indices],
-            color=[colours[position] for position in indices],
-            alpha=0.75,
-        )
-        panel.vlines(middle[indices], places - 0.34, places + 0.34, foreground(), linewidth=1.2)
-        for place in np.flatnonzero(~np.isfinite(middle[indices])).tolist():
-            panel.text(
-                0.5,
-                place,
-                "not finite",
-                transform=panel.get_yaxis_transform(),
-                ha="center",
-                va="center",
-                size=style.font_size(None, 8),
-            )
+        _draw_intervals(panel, middle[indices], low[indices], high[indices], [colours[at] for at in indices])
         if no_difference is not None:
             panel.axvline(no_difference, color="grey", linewidth=0.8, linestyle="--", zorder=0)
-        panel.use_sticky_edges = False
-        panel.margins(x=0.08)
-        panel.xaxis.set_major_locator(MaxNLocator(_tick_count(panel), steps=[1, 2, 5, 10]))
         rows = [labels[position] for position in indices]
         grid_cell = None if given else panel.get_subplotspec()
         starts_a_row = number == 0 or (grid_cell is not None and grid_cell.is_first_col())
         same_as_first = not starts_a_row and rows == [labels[position] for position in panels[0]]
         _label_rows(panel, [""] * len(rows) if same_as_first else rows)
         if titles:
-            panel.set_title(label_text(titles[indices[0]]), size=style.font_size("axes.titlesize", 10), **PLAIN)
+            style.set_panel_title(panel, label_text(titles[indices[0]]))
         if len(panels) == 1 or given:
-            style.set_labels(
-                panel, quantity.get(estimate, value), "", "" if titles else read_metadata(table, "caption")
-            )
+            style.set_labels(panel, quantity.get(estimate, value), "", "" if titles else caption)
     if titles and not given:
         label_size = style.font_size("axes.labelsize", 10)
         axes[0].figure.supxlabel(label_text(value) if len(panels) > 1 else "", size=label_size, **PLAIN)
-        axes[0].figure.suptitle(
-            label_text(read_metadata(table, "caption"), 200), x=0.99, ha="right", **style.caption_style()
-        )
+        style.set_caption(axes[0].figure, caption)
     return figures.finish(axes[0], target)
 
 
@@ -218,10 +173,18 @@ def _interval_axes(labels: Sequence[str], panels: Sequence[Sequence[int]], size:
     return list(figures.new_figure(width, height).subplots(rows, len(panels) // rows, squeeze=False).flat)
 
 
-def _tick_count(ax: Axes) -> int:
-    """How many intervals between ticks the x axis has room for."""
-    points = ax.bbox.width / figures.figure_of(ax).dpi * 72
-    return int(np.clip(points / (3 * style.font_size("xtick.labelsize", 9)), 2, 6))
+def _draw_intervals(ax: Axes, middle: _Floats, low: _Floats, high: _Floats, colours: Sequence[ColorType]) -> None:
+    """Draw a row for each estimate: a bar from `low` to `high`, and a tick at `middle`."""
+    rows = np.arange(len(middle))
+    ax.barh(rows, high - low, 0.55, low, color=colours, alpha=0.75)
+    ax.vlines(middle, rows - 0.34, rows + 0.34, foreground(), linewidth=1.2)
+    size = style.font_size(None, 8)
+    for row in np.flatnonzero(~np.isfinite(middle)).tolist():
+        ax.text(0.5, row, "not finite", transform=ax.get_yaxis_transform(), ha="center", va="center", size=size)
+    ax.use_sticky_edges = False
+    ax.margins(x=0.08)
+    room = style.size_in_points(ax)[0] / (3 * style.font_size("xtick.labelsize", 9))  # For this many ticks.
+    ax.xaxis.set_major_locator(MaxNLocator(int(np.clip(room, 2, 6)), steps=[1, 2, 5, 10]))
 
 
 def _interval_columns(names: Sequence[str]) -> _IntervalColumns:

@@ -1,13 +1,13 @@
 """The look of axes: spines, grids, ticks, labels and legends. What the user's matplotlib style sets comes first."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import FuncFormatter, MaxNLocator, StrMethodFormatter
 
@@ -43,6 +43,11 @@ def _user_styles_axes() -> bool:
     return any(is_set(key) for key in matplotlib.rcParams if key.startswith(("axes.", "grid.")))
 
 
+def size_in_points(ax: Axes) -> tuple[float, float]:
+    """The width and the height of the axes, as they are laid out now."""
+    return ax.bbox.width / ax.figure.dpi * 72, ax.bbox.height / ax.figure.dpi * 72
+
+
 def style_axes(ax: Axes, hidden_spines: Sequence[str] = ("top", "right")) -> None:
     if not _user_styles_axes():
         for side in hidden_spines:
@@ -51,7 +56,7 @@ def style_axes(ax: Axes, hidden_spines: Sequence[str] = ("top", "right")) -> Non
     ax.tick_params(axis="y", labelsize=font_size("ytick.labelsize", 9))
 
 
-def add_grid(ax: Axes, axis: Any = "both") -> None:
+def add_grid(ax: Axes, axis: Literal["both", "x"] = "both") -> None:
     if not _user_styles_axes():
         ax.grid(axis=axis, color="#e6e6e6", linewidth=0.6)
         ax.set_axisbelow(True)
@@ -60,7 +65,19 @@ def add_grid(ax: Axes, axis: Any = "both") -> None:
 def set_labels(ax: Axes, x: str, y: str, caption: str) -> None:
     ax.set_xlabel(label_text(x), **PLAIN)
     ax.set_ylabel(label_text(y), **PLAIN)
-    ax.set_title(label_text(caption, 200), loc="right", **caption_style())
+    set_caption(ax, caption)
+
+
+def set_caption(owner: Axes | FigureBase, caption: str) -> None:
+    """Write a small line of text above axes or a whole figure, on the right."""
+    if isinstance(owner, Axes):
+        owner.set_title(label_text(caption, 200), loc="right", **caption_style())
+    else:
+        owner.suptitle(label_text(caption, 200), x=0.99, ha="right", **caption_style())
+
+
+def set_panel_title(ax: Axes, title: str) -> None:
+    ax.set_title(title, size=font_size("axes.titlesize", 10), **PLAIN)
 
 
 def integer_ticks(axis: Axis) -> None:
@@ -79,16 +96,10 @@ def time_axis(ax: Axes, steps: range, label: str = "step") -> None:
     ax.set_xlim(steps.start - 0.5, steps.stop - 0.5)
     ax.set_xlabel(label)
     # matplotlib's own choice leaves room for about four digits.
-    room = ax.bbox.width / ax.figure.dpi * 72 / width_in_points(f"{steps.stop:,}000", font_size("xtick.labelsize", 10))
+    room = size_in_points(ax)[0] / width_in_points(f"{steps.stop:,}000", font_size("xtick.labelsize", 10))
     bins: Any = "auto" if steps.stop < 10_000 else max(1, int(room))
     ax.xaxis.set_major_locator(MaxNLocator(bins, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     ax.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
-
-
-def range_around(value: float) -> tuple[float, float]:
-    """A range around one value, wide enough to survive rounding."""
-    margin = max(0.5, abs(value) * 1e-6)
-    return value - margin, value + margin
 
 
 def add_legend(

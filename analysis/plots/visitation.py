@@ -16,16 +16,19 @@ from numpy.typing import NDArray
 
 from ...schema.arguments import whole_number
 from ...schema.errors import Error, warn
+from ..episode_data.value_ranges import range_around
 from ..output_files import PathLike
 from ..sql.engine import sql_errors
 from ..stats.groups import is_integer_type, is_numeric_type, relation_of
 from . import figures, style
+from .bins import integer_edges
 from .colours import PALETTE, colour_map
 from .figures import Size
 from .labels import PLAIN, label_text
 
 _DEFAULT_BINS = 60
 _MAX_BINS = 2000
+_MAX_CLASSES = 20  # As many as the colour map tab20 has.
 _LOG_SCALE_RATIO = 100  # The ratio of the greatest count to the least at which colours become logarithmic.
 _REDUCERS = {"mean": "avg", "median": "median", "min": "min", "max": "max", "mode": ""}
 
@@ -82,15 +85,12 @@ def visitation_map(
     if reduce is not None and (reduce not in _REDUCERS or color is None):
         raise Error(f"reduce says how to combine the values of color, and is one of {', '.join(_REDUCERS)}.")
     counts = list(bins) if isinstance(bins, Sequence) and len(bins) == 2 else [bins, bins]
-    colours = colour_map(style.setting("image.cmap", "viridis") if cmap is None else cmap).with_extremes(
-        bad=(0, 0, 0, 0)
-    )
+    colours = colour_map(style.setting("image.cmap", "viridis") if cmap is None else cmap).with_extremes(bad="none")
     with sql_errors():
         points, total = _drawable_points(relation_of(rows), x, y, color)
         x_bins, y_bins = _axis_bins(points, "x", counts[0], xlim), _axis_bins(points, "y", counts[1], ylim)
-        cells = points.project(f"{x_bins.index_sql('x')} AS i, {y_bins.index_sql('y')} AS j, c").filter(
-            "i + j IS NOT NULL"
-        )
+        cells = points.project(f"{x_bins.index_sql('x')} AS i, {y_bins.index_sql('y')} AS j, c")
+        cells = cells.filter("i + j IS NOT NULL")
         if color is not None:
             reduce = _choose_reducer(cells, color, reduce)
         visited = _reduce_cells(cells, reduce)
@@ -98,7 +98,7 @@ def visitation_map(
         raise Error("no row lies within xlim and ylim. Widen them.")
     x_indices, y_indices, visits, values = zip(*visited, strict=True)
     classes = sorted(set(values)) if reduce == "mode" else []
-    if len(classes) > 20:
+    if len(classes) > _MAX_CLASSES:
         raise Error(f"{color} has {len(classes):,} most common values, too many to tell apart. Try reduce='mean'.")
     grid = np.ma.masked_all((len(y_bins.edges) - 1, len(x_bins.edges) - 1))
     grid[y_indices, x_indices] = [classes.index(value) for value in values] if classes else values
@@ -106,7 +106,7 @@ def visitation_map(
     ax = figures.axes_to_draw_on(ax, size, 5.2, 4.0)
     style.style_axes(ax, hidden_spines=())
     if classes:
-        palette = PALETTE if len(classes) <= len(PALETTE) else colour_map("tab20")(range(20))
+        palette = PALETTE if len(classes) <= len(PALETTE) else colour_map("tab20")(range(_MAX_CLASSES))
         colours = ListedColormap(palette[: len(classes)] if cmap is None else colours(np.linspace(0, 1, len(classes))))
         norm = Normalize(-0.5, len(classes) - 0.5)
     elif color is None:
@@ -118,7 +118,6 @@ def visitation_map(
         patches = [Patch(color=colours(number)) for number in range(len(classes))]
         style.add_legend(ax, patches, [label_text(name, 24) for name in classes], f"commonest {color}", outside=True)
     else:
-        assert ax.figure is not None
         bar = ax.figure.colorbar(mesh, ax=ax, pad=0.02, aspect=25)
         bar.set_label("visits" if color is None else label_text(f"{reduce} of {color}"), **PLAIN)
         bar.ax.tick_params(labelsize=style.font_size("ytick.labelsize", 9))
@@ -186,16 +185,15 @@ def _axis_bins(points: duckdb.DuckDBPyRelation, column: str, bins: object, limit
             raise Error(f"{column}lim must be two numbers, the lesser first, not {limits!r:.80}.")
         low, high = map(float, bounds)
         integers = integers and low.is_integer() and high.is_integer() and bins in (None, high - low + 1)
-    if integers:  # Every bin spans the same number of integers.
-        width = math.ceil((high - low + 1) / (bins or _DEFAULT_BINS))
-        edges = low - 0.5 + width * np.arange((high - low) // width + 2)
+    if integers:
+        edges = integer_edges(low, high, bins or _DEFAULT_BINS)
         if bins not in (None, len(edges) - 1):
             warn(
                 f"{column} holds whole numbers, which fill {len(edges) - 1:,} equal bins and not {bins:,}. "
                 f"Give {column}lim too, for exactly that many."
             )
         return _AxisBins(edges, True, (low, high))
-    edges = np.linspace(low, high, (bins or _DEFAULT_BINS) + 1) if low < high else np.array(style.range_around(low))
+    edges = np.linspace(low, high, (bins or _DEFAULT_BINS) + 1) if low < high else np.array(range_around(low))
     return _AxisBins(edges, False, (low, high))
 
 

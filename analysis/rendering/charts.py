@@ -5,6 +5,7 @@ step and the empty one after it, which costs two array copies and no redrawing.
 """
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,15 +14,18 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
-from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
 
 from ...schema.errors import Error
 from ..episode_data.grids import Grid
+from ..episode_data.series import name_in_errors
+from ..episode_data.value_ranges import finite_range, range_around, with_limits
 from ..plots import figures, heatmaps, style
-from ..plots.colours import ACCENT
+from ..plots.colour_scales import add_colour_bar, colour_scale
+from ..plots.colours import ACCENT, ILLEGAL_COLOUR
 from ..plots.labels import PLAIN, shorten
+from ..plots.lines import is_isolated
 from . import text_drawing
 from .panels import BoundPanel, Heatmap, Line
 
@@ -59,9 +63,7 @@ class _Chart:
         self._top = text_drawing.LINE_HEIGHT
         self._readout_width = 0  # Pixels to the right of the title that are kept for the current value.
         # Slightly more, because matplotlib rounds the size down to whole pixels.
-        self._figure: Figure = figures.new_figure(
-            (self.size[0] + 0.01) / _DPI, (self.size[1] - self._top + 0.01) / _DPI, _DPI
-        )
+        self._figure = figures.new_figure((self.size[0] + 0.01) / _DPI, (self.size[1] - self._top + 0.01) / _DPI, _DPI)
 
     def _capture(self, ax: Axes, data: Sequence[Artist]) -> None:
         """Render the figure with and without the artists that show its data."""
@@ -113,11 +115,11 @@ class HeatmapPainter(_Chart):
         self._grid = grid = data.grid
         default_height = min(max(_DEFAULT_SIZE[1], 4 * len(grid.labels) + 100), _MAX_DEFAULT_HEIGHT)
         super().__init__(panel.size or (_DEFAULT_SIZE[0], default_height), bound.title(bound.name))
-        scale = heatmaps.colour_scale([peer.grid for peer in peers], panel.column, panel.vmin, panel.vmax, panel.cmap)
+        scale = colour_scale([peer.grid for peer in peers], panel.column, panel.vmin, panel.vmax, panel.cmap)
         ax, current_ax = self._figure.subplots(1, 2, width_ratios=[16, 1])
         current_ax.set(xticks=[0.5], xticklabels=["now"], yticks=[])
         current_ax.tick_params(length=0, pad=7)
-        heatmaps.add_colour_bar(current_ax, scale, pad=0.3, fraction=0.55)
+        add_colour_bar(current_ax, scale, pad=0.3, fraction=0.55)
         steps = max(len(peer.grid.values) for peer in peers)
         self._span, artists = heatmaps.draw_heatmap(ax, grid, scale, panel.column, panel.chosen, steps)
         self._capture(ax, artists)
@@ -126,9 +128,8 @@ class HeatmapPainter(_Chart):
         self._row_of_pixel = ((np.arange(height) + 0.5) * rows / height).astype(int)
         starts = np.cumsum([size for _, size in grid.groups])[:-1] if len(grid.groups) < rows else np.empty(0, int)
         self._dividers = self._row_of_pixel.searchsorted(starts).clip(max=height - 1)
-        self._norm: Any = scale.colours.norm
-        self._colours = scale.colours.cmap
-        self._grey = np.array(to_rgb(heatmaps.ILLEGAL_COLOUR)) * 255
+        self._scale = scale
+        self._grey = np.array(to_rgb(ILLEGAL_COLOUR)) * 255
         self._dot = _make_dot(int(min(11, max(3, height / rows * 0.75))), ACCENT)
 
     def paint(self, area: np.ndarray, t: int) -> None:
@@ -139,8 +140,8 @@ class HeatmapPainter(_Chart):
         passed = t + 1 if t + 1 == len(values) else (t + 1) // self._span * self._span
         self._reveal(plot, self._grid.start + passed - 0.5)
         strip = plot[self._current_step_box]
-        low, high = self._norm.vmin, self._norm.vmax
-        colours = self._colours((values[t].astype(np.float64) - low) / (high - low), bytes=True)
+        low, high = self._scale.range
+        colours = self._scale.cmap((values[t].astype(np.float64) - low) / (high - low), bytes=True)
         colours[self._grid.illegal[t], :3] = self._grey
         strip[...] = colours[self._row_of_pixel, None, :3]
         strip[self._dividers] = 0
@@ -162,7 +163,8 @@ class LinePainter(_Chart):
         grid = data.grid
         count = len(grid.labels)
         if count > _MAX_LINES:
-            raise Error(f"{bound.name or 'the array'} has {count:,} values a step, too many for lines. Use a Heatmap.")
+            name = name_in_errors(panel.column)
+            raise Error(f"{name} has {count:,} values a step, too many for lines. Use a Heatmap.")
         self._values = _inf_to_nan(grid.values)
         self._start, own_steps = grid.start, np.flatnonzero(grid.acting[:, 0])
         self._times = grid.start + own_steps
@@ -172,18 +174,12 @@ class LinePainter(_Chart):
         edges, max_bins = [_inf_to_nan(edge[own_steps]) for edge in data.bounds()], 2 * self.size[0]
         for i in range(count):
             x, y = _downsample(self._times, self._values[own_steps, i], max_bins)
-            present = np.pad(~np.isnan(y), 1)
-            isolated = present[1:-1] & ~present[:-2] & ~present[2:]  # Points with no neighbour need a marker.
-            lines += ax.plot(x, y, color=palette(i), linewidth=1.3, marker=".", markevery=isolated.tolist())
+            lines += ax.plot(x, y, color=palette(i), linewidth=1.3, marker=".", markevery=is_isolated(y).tolist())
             if data.std is not None:
                 x, low, high = _binned_extremes(self._times, edges[0][:, i], edges[1][:, i], max_bins)
                 bands.append(ax.fill_between(x, low, high, color=palette(i), alpha=0.2, linewidth=0))
         style.time_axis(ax, range(grid.start, grid.start + max(len(peer.grid.values) for peer in peers)))
-        ax.update_datalim([(0, y) for y in heatmaps.finite_range([edge for peer in peers for edge in peer.bounds()])])
-        ax.autoscale_view(scalex=False)
-        if panel.vmin is not None and panel.vmax is not None and not panel.vmin < panel.vmax:
-            raise Error(f"vmin must be below vmax, and they are {panel.vmin:g} and {panel.vmax:g}.")
-        ax.set_ylim(panel.vmin, panel.vmax)
+        _set_value_axis(ax, [edge for peer in peers for edge in peer.bounds()], panel.vmin, panel.vmax)
         ax.grid(color="#e5e5e5")
         ax.spines[["top", "right"]].set_visible(False)
         if data.std is None and np.array_equal(self._values, self._values.round(), equal_nan=True):
@@ -212,6 +208,18 @@ class LinePainter(_Chart):
             text_drawing.write_readout(
                 area[: self._top, right - self._readout_width : right], "-" if math.isnan(value) else f"{value:.5g}"
             )
+
+
+def _set_value_axis(ax: Axes, values: Sequence[np.ndarray], vmin: float | None, vmax: float | None) -> None:
+    """Make the y axis span the values, or the user's limits. One limit beyond all values must not turn it over."""
+    ax.update_datalim([(0, y) for y in finite_range(values)])
+    ax.autoscale_view(scalex=False)
+    low, high = ax.get_ylim()
+    if isinstance(vmin, numbers.Real) and vmin >= high:
+        high = range_around(vmin)[1]
+    if isinstance(vmax, numbers.Real) and vmax <= low:
+        low = range_around(vmax)[0]
+    ax.set_ylim(with_limits((low, high), vmin, vmax))
 
 
 def _inf_to_nan(values: np.ndarray) -> np.ndarray:

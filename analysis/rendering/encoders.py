@@ -27,9 +27,9 @@ _COLOUR_TAGS = {
     "color_trc": "iec61966-2-1",
     "color_range": "tv",
 }
-H264_OPTIONS = {"preset": "ultrafast", "crf": "18", "x264-params": "cabac=1:sliced-threads=0", **_COLOUR_TAGS}
+_H264_OPTIONS = {"preset": "ultrafast", "crf": "18", "x264-params": "cabac=1:sliced-threads=0", **_COLOUR_TAGS}
 # A bit rate of 0 leaves the quality to `crf` alone.
-VP9_OPTIONS = {"deadline": "realtime", "cpu-used": "8", "row-mt": "1", "crf": "18", "b": "0", **_COLOUR_TAGS}
+_VP9_OPTIONS = {"deadline": "realtime", "cpu-used": "8", "row-mt": "1", "crf": "18", "b": "0", **_COLOUR_TAGS}
 
 
 class Pictures(Protocol):
@@ -43,15 +43,15 @@ class Pictures(Protocol):
 
 def write_mp4(file: BinaryIO, pictures: Pictures, fps: float) -> None:
     with av.open(file, "w", format="mp4") as container:
-        _encode(_Encoder(container, "libx264", "yuv420p", fps, H264_OPTIONS), _copies(pictures))
+        _encode(_Encoder(container, "libx264", "yuv420p", fps, _H264_OPTIONS), _copies(pictures))
 
 
-def write_webm(file: BinaryIO, pictures: Pictures, fps: float) -> None:
+def _write_webm(file: BinaryIO, pictures: Pictures, fps: float) -> None:
     with av.open(file, "w", format="webm") as container:
-        _encode(_Encoder(container, "libvpx-vp9", "yuv420p", fps, VP9_OPTIONS), _copies(pictures))
+        _encode(_Encoder(container, "libvpx-vp9", "yuv420p", fps, _VP9_OPTIONS), _copies(pictures))
 
 
-def write_gif(file: BinaryIO, pictures: Pictures, fps: float) -> None:
+def _write_gif(file: BinaryIO, pictures: Pictures, fps: float) -> None:
     """Write a GIF with one palette for all its pictures, so that nothing flickers and only changes are stored."""
     if fps > _MAX_GIF_FPS:
         warn(f"a GIF plays at most {_MAX_GIF_FPS:g} pictures a second, not {fps:g}. Use .mp4 for the true speed.")
@@ -175,6 +175,6 @@ def _colour_sample(pictures: Pictures) -> np.ndarray:
 # By file extension.
 ENCODERS: dict[str, Callable[[BinaryIO, Pictures, float], None]] = {
     ".mp4": write_mp4,
-    ".gif": write_gif,
-    ".webm": write_webm,
+    ".gif": _write_gif,
+    ".webm": _write_webm,
 }

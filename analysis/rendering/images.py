@@ -9,10 +9,11 @@ from PIL import Image
 
 from ...schema.episode import Episode
 from ...schema.errors import Error, warn
-from ..episode_data import brightness, series
+from ..episode_data import series, value_ranges
 from ..episode_data.clips import Timeline
 from ..episode_data.image_layouts import fits, infer_layout
-from ..plots.colours import BLANK_COLOUR, colour_map
+from ..episode_data.value_ranges import Range
+from ..plots.colours import BLANK_COLOUR, colour_table
 from . import text_drawing
 from .panels import Picture
 
@@ -23,7 +24,10 @@ _ENLARGE_TO = 400
 class ImageSource(Protocol):
     """One RGB image for each row of a column."""
 
-    last: int  # The index of the last row.
+    rows: int  # T, or T + 1 as for observations.
+    last: int  # The last row that has an image. A final observation may be absent.
+    range: Range  # The values for black and white, or a mask's for 0 and 1.
+    uses_given_layout: bool  # Whether the video's `layout` applies to it.
 
     def rgb(self, row: int) -> np.ndarray:
         """A uint8 array [height, width, 3]."""
@@ -45,11 +49,12 @@ class ImageColumn:
         if not len(self._block):
             raise Error(f"{series.caption(episode)} has no steps to draw.")
         self._block_rows = max(1, _BLOCK_BYTES // self._block.nbytes)
-        self.last = len(episode) - 1 + len(self._read(len(episode), len(episode) + 1))
-        self._rows = range(self.last + 1) if clip is None else Timeline(episode, self.last + 1).rows_in(clip)
+        final = self._read(len(episode), len(episode) + 1)
+        self.rows = len(episode) + len(final)
+        self.last = len(episode) - bool(np.ma.getmaskarray(final).all())
+        self._shown = range(self.rows) if clip is None else Timeline(episode, self.rows).rows_in(clip)
         self.shape: tuple[int, ...] = self._block.shape[1:]
-        name = series.column_name(panel.column) or "the array"
-        root = series.base_name(panel.column).partition(".")[0]
+        name, root = series.name_in_errors(panel.column), series.root_name(panel.column)
         mask = mask or root == "mask"
         wrappers = [wrapper["name"].lower() for wrapper in episode.run.provenance["wrappers"]]
         stack_wrapper = root in ("observation", "next_observation") and any("stack" in wrapper for wrapper in wrappers)
@@ -57,33 +62,35 @@ class ImageColumn:
             root == "frame" or len(self.shape) == 2 or (mask and (1 in self.shape or not fits(layout, self.shape)))
         ):
             layout = None
-        self.layout = infer_layout(self._read, self.last + 1, name, stack_wrapper, panel.layout or layout)
+        self.layout = infer_layout(self._read, self.rows, name, stack_wrapper, panel.layout or layout)
         self.uses_given_layout = layout is not None and panel.layout is None
         in_colour = self._pixels(self._block).shape[-1] == 3
-        self.range = self._value_range(panel.vmin, panel.vmax, mask, rendered=root == "frame" and in_colour)
+        # One range for the whole clip, so that the picture does not flicker. With both limits, nothing is read for it.
+        is_given = panel.vmin is not None and panel.vmax is not None
+        inferred = (0.0, 1.0) if is_given else self._inferred_range(mask, rendered=root == "frame" and in_colour)
+        self.range = value_ranges.with_limits(inferred, panel.vmin, panel.vmax)
         self._colours = None
         if panel.cmap is not None:
             if in_colour:
                 warn(f"cmap has no effect on {name}, which is in colour. Leave it out, or pick one of the channels.")
-            self._colours = colour_map(panel.cmap)(np.arange(256) / 255, bytes=True)[:, :3]
-
-    def values(self, row: int) -> np.ndarray:
-        """One image with its stored values, [height, width, 1 or 3]. Of a frame stack, it is the newest frame."""
-        if not self._first <= row < self._first + len(self._block):
-            self._first, self._block = row, self._read_block(row)
-        return self._pixels(self._block)[row - self._first]
+            self._colours = colour_table(panel.cmap)
 
     def levels(self, row: int) -> np.ndarray:
         """One image scaled to 0 for black and 1 for white, with NaN where a value is missing."""
-        low, high = self.range
-        return ((series.masked_to_nan(self.values(row)) - low) / (high - low)).clip(0, 1).astype(np.float32, copy=False)
+        return value_ranges.to_levels(self._values(row), self.range).astype(np.float32, copy=False)
 
     def rgb(self, row: int) -> np.ndarray:
-        image = self.values(row)
+        image = self._values(row)
         if type(image) is np.ndarray and image.dtype == np.uint8 and self.range == (0, 255):
             return self._to_rgb(image)
         levels = self.levels(row)
         return mark_missing(self._to_rgb(to_bytes(levels)), levels)
+
+    def _values(self, row: int) -> np.ndarray:
+        """One image with its stored values, [height, width, 1 or 3]. Of a frame stack, it is the newest frame."""
+        if not self._first <= row < self._first + len(self._block):
+            self._first, self._block = row, self._read_block(row)
+        return self._pixels(self._block)[row - self._first]
 
     def _pixels(self, rows: np.ndarray) -> np.ndarray:
         """Stored rows as [rows, height, width, 1 or 3], without alpha and the older frames of a stack."""
@@ -105,32 +112,24 @@ class ImageColumn:
         return series.read_rows(self._episode, self._column, start, stop)
 
     def _read_block(self, start: int) -> np.ndarray:
-        return self._read(start, max(start + 1, min(start + self._block_rows, self._rows.stop)))
+        return self._read(start, max(start + 1, min(start + self._block_rows, self._shown.stop)))
 
     def _blocks(self) -> Iterator[np.ndarray]:
-        for start in self._rows[:: self._block_rows]:
+        for start in self._shown[:: self._block_rows]:
             yield self._pixels(self._read_block(start))
 
-    def _value_range(self, vmin: float | None, vmax: float | None, mask: bool, rendered: bool) -> tuple[float, float]:
-        """The values for black and white: one pair for the whole clip, so that the picture does not flicker."""
-        low, high = self._inferred_range(mask, rendered) if None in (vmin, vmax) else (0.0, 1.0)
-        low, high = low if vmin is None else vmin, high if vmax is None else vmax
-        if not low < high:
-            raise Error(f"vmin must be below vmax, and they are {low:g} and {high:g}.")
-        return low, high
-
-    def _inferred_range(self, mask: bool, rendered: bool) -> tuple[float, float]:
+    def _inferred_range(self, mask: bool, rendered: bool) -> Range:
         dtype = self._block.dtype
         if dtype == np.uint8 and not mask:
             return 0.0, 255.0
-        if rendered and dtype.kind == "f" and (found := brightness.rendered_range(self._blocks())):
+        if rendered and dtype.kind == "f" and (found := value_ranges.rendered_range(self._blocks())):
             return found
-        smallest, greatest = brightness.finite_extremes(self._blocks())
+        smallest, greatest = value_ranges.finite_range(self._blocks())
         if smallest >= -1e-6 and greatest <= 1 + 1e-6:
             return 0.0, 1.0
         if mask:
             return (0.0, 255.0) if dtype == np.uint8 else (min(smallest, 0.0), max(greatest, 0.0))
-        return brightness.image_range(smallest, greatest, dtype)
+        return value_ranges.image_range(smallest, greatest, dtype)
 
 
 def to_bytes(levels: np.ndarray) -> np.ndarray:
@@ -149,21 +148,16 @@ def mark_missing(picture: np.ndarray, levels: np.ndarray) -> np.ndarray:
 class PicturePainter:
     """Paints an image scaled to fit `size`. With no size, `enlarge` scales a small image up by an integer factor.
 
-    An agent's image is blank before its first step, and faded on the steps on which it does not act.
+    An agent's image is blank before its first step. A step without an image of its own shows the latest one, faded:
+    that is where an agent does not act, or a final observation is absent.
     """
 
     def __init__(
-        self,
-        track: Episode,
-        source: ImageSource,
-        clip: range,
-        size: tuple[int, int] | None,
-        title: str = "",
-        enlarge: bool = True,
+        self, track: Episode, source: ImageSource, clip: range, size: tuple[int, int] | None, title: str, enlarge: bool
     ) -> None:
         self._source = source
-        self.uses_given_layout: bool = getattr(source, "uses_given_layout", False)
-        self._timeline = Timeline(track, source.last + 1)
+        self.uses_given_layout = source.uses_given_layout
+        self._timeline = Timeline(track, source.rows)
         self._title = title
         self._top = text_drawing.LINE_HEIGHT if title else 0
         height, width, _ = source.rgb(self._timeline.rows_in(clip).start).shape
@@ -190,6 +184,8 @@ class PicturePainter:
         left, top = (self.size[0] - width) // 2, (self.size[1] + self._top - height) // 2
         target = area[top : top + height, left : left + width]
         row, current = self._timeline.row_at(t)
+        if row > self._source.last:
+            row, current = self._source.last, False
         if row < 0:
             target[...] = 255
             return

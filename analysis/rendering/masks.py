@@ -16,7 +16,7 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # BT.601, as OpenCV and Pil
 class MaskedImages:
     """The images of a `Mask` panel. Row t is mask t on observation t. The final observation has no mask, so no row."""
 
-    def __init__(self, episode: Episode, panel: Mask, layout: str | None, clip: range | None = None) -> None:
+    def __init__(self, episode: Episode, panel: Mask, layout: str | None, clip: range) -> None:
         over = panel.over if isinstance(panel.over, Picture) else Picture(panel.over)
         column = panel.column if isinstance(panel.column, str) else series.read_all(episode, panel.column)
         shape = (series.read_rows(episode, column, 0, 1) if isinstance(column, str) else column).shape[1:]
@@ -35,17 +35,17 @@ class MaskedImages:
                 f"{name} has shape {shape}, which is more than one map. "
                 "Pick one or average them, as in Mask('mask[0]') or Mask('mask[mean]') (--mask)."
             )
-        self.masks = ImageColumn(
+        self._masks = ImageColumn(
             episode, Picture(column, layout=mask_layout, vmin=panel.vmin, vmax=panel.vmax), mask=True, clip=clip
         )
         self._style = panel.style
         self._colours = colour_map(panel.cmap)(np.arange(256) / 255)[:, :3].astype(np.float32)
-        self.last = min(self._images.last, self.masks.last)
-        self.range = self.masks.range
+        self.rows, self.last = min(self._images.rows, self._masks.rows), min(self._images.last, self._masks.last)
+        self.range = self._masks.range
         self.uses_given_layout = self._images.uses_given_layout
 
     def rgb(self, row: int) -> np.ndarray:
-        image, mask = self._images.levels(row), self.masks.levels(row)
+        image, mask = self._images.levels(row), self._masks.levels(row)
         if mask.shape[:2] != image.shape[:2]:
             stretched = Image.fromarray(mask[..., 0]).resize(image.shape[1::-1], Image.Resampling.BILINEAR)
             mask = np.asarray(stretched)[..., None]

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from matplotlib.colors import Colormap
 
 STYLES = ("overlay", "masked", "attention")
-_MAX_LINES = 8
 _MAX_SIDE = 4096
 
 
@@ -172,8 +171,7 @@ def default_columns(episode: Episode) -> list[str]:
     ):
         pictures = ["observation"]
     pictures = pictures or _cameras(tracks)
-    outputs = ("probs", "q_values", "logits", "mean")
-    decisions = [name for name in outputs if any(name in track for track in tracks)]
+    decisions = [name for name in series.DECISION_COLUMNS if any(name in track for track in tracks)]
     return (pictures + decisions[:1]) or (["reward"] if "reward" in tracks[0] else _action_columns(tracks[0]))
 
 
@@ -233,17 +231,16 @@ def panels_by_shape(episode: Episode, column: Column) -> list[Panel]:
     """The panels that suit a column, judging by its name and the shape of one step."""
     named = isinstance(column, str)
     shape = (series.read_rows(episode, str(column), 0, 1) if named else series.read_all(episode, column)).shape[1:]
-    meaning = series.base_name(column)
-    if meaning in CHOICE_COLUMNS and shape:
+    if series.base_name(column) in CHOICE_COLUMNS and shape:
         return [Heatmap(column)]
-    root = meaning.partition(".")[0]
+    root = series.root_name(column)
     # A plane selected from an image observation is drawn as an image, however small it is.
     of_image = (
         root == "observation" and series.read_rows(episode, series.parse_column(episode, str(column))[0], 0, 1).ndim > 3
     )
     if len(shape) > 1 and (is_wide(shape) or root in ("frame", "mask") or of_image):
         return [Picture(column)]
-    if len(shape) < 2 and np.prod(shape) <= _MAX_LINES and root != "mask":
+    if len(shape) < 2 and np.prod(shape) <= series.MAX_DEFAULT_LINES and root != "mask":
         return [Line(column)]
     std = std_column(episode, column)
     return [Heatmap(column), *([Heatmap(std)] if std else [])]

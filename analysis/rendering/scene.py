@@ -15,7 +15,7 @@ from ..episode_data.image_layouts import check_layout
 from ..plots.labels import format_return
 from . import text_drawing
 from .charts import ChartData, HeatmapPainter, LinePainter
-from .images import ImageColumn, PicturePainter
+from .images import ImageColumn, ImageSource, PicturePainter
 from .masks import MaskedImages
 from .panels import BoundPanel, Heatmap, Line, Mask, PanelsArgument, Picture, Text, bind_panels, std_column
 from .texts import TextPainter
@@ -62,7 +62,7 @@ def make_painters(
             return LinePainter(bound, data[id(bound)], peers[_peer_key(panel)])
         if isinstance(panel, Text):
             return TextPainter(bound, clip)
-        source = (
+        source: ImageSource = (
             ImageColumn(track, panel, layout, clip=clip)
             if isinstance(panel, Picture)
             else MaskedImages(track, panel, layout, clip)

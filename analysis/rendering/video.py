@@ -118,18 +118,18 @@ def frame_rate(episodes: Sequence[Episode], fps: float | None) -> float:
 
 
 class VideoWriter:
-    """Writes a scene to a file. Another thread may read `done`, the pictures drawn so far, or set `stop` to cancel."""
+    """Writes a scene to a file. Another thread may read `done`, the pictures drawn so far, or set `cancelled`."""
 
-    def __init__(self, scene: Scene, stop: threading.Event | None = None) -> None:
+    def __init__(self, scene: Scene, cancelled: threading.Event | None = None) -> None:
         self._scene = scene
-        self._stop = stop or threading.Event()
+        self._cancelled = cancelled or threading.Event()
         self.done = 0
 
     def __len__(self) -> int:
         return len(self._scene)
 
     def picture(self, t: int) -> np.ndarray:
-        if self._stop.is_set():
+        if self._cancelled.is_set():
             raise CancelledError
         if t == self.done:
             self.done += 1

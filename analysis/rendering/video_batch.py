@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from pathlib import Path
+from typing import TypedDict, Unpack
 
 from ...schema.arguments import whole_number
 from ...schema.episode import Episode
@@ -96,51 +97,32 @@ def videos(
     return [VideoPath(target) for target in targets]
 
 
+class _VideoOptions(TypedDict):
+    """The keyword arguments that `video` and `videos` share."""
+
+    panels: PanelsArgument
+    start: int | None
+    stop: int | None
+    fps: float | None
+    layout: str | None
+    overwrite: bool
+    progress: bool | None
+
+
 def write_to_file_or_folder(
     episodes: Sequence[Episode],
     path: str,
     *,
     grid: bool,
-    panels: PanelsArgument,
-    start: int | None,
-    stop: int | None,
-    fps: float | None,
-    layout: str | None,
     format: str,
     workers: int | None,
-    overwrite: bool,
-    progress: bool | None,
+    **options: Unpack[_VideoOptions],
 ) -> list[Path]:
     """Write a video of each episode into a folder, or one video: of a single episode, or with `grid` of them all."""
     if is_folder(path) and not grid:
-        return videos(
-            episodes,
-            path,
-            panels=panels,
-            start=start,
-            stop=stop,
-            fps=fps,
-            layout=layout,
-            format=format,
-            workers=workers,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        return videos(episodes, path, format=format, workers=workers, **options)
     if not grid:
         check_one_episode(episodes, path, "give a folder, or play them together with --grid")
     if workers is not None:
         warn("--workers has no effect on one video: it is how many are made at once. Leave it out.")
-    target = os.path.join(path, f"grid.{format}") if is_folder(path) else path
-    return [
-        video(
-            episodes,
-            target,
-            panels=panels,
-            start=start,
-            stop=stop,
-            fps=fps,
-            layout=layout,
-            overwrite=overwrite,
-            progress=progress,
-        )
-    ]
+    return [video(episodes, os.path.join(path, f"grid.{format}") if is_folder(path) else path, **options)]

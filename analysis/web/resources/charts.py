@@ -1,7 +1,7 @@
 """The values of the player's charts, in tiles, so that a page loads only the steps that it shows.
 
 A tile of level 0 holds the exact values of `tileBins` consecutive steps of the environment. At level L, each of a
-tile's bins summarises LEVEL_FACTOR ** L steps. A chart has levels until a few tiles span its whole episode.
+tile's bins summarises 4 ** L steps. A chart has levels until a few tiles span its whole episode.
 """
 
 import abc
@@ -16,18 +16,18 @@ from ....schema.description import as_json
 from ....schema.episode import Episode
 from ....schema.errors import Error
 from ...episode_data import clock, grids, series
-from ...plots.heatmaps import colour_scale, finite_range
+from ...episode_data.value_ranges import Range, finite_range
+from ...plots.colour_scales import colour_scale
 from .encoding import PackedArray, pack_array
 
 # These three are as in static/player/column.js.
-LEVEL_FACTOR = 4
-MAX_TILES_SHOWN = 4
+_LEVEL_FACTOR = 4
+_MAX_TILES_SHOWN = 4
 _ABSENT, _CHOSEN, _ILLEGAL, _IDLE = 1, 2, 4, 8  # The bits of `flags`. An idle step has no row of this column.
 
-MAX_VALUES = 50_000_000  # In one chart, whose whole column the server holds while it is shown.
+_MAX_VALUES = 50_000_000  # In one chart, whose whole column the server holds while it is shown.
 _TILE_VALUES = 1 << 17
 _MIN_TILE_BINS, _MAX_TILE_BINS = 256, 4096
-_MAX_LINES = 8  # A column with more values per step is drawn as a heatmap.
 _MAX_MARKS = 200  # Of each kind.
 _RARE = 0.01  # A column that differs from its usual value on at most this fraction of its steps has those marked.
 _RAMPS = {"Blues": "share", "Purples": "share", "RdBu_r": "signed"}  # The ramp in base.css for a matplotlib colour map.
@@ -52,7 +52,7 @@ class ChartDescription(TypedDict):
     marks: NotRequired[list[Mark]]
     dtypeKind: NotRequired[str]  # As NumPy's `dtype.kind`.
     digits: NotRequired[int | None]  # How many significant digits to show, by default all.
-    range: NotRequired[tuple[float, float]]  # Of the vertical axis, or of a heatmap's colours.
+    range: NotRequired[Range]  # Of the vertical axis, or of a heatmap's colours.
     ramp: NotRequired[str]
 
 
@@ -86,12 +86,12 @@ class Chart(abc.ABC):
         """About how many bytes the values take."""
 
     def tile_count(self, level: int) -> int:
-        return math.ceil(self._steps / (self.description["tileBins"] * LEVEL_FACTOR**level))
+        return math.ceil(self._steps / (self.description["tileBins"] * _LEVEL_FACTOR**level))
 
     def _tile_steps(self, level: int, index: int) -> slice:
         if not (0 <= level < self.description["levels"] and 0 <= index < self.tile_count(level)):
             raise Error(f"the chart of {self._name!r} has no such steps. Reload the page.")
-        span = self.description["tileBins"] * LEVEL_FACTOR**level
+        span = self.description["tileBins"] * _LEVEL_FACTOR**level
         return slice(index * span, min((index + 1) * span, self._steps))
 
 
@@ -118,7 +118,7 @@ class NumberChart(Chart):
         values, flags = self._loaded.values[steps], self._loaded.flags[steps]
         if not level:
             return {"values": pack_array(values), "flags": pack_array(flags)}
-        starts, idle = np.arange(0, len(values), LEVEL_FACTOR**level), flags & _IDLE != 0
+        starts, idle = np.arange(0, len(values), _LEVEL_FACTOR**level), flags & _IDLE != 0
         shared = np.bitwise_and.reduceat(np.where(idle, np.uint8(255), flags), starts)
         tile: Tile = {"flags": pack_array(np.where(shared & _IDLE, np.uint8(_IDLE), shared))}
         drawn = (flags & (_ABSENT | _ILLEGAL | _IDLE) == 0) & np.isfinite(values)
@@ -138,8 +138,8 @@ class NumberChart(Chart):
     def _read(self) -> tuple[NDArray[Any], grids.Grid]:
         """The column's rows, and its grid."""
         track, name = self._track, self._name
-        if (count := track.read(name, 0, 1).size * self._steps) > MAX_VALUES:
-            raise Error(f"{name} has {count:,} values, and a chart takes {MAX_VALUES:,}. Read it in SQL or in Python.")
+        if (count := track.read(name, 0, 1).size * self._steps) > _MAX_VALUES:
+            raise Error(f"{name} has {count:,} values, and a chart takes {_MAX_VALUES:,}. Read it in SQL or in Python.")
         chosen = None if series.base_name(name) in series.CHOICE_COLUMNS and name != "action_mask" else False
         return series.read_rows(track, name), grids.build_grid(track, name, chosen=chosen)
 
@@ -155,7 +155,7 @@ class NumberChart(Chart):
         drawn = flags & (_ABSENT | _ILLEGAL | _IDLE) == 0
         bins = min(max(_TILE_VALUES // rows.shape[1], _MIN_TILE_BINS), _MAX_TILE_BINS)
         levels = 1
-        while self._steps > MAX_TILES_SHOWN * bins * LEVEL_FACTOR ** (levels - 1):
+        while self._steps > _MAX_TILES_SHOWN * bins * _LEVEL_FACTOR ** (levels - 1):
             levels += 1
         description: ChartDescription = {
             "kind": "lines",
@@ -170,12 +170,9 @@ class NumberChart(Chart):
             "range": finite_range([values[drawn]]),
         }
         choices = series.base_name(self._name) in series.CHOICE_COLUMNS
-        if (choices and stored.ndim > 1) or stored.ndim > 2 or rows.shape[1] > _MAX_LINES:
-            colours = colour_scale([grid], self._name, None, None, None).colours
-            low, high = colours.get_clim()
-            description["kind"] = "heatmap"
-            description["ramp"] = _RAMPS.get(colours.get_cmap().name, "range")
-            description["range"] = float(low or 0), float(high or 0)
+        if (choices and stored.ndim > 1) or stored.ndim > 2 or rows.shape[1] > series.MAX_DEFAULT_LINES:
+            scale = colour_scale([grid], self._name, None, None, None)
+            description.update({"kind": "heatmap", "ramp": _RAMPS.get(scale.cmap.name, "range"), "range": scale.range})
         return _Values(values, flags, description)
 
 

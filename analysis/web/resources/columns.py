@@ -12,7 +12,6 @@ from .charts import Chart, NumberChart, ReturnChart, TextChart
 from .encoding import key_of
 
 _MAX_EXPANDED = 6
-_DECISIONS = ("probs", "q_values", "logits", "mean")  # The first of these that is stored shows the policy's decision.
 _COLLAPSED = ("std", "log_prob", "choice", "action", "action_mask", "reward_vector", "observation", "info")
 _COLLAPSED_RANK = 6  # Charts of this rank and above start collapsed.
 
@@ -46,7 +45,7 @@ def is_narrow(rows: Any) -> bool:
 
 def charts(track: Episode, firsts: FirstRows) -> list[tuple[ChartHeader, Chart]]:
     """The charts of one agent, in display order. None of their values is read yet."""
-    decision = next((name for name in _DECISIONS if name in firsts), None)
+    decision = next((name for name in series.DECISION_COLUMNS if name in firsts), None)
     ranks = {name: _rank(name, firsts, decision) for name, rows in firsts.items() if is_narrow(rows)}
     found: list[tuple[ChartHeader, Chart]] = []
 
@@ -68,7 +67,7 @@ def charts(track: Episode, firsts: FirstRows) -> list[tuple[ChartHeader, Chart]]
 
 def _rank(name: str, firsts: FirstRows, decision: str | None) -> int:
     """A column's place in the display order. `decision` names the column that shows the policy's decision, if any."""
-    meaning = series.base_name(name).partition(".")[0]
+    meaning = series.root_name(name)
     if name == decision:
         return 0
     if meaning == "probs":

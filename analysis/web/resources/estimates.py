@@ -7,7 +7,7 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from ...plots.scores import histogram_edges
+from ...plots.bins import histogram_edges
 from ...stats.bootstrap import Bootstrap
 from ...stats.summaries import mean_interval
 

@@ -11,19 +11,20 @@ from numpy.typing import NDArray
 from ....schema.episode import Episode
 from ....schema.errors import Error
 from ...episode_data import series
-from ...plots.colours import colour_map
-from ...plots.heatmaps import finite_range
+from ...episode_data.value_ranges import Range, finite_range, to_levels
+from ...plots.colours import colour_table
 from ...rendering.images import ImageColumn, mark_missing, to_bytes
 from ...rendering.panels import Mask, Picture
 from .encoding import key_of
 
+MASK_COLOURS = colour_table(Mask().cmap)
 _SCAN_VALUES = 1 << 20  # How many values are read at a time to find a column's range.
 
 
 class LayerDescription(TypedDict):
     rows: int
     size: tuple[int, int]  # Width and height.
-    range: tuple[float, float] | None  # The values at the two ends of a map's colour scale.
+    range: Range | None  # The values at the two ends of a map's colour scale.
 
 
 class Layer(abc.ABC):
@@ -52,7 +53,7 @@ class Layer(abc.ABC):
     @abc.abstractmethod
     def _rgb(self, row: int) -> NDArray[np.uint8]: ...
 
-    def _range(self) -> tuple[float, float] | None:
+    def _range(self) -> Range | None:
         return None
 
 
@@ -76,14 +77,12 @@ class MapScale:
         self._track, self._name = track, name
 
     @functools.cached_property
-    def range(self) -> tuple[float, float]:
+    def range(self) -> Range:
         """From zero to the extreme values, however small those are."""
         block = max(1, _SCAN_VALUES // series.read_rows(self._track, self._name, 0, 1).size)
-        low = high = 0.0
-        for start in range(0, len(self._track) + 1, block):
-            values = np.ma.compressed(series.read_rows(self._track, self._name, start, start + block))
-            least, most = finite_range([values, np.zeros(1)])
-            low, high = min(low, least), max(high, most)
+        starts = range(0, len(self._track) + 1, block)
+        least, most = finite_range(series.read_rows(self._track, self._name, start, start + block) for start in starts)
+        low, high = min(least, 0.0), max(most, 0.0)
         return (low, high) if low < high else (0.0, 1.0)
 
 
@@ -95,16 +94,9 @@ class MapLayer(Layer):
         self._scale = scale
 
     def _rgb(self, row: int) -> NDArray[np.uint8]:
-        low, high = self._scale.range
-        values = series.masked_to_nan(series.read_rows(self.track, self.column, row, row + 1))[0]
-        levels = ((values.astype(np.float64) - low) / (high - low)).clip(0, 1)
-        return mark_missing(mask_colours(256)[to_bytes(levels)], levels[..., None])
+        values = series.read_rows(self.track, self.column, row, row + 1)[0].astype(np.float64)
+        levels = to_levels(values, self._scale.range)
+        return mark_missing(MASK_COLOURS[to_bytes(levels)], levels[..., None])
 
-    def _range(self) -> tuple[float, float]:
+    def _range(self) -> Range:
         return self._scale.range
-
-
-@functools.cache
-def mask_colours(count: int) -> NDArray[np.uint8]:
-    """Evenly spaced colours [count, 3] from the colour map of masks."""
-    return colour_map(Mask().cmap)(np.linspace(0, 1, count), bytes=True)[:, :3]

@@ -11,7 +11,7 @@ from ....schema.runtime.terminal import printable
 from ....schema.storage.catalog import Catalog
 from ....schema.storage.snapshot import Snapshot
 from .encoding import key_of, to_json
-from .layers import mask_colours
+from .layers import MASK_COLOURS
 
 STATIC = Path(__file__).parent.parent / "static"
 _MAX_TAGS = 50
@@ -56,7 +56,7 @@ def page(files: str, stamp: str, settings: Mapping[str, object]) -> str:
         stamp: Added to every URL, so that a browser's cache never mixes two versions.
         settings: For the scripts, as SETTINGS in static/data/encoding.js. The key "live" chooses their source.
     """
-    shared = {"files": files, "stamp": stamp, "maskColours": mask_colours(17).tolist()}
+    shared = {"files": files, "stamp": stamp, "maskColours": MASK_COLOURS[::15].tolist()}
     variables = {"files": files, "stamp": stamp, "live": settings["live"], "version": __version__}
     return template("index.html").render(variables, settings=to_json({**shared, **settings}))
 

@@ -8,7 +8,7 @@ import numpy as np
 from ....schema.episode import Episode
 from ....schema.errors import Damaged, Error
 from ....schema.runtime.terminal import printable
-from ...episode_data import series
+from ...episode_data.series import base_name, root_name
 from ...rendering.images import ImageColumn
 from ...rendering.panels import Picture, panels_by_shape
 from .columns import FirstRows, is_narrow, is_numeric
@@ -53,19 +53,19 @@ def frame_views(episode: Episode) -> list[View]:
 def track_views(track: Episode, firsts: FirstRows, layout: str | None) -> tuple[list[View], list[str]]:
     """One agent's views, and a note for each column that is too wide for a chart and is not shown as an image."""
     shapes = {name: rows.shape[1:] for name, rows in firsts.items() if is_numeric(rows) and rows.ndim > 2}
-    maps = [name for name in shapes if _root(name) == "mask" or _MAP_NAMES.search(name)]
+    maps = [name for name in shapes if root_name(name) == "mask" or _MAP_NAMES.search(name)]
     images: dict[str, _Image] = {}
     failures: dict[str, Error] = {}
     for name in [name for name in shapes if name not in maps and _is_picture(track, name, shapes[name])][:_MAX_VIEWS]:
         try:
-            images[name] = _image(track, name, layout if _root(name) == "observation" else None)
+            images[name] = _image(track, name, layout if root_name(name) == "observation" else None)
         except Damaged:
             raise
         except Error as error:
             failures[name] = error
     # Square planes that are no picture, such as the attention of several heads under another name.
     square = (name for name, shape in shapes.items() if len(shape) == 3 and shape[1] == shape[2] > 4)
-    maps += [name for name in square if name not in (*maps, *images) and _root(name) != "observation"]
+    maps += [name for name in square if name not in (*maps, *images) and root_name(name) != "observation"]
 
     views, shown, covered = [], set(images), set()
     for name in maps[:_MAX_VIEWS]:
@@ -86,12 +86,8 @@ def track_views(track: Episode, firsts: FirstRows, layout: str | None) -> tuple[
     return views, notes
 
 
-def _root(name: str) -> str:
-    return series.base_name(name).partition(".")[0]
-
-
 def _is_picture(track: Episode, name: str, shape: tuple[int, ...]) -> bool:
-    grey = _root(name) == "observation" and len(shape) == 2 and min(shape) >= _MIN_GREY_SIDE
+    grey = root_name(name) == "observation" and len(shape) == 2 and min(shape) >= _MIN_GREY_SIDE
     return grey or isinstance(panels_by_shape(track, name)[0], Picture)
 
 
@@ -102,9 +98,9 @@ def _image(track: Episode, name: str, layout: str | None) -> _Image:
 
 def _image_under(mask: str, pictures: list[str]) -> str | None:
     """The image that a mask was made from: the observation field of the same name, or else the only observed image."""
-    if _root(mask) != "mask":
+    if root_name(mask) != "mask":
         return None
-    same_name = "observation" + series.base_name(mask).removeprefix("mask")
+    same_name = "observation" + base_name(mask).removeprefix("mask")
     observed = [name for name in pictures if name.partition(".")[0] == "observation"]
     if same_name in observed:
         return same_name

@@ -123,6 +123,16 @@ def test_evaluation_episodes_do_not_count_as_seeds(tmp_path):
     assert points(ax) == [[[10, 2.5]]] and ax.get_title("right").endswith("each seed, n = 2")
 
 
+def test_logs_of_several_environments_are_not_averaged(tmp_path):
+    for game, reward in (("pong", 20), ("qbert", 9000)):
+        (tmp_path / f"{game}.csv").write_text(f"step,reward,method,env\n1,{reward},a,{reward}\n")
+    logs = analysis.read_scores(tmp_path / "{game}.csv")
+    assert [(ax.get_title(), points(ax)) for ax in draw(logs).axes] == [("pong", [[[1, 20]]]), ("qbert", [[[1, 9000]]])]
+    with pytest.warns(rollbook.DataWarning):
+        assert points(draw(logs, task="").axes[0]) == [[[1, 4510]]]
+    assert [points(ax) for ax in draw(logs.drop_columns("env"), by="game").axes] == [[[[1, 20]], [[1, 9000]]]]
+
+
 def test_a_gap_in_a_log_is_no_point(tmp_path):
     (tmp_path / "log.csv").write_text("step,train,test\n1,5,\n2,,7\n3,6,\n")
     assert points(draw(analysis.read_scores(tmp_path / "log.csv"), value="train").axes[0]) == [[[1, 5], [3, 6]]]

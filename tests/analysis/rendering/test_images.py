@@ -6,7 +6,8 @@ import pytest
 import rollbook
 from rollbook.analysis import Line, Mask, Picture
 from rollbook.analysis.rendering.images import ImageColumn
-from rollbook.analysis.rendering.scene import Scene
+from rollbook.analysis.rendering.panels import bind_panels
+from rollbook.analysis.rendering.scene import Scene, make_painters
 from support import write
 
 
@@ -65,3 +66,26 @@ def test_an_option_of_a_panel_is_used_or_warned_of(db):
         Mask(over=Picture("frame", size=(9, 9)))
     one, other = (Scene(episode, Line("reward", labels=[label])).picture(1) for label in "ab")
     assert (one != other).any()
+
+
+def test_the_last_image_stands_in_faded_for_an_absent_final_observation(db):
+    with db.writer("robot") as writer:
+        for steps in (2, 4):
+            cameras = [*(np.full((40, 40, 3), 30 * t, np.uint8) for t in range(steps)), None]
+            writer.add_episode(cameras, np.zeros(steps), None, terminated=False, truncated=False)
+    for start, shades in ((None, [0, 30, 180, 180, 180]), (3, [180, 180])):
+        scene = Scene(writer.run, None, start=start)
+        assert [scene.picture(number)[200, 200, 2] for number in range(len(scene))] == shades
+
+
+@pytest.mark.parametrize(("limit", "ends"), [({"vmin": 2}, (2, 2.5)), ({"vmax": -1}, (-1.5, -1))])
+def test_one_limit_beyond_all_values_does_not_turn_a_line_chart_over(db, limit, ends):
+    bound = bind_panels(write(db, reward=np.ones)[0], Line("reward", **limit))
+    [[painter]] = make_painters([bound], [range(3)], None)
+    assert painter._figure.axes[0].get_ylim() == ends
+
+
+@pytest.mark.parametrize("panel", [Line("reward", vmin="0"), Picture("frame", vmax="1")])
+def test_limits_that_are_not_numbers_are_refused(db, panel):
+    with pytest.raises(rollbook.Error, match="vmin and vmax must be numbers"):
+        Scene(write(db, frame=lambda n: np.zeros((n + 1, 8, 8, 3), np.uint8))[0], panel)
