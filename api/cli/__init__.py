@@ -62,7 +62,8 @@ def main() -> None:
     warnings.showwarning = show_warning  # type: ignore[assignment]
     try:
         with checked_stdout():
-            app(prog_name="rollbook")
+            # On Windows, Typer would expand *, ~ and %NAME% in every argument, even in a query or a run's name.
+            app(prog_name="rollbook", windows_expand_args=False)
     except Error as error:
         _print_message("error", error, *getattr(error, "__notes__", ()))
         sys.exit(1)

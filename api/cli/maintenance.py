@@ -7,7 +7,7 @@ import typer
 
 from ..schema.errors import Error, listing, suggest, warn
 from ..schema.runtime.terminal import printable
-from .options import DatabaseArgument, WhereOption, names, open_database, parse_pairs
+from .options import DatabaseArgument, WhereOption, expand_wildcards, names, open_database, parse_pairs
 from .printing import cell_text
 from .selection import EpisodeNumberOption, OptionalRunArgument, SameAsRunOption, one_run
 
@@ -38,6 +38,7 @@ def merge(
 
     Example: `rollbook merge lab node1/lab node2/lab`
     """
+    others = expand_wildcards(others)
     with open_database(database) as db:
         for other in others:
             with open_database(other) as source:

@@ -3,10 +3,12 @@
 import dataclasses
 import enum
 import functools
+import glob
 import inspect
 import json
 import os
 import re
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -81,6 +83,14 @@ def open_database(path: str) -> "Database":
 
     # The index is not a flag, because a flag would show its password in the list of processes.
     return open(path, index=os.environ.get("ROLLBOOK_INDEX") or None)
+
+
+def expand_wildcards(paths: list[str]) -> list[str]:
+    """The paths that arguments with `*` or `?` stand for. Windows' shells leave that to the program."""
+    if sys.platform != "win32":
+        return paths
+    patterns = (os.path.expanduser(path).replace("[", "[[]") for path in paths)
+    return [found for path, each in zip(paths, patterns, strict=True) for found in sorted(glob.glob(each)) or [path]]
 
 
 def parse_pairs(flag: str, items: list[str] | None) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import typer
 
 from ..schema.errors import Error, warn
 from ..schema.runtime.terminal import printable
-from .options import DatabaseArgument, ProgressOption, open_database
+from .options import DatabaseArgument, ProgressOption, expand_wildcards, open_database
 from .policies import (
     FUNCTION_HELP,
     POLICY_HELP,
@@ -84,7 +84,7 @@ def sweep(
     from ..recorder.checkpoints import find_checkpoints
     from ..schema.path_patterns import fields_in
 
-    given = [*(checkpoints or ()), *(paths or ())]
+    given = expand_wildcards([*(checkpoints or ()), *(paths or ())])
     if not given:
         raise Error("sweep needs checkpoints: a pattern such as 'model_{step}.pt', or files.")
     is_pattern = re.search(r"\{step\}|\*", given[0]) or (fields_in(given[0]) and not os.path.exists(given[0]))

@@ -1,6 +1,8 @@
 """Standard output for the commands: what cannot be written gives one message, and not a traceback."""
 
 import contextlib
+import errno
+import io
 import os
 import sys
 from collections.abc import Iterator
@@ -36,8 +38,8 @@ class _Stdout:
         # Otherwise Python would try to write the rest at exit, and report the error again.
         with open(os.devnull, "w") as nowhere:
             os.dup2(nowhere.fileno(), self._stream.fileno())
-        if isinstance(error, BrokenPipeError):
-            return error
+        if isinstance(error, BrokenPipeError) or (sys.platform == "win32" and error.errno == errno.EINVAL):
+            return BrokenPipeError()
         return Error(f"cannot write to standard output: {error.strerror or error}. What was printed is incomplete.")
 
 
@@ -56,6 +58,9 @@ def encodable(text: str) -> str:
 @contextlib.contextmanager
 def checked_stdout() -> Iterator[None]:
     """In this block, and on leaving it, a failure to print raises `Error`, or `BrokenPipeError` as under `| head`."""
+    if sys.platform == "win32" and isinstance(sys.stdout, io.TextIOWrapper):
+        # A file or a pipe would get the system's code page, and a carriage return in each text that has a newline.
+        sys.stdout.reconfigure(encoding=None if os.environ.get("PYTHONIOENCODING") else "utf-8", newline="\n")
     with contextlib.ExitStack() as stack:
         stream: Any = _Stdout(sys.stdout or stack.enter_context(open(os.devnull, "w")))  # None if it was closed.
         stack.enter_context(contextlib.redirect_stdout(stream))
