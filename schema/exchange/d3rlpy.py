@@ -11,8 +11,8 @@ from pathlib import Path
 import h5py
 
 from . import demonstrations, hdf5
-from .demonstrations import Findings
 from .fields import Position, nested
+from .findings import Findings
 from .formats import Reader
 from .source import Arrays, Provenance, SourceDataset, SourceEpisode, check_rows
 
@@ -56,10 +56,9 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
                 for column, names in found[number].items()
             }
             yield _read_episode(number, members, findings)
-        findings.finish()
 
     provenance: Provenance = {"source": {"format": "d3rlpy", "path": str(path), "version": str(own.get("version"))}}
-    return SourceDataset(path.stem, provenance, {}, count, episodes(), findings.warnings)
+    return SourceDataset(path.stem, provenance, {}, count, episodes(), findings)
 
 
 def _read_episode(number: int, members: dict[str, Arrays], findings: Findings) -> SourceEpisode:
@@ -69,12 +68,12 @@ def _read_episode(number: int, members: dict[str, Arrays], findings: Findings) -
     terminated = bool(flag[()][()])
     on_steps, at_reset = demonstrations.split_infos(members, length, findings)
     return SourceEpisode(
+        length=length,
         observation=nested(observations),
         action=nested(actions),
-        reward=demonstrations.rewards_of(f"rewards_{number}", rewards, length),
+        reward=demonstrations.rewards_of(f"rewards_{number}", rewards, length, findings),
         terminated=terminated,
         truncated=not terminated,  # As in its flat files, that is d3rlpy's way of writing a timeout.
-        outputs={},
         info=nested(on_steps),
         reset_info=nested(at_reset),
     )

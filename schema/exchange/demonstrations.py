@@ -1,6 +1,5 @@
-"""What the readers of demonstrations share: numbering, totals, splits, and what becomes of other arrays."""
+"""What the readers of demonstrations share: rewards, splits, and what becomes of an episode's other arrays."""
 
-import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -8,47 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..arguments import MAX_SEED
-from ..errors import listing
 from .fields import Keys, nested
+from .findings import Findings
+from .hdf5 import member_name
 from .source import Arrays, Span, as_rewards, check_rows, row_count
 
-# The key of `reset_info` that holds an episode's name or number in its source.
-SOURCE_EPISODE = "source_episode"
 WITHOUT_ROWS = "left out of the episodes in which they are not one observation for each step: {}."
-_MAX_RESET_VALUES = 1 << 22
-_GAPS_SHOWN = 8
-
-
-class Findings:
-    """What is wrong with a dataset, or left out of it. One cause gives one warning, however many episodes it is in."""
-
-    def __init__(self) -> None:
-        self.warnings: list[str] = []
-        self._names: dict[str, dict[str, None]] = {}
-
-    def add(self, sentence: str, *names: object) -> None:
-        """Add names to the list that stands for {} in a sentence."""
-        if names:
-            self._names.setdefault(sentence, {}).update(dict.fromkeys(map(str, names)))
-
-    def finish(self) -> None:
-        """Turn the lists into warnings, once every episode has been read."""
-        self.warnings += [sentence.replace("{}", listing(names), 1) for sentence, names in self._names.items()]
-
-    def check_total(self, name: str, stated: Any, found: int, what: str) -> None:
-        if stated is not None and stated != found:
-            self.warnings.append(f"{name} says {stated}, but there are {found:,} {what}. All of them are imported.")
-
-    def check_numbering(self, numbers: Sequence[int]) -> None:
-        """Name the numbers that ascending `numbers` skip. Counting may start at 0 or 1."""
-        gaps = [(low + 1, high - 1) for low, high in itertools.pairwise([0, *numbers]) if high - low > 1]
-        if gaps:
-            shown = [str(first) if first == last else f"{first} to {last}" for first, last in gaps[:_GAPS_SHOWN]]
-            self.warnings.append(
-                f"its numbering has gaps: there is no episode {', '.join(shown)}"
-                f"{' and more' * (len(gaps) > _GAPS_SHOWN)}. The run numbers the {len(numbers):,} episodes in order "
-                f"from 0, and reset_info[{SOURCE_EPISODE!r}] says which each was."
-            )
+_MAX_WHOLE_VALUES = 1 << 22
 
 
 def step_count(name: str, actions: Arrays) -> int:
@@ -58,23 +23,20 @@ def step_count(name: str, actions: Arrays) -> int:
     return length
 
 
-def rewards_of(name: str, parts: Arrays | None, length: int) -> np.ndarray | None:
-    """An episode's rewards, or None if it has none."""
+def rewards_of(name: str, parts: Arrays | None, length: int, findings: Findings) -> np.ndarray | None:
+    """An episode's rewards, or None if it has none that pair with its actions."""
     if not parts:
         return None
-    check_rows(name, parts, length, "one for each action")
-    if () not in parts:
-        raise ValueError(f"{name} must be one array")
+    if () not in parts or row_count(parts[()]) != length:
+        findings.add("left out, as not one reward for each action, so that those episodes have no return: {}.", name)
+        return None
     return as_rewards(parts[()][:])
 
 
 def observations_of(name: str, parts: Arrays, length: int, findings: Findings) -> Arrays:
     """The arrays that have a row for each step, with or without the final observation."""
     kept = {keys: data for keys, data in parts.items() if row_count(data) in (length, length + 1)}
-    findings.add(
-        WITHOUT_ROWS,
-        *("/".join(map(str, (name, *keys))) for keys in parts if keys not in kept),
-    )
+    findings.add(WITHOUT_ROWS, *(member_name(name, keys) for keys in parts if keys not in kept))
     return kept
 
 
@@ -96,13 +58,13 @@ def split_infos(members: Mapping[str, Arrays], length: int, findings: Findings) 
 
 
 def whole_arrays(name: str, parts: Arrays, findings: Findings) -> dict[Keys, Any]:
-    """Arrays as fields of `reset_info`."""
+    """Arrays that have no row for each step, read whole. A large one is left out."""
     values = {}
     for keys, data in parts.items():
-        if data.shape is not None and math.prod(data.shape) <= _MAX_RESET_VALUES:
+        if data.shape is not None and math.prod(data.shape) <= _MAX_WHOLE_VALUES:
             values[name, *keys] = data[()]
         else:
-            findings.add("left out, with no row for each step: {}.", "/".join(map(str, (name, *keys))))
+            findings.add("left out, as large arrays with no row for each step: {}.", member_name(name, keys))
     return values
 
 

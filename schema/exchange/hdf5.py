@@ -140,11 +140,11 @@ def _datasets_under(item: Any, keys: Keys) -> Arrays:
 
 def attributes(item: h5py.Group) -> dict[str, Any]:
     """A group's attributes, with bytes decoded to `str`."""
-    return {name: decode_attribute(value) for name, value in item.attrs.items()}
+    return {name: _decode_attribute(value) for name, value in item.attrs.items()}
 
 
-def decode_attribute(value: Any) -> Any:
+def _decode_attribute(value: Any) -> Any:
     """An HDF5 attribute's value, with bytes decoded to `str`."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "OS":
-        return [decode_attribute(item) for item in value.tolist()] if value.ndim else decode_attribute(value.item())
+        return [_decode_attribute(item) for item in value.tolist()] if value.ndim else _decode_attribute(value.item())
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value

@@ -12,11 +12,12 @@ from typing import IO
 import numpy as np
 
 from ..errors import Error, listing
+from .findings import Findings
 from .formats import Reader
 from .source import Provenance, SourceDataset, SourceEpisode, Span, as_rewards, check_has_data, check_rows, end_flags
 
 _REQUIRED = ("obs", "acts", "indices", "terminal")
-_READ_AHEAD_BYTES = 1 << 18
+_READ_AHEAD_BYTES = 1 << 20
 
 
 class ImitationReader(Reader):
@@ -116,14 +117,13 @@ def _read_dataset(path: Path, archive: zipfile.ZipFile, stack: contextlib.ExitSt
                 action=Span(arrays["acts"], start, stop),
                 reward=as_rewards(arrays["rews"][start:stop]) if "rews" in arrays else None,
                 length=stop - start,
-                terminated=False,
-                truncated=False,
-                outputs={},
                 info={"done": done},
             )
 
-    warnings = ["'infos' is left out, because imitation stores it as a pickle."] if "infos" in names else []
-    if others := [name for name in names if name not in (*known, "infos")]:
-        warnings.append(f"left out, as no part of imitation's layout: {listing(others)}.")
+    findings = Findings()
+    if "infos" in names:
+        findings.note("'infos' is left out, because imitation stores it as a pickle.")
+    others = (name for name in names if name not in (*known, "infos"))
+    findings.add("left out, as no part of imitation's layout: {}.", *others)
     provenance: Provenance = {"source": {"format": "imitation", "path": str(path)}}
-    return SourceDataset(path.stem, provenance, {}, count, episodes(), warnings)
+    return SourceDataset(path.stem, provenance, {}, count, episodes(), findings)

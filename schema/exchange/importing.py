@@ -13,8 +13,8 @@ from ..storage.folder import DatabaseFolder
 from ..storage.windows import with_long_names
 from ..write.run_writer import RunWriter
 from .formats import Reader, describe_importable, import_formats
-from .source import SourceDataset, SourceEpisode, check_has_data
-from .storing import fill_track
+from .source import SourceDataset, check_has_data
+from .storing import store_episodes
 
 
 def import_run(
@@ -24,7 +24,7 @@ def import_run(
     folder.check_writable()
     with _explaining_errors(source), _open_dataset(source) as dataset:
         if not dataset.episode_count:
-            raise Error(f"{source} holds no episodes.")
+            raise Error("\n".join([f"{source} holds no episodes.", *dataset.findings.sentences()]))
         name = dataset.name if name is None else name
         if isinstance(name, str) and folder.runs_named(name):
             raise Error(
@@ -43,8 +43,7 @@ def import_run(
                 dataset.episode_count,
                 lambda: (run_writer.finished, f"episodes, {run_writer.steps:,} steps"),
             ):
-                for number, episode in enumerate(dataset.episodes):
-                    _store_episode(run_writer, number, episode)
+                store_episodes(run_writer, dataset)
             run_writer.finish()
         except BaseException:
             try:
@@ -53,18 +52,9 @@ def import_run(
             finally:
                 folder.discard_run(run["id"])
             raise
-    for warning in dict.fromkeys(dataset.warnings):
-        warn(f"{source}: {warning}")
+    for sentence in dataset.findings.sentences():
+        warn(f"{source}: {sentence}")
     return run
-
-
-def _store_episode(run_writer: RunWriter, number: int, episode: SourceEpisode) -> None:
-    buffer = run_writer.buffer(number, episode.seed)
-    try:
-        fill_track(buffer, episode)
-    except Error as error:
-        raise Error(f"cannot import episode {number}: {error}") from None
-    run_writer.add(buffer, episode.interrupted)
 
 
 @contextlib.contextmanager

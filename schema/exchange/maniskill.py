@@ -9,8 +9,9 @@ from typing import Any
 import h5py
 
 from . import demonstrations, hdf5
-from .demonstrations import SOURCE_EPISODE, Findings, as_rate, as_seed, as_text
+from .demonstrations import as_rate, as_seed, as_text
 from .fields import nested
+from .findings import SOURCE_EPISODE, Findings
 from .formats import Reader
 from .source import Provenance, SourceDataset, SourceEpisode, check_rows, end_flags, last_flags, read_json
 
@@ -40,7 +41,7 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
         entries = {int(entry["episode_id"]): entry for entry in metadata.pop("episodes")}
     else:
         metadata, entries = {}, {int(match[1]): {} for name in file if (match := _TRAJECTORY.fullmatch(name))}
-        findings.warnings.append(
+        findings.note(
             f"{json_path.name} is missing, so the run has no environment and no seeds. Put it beside {path.name}, "
             "and import again."
         )
@@ -54,12 +55,8 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
     findings.check_numbering(sorted(entries))
     empty = [name for name, entry in listed.items() if entry.get("elapsed_steps") == 0 and _is_empty(file, name)]
     findings.add("left out, with no actions: {}.", *empty)
-
-    def episodes() -> Iterator[SourceEpisode]:
-        for name, entry in listed.items():
-            if name not in empty:
-                yield _read_episode(name, hdf5.child(file, name), entry, findings)
-        findings.finish()
+    kept = {name: entry for name, entry in listed.items() if name not in empty}
+    episodes = (_read_episode(name, hdf5.child(file, name), entry, findings) for name, entry in kept.items())
 
     environment = metadata.get("env_info") or {}
     kwargs = dict(environment.get("env_kwargs") or {})
@@ -70,7 +67,7 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
         "policy": as_text(metadata.get("source_type")),
         "source": {"format": "maniskill", "path": str(path), "metadata": metadata},
     }
-    return SourceDataset(path.stem, provenance, {}, len(listed) - len(empty), episodes(), findings.warnings)
+    return SourceDataset(path.stem, provenance, {}, len(kept), episodes, findings)
 
 
 def _is_empty(file: h5py.File, name: str) -> bool:
@@ -84,7 +81,7 @@ def _read_episode(name: str, group: h5py.Group, entry: dict[str, Any], findings:
     length = demonstrations.step_count(f"{name}/actions", actions)
     if entry.get("elapsed_steps", length) != length:
         findings.add("elapsed_steps is not the number of actions in {}. Every action is imported.", name)
-    reward = demonstrations.rewards_of(f"{name}/rewards", members.pop("rewards", None), length)
+    reward = demonstrations.rewards_of(f"{name}/rewards", members.pop("rewards", None), length, findings)
     observations = demonstrations.observations_of("obs", members.pop("obs", {}), length, findings)
     flags = {}
     for flag in ("terminated", "truncated"):

@@ -14,9 +14,11 @@ import h5py
 import numpy as np
 
 from ..description import as_json
+from ..layout import is_wide
 from . import demonstrations, hdf5
-from .demonstrations import SOURCE_EPISODE, Findings, as_rate, as_seed, as_text
+from .demonstrations import as_rate, as_seed, as_text
 from .fields import nested
+from .findings import SOURCE_EPISODE, Findings
 from .formats import Reader
 from .source import Arrays, Provenance, SourceDataset, SourceEpisode, Span, row_count
 
@@ -51,10 +53,10 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
     splits = _read_splits(file)
     findings.add("its splits list {}, which it does not hold.", *sorted(set().union(*splits.values()) - set(numbers)))
 
-    metadata = {name: as_json(value) for name, value in hdf5.attributes(data).items()}
+    metadata = {name: as_json(value) for name, value in (hdf5.attributes(file) | hdf5.attributes(data)).items()}
     task = _json_object(metadata.get("problem_info")).get("language_instruction")
     if "macros_image_convention" in metadata and "bddl_file_name" in metadata:
-        findings.warnings.append(
+        findings.note(
             "LIBERO's create_dataset.py stores each row of obs after that row's action, not before it. The rows are "
             "paired as in the file, as LIBERO's training pairs them. To see what an action was taken on, go a row back."
         )
@@ -64,14 +66,13 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
         for name in names:
             inside = {split: name in members for split, members in splits.items()}
             episode = _read_episode(name, hdf5.child(data, name), task, inside, findings)
-            steps += episode.length or 0
+            steps += episode.length
             yield episode
         findings.check_total("its attribute 'total'", metadata.get("total"), steps, "steps")
         findings.check_total("its attribute 'num_demos'", metadata.get("num_demos"), len(names), "episodes")
-        findings.finish()
 
     constants = demonstrations.split_constants(splits, names)
-    return SourceDataset(path.stem, _provenance(path, metadata), constants, len(names), episodes(), findings.warnings)
+    return SourceDataset(path.stem, _provenance(path, metadata), constants, len(names), episodes(), findings)
 
 
 def _has_steps(data: h5py.Group, name: str) -> bool:
@@ -115,7 +116,7 @@ def _read_episode(name: str, demo: h5py.Group, task: Any, splits: dict[str, bool
     length = demonstrations.step_count(f"{name}/actions", actions)
     if attributes.pop("num_samples", length) != length:
         findings.add("num_samples is not the number of actions in {}. Every action is imported.", name)
-    reward = demonstrations.rewards_of(f"{name}/rewards", members.pop("rewards", None), length)
+    reward = demonstrations.rewards_of(f"{name}/rewards", members.pop("rewards", None), length, findings)
     observations = demonstrations.observations_of("obs", members.pop("obs", {}), length, findings)
     final = _final_observation(observations, members.pop("next_obs", {}), length, findings)
     # `dones` may mean success, the last step, or either, so it gives no reason for the ending.
@@ -130,9 +131,6 @@ def _read_episode(name: str, demo: h5py.Group, task: Any, splits: dict[str, bool
         action=nested(actions),
         reward=reward,
         length=length,
-        terminated=False,
-        truncated=False,
-        outputs={},
         info=demonstrations.info_column(on_steps, length, attributes.get("success"), task, splits),
         reset_info=attributes | nested(at_reset | initial_state) | {SOURCE_EPISODE: name},
         seed=as_seed(attributes.get("seed")),
@@ -140,26 +138,31 @@ def _read_episode(name: str, demo: h5py.Group, task: Any, splits: dict[str, bool
 
 
 def _final_observation(observations: Arrays, following: Arrays, length: int, findings: Findings) -> Arrays:
-    """The last row of each array of `next_obs`, if the row before it is the last step's observation."""
+    """The last row of each array of `next_obs`, if the rows before it are the steps' observations."""
     final = {keys: Span(data, length, length + 1) for keys, data in observations.items() if data.shape[0] > length}
     for keys, data in following.items():
         rows, own = row_count(data) or 0, observations.get(keys)
         if own is None or rows not in (length, length + 1):
             findings.add(demonstrations.WITHOUT_ROWS, hdf5.member_name("next_obs", keys))
-        elif data.shape[1:] == own.shape[1:] and (rows == 1 or _same_values(data[rows - 2], own[length - 1])):
+        elif data.shape[1:] == own.shape[1:] and _continues(own, data, length):
             final[keys] = Span(data, rows - 1, rows)
         else:
             findings.add(
-                "left out of the episodes in which they do not continue obs, so that those lack that part of the "
-                "final observation: {}.",
+                "left out of the episodes in which they do not continue obs: {}. There, a step's next observation is "
+                "the next row of obs, and the last step has none.",
                 hdf5.member_name("next_obs", keys),
             )
     return final
 
 
-def _same_values(first: Any, second: Any) -> bool:
-    """NaN equals NaN, and one of the two may have been saved with fewer digits."""
-    first, second = np.asarray(first), np.asarray(second)
+def _continues(own: Any, following: Any, length: int) -> bool:
+    """Whether `following`, apart from its last row, repeats `own`. Of pictures, only one row is compared.
+
+    NaN equals NaN, and one of the two may have been saved with fewer digits.
+    """
+    count = min(1, length - 1) if is_wide(own.shape[1:]) else length - 1
+    last = following.shape[0] - 1
+    first, second = np.asarray(following[last - count : last]), np.asarray(own[length - count : length])
     if first.tobytes() == second.tobytes():
         return True
     if first.dtype.kind == second.dtype.kind == "f":

@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import Error
 from ..records import AgentSpaces, WrapperDescription
 from .fields import Keys, nested
+from .findings import Findings
 
 # `terminated` and `truncated` describe only an episode's last step. If a dataset sets one on an earlier step, its
 # flags for all steps are kept as outputs with these names.
@@ -28,18 +29,18 @@ class SourceEpisode(NamedTuple):
     Each array has T rows, and is read once, in order. One of `observation` may have the final observation too.
     """
 
+    length: int  # T.
     observation: Any
     action: Any
     reward: np.ndarray | None
-    terminated: bool
-    truncated: bool
-    outputs: dict[str, Any]
+    terminated: bool = False  # Neither flag is set where the source does not say why the episode ended.
+    truncated: bool = False
+    outputs: dict[str, Any] | None = None
     info: Any = None
     reset_info: Any = None
     seed: int | None = None
     interrupted: bool = False
     final_observation: Any = None  # A column of one row, if the source keeps it apart from the others.
-    length: int | None = None  # Needed where there are no rewards to count.
 
 
 class Provenance(TypedDict, total=False):
@@ -63,7 +64,7 @@ class SourceDataset(NamedTuple):
     constants: dict[str, Any]
     episode_count: int  # Without interrupted episodes.
     episodes: Iterator[SourceEpisode]
-    warnings: list[str]  # Shown once the import has succeeded, so `episodes` may add to them.
+    findings: Findings  # Shown once the import has succeeded, so `episodes` may add to them.
     from_video: bool = False  # Its pictures are decoded from lossy video.
 
 

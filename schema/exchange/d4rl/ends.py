@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from ..findings import Findings
 from ..source import Arrays
 
 _BLOCK_VALUES = 1 << 20
@@ -11,7 +12,7 @@ _SAMPLES = 64
 
 
 def episode_ends(
-    flags: dict[str, np.ndarray], observations: Arrays, next_observations: Arrays | None, warnings: list[str]
+    flags: dict[str, np.ndarray], observations: Arrays, next_observations: Arrays | None, findings: Findings
 ) -> np.ndarray:
     """Which rows end an episode: those with a flag, and those whose next observation is not the next row's."""
     terminals, timeouts = flags["terminated"], flags["truncated"]
@@ -22,14 +23,14 @@ def episode_ends(
             ends = timeouts.copy()
             ends[-1] |= terminals[-1]
         chosen = "Episodes are split on timeouts alone" if timeouts.any() else "Each such row still ends an episode"
-        warnings.append(
+        findings.note(
             "terminals is set on several rows in a row while the observations run on, so it may mark a goal and not an "
             f"end. {chosen}. To split otherwise, add a dataset 'episode_terminals' that is 1 on each last row."
         )
     if jumps is None:
         return ends
     if unmarked := np.flatnonzero(jumps & ~ends).tolist():
-        warnings.append(
+        findings.note(
             f"on {len(unmarked):,} rows with no end flag (first row {unmarked[0]:,}), next_observations is not "
             "the next row's observation. An episode ends at each, neither terminated nor truncated."
         )

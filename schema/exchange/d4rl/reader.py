@@ -13,8 +13,9 @@ from ...errors import Error, listing
 from ...layout import BUILT_IN_COLUMNS
 from ...values import storable_part
 from .. import hdf5
-from ..demonstrations import step_count
+from ..demonstrations import step_count, whole_arrays
 from ..fields import nested
+from ..findings import Findings
 from ..formats import Reader
 from ..source import (
     SOURCE_FLAGS,
@@ -26,6 +27,7 @@ from ..source import (
     check_rows,
     end_flags,
     lazy_column,
+    row_count,
 )
 from .ends import episode_ends
 
@@ -36,7 +38,6 @@ _FLAGS = {
     "truncated": ("timeouts", "truncations"),
     "ended": ("episode_terminals",),
 }
-_MAX_CONSTANT_VALUES = 1 << 22
 
 
 class D4rlReader(Reader):
@@ -80,23 +81,23 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
     for flag, names in _FLAGS.items():
         name = next((name for name in names if () in members.get(name, ())), None)
         flags[flag] = np.zeros(steps, bool) if name is None else end_flags(name, pop_per_step(name)[()][:])
-    warnings: list[str] = []
+    findings = Findings()
     if rewards is None and (similar := [name for name in members if "rew" in name.lower()]):
-        warnings.append(f"it has no 'rewards', and so no returns. Rename {listing(similar)} if that holds them.")
-    ends = episode_ends(flags, observations, next_observations, warnings)
+        findings.note(f"it has no 'rewards', and so no returns. Rename {listing(similar)} if that holds them.")
+    ends = episode_ends(flags, observations, next_observations, findings)
     finished = int(ends.sum())
     edges = np.unique([0, *(np.flatnonzero(ends) + 1), steps]).tolist()
     if steps and not finished:
         raise Error(f"{path} marks no episode's end. Split its {steps:,} rows yourself, and store them with db.writer.")
     if len(edges) - 1 > finished:
-        warnings.append(
+        findings.note(
             f"the last {steps - edges[-2]:,} rows reach no end flag. They are kept as an interrupted episode, "
             "which counts in no statistic."
         )
     # An end without `terminals` is d3rlpy's way of writing a timeout.
     truncated = flags["truncated"] | (flags["ended"] & ~flags["terminated"])
     early_flags = {name: flags[flag] for flag, name in SOURCE_FLAGS.items() if (flags[flag] & ~ends).any()}
-    outputs, infos, constants = _classify_other_datasets(members, steps, warnings)
+    outputs, infos, constants = _classify_other_datasets(members, steps, findings)
     outputs |= {(name,): values for name, values in early_flags.items()}
     seeds = _seeds(constants, len(edges) - 1)
 
@@ -117,19 +118,16 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
             )
 
     attributes = {name: value for name, value in hdf5.attributes(file).items() if name not in constants}
-    constants = storable_part(
-        constants | attributes, "constants", lambda name, _: warnings.append(f"{name} is left out.")
-    )
+    constants = storable_part(constants | attributes, "constants", findings.not_data)
     ignored: list[str] = []
     file.visititems(lambda name, item: ignored.extend(f"{name}.{key}" for key in item.attrs))
-    if ignored:
-        warnings.append(f"only the file's own attributes are kept, and not {listing(ignored)}.")
+    findings.add("only the file's own attributes are kept, and not {}.", *ignored)
     provenance: Provenance = {"source": {"format": "d4rl", "path": str(path)}}
-    return SourceDataset(path.stem, provenance, constants, finished, episodes(), warnings)
+    return SourceDataset(path.stem, provenance, constants, finished, episodes(), findings)
 
 
 def _classify_other_datasets(
-    members: dict[str, Arrays], steps: int, warnings: list[str]
+    members: dict[str, Arrays], steps: int, findings: Findings
 ) -> tuple[Arrays, Arrays, dict[str, Any]]:
     """Split the remaining datasets into outputs and infos, which have a row for each step, and constants."""
     outputs, infos, constants = {}, {}, {}
@@ -139,11 +137,8 @@ def _classify_other_datasets(
         is_output = name.isidentifier() and name[0] != "_" and name.lower() not in taken
         taken.add(name.lower())
         for keys, data in parts.items():
-            if name == "metadata" or (data.shape or ())[:1] != (steps,):
-                if data.shape is not None and np.prod(data.shape) <= _MAX_CONSTANT_VALUES:
-                    constants[name, *keys] = data[()]
-                else:
-                    warnings.append(f"{hdf5.member_name(name, keys)!r} has no row for each step, and is left out.")
+            if name == "metadata" or row_count(data) != steps:
+                constants |= whole_arrays(name, {keys: data}, findings)
             elif name == "infos" and keys:
                 infos[keys] = data
             elif is_output:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...errors import Error
 from .. import hdf5
 from ..formats import ExportJob
 from ..omissions import BAD_NAME, UniqueNames, rectangular_fields
@@ -21,6 +22,11 @@ _RESERVED = {*_D4RL_NAMES.values(), "metadata", "episode_terminals", "terminatio
 
 def write_d4rl(job: ExportJob) -> None:
     table, omissions = job.table, job.omissions
+    if any(field.has_gaps for field in table.fields_of("reward")):
+        raise Error(
+            "d4rl has a reward for every step or for none, and only some of these episodes have rewards. "
+            'Choose those with where="total_reward is not null", or export as parquet or npz.'
+        )
     # `t` follows from the order of the rows, unless it was stored for an agent.
     wanted = [field for field in table.step_fields() if field.column != "t" or table.fields_of("t")]
     fields = list(rectangular_fields(table, wanted, omissions))

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from .. import demonstrations
-from ..demonstrations import SOURCE_EPISODE, Findings, as_rate
+from ..demonstrations import as_rate
 from ..fields import nested
+from ..findings import SOURCE_EPISODE, Findings
 from ..source import Arrays, Provenance, SourceDataset, SourceEpisode, Span, as_rewards
-from .features import feature_places
+from .features import depth_table, feature_places
 from .listing import ListedEpisode, inside, read_listing
 from .tables import StepFile
 from .videos import Pictures, VideoFile
@@ -25,7 +26,12 @@ class EpisodeReader:
         self._findings = Findings()
         self._listing = read_listing(root, self._findings)
         self._features: dict[str, Any] = self._listing.info["features"]
-        self._fps = as_rate(self._listing.info.get("fps"))
+        # By camera that is a video.
+        self._depths = {
+            name: depth_table(name, feature, self._findings)
+            for name, feature in self._features.items()
+            if feature.get("dtype") == "video"
+        }
         self._numbers = {episode.number for episode in self._listing.episodes}
         self._table: StepFile | None = None
         self._rows: dict[int, tuple[int, int]] = {}
@@ -34,14 +40,15 @@ class EpisodeReader:
     def dataset(self) -> SourceDataset:
         info, listed, _, splits = self._listing
         provenance: Provenance = {
-            "fps": self._fps,
+            "fps": as_rate(info.get("fps")),
             "labels": self._labels(self._open_table(listed[0])) if listed else {},
             "source": {"format": "lerobot", "path": str(self._root), "metadata": info},
         }
         constants = demonstrations.split_constants(splits, sorted(self._numbers))
-        episodes, warnings = self._episodes(), self._findings.warnings
         from_video = any(episode.clips for episode in listed)
-        return SourceDataset(self._root.name, provenance, constants, len(listed), episodes, warnings, from_video)
+        return SourceDataset(
+            self._root.name, provenance, constants, len(listed), self._episodes(), self._findings, from_video
+        )
 
     def close(self) -> None:
         for file in (self._table, *self._videos.values()):
@@ -52,10 +59,9 @@ class EpisodeReader:
         steps = 0
         for listed in self._listing.episodes:
             episode = self._episode(listed)
-            steps += episode.length or 0
+            steps += episode.length
             yield episode
         self._findings.check_total("total_frames", self._listing.info.get("total_frames"), steps, "steps")
-        self._findings.finish()
 
     def _open_table(self, listed: ListedEpisode) -> StepFile:
         if self._table is None or self._table.path != listed.table:
@@ -96,7 +102,9 @@ class EpisodeReader:
         done, cut_short = load("next.done"), load("next.truncated")
         rewards = arrays.pop("next.reward" if "next.reward" in arrays else "reward", None)
         del arrays["episode_index"]
-        arrays |= {camera: self._pictures(listed, camera, length, timestamps) for camera in listed.clips}
+        for camera in listed.clips:
+            if pictures := self._pictures(listed, camera, length, timestamps):
+                arrays[camera] = pictures
 
         columns: dict[str, Arrays] = {"observation": {}, "action": {}, "info": {}}
         for name, (column, *keys) in feature_places(tuple(arrays), self._cameras(table)).items():
@@ -114,7 +122,6 @@ class EpisodeReader:
             length=length,
             terminated=cut_short is not None and done is not None and bool(done[-1]) and not truncated,
             truncated=truncated,
-            outputs={},
             info=info,
             reset_info=listed.details | {SOURCE_EPISODE: listed.number},
         )
@@ -135,26 +142,36 @@ class EpisodeReader:
         self._findings.add("info.task is absent where task_index is {}, which it lists no task for.", *unknown)
         return np.fromiter(map(texts.get, indices.tolist()), object, len(indices))
 
-    def _pictures(self, listed: ListedEpisode, camera: str, length: int, timestamps: np.ndarray | None) -> Pictures:
+    def _pictures(
+        self, listed: ListedEpisode, camera: str, length: int, timestamps: np.ndarray | None
+    ) -> Pictures | None:
         clip = listed.clips[camera]
         if camera in self._videos and self._videos[camera].path != clip.path:
             self._videos.pop(camera).close()
         if camera not in self._videos:
-            self._videos[camera] = VideoFile(clip.path)
-        if self._fps is None:
-            raise ValueError("meta/info.json states no fps")
-        numbers, count = self._videos[camera].find(clip, length, timestamps, self._fps)
-        if count > length:
+            self._videos[camera] = VideoFile(clip.path, self._depths[camera])
+        video = self._videos[camera]
+        numbers = video.numbers_in(clip)
+        # With as many pictures as steps they pair in order, since some writers' timestamps start a picture late.
+        if len(numbers) == length:
+            return Pictures(video, numbers)
+        # LeRobot's recorder drops pictures when it falls behind, and the later ones then have the wrong times.
+        if len(numbers) < length or timestamps is None or (chosen := video.nearest(clip, timestamps)) is None:
             self._findings.add(
-                "the episodes {} have more pictures than steps. Each step has the picture at its timestamp, and the "
-                "others are left out.",
+                f"{camera!r} is absent from the episodes {{}}, where it has too few or too many pictures, and nothing "
+                "says which belongs to which step.",
                 listed.number,
             )
-        return Pictures(self._videos[camera], numbers)
+            return None
+        self._findings.add(
+            "the episodes {} have more pictures than steps. Each step has the picture at its timestamp, and the "
+            "others are left out.",
+            listed.number,
+        )
+        return Pictures(video, chosen)
 
     def _cameras(self, table: StepFile) -> frozenset[str]:
-        videos = (name for name, feature in self._features.items() if feature.get("dtype") == "video")
-        return frozenset([*videos, *(name for name, column in table.columns.items() if column.is_image)])
+        return frozenset([*self._depths, *(name for name, column in table.columns.items() if column.is_image)])
 
     def _labels(self, table: StepFile) -> dict[str, list[str]]:
         """The names of the joints, where a feature gives one for each of its values."""

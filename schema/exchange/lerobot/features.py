@@ -1,8 +1,14 @@
-"""Decides which column, and which field of it, each feature of a dataset becomes."""
+"""What a dataset's features mean: which field of which column each becomes, and what a depth video's values are."""
 
 import functools
+from typing import Any
+
+import numpy as np
 
 from ..fields import Keys
+from ..findings import Findings
+
+_DEPTH_CODES = 1 << 12
 
 
 @functools.lru_cache(4)
@@ -31,6 +37,8 @@ def feature_places(names: tuple[str, ...], cameras: frozenset[str]) -> dict[str,
 def _natural_place(name: str, names: tuple[str, ...], cameras: frozenset[str]) -> Keys:
     """Datasets that were made for openpi have `actions`, `state` and cameras with no prefix."""
     first, *rest = name.split(".")
+    if name == "is_episode_successful":  # DROID's.
+        return ("info", "success")
     if first == "observation":
         return (first, *rest)
     if first == "action" or (first == "actions" and not any(other.split(".")[0] == "action" for other in names)):
@@ -38,3 +46,25 @@ def _natural_place(name: str, names: tuple[str, ...], cameras: frozenset[str]) -
     if (name in cameras and first != "next") or first == "state":
         return ("observation", first, *rest)
     return ("info", *rest) if first == "next" and rest else ("info", first, *rest)
+
+
+def depth_table(name: str, feature: dict[str, Any], findings: Findings) -> np.ndarray | None:
+    """The depth that each value of a video stands for, or None if the feature does not say.
+
+    LeRobot spaces the values evenly, by default in log(depth + shift). The result is in the unit that was recorded:
+    float32 metres, or uint16 millimetres.
+    """
+    stated = (feature.get("video_info") or {}) | (feature.get("info") or {})
+    if not (stated.get("is_depth_map") or stated.get("video.is_depth_map")):
+        return None
+    low, high, shift, use_log = (stated.get(f"video.{key}") for key in ("depth_min", "depth_max", "shift", "use_log"))
+    if low is None or high is None or shift is None or use_log is None:
+        findings.add("depth videos that state no scale keep the video's values, which are not distances: {}.", name)
+        return None
+    if use_log:
+        metres = np.geomspace(low + shift, high + shift, _DEPTH_CODES) - shift
+    else:
+        metres = np.linspace(low, high, _DEPTH_CODES)
+    if stated.get("depth_unit") == "m":
+        return metres.astype(np.float32)
+    return np.rint(1000 * metres).clip(0, np.iinfo(np.uint16).max).astype(np.uint16)

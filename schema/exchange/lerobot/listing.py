@@ -6,7 +6,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from ...errors import Error, listing
-from ..demonstrations import Findings
+from ..findings import Findings
 from ..source import check_has_data, read_json
 from .tables import open_table
 
@@ -48,6 +48,10 @@ def read_listing(root: Path, findings: Findings) -> Listing:
             f"{root} is a LeRobot dataset of version {version!r}, and rollbook reads 2.0, 2.1 and 3.0. "
             "Convert an older one with LeRobot's scripts, or upgrade rollbook for a newer one."
         )
+    if (storage := info.get("storage_format") or "lerobot") != "lerobot":
+        raise Error(
+            f"{root} is stored as {storage!r}. rollbook reads LeRobot's default storage, of Parquet and MP4 files."
+        )
     is_version_3 = version.lstrip("v").startswith("3")
     entries, tasks = _read_version_3(root) if is_version_3 else _read_version_2(root)
     cameras = [name for name, feature in info["features"].items() if feature.get("dtype") == "video"]
@@ -64,6 +68,8 @@ def read_listing(root: Path, findings: Findings) -> Listing:
             findings.add("left out, as cameras that are declared but have no files: {}.", camera)
             for episode in episodes:
                 episode.clips.pop(camera, None)
+        elif len(clips) < len(episodes):
+            findings.add("absent from the episodes that list no video of them: {}.", camera)
     videos = (clip.path for episode in episodes for clip in episode.clips.values())
     needed = list(dict.fromkeys([*(episode.table for episode in episodes), *videos]))
     _require(root, needed)

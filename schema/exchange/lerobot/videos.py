@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from av.video.reformatter import VideoReformatter
 from .listing import Clip
 
 _MAX_SKIPPED = 32  # Decoding through a gap of this many pictures costs about as much as a seek.
+_ROUNDING = 1e-3  # The seconds by which a stated time may be off.
 
 
 @contextlib.contextmanager
@@ -25,10 +27,13 @@ def _naming_damage(path: Path) -> Iterator[None]:
 
 
 class VideoFile:
-    """An open video, which may hold several episodes. Its pictures are numbered in the order of their times."""
+    """An open video, which may hold several episodes. Its pictures are numbered in the order of their times.
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    A depth video has `depths`, the depth that each of its values stands for.
+    """
+
+    def __init__(self, path: Path, depths: np.ndarray | None) -> None:
+        self.path, self._depths = path, depths
         with _naming_damage(path):
             # With the format given, a playlist under this name cannot make FFmpeg open other files or addresses.
             self._container = av.open(str(path), format="mp4")
@@ -40,6 +45,8 @@ class VideoFile:
         self._stream = self._container.streams.video[0]
         self._stream.thread_type = "AUTO"
         self._seconds = (self._stamps - self._stamps[0]) * float(self._stream.time_base or 0)
+        # How far a stated time may be from a picture's: half of the usual time between two pictures.
+        self._margin = float(np.median(np.diff(self._seconds))) / 2 if len(self._seconds) > 1 else _ROUNDING
         self._reformatter = VideoReformatter()  # A frame's own would be set up anew for each.
         self._frames: Iterator[av.VideoFrame] | None = None
         self._next = 0
@@ -59,27 +66,22 @@ class VideoFile:
             raise ValueError(f"{self.path} is cut short: it holds {whole:,} of its {stream.frames:,} pictures")
         return np.sort(stamps)
 
-    def find(self, clip: Clip, length: int, timestamps: np.ndarray | None, fps: float) -> tuple[np.ndarray, int]:
-        """The number of each step's picture, and how many pictures the clip has.
+    def numbers_in(self, clip: Clip) -> np.ndarray:
+        """The numbers of a clip's pictures."""
+        if self._seconds[-1] + 3 * self._margin < clip.stop < math.inf:
+            raise ValueError(f"{self.path} is cut short: it ends before the {clip.stop:.2f} seconds that meta lists")
+        return np.arange(*np.searchsorted(self._seconds, [clip.start - self._margin, clip.stop - self._margin]))
 
-        With as many pictures as steps, they pair in order, since some writers' timestamps start a picture late.
-        """
-        margin = 0.5 / fps
-        first, stop = np.searchsorted(self._seconds, [clip.start - margin, clip.stop - margin]).tolist()
-        if stop - first == length:
-            return np.arange(first, stop), length
-        if stop - first > length and timestamps is not None:
-            wanted = clip.start + timestamps.astype(float)
-            numbers = np.searchsorted(self._seconds, (wanted[:, None] + [-margin / 2, margin / 2]))
-            if (np.diff(numbers) == 1).all() and (np.diff(numbers[:, 0], prepend=first - 1, append=stop) > 0).all():
-                return numbers[:, 0], stop - first
-        raise ValueError(
-            f"{self.path} has {stop - first:,} pictures for an episode of {length:,} steps, and their times do not say "
-            "which belongs to which step"
-        )
+    def nearest(self, clip: Clip, timestamps: np.ndarray) -> np.ndarray | None:
+        """The number of the clip's picture at each timestamp, or None unless each has a picture of its own."""
+        numbers, wanted = self.numbers_in(clip), clip.start + timestamps.astype(float)
+        seconds = self._seconds[numbers]
+        chosen = numbers[np.searchsorted((seconds[:-1] + seconds[1:]) / 2, wanted)]
+        is_near = np.abs(self._seconds[chosen] - wanted) <= _ROUNDING + self._margin
+        return chosen if is_near.all() and (np.diff(chosen) > 0).all() else None
 
     def pictures(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
-        """The pictures with some ascending numbers, as RGB. A depth map of more than 8 bits keeps its values."""
+        """The pictures with some ascending numbers."""
         with _naming_damage(self.path):
             for number in numbers.tolist():
                 stamp = int(self._stamps[number])
@@ -90,8 +92,14 @@ class VideoFile:
                 if frame is None or frame.pts != stamp or frame.is_corrupt:
                     raise ValueError(f"{self.path} is damaged at picture {number:,}")
                 self._next = number + 1
-                is_depth = frame.format.name.startswith("gray1")
-                yield (frame if is_depth else self._reformatter.reformat(frame, format="rgb24")).to_ndarray()
+                yield self._to_array(frame)
+
+    def _to_array(self, frame: av.VideoFrame) -> np.ndarray:
+        if self._depths is not None:
+            return self._depths[self._reformatter.reformat(frame, format="gray12le").to_ndarray()]
+        if frame.format.name.startswith("gray1"):  # RGB would lose all but 8 of its bits.
+            return frame.to_ndarray()
+        return self._reformatter.reformat(frame, format="rgb24").to_ndarray()
 
     @property
     def picture_shape(self) -> tuple[int, int, int]:

@@ -17,8 +17,19 @@ from ...records import AgentSpaces, SpaceDescription
 from ...values import storable_part
 from .. import hdf5
 from ..fields import nested
+from ..findings import Findings
 from ..formats import Reader
-from ..source import Arrays, Provenance, SourceDataset, SourceEpisode, check_rows, end_flags, last_flags, lazy_column
+from ..source import (
+    Arrays,
+    Provenance,
+    SourceDataset,
+    SourceEpisode,
+    check_has_data,
+    check_rows,
+    end_flags,
+    last_flags,
+    lazy_column,
+)
 from .folder import MAIN_FILE, METADATA_FILE, datasets_root
 from .spaces import from_minari, subspace
 
@@ -107,6 +118,7 @@ def _open_dataset(folder: Path, main: Path) -> Iterator[SourceDataset]:
     """`folder` is the dataset's `data` folder. `main` is its HDF5 file, which Arrow storage does not have."""
     metadata: dict[str, Any] = {}
     if (folder / METADATA_FILE).exists():
+        check_has_data(folder / METADATA_FILE)
         try:
             metadata = dict(json.loads((folder / METADATA_FILE).read_bytes()))
         except (ValueError, TypeError) as error:
@@ -119,7 +131,7 @@ def _open_dataset(folder: Path, main: Path) -> Iterator[SourceDataset]:
                 raise ValueError(f"{MAIN_FILE} is missing")
             file = stack.enter_context(hdf5.open_file(main))
             # Before 0.5 the metadata was in the file's own attributes.
-            metadata = {key: as_json(hdf5.decode_attribute(value)) for key, value in file.attrs.items()} | metadata
+            metadata = {key: as_json(value) for key, value in hdf5.attributes(file).items()} | metadata
             storage = _Hdf5Storage(file)
         elif storage_format in ("arrow", "parquet"):
             from .arrow_storage import ArrowStorage
@@ -134,11 +146,9 @@ def _open_dataset(folder: Path, main: Path) -> Iterator[SourceDataset]:
 
 def _read_dataset(folder: Path, metadata: dict[str, Any], storage: Storage) -> SourceDataset:
     count = metadata.get("total_episodes", len(storage))
-    warnings: list[str] = []
+    findings = Findings()
     if len(storage) > count:
-        warnings.append(
-            f"{len(storage) - count:,} episodes beyond the {count:,} that its metadata counts are left out."
-        )
+        findings.note(f"{len(storage) - count:,} episodes beyond the {count:,} that its metadata counts are left out.")
     spaces: AgentSpaces = {}
     if "observation_space" in metadata:
         spaces["observation"] = from_minari(json.loads(metadata.pop("observation_space")))
@@ -148,9 +158,6 @@ def _read_dataset(folder: Path, metadata: dict[str, Any], storage: Storage) -> S
         if isinstance(metadata.get(key), str):
             metadata[key] = [metadata[key]]
 
-    def left_out(name: str, what: str) -> None:
-        warnings.append(f"{name} is {what}, which is not data, and is left out.")
-
     seeds, episode_metadata = [], []
     for number in range(count):
         entry = {key: value for key, value in storage.metadata(number).items() if key not in ("id", "total_steps")}
@@ -158,7 +165,7 @@ def _read_dataset(folder: Path, metadata: dict[str, Any], storage: Storage) -> S
         seeds.append(int(entry.pop("seed")) if has_seed else None)
         if str(entry.get("seed")) == "None":  # How versions before 0.5 wrote an unknown seed.
             entry.pop("seed", None)
-        episode_metadata.append(storable_part(entry, "episode metadata", left_out))
+        episode_metadata.append(storable_part(entry, "episode metadata", findings.not_data))
 
     first = _checked_members(storage, 0) if count else {}
     spec = json.loads(metadata.get("env_spec") or "{}")
@@ -175,14 +182,8 @@ def _read_dataset(folder: Path, metadata: dict[str, Any], storage: Storage) -> S
     }
     episodes = (_read_episode(storage, number, seed, spaces) for number, seed in enumerate(seeds))
     name = metadata.get("dataset_id") or (folder.parent if folder.name == "data" else folder).name
-    return SourceDataset(
-        name,
-        provenance,
-        {EPISODE_METADATA: episode_metadata} if any(episode_metadata) else {},
-        count,
-        episodes,
-        warnings,
-    )
+    constants = {EPISODE_METADATA: episode_metadata} if any(episode_metadata) else {}
+    return SourceDataset(name, provenance, constants, count, episodes, findings)
 
 
 def _checked_members(storage: Storage, number: int) -> Members:
@@ -230,7 +231,16 @@ def _read_episode(storage: Storage, number: int, seed: int | None, spaces: Agent
             on_steps[keys] = lazy_column({(): data}, count - length, count)
     info, reset_info = nested(on_steps), nested(at_reset)
     return SourceEpisode(
-        columns["observation"], columns["action"], reward, terminated, truncated, outputs, info, reset_info, seed
+        length,
+        columns["observation"],
+        columns["action"],
+        reward,
+        terminated,
+        truncated,
+        outputs,
+        info,
+        reset_info,
+        seed,
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import rollbook
-from rollbook.schema.exchange import imitation
+from rollbook.schema.exchange import imitation, storing
 from support import assert_same, real
 
 
@@ -98,6 +98,33 @@ def test_robomimic_in_numeric_order_with_splits_success_and_nothing_invented(db,
     assert (run.provenance["env"], run.provenance["fps"]) == ("Lift", 20)
     for text in ("'notes'", "no actions: 'demo_3'", "splits list 'demo_7'", "'next_obs/y'", "actions in 'demo_10'"):
         assert text in warned
+
+
+def test_robomimic_arrays_that_do_not_pair_with_the_steps_are_named(db, tmp_path):
+    demo = {"actions": [0, 0, 0], "rewards": [1, 1], "obs/x": [0, 5, 6], "next_obs/x": [1, 6, 7]}
+    source = write_hdf5(tmp_path / "a.hdf5", {f"data/demo_0/{name}": values for name, values in demo.items()})
+    [episode], warned = import_with_warnings(db, source)
+    assert episode.total_reward is None and episode["observation.x"].tolist() == [0, 5, 6, None]
+    assert "no return: 'demo_0/rewards'" in warned and "do not continue obs: 'next_obs/x'" in warned
+    with pytest.raises(rollbook.Error, match=r"holds no episodes\.\n.*no actions: 'demo_0'"):
+        db.import_(write_hdf5(tmp_path / "b.hdf5", {"data/demo_0/action": [1]}))
+
+
+def test_compressed_pictures_are_read_a_whole_chunk_at_a_time(db, tmp_path, monkeypatch):
+    pictures = np.arange(10, dtype=np.uint8)[:, None, None] * np.ones((200, 200), np.uint8)
+    with h5py.File(source := tmp_path / "a.hdf5", "w") as file:
+        file["data/demo_0/actions"] = np.zeros(10)
+        file.create_dataset("data/demo_0/obs/image", data=pictures, chunks=(4, 50, 50), compression="gzip")
+    read, slices = h5py.Dataset.__getitem__, []
+
+    def noting(dataset, rows):
+        slices.extend([(rows.start, rows.stop)] if dataset.name.endswith("obs/image") else [])
+        return read(dataset, rows)
+
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", noting)
+    monkeypatch.setattr(storing, "_BLOCK_VALUES", 1)
+    assert_same(db.import_(source)[0].read("observation.image", 0, 10), pictures)
+    assert slices == [(0, 4), (4, 8), (8, 10)]
 
 
 def test_robosuite_has_no_observations_and_libero_has_a_task(db, tmp_path):

@@ -7,6 +7,7 @@ import pytest
 
 import rollbook
 from rollbook.schema.exchange import formats
+from rollbook.schema.exchange.findings import Findings
 from rollbook.schema.exchange.source import SourceDataset, SourceEpisode
 from support import python, write
 
@@ -21,8 +22,8 @@ class RewardsReader(formats.Reader):
     def open(self, path):
         rewards = np.loadtxt(path)
         steps = np.arange(len(rewards) + 1)
-        episode = SourceEpisode(steps, steps[:-1], rewards, terminated=True, truncated=False, outputs={})
-        yield SourceDataset(path.stem, {}, {}, 1, iter([episode]), [])
+        episode = SourceEpisode(len(rewards), steps, steps[:-1], rewards, terminated=True)
+        yield SourceDataset(path.stem, {}, {}, 1, iter([episode]), Findings())
 
 
 def test_a_new_import_format_needs_a_reader_and_a_row(db, tmp_path, monkeypatch):

@@ -32,10 +32,10 @@ def numbers_in(pictures):
     return np.packbits(np.asarray(pictures)[:, 8, 4::8, 1] > 127, axis=1).ravel().tolist()
 
 
-def encode(path, numbers):
+def encode(path, numbers, fps=FPS):
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
-        stream = container.add_stream("libx264", FPS, {"g": "6", "bf": "2", "crf": "20", "threads": "1"})
+        stream = container.add_stream("libx264", fps, {"g": "6", "bf": "2", "crf": "20", "threads": "1"})
         stream.width, stream.height, stream.pix_fmt = 64, 16, "yuv420p"
         for number in numbers:
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture(number), format="rgb24")))
@@ -124,6 +124,7 @@ def import_with_warnings(db, source):
 @pytest.mark.parametrize("version", ["v2.1", "v3.0"])
 def test_each_picture_is_on_its_own_step(db, tmp_path, monkeypatch, version, listed):
     monkeypatch.setattr(storing, "_BLOCK_VALUES", 20_000)
+    monkeypatch.setattr(storing, "_HANDOVER_BYTES", 1)
     monkeypatch.setattr(tables, "_NARROW_BATCH_ROWS", 4)
     run, warned = import_with_warnings(db, dataset(tmp_path / "arm", version, listed))
     assert [episode.reset_info["source_episode"] for episode in run] == sorted(listed) and run.complete
@@ -180,6 +181,52 @@ def test_with_more_pictures_than_steps_the_timestamps_choose(db, tmp_path):
     assert "listed length is wrong" in warned and "more pictures than steps" in warned
 
 
+def test_a_faster_camera_gives_the_picture_at_each_step_and_one_that_dropped_pictures_gives_none(db, tmp_path):
+    root = dataset(tmp_path / "arm", "v2.1", cameras=CAMERAS[:1])
+    first, _, last = sorted(root.glob("videos/**/*.mp4"))
+    encode(first, range(7 * 6), 6 * FPS)
+    encode(last, range(4))
+    run, warned = import_with_warnings(db, root)
+    assert numbers_in(run[0][CAMERAS[0]][:-1]) == list(range(0, 42, 6))
+    assert numbers_in(run[1][CAMERAS[0]][:-1]) == list(range(7, 48))
+    assert list(run[2]["observation"]) == ["state"] and f"{CAMERAS[0]!r} is absent from the episodes '2'" in warned
+
+
+def test_a_shared_video_that_is_shorter_than_listed_is_refused(db, tmp_path):
+    root = dataset(tmp_path / "arm", "v3.0", cameras=CAMERAS[:1])
+    encode(max(root.glob("videos/**/*.mp4")), range(1, STARTS[-1]))
+    with pytest.raises(rollbook.Error, match=r"file-000\.mp4 is cut short"):
+        db.import_(root)
+    assert not list(db.path.glob("runs/*"))
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        ({"video.use_log": True, "depth_unit": "mm"}, np.uint16([1000, 3000, 15000])),
+        ({"video.use_log": False, "depth_unit": "m"}, np.float32([1, 1 + 14 / 3, 15])),
+        ({}, np.uint16([0, 1365, 4095])),
+    ],
+)
+def test_a_depth_video_gives_distances(db, tmp_path, stated, expected):
+    root = dataset(tmp_path / "arm", "v2.1", listed=(0,), cameras=CAMERAS[:1])
+    with av.open(str(min(root.glob("videos/**/*.mp4"))), "w") as container:
+        stream = container.add_stream("libx265", FPS, {"x265-params": "lossless=1:log-level=none"})
+        stream.width, stream.height, stream.pix_fmt = 64, 64, "gray12le"
+        for code in (0, 1365, 4095, 0, 0, 0, 0):
+            frame = av.VideoFrame.from_ndarray(np.full((64, 64), code, np.uint16), format="gray12le")
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    info = json.loads((root / "meta/info.json").read_text())
+    # With the shift the range is 2 to 16, so a third of the way is 4 in the logarithm.
+    scale = {"is_depth_map": True, "video.depth_min": 1, "video.depth_max": 15, "video.shift": 1}
+    info["features"][CAMERAS[0]]["info"] = scale | stated
+    put(root / "meta/info.json", [info])
+    run, warned = import_with_warnings(db, root)
+    assert_same(run[0].read(CAMERAS[0], 0, 3)[:, 5, 5], expected)
+    assert ("not distances" in warned) == (not stated)
+
+
 def cut(path):
     path.write_bytes(path.read_bytes()[:-40])
 
@@ -206,7 +253,7 @@ def test_a_partial_download_is_refused_and_leaves_no_run(db, tmp_path, version):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda root: encode(max(root.glob("videos/**/*.mp4")), range(4)), "4 pictures for an episode of 5 steps"),
+        ({"storage_format": "lance"}, "stored as 'lance'"),
         (lambda root: put(max(root.glob("data/*/*")), rows(2).take([1, 0, 2, 3, 4])), "not in the order"),
         ({"codebase_version": "v1.6"}, "version 'v1.6'"),
         ({"data_path": "../{episode_index}.parquet"}, "outside"),
@@ -228,6 +275,7 @@ def test_no_feature_takes_the_place_of_another():
     places = [".".join(keys) for keys in feature_places(names, frozenset()).values()]
     assert places[:5] == ["info.action_grip", "action", "observation.a_b_", "observation.a", "observation.a_b"]
     assert places[5:] == ["info.next_done", "info.done"]
+    assert feature_places(("is_episode_successful",), frozenset()) == {"is_episode_successful": ("info", "success")}
 
 
 @pytest.mark.parametrize(
