@@ -21,6 +21,12 @@ def as_python(language, block):
     return "\n".join(f"assert not rollbook_app({words[1:]!r}, standalone_mode=False)" for words in commands)
 
 
+def anchors(page):
+    """The names that GitHub gives to a page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
 @PAGES
 def test_the_examples_run(page, tmp_path):
     blocks = re.findall(r"^```(python|sh|sql)\n(.*?)^```$", page.read_text(encoding="utf-8"), re.M | re.S)
@@ -31,12 +37,12 @@ def test_the_examples_run(page, tmp_path):
 
 @PAGES
 def test_the_links_lead_somewhere(page):
-    for link in re.findall(r'(?:\]\(|src=")(?!https:)([^)"]+)', page.read_text(encoding="utf-8")):
+    prose = re.sub(r"^```.*?^```$", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+    for link in re.findall(r'(?:\]\(|src=")(?!https:)([^)"]+)', prose):
         path, _, heading = link.partition("#")
-        assert (page.parent / path).exists(), link
-        assert not heading or f"# {heading.replace('-', ' ')}\n" in (page.parent / path).read_text(
-            "utf-8"
-        ).lower().replace(",", "")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not heading or heading in anchors(target), link
 
 
 def test_every_command_is_in_the_reference():
