@@ -14,7 +14,8 @@ import pyarrow.csv
 
 from ...schema.errors import Error
 from .column_names import LABEL_NAMES, is_score, is_step
-from .score_tables import SEPARATORS, TOTAL, Row, TextColumn, check_decimal, is_number, read_cells, spelling
+from .csv_cells import SEPARATORS, TOTAL, Row, read_cells
+from .text_columns import TextColumn, check_decimal, is_number, spelling
 
 _INTEGER, _DOUBLE, _TEXT, _EMPTY = pa.int64(), pa.float64(), pa.string(), pa.null()
 _ON_ONE_THREAD = pyarrow.csv.ReadOptions(use_threads=False)  # Threads cost more than they save on a small file.
@@ -48,23 +49,23 @@ class CsvReader(NamedTuple):
         labels = set(map(str.casefold, self.labels))
         table = None if self.decimal == "," else _read_plain(data, numbers, LABEL_NAMES | labels, bool(also_numbers))
         # Speed matters less for a lone table than that a condition finds 1.1 and 1.10 apart in any of its columns.
-        if table is None or (self.alone and self.finds_all_in(table.column_names)):
-            return self._read_as_saved(Path(file), numbers, labels)
+        if table is None or self.finds_all_in(table.column_names):
+            return self._read_by_cell(Path(file), numbers, labels)
         return table
 
-    def _read_as_saved(self, path: Path, numbers: set[str], labels: set[str]) -> pa.Table:
+    def _read_by_cell(self, path: Path, numbers: set[str], labels: set[str]) -> pa.Table:
         """Read cell by cell, allowing for what spreadsheets and people do to a file."""
         wanted = numbers | labels
-        header, rows, separator = read_cells(path, lambda row: _header_score(row, wanted))
-        folded = [name.casefold() for name in header]
-        all_named = self.finds_all_in(header)
+        cells = read_cells(path, lambda row: _header_score(row, wanted))
+        folded = [name.casefold() for name in cells.header]
+        all_named = self.finds_all_in(cells.header)
         columns = {}
-        for position, (name, key) in enumerate(zip(header, folded, strict=True)):
+        for position, (name, key) in enumerate(zip(cells.header, folded, strict=True)):
             by_name = not all_named and (is_step(name) or is_score(name))
             if folded.count(key) > 1 and (key in wanted or by_name):
                 raise Error(f"{path} has {folded.count(key)} columns named {key!r}. Rename all but one.")
             if name and folded.count(key) == 1:
-                column = TextColumn(path, name, position, rows, separator, self.decimal)
+                column = TextColumn(cells, position, self.decimal)
                 if key in labels or (not all_named and key in ("method", "task")):
                     column.check_labels()
                 columns[name] = column.numbers() if key in numbers else column.labels()
@@ -89,7 +90,7 @@ def _read_plain(data: bytes, numbers: set[str], labels: Set[str], has_comment: b
     if has_comment and data.startswith(b"#"):
         data = data.partition(b"\n")[2]
     # Arrow takes a quote that is never closed for a long cell, and 0x10 for a number.
-    if data.count(b'"') % 2 or b"0x" in data:
+    if data.count(b'"') % 2 or b"0x" in data or b"0X" in data:
         return None
     try:
         table = pyarrow.csv.read_csv(pa.BufferReader(data), _ON_ONE_THREAD, convert_options=_ONLY_EMPTY_IS_NULL)

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import pyarrow as pa
-import pyarrow.csv
 
 from ...schema.errors import Error, listing
 from .column_names import is_score, is_step

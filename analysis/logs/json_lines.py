@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from ...schema.errors import Error, warn
-from .score_tables import read_text
+from .files import read_text
 
 _NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # Weights & Biases writes these as text.
 

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from ...schema.errors import Error, listing
 from ...schema.path_patterns import fields_in, match_pattern, no_match_error
 from .column_names import RUN_NAMES, TASK_NAMES
-from .score_tables import PARQUET_ENDINGS, table_path
+from .files import PARQUET_ENDINGS, table_path
 
 Kind = Literal["monitor", "progress", "evaluations", "events", "json", "table"]
 
@@ -53,9 +53,10 @@ def find_logs(paths: Iterable[str]) -> list[Log]:
         pattern = os.path.abspath(os.path.expanduser(text)).split(os.sep) if is_pattern(text) else []
         kinds: dict[str, dict[Kind, str]] = {}
         for file, fields in _files(text):
-            if (absolute := os.path.abspath(file)) in seen:
+            absolute = os.path.abspath(file)
+            if os.path.normcase(absolute) in seen:
                 continue
-            seen.add(absolute)
+            seen.add(os.path.normcase(absolute))
             folder, _, name = absolute.rpartition(os.sep)
             kind = _kind_of(name)
             _check_one_kind(text, kinds.setdefault(folder, {}), kind, name)

@@ -13,13 +13,15 @@ from ...schema.errors import Error, listing, warn
 from ...schema.path_patterns import typed_values
 from ..output_files import PathLike
 from .column_names import LOG_FILE, METHOD_NAMES, is_step
+from .csv_cells import read_cells
 from .csv_reader import CsvReader
 from .events import read_events
+from .files import PARQUET_ENDINGS, read_bytes, read_parquet, table_path
 from .joining import join_tables
 from .json_lines import read_json_lines
 from .paths import Log, find_logs, method_names
 from .sb3 import read_evaluations, read_monitors, warn_of_unread_monitors
-from .score_tables import PARQUET_ENDINGS, read_bytes, read_parquet
+from .text_columns import TextColumn, check_decimal, is_number
 from .wandb import chart_series, rows_of_chart
 
 
@@ -68,8 +70,25 @@ def read_files(paths: Sequence[str], reader: CsvReader) -> pa.Table:
     return table
 
 
+def read_reference(file: str, decimal: str | None) -> pa.Table:
+    """Read a table of three columns: the task, the score that maps to 0, the score that maps to 1."""
+    path = table_path(file)
+    if path.suffix.lower() in PARQUET_ENDINGS:
+        return read_parquet(path)
+    check_decimal(decimal)
+    cells = read_cells(path, lambda row: min(3, sum(map(bool, row))))
+    columns = [TextColumn(cells, position, decimal) for position, name in enumerate(cells.header) if name]
+    if len(columns) != 3 or is_number(columns[2].name):
+        raise Error(
+            f"{path} must have a header of three columns (the task, the score that maps to 0, the score that maps "
+            f"to 1), but starts with {listing(filter(None, cells.header))}."
+        )
+    arrays = [columns[0].labels(), columns[1].numbers(), columns[2].numbers()]
+    return pa.table(arrays, [column.name for column in columns])
+
+
 def _read_log(log: Log, reader: CsvReader) -> pa.Table:
-    file = log.files[0]
+    file = log.path
     match log.kind:
         case "monitor":
             return read_monitors(log.files, reader)

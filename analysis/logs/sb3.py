@@ -11,10 +11,10 @@ import pyarrow as pa
 
 from ...schema.errors import Error, listing, warn
 from .csv_reader import CsvReader
+from .files import read_bytes
 from .joining import join_tables
-from .score_tables import read_bytes
 
-MONITOR_COLUMNS = ("r", "l", "t")  # An episode's return, its length, and the seconds from the start to its end.
+_MONITOR_COLUMNS = ("r", "l", "t")  # An episode's return, its length, and the seconds from the start to its end.
 
 # The first line is JSON, but a spreadsheet splits it into cells and doubles its quotes.
 _START_TIME = re.compile(rb't_start"+: *([0-9]+(?:\.[0-9]*)?)')
@@ -31,8 +31,8 @@ def read_monitors(files: Sequence[str], reader: CsvReader) -> pa.Table:
     for file in files:
         data = read_bytes(file)
         first_lines.append(data[:1000])
-        table = reader.read(file, data, MONITOR_COLUMNS)
-        names = [name.lower() if name.lower() in MONITOR_COLUMNS else name for name in table.schema.names]
+        table = reader.read(file, data, _MONITOR_COLUMNS)
+        names = [name.lower() if name.lower() in _MONITOR_COLUMNS else name for name in table.schema.names]
         if len(files) == 1 and not {"r", "l"} <= set(names):
             return table  # Some other table, which only has such a name.
         tables.append(table if names == table.schema.names else table.rename_columns(names))
@@ -42,7 +42,9 @@ def read_monitors(files: Sequence[str], reader: CsvReader) -> pa.Table:
     if len(steps) and not np.isfinite(steps[-1]):
         raise Error(f"an episode in {listing(files)} has no length l, so later steps are unknown. Delete its row.")
     added = {"step": pa.array(steps.astype(np.int64, copy=False)), "score": table["r"]}
-    return pa.table(added | dict(zip(table.schema.names, table.columns, strict=True)))
+    # The other columns are keys of info, which may have these names too.
+    own = [f"{name} (info)" if name.lower() in added else name for name in table.schema.names]
+    return pa.table([*added.values(), *table.columns], [*added, *own])
 
 
 def _merged(files: Sequence[str], tables: Sequence[pa.Table], first_lines: Sequence[bytes]) -> pa.Table:
@@ -53,7 +55,7 @@ def _merged(files: Sequence[str], tables: Sequence[pa.Table], first_lines: Seque
     times, starts = [], []
     for file, table, line in zip(files, tables, first_lines, strict=True):
         start = _START_TIME.search(line)
-        if start is None or not set(MONITOR_COLUMNS) <= set(table.schema.names):
+        if start is None or not set(_MONITOR_COLUMNS) <= set(table.schema.names):
             raise Error(
                 f'{file} lacks its first lines, #{{"t_start": ...}} and r,l,t, so it cannot be merged with the other '
                 f"monitor files of its folder. {cure}"

@@ -34,7 +34,7 @@ def open_sources(
     locations: Sequence[str], runs: list[str] | None, where: str | None, flags: Flags
 ) -> Iterator[list["Source"]]:
     """The database among the command's arguments, then its files. With both, `where` is for the database."""
-    from ..analysis.logs.score_tables import PARQUET_ENDINGS
+    from ..analysis.logs.files import PARQUET_ENDINGS
     from ..analysis.stats.sources import DiagnosticOptions, RecordedEpisodes, ScoreFiles
 
     diagnostic = DiagnosticOptions(column=flags.get("column"), against=flags.get("against"), gamma=flags.get("gamma"))
@@ -66,14 +66,14 @@ def _is_database(location: str) -> bool:
 
 def parse_options(flags: Flags) -> "Options":
     """The options of every kind but visitation. Reads the file that --reference names."""
-    from ..analysis.logs.score_tables import read_reference, table_path
+    from ..analysis.logs.reading import read_reference
     from ..analysis.stats.kinds import BootstrapOptions, Options
 
     bootstrap = BootstrapOptions()
     for name in ("confidence", "resamples", "seed", "interval"):
         if name in flags:
             bootstrap[name] = flags[name]
-    reference = read_reference(table_path(flags["reference"]), flags.get("decimal")) if "reference" in flags else None
+    reference = read_reference(flags["reference"], flags.get("decimal")) if "reference" in flags else None
     return Options(
         value=flags.get("value"),
         by=names(flags.get("by")),
