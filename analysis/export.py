@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ..schema.episode import Episode
 from ..schema.errors import Error, suggest
-from ..schema.exchange.formats import ExportJob, Format, Writer, export_formats
+from ..schema.exchange.formats import ExportJob, Format, export_formats
 from ..schema.exchange.omissions import Omissions
 from ..schema.exchange.step_table import StepTable
 from ..schema.runtime.terminal import progress_bar
@@ -30,7 +30,8 @@ def export(
 
     table, omissions = StepTable(episodes), Omissions(format)
     constants = {run.id: run.constants for run in {episode.run for episode in episodes}}
-    write = _writer(chosen, engine)
+    # Parquet's writer needs the SQL engine, which the table of formats may not import.
+    write = functools.partial(write_parquet, engine) if chosen.name == "parquet" else chosen.load_writer()
     episodes_done = 0
 
     def report_progress(fraction: float) -> None:
@@ -58,12 +59,6 @@ def _checked_format(name: str, path: PathLike) -> Format:
     if implied and name not in implied:
         raise Error(f"{path} is named like a {implied[0]} file, but the format is {name}. Change one of them.")
     return formats[name]
-
-
-def _writer(format: Format, engine: Engine) -> Writer:
-    """The format's own writer, or the one that is supplied here because it needs the SQL engine."""
-    sql_writers: dict[str, Writer] = {"parquet": functools.partial(write_parquet, engine)}
-    return sql_writers.get(format.name) or format.load_writer()
 
 
 def _list_common_omissions(format: Format, job: ExportJob) -> None:

@@ -216,6 +216,12 @@ def _run_statement(
     if lazy and tables.union_check.unions:
         tables.union_check.check(text_of(result) if params else text)
     tables.union_check.note(text)
+    _warn_of_wide_columns(tables, text, result)
+    return result
+
+
+def _warn_of_wide_columns(tables: TableSet, text: str, result: duckdb.DuckDBPyRelation | None) -> None:
+    """Warn if a statement names or returns a column that is too wide for SQL in only some runs."""
     for path, runs in tables.partly_wide.items():
         returned = result is not None and path[0] in map(str.lower, result.columns)
         if returned or re.search(rf"(?<!\w){re.escape(path[-1])}(?!\w)", text, re.IGNORECASE):
@@ -224,8 +230,7 @@ def _run_statement(
                 f"{name} is NULL where it has over {NARROW_VALUES:,} values a step, as in {some}. "
                 f"Read it there in Python, as episode[{name!r}], or leave those runs out with runs= (--runs)."
             )
-            break
-    return result
+            return
 
 
 def _explain_error(message: str, query: str, tables: TableSet, user_tables: Collection[str]) -> str:

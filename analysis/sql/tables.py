@@ -1,8 +1,6 @@
 """The built-in SQL tables. To add one, write a function that builds it, and give it a row in `TABLES` at the end."""
 
-import collections
 import functools
-import glob
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -19,31 +17,13 @@ from ...schema.layout import EPISODE_ROW, TRACK_ROW, lacks_rewards
 from ...schema.storage.snapshot import Snapshot
 from .arrow import TypedArray, from_python
 from .outcomes import OUTCOME_COLUMNS, outcomes_of
-from .types import LEFT_OUT, NULL, WIDE, FieldPath, SqlType, convert, literal, quoted, unify, widened
+from .types import FieldPath, SqlType, convert, quoted, unify
 from .unions import UnionCheck
 
 SCOPED_STEPS = "_steps"  # A view like `steps`, of only the runs that a query's WHERE clause allows.
 
 TableColumns: TypeAlias = "dict[str, pa.Array | NDArray[Any] | TypedArray]"
 _DescriptionKey = Literal["env", "policy", "sweep", "checkpoint", "checkpoint_step", "seed", "gamma"]
-
-# The built-in columns of `steps`, each with the type that it has if no run stores it.
-_STEP_COLUMNS = {
-    "run_id": SqlType("text"),
-    "run": SqlType("text"),
-    "episode": SqlType("int64"),
-    "agent": SqlType("text"),
-    "t": SqlType("int64"),
-    "observation": NULL,
-    "next_observation": NULL,
-    "action": NULL,
-    "reward": SqlType("float64"),
-    "reward_vector": SqlType("list", (SqlType("float64"),)),
-    "terminated": SqlType("bool"),
-    "truncated": SqlType("bool"),
-    "info": NULL,
-    "derived": NULL,
-}
 
 
 class NamedRun(NamedTuple):
@@ -91,6 +71,7 @@ class TableSet:
         self.cursor.register(table, self.cursor.from_arrow(pa.table(arrays)).project(", ".join(selected)))
 
     def note_types(self, column_types: Mapping[str, SqlType]) -> None:
+        """Add to `column_types`, and tell the union check of every union."""
         self.column_types |= column_types
         built_in = {".".join(path): min(type_.members()) for path, type_ in self.fields() if type_.kind == "union"}
         self.union_check.unions = dict.fromkeys(self.own_unions, "MEMBER") | built_in
@@ -103,7 +84,17 @@ class TableSet:
     def define_scoped_steps(self, wanted: Collection[str]) -> None:
         """Define `SCOPED_STEPS`, with only the runs that have these names or ids."""
         runs = [named for named in self.named_runs if named.run.id in wanted or named.name in wanted]
-        self.cursor.execute(f"CREATE OR REPLACE TEMP VIEW {SCOPED_STEPS} AS {_select_steps(self, runs)}")
+        self.cursor.execute(f"CREATE OR REPLACE TEMP VIEW {SCOPED_STEPS} AS {self.select_steps(runs)}")
+
+    def select_steps(self, runs: Sequence[NamedRun]) -> str:
+        """A SELECT of the steps of some of the runs, whose cache is built if need be."""
+        from .steps_view import steps_view  # Only `steps` needs Parquet's writer, which is slow to import.
+
+        view = steps_view(runs, {run for run, _ in set(self.named_runs).difference(runs)}, self.cache)
+        self.uses_cache, self.partly_wide = True, view.partly_wide
+        self.cache_files += view.files
+        self.note_types(view.column_types)
+        return view.select
 
     @functools.cached_property
     def run_columns(self) -> TableColumns:
@@ -225,7 +216,7 @@ def _policy_options(policy: str | None) -> dict[str, str | bool]:
 
 def _steps(tables: TableSet) -> str:
     """A row for each step of each agent in each finished episode."""
-    return _select_steps(tables, tables.named_runs)
+    return tables.select_steps(tables.named_runs)
 
 
 def _episode_columns(tables: TableSet, per_run: Sequence[NDArray[np.void]], **extra: pa.Array) -> TableColumns:
@@ -266,76 +257,6 @@ def agent_rows(run: Snapshot) -> tuple[NDArray[np.void], list[str]]:
     joined = np.concatenate(parts)
     order = np.argsort(joined["episode"], kind="stable")
     return joined[order], [names[position] for position in order]
-
-
-def _select_steps(tables: TableSet, runs: Sequence[NamedRun]) -> str:
-    """A SELECT of some runs' steps from the step cache, with each column converted to one type for all of them."""
-    from .step_batches import step_types
-    from .step_cache import cached_files
-
-    tables.uses_cache = True
-    paths_by_type: dict[SqlType, list[str]] = collections.defaultdict(list)
-    files = cached_files(runs, tables.cache)
-    for file in files:
-        tables.cache_files.append(file.path)
-        paths_by_type[file.type].append(literal(glob.escape(str(file.path))))
-    column_types = _step_column_types(paths_by_type)
-    if others := set(tables.named_runs).difference(runs):
-        other_types = _types_by_column({type_ for run, _ in others for type_ in step_types(run)})
-        other_types = {name.lower(): types for name, types in other_types.items()}
-        column_types = {name: widened(type_, other_types.get(name.lower(), [])) for name, type_ in column_types.items()}
-    tables.note_types(column_types | {"frame": WIDE})
-
-    left_out = {(path[0].lower(), *path[1:]) for path, type_ in tables.fields() if type_ in LEFT_OUT}
-    tables.partly_wide = {}
-    for file_type in paths_by_type:
-        for path in {(path[0].lower(), *path[1:]) for path, type_ in file_type.walk() if type_ == WIDE} - left_out:
-            run_ids = {file.path.parent.name for file in files if file.type == file_type}
-            tables.partly_wide.setdefault(path, []).extend(name for run, name in runs if run.id in run_ids)
-
-    def select_list(file_type: SqlType) -> str:
-        stored = {str(key).lower(): (f"f{i}", file_type.children[i]) for i, key in enumerate(file_type.keys)}
-        return ", ".join(
-            f"{convert(*stored.get(name.lower(), ('', NULL)), target)} AS {quoted(name)}"
-            for name, target in column_types.items()
-            if not _left_out(target)
-        )
-
-    selects = [
-        f"SELECT {select_list(type_)} FROM read_parquet([{', '.join(paths)}], hive_partitioning = false) AS _stored"
-        for type_, paths in paths_by_type.items()
-    ]
-    return _union_all(selects or [f"SELECT {select_list(NULL)} WHERE false"])
-
-
-def _step_column_types(file_types: Collection[SqlType]) -> dict[str, SqlType]:
-    """The type of each column of `steps`."""
-    return _STEP_COLUMNS | {name: unify(types) for name, types in _types_by_column(file_types).items()}
-
-
-def _types_by_column(file_types: Collection[SqlType]) -> dict[str, list[SqlType]]:
-    """Each column's types in some files. Names that differ only in case are one column, spelled as first seen."""
-    spellings = {name: name for name in _STEP_COLUMNS}
-    stored: dict[str, list[SqlType]] = collections.defaultdict(list)
-    for file_type in file_types:
-        for key, column_type in zip(file_type.keys, file_type.children, strict=True):
-            stored[spellings.setdefault(str(key).lower(), str(key))].append(column_type)
-    return stored
-
-
-def _left_out(type_: SqlType) -> bool:
-    """Whether a column is too large for SQL, or is a struct of only such fields."""
-    return type_ in LEFT_OUT or (
-        type_.kind == "struct" and bool(type_.children) and all(map(_left_out, type_.children))
-    )
-
-
-def _union_all(selects: list[str]) -> str:
-    """The UNION ALL of some SELECTs, as a balanced tree because DuckDB limits the depth of a query."""
-    if len(selects) == 1:
-        return selects[0]
-    half = len(selects) // 2
-    return f"({_union_all(selects[:half])}) UNION ALL ({_union_all(selects[half:])})"
 
 
 # Each table's name, in lower case, and the function that builds it: as columns, or as the text of a SELECT.

@@ -144,10 +144,8 @@ def _uses_in(node: SyntaxNode) -> Iterator[_Use]:
             if sum(bool(_NUMBER.fullmatch(member)) for member in members) > 1:
                 yield "wrong"
     elif kind == "OPERATOR_CAST":
-        source = operands[0].get("return_type", {}).get("id")
-        kept = any(type_.get("id") in ("UNION", "VARCHAR") for type_ in syntax_nodes(node["return_type"]))
-        if not kept and (source == "UNION" or (source == "LIST" and _unions_in(operands[0]))):
-            yield "wrong"  # TRY_CAST would give NULL for every value.
+        if _cast_loses_union(operands[0].get("return_type", {}), node["return_type"]):
+            yield "wrong"
     elif kind == "LOGICAL_DISTINCT" and node.get("order_by"):
         # DISTINCT ON picks among rows that are equal in its columns, so their order picks nothing.
         equal = [target.get("index", -1) for target in node["distinct_targets"]]
@@ -163,6 +161,31 @@ def _uses_in(node: SyntaxNode) -> Iterator[_Use]:
         sorts = (child for child in syntax_nodes(operands) if child.get("type") == "LOGICAL_ORDER_BY")
         if any(_unions_in(sort["orders"][0]["expression"]) for sort in sorts):
             yield "picks"
+
+
+def _cast_loses_union(source: SyntaxNode, target: SyntaxNode) -> bool:
+    """Whether a cast turns a union, at any depth, into a type for which TRY_CAST would give NULL for every value."""
+    if target["id"] in ("UNION", "VARCHAR", "VARIANT"):
+        return False
+    if source.get("id") == "UNION":
+        return True
+    ours, theirs = _parts_of(source), _parts_of(target)
+    if source.get("id") == "STRUCT" and target["id"] == "MAP":
+        value = _parts_of(theirs[0][1])[1][1]
+        pairs = [(part, value) for _, part in ours]
+    elif all(name for name, _ in ours + theirs):
+        pairs = [(part, other) for name, part in ours for other_name, other in theirs if name == other_name]
+    else:
+        pairs = [(part, other) for (_, part), (_, other) in zip(ours, theirs, strict=False)]
+    return any(_cast_loses_union(part, other) for part, other in pairs)
+
+
+def _parts_of(type_: SyntaxNode) -> list[tuple[str, SyntaxNode]]:
+    """The name in lower case and the type of a struct's fields. A tuple's fields and a list's item have no name."""
+    info = type_.get("type_info") or {}
+    if "child_type" in info:
+        return [("", info["child_type"])]
+    return [(field["first"].lower(), field["second"]) for field in info.get("child_types", ())]
 
 
 def _unions_in(expression: SyntaxNode) -> list[SyntaxNode]:

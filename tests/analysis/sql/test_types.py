@@ -74,6 +74,11 @@ def test_no_route_orders_a_union(mixed):
         "select first(run order by x) from steps",
         "select try_cast(x as double) from steps",
         "select try_cast([x] as double[]) from steps",
+        "select try_cast(info as struct(X double)) from steps",
+        "select try_cast({'x': x, 'run': run} as struct(run varchar, x double)) from steps",
+        "select try_cast((x, 1) as struct(a double, b int)) from steps",
+        "select try_cast(info as map(varchar, double)) from steps",
+        "select try_cast(map {'k': [info]} as map(varchar, struct(x double)[])) from steps",
         "select distinct on (t) run from steps order by t, x",
         "select max(info) from steps",
         "create temp macro big(a) as a > 1; select big(x) from steps",
@@ -91,6 +96,8 @@ def test_no_route_orders_a_union(mixed):
         mixed.episodes("tags['x'] > 0.1")
     with pytest.raises(rollbook.Error, match="has different types"):
         mixed.sql("from mine where v > 1", tables={"mine": mixed.sql("select x as v from steps")})
+    kept = "select ({'x': x, 't': t}::struct(t double)).t, (info::struct(x varchar)).x from steps where run || '' = '1'"
+    assert mixed.sql(kept).fetchall() == [(0, "auto")]
     assert steps.filter("x = 'auto' or x.double > 1").count("*").fetchall() == [(2,)]
     assert len(mixed.sql("pivot steps on run using count(*) group by t").columns) == 7
     with pytest.warns(rollbook.DataWarning, match="sorted by their type first"):
