@@ -7,10 +7,11 @@ import duckdb
 import pyarrow as pa
 
 from ...schema.errors import Error, NotFound, warn
-from ..logs.column_names import LOG_FILE, METHOD_NAMES, TASK_NAMES, is_score, is_step, score_column, step_column
+from ..logs.column_names import LOG_FILE, METHOD_NAMES, TASK_NAMES, is_score, is_step, score_column
 from ..sql.engine import sql_errors
 from ..stats.biases import checked_rows
 from ..stats.groups import column_sql, is_numeric_type, numeric_columns, numeric_sql, relation_of, training_run_columns
+from ..stats.step_axis import training_step_column
 
 DEFAULT_VALUE, DEFAULT_X, DEFAULT_BY = "total_reward", "checkpoint_step", "sweep"
 
@@ -58,10 +59,10 @@ def _with_defaults(
 ) -> CurveRows:
     if value == DEFAULT_VALUE and not _has(relation, value):
         value = score_column(numeric_columns(relation))
-    if x == DEFAULT_X and not _has(relation, x):
-        x = step_column(numeric_columns(relation))
     if by == [DEFAULT_BY] and not _has(relation, DEFAULT_BY):
         by = _first(relation, *METHOD_NAMES) or by
+    if x == DEFAULT_X and not _has(relation, x):
+        x = training_step_column(relation, [name for name in (*by, *unit, task) if name and _has(relation, name)])
     if _has(relation, LOG_FILE):
         if task is None:
             task = _default_task(relation, [*by, *unit])

@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from ...schema.errors import Error, NotFound, suggest, warn
-from ..logs.column_names import LABEL_NAMES, LOG_FILE, RUN_NAMES
+from ..logs.column_names import LABEL_NAMES, LOG_FILE, METHOD_NAMES, RUN_NAMES, TASK_NAMES
 from ..sql.engine import MACROS, as_table, connect, sql_errors
 from ..sql.types import quoted
 
@@ -105,15 +105,44 @@ def numeric_columns(relation: duckdb.DuckDBPyRelation) -> list[str]:
     return [name for name, type_ in columns if is_numeric_type(type_) and name.lower() not in LABEL_NAMES]
 
 
+def aggregate_by(relation: duckdb.DuckDBPyRelation, by: Sequence[str], aggregates: str, *also_by: str) -> pa.Table:
+    """The columns `by`, named key0, key1 and so on, then the SQL of `also_by` and the aggregates, in a fixed order."""
+    keys = [f"{column_sql(relation, name)} AS key{position}" for position, name in enumerate(by)]
+    grouping = ", ".join([*(column_sql(relation, name) for name in by), *also_by])
+    return relation.aggregate(", ".join([*keys, *also_by, aggregates]), grouping).order("ALL").to_arrow_table()
+
+
 def training_run_columns(relation: duckdb.DuckDBPyRelation, by: Sequence[str]) -> list[str]:
-    """The column that tells apart the training runs in a table from files. Empty if no group has several."""
-    grouping = ", ".join(column_sql(relation, name) for name in by)
-    for name in (*RUN_NAMES, LOG_FILE):
-        if name in map(str.lower, relation.columns):
-            counts = relation.aggregate(f"count(DISTINCT {name}), count(*) - count({name})", grouping).fetchall()
-            if any(distinct > 1 for distinct, _ in counts) and not any(missing for _, missing in counts):
-                return [name]
-    return []
+    """The column that tells apart the training runs in a table from files. Empty if no group has several.
+
+    Warns where another column could, and would give another result.
+    """
+    names = run_candidates(relation, by)
+    # Files may differ only in their method or task, and then are not repeats.
+    alike = [*by, *(name for name in relation.columns if name.lower() in (*METHOD_NAMES, *TASK_NAMES))]
+    for other in names[1:]:
+        if _varies(relation, other, alike) and _varies(relation, names[0], [*alike, other]):
+            warn(
+                f"the training runs could be told apart by {names[0]!r} or by {other!r}, and n counts each {names[0]}. "
+                "A seed may be that of an episode. Name the right column as unit (--unit)."
+            )
+            break
+    return names[:1]
+
+
+def run_candidates(relation: duckdb.DuckDBPyRelation, by: Sequence[str]) -> list[str]:
+    """The columns that may tell apart the training runs of a group, with the likeliest first."""
+    columns = set(map(str.lower, relation.columns))
+    names = [name for name in (*RUN_NAMES, LOG_FILE) if name in columns and _varies(relation, name, by)]
+    names = [name for name in names if not relation.filter(f"{name} IS NULL").limit(1).fetchall()]
+    if len(names) > 1 and LOG_FILE in columns:  # A path's {run} comes before a seed that changes within a log.
+        names.sort(key=lambda name: name == LOG_FILE or _varies(relation, name, [LOG_FILE]))
+    return names
+
+
+def _varies(relation: duckdb.DuckDBPyRelation, name: str, by: Sequence[str]) -> bool:
+    """Whether a column has several values in any group."""
+    return any(aggregate_by(relation, by, f"count(DISTINCT {name}) > 1 AS varies")["varies"].to_pylist())
 
 
 def group_indices(keys: pa.Table, columns: Sequence[str]) -> list[list[int]]:
@@ -141,3 +170,9 @@ def check_finite(values: NDArray[np.float64], value: str, group: str) -> bool:
     if bad := int((~np.isfinite(values)).sum()):
         warn(f"{value} is missing, NaN or infinite in {bad:,} of the {len(values):,} values for {group}.")
     return not bad
+
+
+def check_groups_finite(keys: pa.Table, groups: Sequence[NDArray[np.float64]], value: str) -> None:
+    """`check_finite` for each group that `grouped_values` returned."""
+    for position, values in enumerate(groups):
+        check_finite(values, value, describe_group(keys, position, keys.column_names))

@@ -17,7 +17,7 @@ from .. import markup
 from .aggregates import METRICS, metric_rows
 from .biases import checked_rows
 from .bootstrap import Bootstrap
-from .groups import Names, check_finite, describe_group, group_indices, grouped_values, names_of
+from .groups import Names, check_groups_finite, describe_group, group_indices, grouped_values, names_of
 from .results import interval_metadata, what_is_resampled
 from .suites import Reference, Scores, checked_reference, checked_tasks
 from .summaries import group_statistics, interval_method
@@ -81,8 +81,7 @@ def paper_table(
     relation, bias_note = checked_rows(rows, value, [*by, task], unit)
     keys, groups = grouped_values(relation, value, [*by, task], unit)
     task_of = checked_tasks(keys, task)
-    for position, values in enumerate(groups):
-        check_finite(values, value, describe_group(keys, position, keys.column_names))
+    check_groups_finite(keys, groups, value)
     tasks, members = _sorted_tasks(keys, task), group_indices(keys, by)
     methods: list[_Values] = [{task_of[position]: groups[position] for position in own} for own in members]
     for own, scores in zip(members, methods, strict=True):

@@ -1,8 +1,8 @@
-"""Builds tables of estimates. Their schema metadata says what was resampled to make the intervals."""
+"""Builds tables of estimates. Their schema metadata says what was resampled, and what may bias them."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 import duckdb
 import pyarrow as pa
@@ -23,6 +23,14 @@ _METHOD_NAMES: dict[Method, str] = {
     "bootstrap Wilson": "calibrated interval (Wilson's, with the variance of an n - 1 bootstrap)",
 }
 _FEW_VALUES = 20  # With fewer, a 95% percentile interval of a normal mean covers under 93%.
+MOST_NAMED = 3  # How many runs or groups a message names.
+
+
+class Bias(NamedTuple):
+    """One cause. The note of a result names it in `brief`, and `message` is the warning, if it deserves one."""
+
+    brief: str
+    message: str = ""
 
 
 class Metadata(TypedDict):
@@ -32,6 +40,12 @@ class Metadata(TypedDict):
     resampled: str  # What counted as one independent sample.
     caption: str  # A short description of the intervals, for a figure.
     note: str  # A full one, to print below the table.
+
+
+def first_few(items: Sequence[str]) -> str:
+    """Join the first few phrases, and count the rest."""
+    more = f" and {len(items) - MOST_NAMED:,} more" if len(items) > MOST_NAMED else ""
+    return "; ".join(items[:MOST_NAMED]) + more
 
 
 def result_table(keys: pa.Table, columns: Mapping[str, pa.Array], metadata: Metadata) -> pa.Table:

@@ -15,7 +15,7 @@ from ..episode_data.divergence import NEVER, Indices, first_differences
 from .biases import setting_of
 from .formulas import student_interval
 
-_TASK_SETTINGS = ("env", "env_kwargs", "max_steps")
+_TASK_SETTINGS = ("env", "env_kwargs", "wrappers", "max_steps")
 
 
 class MeanChange(NamedTuple):

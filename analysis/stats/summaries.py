@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .biases import checked_rows
 from .bootstrap import Bootstrap
 from .formulas import is_rate, paired_rates_interval, student_interval, wilson_interval
-from .groups import Names, check_finite, describe_group, grouped_values, names_of
+from .groups import Names, check_groups_finite, grouped_values, names_of
 from .results import Method, float_columns, interval_metadata, result_table, what_is_resampled
 
 _STATISTICS = ("mean", "std", "min", "median", "max", "iqm", "low", "high")
@@ -48,8 +48,7 @@ def summarise(
     """`summary`, with the `alike` of `checked_rows`."""
     relation, bias_note = checked_rows(rows, value, by, unit, alike)
     keys, groups = grouped_values(relation, value, by, unit)
-    for position, values in enumerate(groups):
-        check_finite(values, value, describe_group(keys, position, keys.column_names))
+    check_groups_finite(keys, groups, value)
     sizes = [len(values) for values in groups]
     method = interval_method(groups, bootstrap)
     columns = float_columns([group_statistics(values, bootstrap, method) for values in groups], _STATISTICS)

@@ -10,6 +10,7 @@ import pytest
 
 import rollbook
 from rollbook import analysis
+from rollbook.analysis.stats.groups import relation_of, training_run_columns
 from support import real
 
 
@@ -134,6 +135,46 @@ def test_episodes_do_not_count_as_seeds_unsaid(files):
     logs, options = analysis.read_scores("{method}/{task}/{seed}.csv"), {"by": "method", "unit": "seed"}
     assert len(analysis.paired_difference(logs, "reward", baseline="ppo", resamples=200, **options)) == 1
     assert len(analysis.probability_of_improvement(logs, "reward", task="task", baseline="ppo", **options)) == 1
+
+
+def test_the_lengths_of_episodes_do_not_pass_for_the_steps_of_training(files):
+    def curve(text, **options):
+        files({"a.csv": text})
+        return analysis.learning_curve(analysis.read_scores("a.csv"), resamples=20, **options).axes[0].lines[0]
+
+    lengths = "episode,reward,steps\n0,1,30\n1,2,10\n2,3,20\n"
+    with pytest.raises(rollbook.Error, match="steps falls where episode rises"):
+        curve(lengths)
+    assert curve(lengths, x="steps").get_xydata().tolist() == [[10, 2], [20, 3], [30, 1]]
+    for text, message in (
+        ("episode,reward,steps\n0,1,200\n1,2,200\n", "the same in every row"),
+        ("reward,steps\n1,30\n2,10\n3,20\n", "falls from one row"),
+    ):
+        with pytest.warns(rollbook.DataWarning, match=message):
+            curve(text)
+    assert len(curve("episodes,reward,steps\n9,1,100\n4,2,200\n").get_xydata()) == 2  # Episodes in each iteration.
+    totals = "seed,episode,reward,steps\n1,1,2,40\n1,0,1,30\n2,2,3,30\n2,3,4,40\n"
+    assert curve(totals).get_xydata().tolist() == [[30, 2], [40, 3]]
+
+
+def test_the_seeds_of_episodes_do_not_pass_for_training_runs(files):
+    files({f"ppo/{run}.csv": f"step,seed,reward\n5,7,{run}\n5,8,{run}\n5,9,{run}\n" for run in (1, 3)})
+    logs = analysis.read_scores("{method}/{run}.csv")
+    with pytest.warns(rollbook.DataWarning, match="by 'run' or by 'seed', and n counts each run"):
+        assert training_run_columns(relation_of(logs), ["method"]) == ["run"]
+    with pytest.warns(rollbook.DataWarning, match="by 'seed' or by 'log_file'"):
+        training_run_columns(relation_of(logs.drop_columns("run")), ["method"])
+    assert training_run_columns(relation_of(analysis.read_scores("{method}/{task}.csv")), ["method"]) == ["seed"]
+
+
+def test_keys_of_info_do_not_replace_the_step_and_the_score_of_a_monitor(files):
+    files({"monitor.csv": monitor(0, "1,5,1,70,4", "2,6,2,80,5").replace("r,l,t", "r,l,t,score,step")})
+    assert rows(analysis.read_scores("monitor.csv"), "step", "score", "score (info)") == [(5, 1, 70), (11, 2, 80)]
+
+
+def test_quoted_cells_may_be_padded_long_or_of_several_lines(files):
+    files({"a.csv": f'step;note;reward\n1; "a;b" ;0,5\n2;"c\nd";1,5\n3;{"e" * 200_000};2\n'})
+    assert rows(analysis.read_scores("a.csv"), "note", "reward") == [("a;b", 0.5), ("c\nd", 1.5), ("e" * 200_000, 2)]
 
 
 def test_what_stable_baselines3_writes(tmp_path):

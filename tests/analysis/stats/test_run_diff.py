@@ -2,6 +2,7 @@
 
 import math
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from mpe2 import simple_adversary_v3
@@ -116,6 +117,10 @@ def test_in_a_turn_based_game_it_counts_the_moves_of_all(db):
 def test_runs_of_unlike_tasks_are_named(db):
     a, b = (db.record("Pendulum-v1", "random", seed=0, max_steps=2, env_kwargs={"g": g}) for g in (9, 10))
     with pytest.warns(rollbook.DataWarning, match="differ in env_kwargs"):
+        diff(a, b)
+    plain = gym.make("Pendulum-v1")
+    a, b = (db.record(env, "random", seed=0, max_steps=2) for env in (plain, gym.wrappers.ClipReward(plain, -1, 1)))
+    with pytest.warns(rollbook.DataWarning, match="differ in wrappers"):
         diff(a, b)
 
 
