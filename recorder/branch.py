@@ -31,7 +31,7 @@ from .forced_actions import forced_actions
 from .loop import PlainEnvRunner, run_loop
 from .options import episodes_with_frames
 from .policies.dispatch import DecideFunction, check_policy, open_policy
-from .policies.interface import policy_facts, policy_name
+from .policies.interface import checkpoint_of, policy_facts, policy_name
 from .replay import (
     Diverged,
     EnvSource,
@@ -88,7 +88,7 @@ def branch(
             gamma=before["gamma"],
             labels=before["labels"],
             max_steps=before["max_steps"],
-            checkpoint=checkpoint or getattr(policy, "_checkpoint", None),
+            checkpoint=checkpoint_of(policy, checkpoint),
             policy=policy_name(policy),
             seed=seed,
             planned_episodes=episodes,

@@ -26,9 +26,9 @@ from .agent_state import AgentSpec, AgentState
 from .envs.adapter import EnvAdapter, make_agent_spec
 from .envs.spaces import rebuild_space
 from .loop import PlainEnvRunner, run_loop
-from .options import _check_executor
+from .options import check_executor
 from .policies.dispatch import check_policy, open_policy
-from .policies.interface import policy_facts, policy_name
+from .policies.interface import checkpoint_of, policy_facts, policy_name
 from .seeding import global_generators_restored
 from .task import Progress
 
@@ -48,11 +48,10 @@ def derive(
     if not isinstance(name, str) or not name.isidentifier() or name.startswith("_"):
         raise Error(f"the name {name!r} must be an identifier that does not start with '_', to be used in SQL.")
     num_envs = whole_number("num_envs", num_envs, 1)
-    workers, executor = whole_number("workers", workers, 1), _check_executor(executor)
+    workers, executor = whole_number("workers", workers, 1), check_executor(executor)
     folder.check_writable()
     snapshot = run._current_snapshot()
-    checkpoint = getattr(policy, "_checkpoint", None) if checkpoint is None else checkpoint
-    description = _describe_derived_file(snapshot, name, policy, checkpoint)
+    description = _describe_derived_file(snapshot, name, policy, checkpoint_of(policy, checkpoint))
     _check_name_is_usable(snapshot, description)
     check_policy(policy, list(_StoredAgentSpecs(snapshot.description["spaces"]).values()))
 
@@ -123,7 +122,7 @@ def _derive_in_workers(
 
 def _warn_of_kept_values(run: Snapshot, new: FileDescription, policy: Any, kept: int) -> None:
     """Warn where `kept` episodes have these columns already, and they may be another policy's of the same name."""
-    if not kept or getattr(policy, "_checkpoint", None) is not None:
+    if not kept or checkpoint_of(policy) is not None:
         return
     columns = f"derived.{new['name']} of the run {run.label['name']!r}"
     cure = "If this policy is not the one that gave them, choose another name."

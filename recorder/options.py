@@ -56,7 +56,7 @@ class RecordOptions:
         self.constants: Mapping[str, Any] | None = given["constants"]
         self.checkpoint: str | os.PathLike[str] | None = given["checkpoint"]
         self.progress: bool | None = given["progress"]
-        self.executor = _check_executor(given["executor"])
+        self.executor = check_executor(given["executor"])
         self.resume = bool(given["resume"])
         if self.resume and self.name is None:
             raise Error("resume needs the name of the run to go on with.")
@@ -101,7 +101,7 @@ class RecordOptions:
         return self.resume or self.part is not None
 
 
-def _check_executor(executor: Any) -> Executor | None:
+def check_executor(executor: Any) -> Executor | None:
     if hasattr(executor, "get_executor"):  # A Dask client.
         executor = executor.get_executor()
     if executor is not None and not hasattr(executor, "submit"):

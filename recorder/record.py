@@ -20,7 +20,7 @@ from .envs.training_env import TrainingEnv
 from .options import RecordOptions
 from .plan import RunPlan, plan_run
 from .policies.dispatch import check_policy
-from .policies.interface import policy_facts, policy_name
+from .policies.interface import checkpoint_of, policy_facts, policy_name
 from .seeding import global_generators_restored
 from .task import Progress, Task
 
@@ -80,13 +80,12 @@ class Recording(contextlib.ExitStack):
         count = options.num_envs if options.joins else min(options.num_envs, options.episodes)
         with self._open_envs(count if options.in_process else 1) as envs:
             check_policy(policy, agent_specs_of(envs[0]).values())
-            checkpoint = getattr(policy, "_checkpoint", None) if checkpoint is None else checkpoint
             run = describe_run(
                 name=name,
                 tags=options.tags,
                 gamma=options.gamma,
                 labels=options.labels,
-                checkpoint=checkpoint,
+                checkpoint=checkpoint_of(policy, checkpoint),
                 policy=policy_name(policy),
                 seed=options.seed,
                 max_steps=options.max_steps,

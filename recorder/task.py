@@ -16,7 +16,7 @@ from .envs.environments import EnvKind, kind_of
 from .envs.simulators.interface import Simulator
 from .envs.simulators.plain import PlainEnvs
 from .envs.simulators.recognise import check_can_reset_each, open_simulator
-from .envs.vector import VectorEnvRunner
+from .envs.vector_runner import VectorEnvRunner
 from .loop import EnvRunner, PlainEnvRunner, record_episodes
 from .options import RecordOptions
 from .policies.dispatch import open_policy

@@ -12,7 +12,7 @@ from ...schema.errors import Error
 from ...schema.values import to_numpy
 from ...schema.write.episode_buffer import EpisodeBuffer
 from ..agent_state import AgentSpec, AgentState
-from .layers import env_name, reset_env
+from .layers import env_name, reset_env, unwrap
 from .spaces import make_action_check, raggedness_of
 
 
@@ -95,7 +95,7 @@ class BaseEnvAdapter(abc.ABC):
         try:
             frame = self.render()
         except Exception as error:
-            unwrapped = getattr(self.env, "unwrapped", self.env)
+            unwrapped = unwrap(self.env)
             third_party = not type(unwrapped).__module__.startswith("gymnasium.")
             if buffer.frames is not None or (third_party and not isinstance(error, NotImplementedError)):
                 raise

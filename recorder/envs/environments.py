@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
 
 from ...schema.errors import Error, missing_extra, suggest
-from .layers import comes_from, env_name
+from .layers import comes_from, env_name, unwrap
 from .simulators.recognise import simulator_class
 
 # The extra of rollbook that installs what each family of environments needs.
@@ -156,6 +156,6 @@ def _find_spec(env_id: str) -> EnvSpec:
 
 def close_env(env: Any, **kwargs: Any) -> None:
     # Brax's Gym wrappers hold nothing to release, and the `close` that the vector inherits raises AttributeError.
-    is_brax = type(getattr(env, "unwrapped", env)).__module__ == "brax.envs.wrappers.gym"
+    is_brax = type(unwrap(env)).__module__ == "brax.envs.wrappers.gym"
     if hasattr(env, "close") and not is_brax:
         env.close(**kwargs)

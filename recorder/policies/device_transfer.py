@@ -9,13 +9,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...schema.errors import Error
 from ...schema.values import to_numpy
 from .batches import Batch, is_jax_array, is_tensor, leaves, map_leaves
 
 if TYPE_CHECKING:
     import torch
+    from torch.types import Device
 
 _ALIGNMENT = 64  # In bytes. Kernels need a tensor to start on a multiple of its item size, and prefer wider alignment.
+
+
+def resolve_device(device: "Device") -> "torch.device":
+    """Resolve a device, or raise if torch cannot allocate on it."""
+    import torch
+
+    try:
+        return torch.empty(0, device=device).device  # This also resolves "cuda" to its index.
+    except (RuntimeError, AssertionError, TypeError) as error:
+        raise Error(f"torch cannot use the device {device!r}: {str(error).splitlines()[0]}") from None
 
 
 def copy_to_device(arrays: Sequence[np.ndarray], device: "torch.device") -> list["torch.Tensor"]:
@@ -94,11 +106,6 @@ def to_host(batch: Batch) -> Batch:
         on_host = iter(copy_to_host(on_gpu))
         batch = map_leaves(lambda value: next(on_host) if getattr(value, "is_cuda", False) else value, batch)
     return map_leaves(to_numpy, batch)
-
-
-def to_arrays(values: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """As `to_host`, for named outputs."""
-    return dict(to_host(values))
 
 
 def copy_to_host(tensors: Sequence["torch.Tensor"]) -> list["torch.Tensor"]:

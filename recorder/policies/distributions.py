@@ -19,6 +19,8 @@ Contexts: TypeAlias = Sequence[Context] | None
 # Row i is the action for choice i: an array if the actions are numbers, and otherwise a list.
 ActionTable: TypeAlias = np.ndarray | list[Any]
 
+CHOICE_OUTPUTS = ("logits", "probs", "q_values")  # Those that give a score for each choice.
+
 NEGATIVE_PROBS = "the module's probs hold a negative number. If they are logits, say output='logits'."
 NO_LEGAL_ACTION = "the action mask allows no action."
 BAD_GAUSSIAN = "the module's mean must be finite and its std positive. For a log_std, return its exp."
@@ -42,11 +44,15 @@ def action_space_of(contexts: Contexts) -> "Space[Any] | None":
     return contexts[0]._agent_state.agent_spec.action_space if contexts else None
 
 
+def discrete_actions(table: ActionTable | None) -> np.ndarray | None:
+    """The table, if it lists actions of a Discrete space."""
+    return table if isinstance(table, np.ndarray) and table.ndim == 1 and table.dtype.kind in "iu" else None
+
+
 def mask_positions(table: ActionTable | None, space: "Space[Any] | None") -> np.ndarray | None:
     """Where each choice is in the environment's action mask, if the table lists discrete actions."""
-    if isinstance(table, np.ndarray) and table.ndim == 1 and table.dtype.kind in "iu":
-        return table - int(getattr(space, "start", 0))
-    return None
+    listed = discrete_actions(table)
+    return None if listed is None else listed - int(getattr(space, "start", 0))
 
 
 def legal_choices(contexts: Contexts, shape: tuple[int, ...], table: ActionTable | None) -> np.ndarray | None:

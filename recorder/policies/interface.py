@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypedDict, TypeVar
@@ -110,22 +111,38 @@ class BatchedPolicy:
     def _check_spaces(self, observation_space: "Space[Any] | None", action_space: "Space[Any] | None") -> None:
         """Raise if the policy does not fit the environment. It is called before anything is stored."""
 
-    def _prepared(self) -> contextlib.AbstractContextManager[None]:
+    def _can_open_native(self) -> bool:
+        return False
+
+    def _open_native(
+        self, space: Any, rng: np.random.Generator
+    ) -> contextlib.AbstractContextManager[Callable[..., Decision]]:
+        """In place of `_prepared`: a function from all of an array simulator's observations and masks to a decision.
+
+        `space` is one sub-environment's action space, or None.
+        """
+        raise NotImplementedError
+
+    def _prepared(self) -> contextlib.AbstractContextManager[object]:
         """A context that is entered once for a whole recording, so that setup is not repeated on every step."""
         return contextlib.nullcontext()
 
 
-class _BatchedFunction(BatchedPolicy):
-    """A user's function, marked by `batched`."""
+class _MarkedFunction:
+    """A user's function, which is passed the context only if it takes one."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function: Callable[..., Any] = function
         self._call_with_context = context_caller(function)
 
-    def __call__(self, observations: Any, context: Sequence[Context] | None = None) -> Any:
+    def __call__(self, observations: Any, context: Any = None) -> Any:
         if self._call_with_context is None:
             return self._function(observations)
         return self._call_with_context(observations, context)
+
+
+class _BatchedFunction(_MarkedFunction, BatchedPolicy):
+    """A user's function, marked by `batched`."""
 
     def __repr__(self) -> str:
         return f"batched({policy_name(self._function)})"
@@ -165,9 +182,7 @@ class NativeFunction(_BatchedFunction):
         return self._function(observations)
 
     def decide(self, observations: Any, context: NativeContext) -> Any:
-        if self._call_with_context is None:
-            return self._function(observations)
-        return self._call_with_context(observations, context)
+        return super().__call__(observations, context)
 
 
 def batched(fn: "BatchFunction | _Function[NativeContext]", *, native: bool = False) -> BatchedPolicy:
@@ -186,17 +201,8 @@ def batched(fn: "BatchFunction | _Function[NativeContext]", *, native: bool = Fa
     return NativeFunction(fn) if native else _BatchedFunction(fn)
 
 
-class JointPolicy:
+class JointPolicy(_MarkedFunction):
     """A policy that chooses actions for all the agents of an episode in one call."""
-
-    def __init__(self, function: JointFunction) -> None:
-        self._function: Callable[..., Any] = function
-        self._call_with_context = context_caller(function)
-
-    def __call__(self, observations: Mapping[Any, Any], context: Mapping[Any, Context] | None = None) -> Any:
-        if self._call_with_context is None:
-            return self._function(observations)
-        return self._call_with_context(observations, context)
 
     def __repr__(self) -> str:
         return f"joint({policy_name(self._function)})"
@@ -248,6 +254,11 @@ def policy_name(policy: Policy) -> str:
     if isinstance(policy, functools.partial):
         return policy_name(policy.func)
     return getattr(policy, "__qualname__", type(policy).__qualname__).rpartition("<locals>.")[2]
+
+
+def checkpoint_of(policy: Policy, given: str | os.PathLike[str] | None = None) -> str | os.PathLike[str] | None:
+    """The checkpoint that was given, or else the file that the policy was loaded from."""
+    return policy._checkpoint if given is None and isinstance(policy, BatchedPolicy) else given
 
 
 def policy_facts(policy: Policy) -> PolicyFactsEntry:

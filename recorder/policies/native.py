@@ -33,7 +33,7 @@ def needs_all_rows(policy: Policy) -> bool:
 def can_take_all_rows(policy: Policy) -> bool:
     """Whether `open_native` accepts the policy, or each agent's."""
     return all(
-        isinstance(own, str | NativeFunction) or (isinstance(own, BatchedPolicy) and getattr(own, "_is_native", False))
+        isinstance(own, str | NativeFunction) or (isinstance(own, BatchedPolicy) and own._can_open_native())
         for own in _policies(policy)
     )
 

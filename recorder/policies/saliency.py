@@ -16,7 +16,6 @@ from .batches import Batch, leaves, map_leaves
 if TYPE_CHECKING:
     import torch
 
-METHODS = ("gradient", "occlusion")
 _MIN_IMAGE_SIDE = 5  # A shorter axis holds channels or stacked frames.
 _PATCHES = 256  # About how many patches occlusion cuts an array into.
 _MAX_BATCH_VALUES = 1 << 21  # The most input values in one forward pass of occluded copies.
@@ -32,6 +31,11 @@ class Choices(NamedTuple):
 
     output: str  # "logits", "probs" or "q_values".
     legal: "torch.Tensor | None" = None  # Booleans of the scores' shape.
+
+
+def check_method(saliency: object) -> None:
+    if saliency not in (None, "gradient", "occlusion"):
+        raise Error(f"saliency must be 'gradient', 'occlusion' or None, not {saliency!r:.80}.")
 
 
 def _margins(scores: "torch.Tensor", baseline: "torch.Tensor", choices: Choices) -> "torch.Tensor":

@@ -25,21 +25,19 @@ class StepBlocks:
 
     Args:
         store: Called with each block and its number of steps, in order. It may keep the arrays.
-        subset: Keep only this many rows of each array and list.
+        max_steps: The most steps in a block.
         uninterrupted: Gives a context that defers Ctrl-C, in which a block is passed on.
     """
 
     def __init__(
         self,
         store: Callable[[Batch, int], None],
-        subset: int | None = None,
         *,
         max_steps: int = 256,
         uninterrupted: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext,
     ) -> None:
         self._store = store
         self._uninterrupted = uninterrupted
-        self._subset = subset
         self._max_steps = max_steps
         self._filling: _Block | None = None
         self._in_transit: collections.deque[_Block] = collections.deque()
@@ -50,7 +48,7 @@ class StepBlocks:
         if self._filling is not None and self._filling.layout != layout:
             self._send()
         if self._filling is None:
-            self._filling = _Block(layout, values, self._subset, self._max_steps)
+            self._filling = _Block(layout, values, self._max_steps)
         self._filling.add(values)
         if self._filling.steps == self._filling.capacity:
             self._send()
@@ -80,7 +78,7 @@ class StepBlocks:
 
 
 class _Columns(Protocol):
-    """The values of a step that one library holds. It is made from the first step's, a subset and a capacity."""
+    """The values of a step that one library holds. It is made from the first step's, and a capacity."""
 
     def write(self, t: int, values: list[Any]) -> None: ...
 
@@ -96,16 +94,16 @@ class _Columns(Protocol):
 class _Block:
     """Consecutive steps with one layout."""
 
-    def __init__(self, layout: Hashable, values: list[Any], subset: int | None, max_steps: int) -> None:
+    def __init__(self, layout: Hashable, values: list[Any], max_steps: int) -> None:
         self.layout = layout
         self.steps = 0
-        step_bytes = sum(_kept_bytes(value, subset) for value in values)
+        step_bytes = sum(getattr(value, "nbytes", 0) for value in values)
         self.capacity = max(1, min(max_steps, _BLOCK_BYTES // max(1, step_bytes)))
         positions: dict[tuple[Callable[..., _Columns], Hashable], list[int]] = {}
         for position, value in enumerate(values):
             positions.setdefault(_group_of(value), []).append(position)
         self._groups = [
-            (group, make([values[position] for position in group], subset, self.capacity))
+            (group, make([values[position] for position in group], self.capacity))
             for (make, _), group in positions.items()
         ]
 
@@ -131,17 +129,15 @@ class _Block:
 class _HostColumns:
     """NumPy arrays, and lists for values that are not arrays of numbers."""
 
-    def __init__(self, values: list[Any], subset: int | None, capacity: int) -> None:
-        self._subset = subset
+    def __init__(self, values: list[Any], capacity: int) -> None:
         self._columns: list[Any] = [
-            np.empty((capacity, *_kept(value, subset).shape), value.dtype) if _is_numpy(value) else [None] * capacity
+            np.empty((capacity, *value.shape), value.dtype) if _is_numpy(value) else [None] * capacity
             for value in values
         ]
 
     def write(self, t: int, values: list[Any]) -> None:
         for column, value in zip(self._columns, values, strict=True):
-            kept = _kept(value, self._subset)
-            column[t] = copy.deepcopy(kept) if type(column) is list else kept
+            column[t] = copy.deepcopy(value) if type(column) is list else value
 
     def send(self, steps: int) -> None:
         pass
@@ -156,21 +152,19 @@ class _HostColumns:
 class _TorchColumns:
     """Tensors on one device. From a CUDA device they cross through pinned memory, behind the work already queued."""
 
-    def __init__(self, values: list[Any], subset: int | None, capacity: int) -> None:
+    def __init__(self, values: list[Any], capacity: int) -> None:
         import torch
 
-        self._subset = subset
         self._device = values[0].device
         self._copied: torch.cuda.Event | None = None
         with torch.inference_mode(False):  # A tensor made in that mode cannot be written outside it.
             self._columns = [
-                torch.empty((capacity, *_kept(value, subset).shape), dtype=value.dtype, device=self._device)
-                for value in values
+                torch.empty((capacity, *value.shape), dtype=value.dtype, device=self._device) for value in values
             ]
 
     def write(self, t: int, values: list[Any]) -> None:
         for column, value in zip(self._columns, values, strict=True):
-            column[t] = _kept(value.detach() if value.requires_grad else value, self._subset)
+            column[t] = value.detach() if value.requires_grad else value
 
     def send(self, steps: int) -> None:
         import torch
@@ -194,8 +188,8 @@ class _TorchColumns:
 class _JaxColumns:
     """JAX arrays on the same devices, all written by one compiled call for each step."""
 
-    def __init__(self, values: list[Any], subset: int | None, capacity: int) -> None:
-        allocate, self._write = _jax_functions(subset, capacity)
+    def __init__(self, values: list[Any], capacity: int) -> None:
+        allocate, self._write = _jax_functions(capacity)
         self._columns = allocate(values)
 
     def write(self, t: int, values: list[Any]) -> None:
@@ -215,14 +209,13 @@ class _JaxColumns:
 
 
 @functools.cache
-def _jax_functions(subset: int | None, capacity: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _jax_functions(capacity: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """Compiled functions that allocate columns, and that write a step into them in place."""
     import jax
 
     def rows(values: list[Any]) -> list[Any]:
         is_key = [jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key) for value in values]
-        kept = [_kept(value, subset) for value in values]
-        return [jax.random.key_data(row) if key else row for row, key in zip(kept, is_key, strict=True)]
+        return [jax.random.key_data(row) if key else row for row, key in zip(values, is_key, strict=True)]
 
     def allocate(values: list[Any]) -> list[Any]:
         return [jax.numpy.broadcast_to(row.astype(row.dtype), (capacity, *row.shape)) for row in rows(values)]
@@ -244,15 +237,6 @@ def _group_of(value: Any) -> tuple[Callable[..., _Columns], Hashable]:
     if is_tensor(value):
         return _TorchColumns, value.device
     return (_JaxColumns, frozenset(value.devices())) if is_jax_array(value) else (_HostColumns, None)
-
-
-def _kept(value: Any, subset: int | None) -> Any:
-    return value[:subset] if subset is not None and (getattr(value, "ndim", 0) > 0 or type(value) is list) else value
-
-
-def _kept_bytes(value: Any, subset: int | None) -> int:
-    size = getattr(value, "nbytes", 0)
-    return size * min(subset, len(value)) // len(value) if subset and size and value.ndim else size
 
 
 def _flatten(value: Any, values: list[Any]) -> Hashable:

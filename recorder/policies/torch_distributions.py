@@ -93,6 +93,12 @@ def draw_seeded(rng: np.random.Generator, distribution: td.Distribution) -> torc
         return distribution.sample()
 
 
+def pad_and_stack(parts: Sequence[torch.Tensor], fill: float) -> torch.Tensor:
+    """Pad tensors [N, K_i] with `fill`, and stack them as [N, parts, max K]."""
+    width = max(part.shape[-1] for part in parts)
+    return torch.stack([torch.nn.functional.pad(part, (0, width - part.shape[-1]), value=fill) for part in parts], 1)
+
+
 def _behaves_as(distribution: object, kind: type, methods: Sequence[str] = ("sample", "rsample", "log_prob")) -> bool:
     """Whether it is of this class, or of a subclass that keeps these methods. A truncated Normal does not."""
     own = type(distribution)
@@ -121,9 +127,7 @@ def _scores(distribution: Any) -> tuple[str, torch.Tensor] | None:
 
 def _padded_logits(scores: list[tuple[str, torch.Tensor]]) -> torch.Tensor:
     """Scores [N, K_i] as logits [N, dimensions, max K]."""
-    width = max(tensor.shape[-1] for _, tensor in scores)
-    logits = [tensor.log() if name == "probs" else tensor for name, tensor in scores]
-    return torch.stack([torch.nn.functional.pad(one, (0, width - one.shape[-1]), value=-math.inf) for one in logits], 1)
+    return pad_and_stack([tensor.log() if name == "probs" else tensor for name, tensor in scores], -math.inf)
 
 
 def _parameters(distribution: Any) -> dict[str, torch.Tensor]:

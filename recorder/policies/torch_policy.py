@@ -3,8 +3,8 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,47 +12,20 @@ from ...schema.errors import Error, missing_extra
 from ...schema.records import PolicyFacts
 from ...schema.values import to_numpy
 from . import distributions
-from .batches import Batch, leaves, map_leaves
+from .batches import Batch, leaves
 from .device_transfer import as_kind_of, snapshot, to_host, to_tensors
-from .distributions import ActionTable, Contexts
+from .distributions import CHOICE_OUTPUTS, ActionTable, Contexts
 from .interface import BatchedPolicy, Context, Decision, policy_name
-from .module_state import SamplingCheck, eval_mode, preserving_state
-from .saliency import METHODS, Choices, gradient_saliency, no_gradient_error, occlusion_saliency
+from .saliency import check_method
 
 if TYPE_CHECKING:
-    import torch
     from torch.types import Device
 
     from .device_sampling import DeviceSampler
+    from .torch_module import ModuleRunner
 
 # The outputs that can determine the action. If a module returns several, the first of these is used.
 _ACTION_OUTPUTS = ("action", "logits", "probs", "q_values", "mean", "distribution")
-_CHOICE_OUTPUTS = ("logits", "probs", "q_values")
-
-
-class _PreparedModule(NamedTuple):
-    """The module as it runs during a recording: the user's own, or a copy on another device."""
-
-    module: Callable[..., Any]
-    device: "torch.device"
-    dtype: "torch.dtype"
-    sampling_check: SamplingCheck | None
-
-
-class _Results(NamedTuple):
-    """What the module returned for a batch."""
-
-    action_output: str  # Which of `_ACTION_OUTPUTS` determines the action.
-    outputs: dict[str, Any]
-    distribution: Any = None  # The object, if `action_output` is "distribution".
-
-    def score(self) -> "torch.Tensor":
-        """The choices' scores, or else the deterministic action."""
-        if self.distribution is None:
-            return self.outputs[self.action_output]
-        from .torch_distributions import mode
-
-        return mode(self.distribution)
 
 
 def _require_torch() -> None:
@@ -107,8 +80,7 @@ class TorchPolicy(BatchedPolicy):
             raise Error(f"output names one result twice: {output!r}.")
         if actions is not None and self._action_output in ("action", "mean"):
             raise Error(f"an action table needs choices to index it, and output={output!r} gives none.")
-        if saliency is not None and saliency not in METHODS:
-            raise Error(f"saliency must be 'gradient', 'occlusion' or None, not {saliency!r:.80}.")
+        check_method(saliency)
         if saliency is not None and "mask" in self._output_names:
             raise Error("the module returns a mask of its own, which saliency= would replace. Give it another name.")
         self._saliency = saliency
@@ -118,7 +90,7 @@ class TorchPolicy(BatchedPolicy):
         self._deterministic = deterministic or self._action_output == "q_values"
         self._preprocess = preprocess
         self._requested_device = device  # Validated later, since the device may exist only on the workers.
-        self._active: _PreparedModule | None = None
+        self._runner: ModuleRunner | None = None  # Set during a recording.
 
     def __repr__(self) -> str:
         settings = f"output={'+'.join(self._output_names)}, deterministic={self._deterministic}"
@@ -126,11 +98,12 @@ class TorchPolicy(BatchedPolicy):
         return f"TorchPolicy({policy_name(self._module)}, {settings})"
 
     def __call__(self, observations: Any, context: Sequence[Context] | None = None) -> Decision:
-        if self._active is None:
+        if (runner := self._runner) is None:
             with self._prepared():
                 return self(observations, context)
         legal = functools.partial(distributions.legal_choices, context, table=self._table)
-        output, outputs, distribution = self._forward(observations, len(context) if context else None, legal)
+        batch = to_tensors(observations, runner.device, runner.input_dtype)
+        output, outputs, distribution = runner.forward(batch, len(context) if context else None, legal)
         if distribution is not None:
             return self._sample_distribution(distribution, outputs, context)
         outputs = to_host(outputs)
@@ -146,41 +119,35 @@ class TorchPolicy(BatchedPolicy):
         self._check_choices(output, outputs[output].shape[-1], space)
         return _decision_for_choice(self._to_actions(choice, space), choice, outputs, sampled)
 
-    @property
-    def _is_native(self) -> bool:
-        """Whether `_open_native` can be used: the actions are arrays of numbers."""
+    def _can_open_native(self) -> bool:
+        """Whether the actions are arrays of numbers, and no subclass has a `__call__` that would be passed over."""
+        if type(self).__call__ is not TorchPolicy.__call__:
+            return False
         return self._table is None or (isinstance(self._table, np.ndarray) and self._table.dtype.kind in "biuf")
 
     @contextlib.contextmanager
     def _open_native(self, space: Any, rng: np.random.Generator) -> Iterator[Callable[..., Decision]]:
-        """Yield a function from an array simulator's observations, and its action mask if any, to a `Decision`.
-
-        The action is in the observations' kind of array, and the outputs are tensors on the module's device.
-        `space` is one sub-environment's action space, or None.
-        """
-        with self._prepared():
+        """The action is in the observations' kind of array, and the outputs are tensors on the module's device."""
+        with self._prepared() as runner:
             from .device_sampling import DeviceSampler
 
-            assert self._active is not None
             table = None if self._table is None else self._to_actions(np.arange(len(self._table)), space)
-            sampler = DeviceSampler(self._active.device, space, table, self._deterministic, rng)
-            yield functools.partial(self._decide_on_device, sampler, space)
+            sampler = DeviceSampler(runner.device, space, table, self._deterministic, rng)
+            yield functools.partial(self._decide_on_device, runner, sampler, space)
             sampler.finish()
 
     def _decide_on_device(
-        self, sampler: "DeviceSampler", space: Any, observations: Batch, action_mask: Any = None
+        self, runner: "ModuleRunner", sampler: "DeviceSampler", space: Any, observations: Batch, action_mask: Any = None
     ) -> Decision:
-        assert self._active is not None
-        _, device, dtype, _ = self._active
         example = leaves(observations)[0]
         legal = functools.partial(sampler.legal_choices, action_mask)
         # A copy, since `preprocess` or the module may work in place, and these may be the simulator's own state.
-        batch = snapshot(to_tensors(observations, device, None if self._preprocess else dtype))
-        output, outputs, distribution = self._forward(batch, len(example), legal)
-        outputs = to_tensors(outputs, device)
+        batch = snapshot(to_tensors(observations, runner.device, runner.input_dtype))
+        output, outputs, distribution = runner.forward(batch, len(example), legal)
+        outputs = to_tensors(outputs, runner.device)
         if output == "action":
             decision = Decision(outputs.pop("action"), **outputs)
-        elif output in _CHOICE_OUTPUTS:
+        elif output in CHOICE_OUTPUTS:
             self._check_choices(output, outputs[output].shape[-1], space)
             choice, sampled = sampler.choose(output, outputs[output], action_mask)
             decision = _decision_for_choice(sampler.actions_for(choice), choice, outputs, sampled)
@@ -197,84 +164,30 @@ class TorchPolicy(BatchedPolicy):
         return decision
 
     def _policy_facts(self) -> PolicyFacts:
-        table = self._table
-        if isinstance(table, np.ndarray) and table.ndim == 1 and table.dtype.kind in "iu":
-            return {"action_table": table.tolist()}
-        return {}
+        listed = distributions.discrete_actions(self._table)
+        return {} if listed is None else {"action_table": listed.tolist()}
 
     @contextlib.contextmanager
-    def _prepared(self) -> Iterator[None]:
+    def _prepared(self) -> Iterator["ModuleRunner"]:
         _require_torch()  # Checked again, since a worker on another machine may not have torch.
-        import torch
+        from .torch_module import ModuleRunner
 
-        module, previous = self._module, self._active
-        tensors = [*module.parameters(), *module.buffers()] if isinstance(module, torch.nn.Module) else []
-        module_device = tensors[0].device if tensors else torch.device("cpu")
-        device = module_device if self._requested_device is None else resolve_device(self._requested_device)
-        if isinstance(module, torch.nn.Module) and tensors and device != module_device:
-            module = copy.deepcopy(module).to(device)
-        dtype = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), torch.get_default_dtype())
-        with eval_mode(module) if isinstance(module, torch.nn.Module) else contextlib.nullcontext():
-            claims_determinism = self._deterministic and self._action_output == "action"
-            check = SamplingCheck(module, device) if claims_determinism else None
-            self._active = _PreparedModule(module, device, dtype, check)
-            try:
-                yield
-            finally:
-                self._active = previous
-
-    def _forward(self, observations: Batch, count: int | None, legal: Callable[[tuple[int, ...]], Any]) -> _Results:
-        """Run the module, and add any saliency mask. `legal` gives the action masks, in the shape that it is given."""
-        import torch
-
-        assert self._active is not None
-        _, device, dtype, sampling_check = self._active
-        batch = to_tensors(observations, device, None if self._preprocess else dtype)
-        # Saliency comes first, because the pass that picks the action may change the observations or the module.
-        mask = self._saliency_mask(batch, legal) if self._saliency else None
-        with torch.no_grad():
-            if sampling_check is None:
-                results = self._run_module(batch, count)
-            else:
-                with sampling_check.watching(lambda inputs: self._run_module(inputs, count).score(), batch):
-                    results = self._run_module(batch, count)
-        if mask is not None:
-            results.outputs["mask"] = mask
-        return results
-
-    def _run_module(self, batch: Batch, count: int | None) -> _Results:
-        """Run the module, and name its outputs. `count` is the batch size, if it is known."""
-        assert self._active is not None
-        names, output = self._output_names, self._action_output
-        returned = self._active.module(self._preprocess(batch) if self._preprocess else batch)
-        if isinstance(returned, Mapping) and all(name in returned for name in names):
-            returned = [returned[name] for name in names]
-        if not isinstance(returned, tuple | list) or (names == ("distribution",) and len(returned) > 1):
-            returned = (returned,)
-        outputs = dict(zip(names, returned, strict=False))
-        distribution = outputs.pop("distribution", None) if output == "distribution" else None
-        if len(returned) != len(names) or not all(hasattr(value, "__array__") for value in outputs.values()):
-            found = ", ".join(type(value).__name__ for value in returned)
-            raise Error(
-                f"the module returned ({found}), but output={names!r} calls for a tensor for each name. "
-                "Name a torch.distributions object 'distribution', with no other output that gives the action."
-            )
-        if output == "distribution":
-            from .torch_distributions import action_shape, describe
-
-            assert distribution is not None
-            output, parameters = describe(distribution)
-            outputs |= parameters
-            if self._table is not None and output not in _CHOICE_OUTPUTS:
-                raise Error(f"an action table needs choices to index it, and a {type(distribution).__name__} has none.")
-        if output == "distribution":  # It has no parameters that the analyzers know.
-            assert distribution is not None
-            shape = action_shape(distribution)
-        else:
-            shape = tuple(outputs[output].shape)
-        if len(shape) < (2 if output in _CHOICE_OUTPUTS else 1) or count not in (None, shape[0]):
-            raise Error(f"the module's {output} has shape {shape}. It must keep the batch as its first axis.")
-        return _Results(output, outputs, distribution if output == "distribution" else None)
+        runner = ModuleRunner(
+            self._module,
+            self._requested_device,
+            self._output_names,
+            self._action_output,
+            self._preprocess,
+            self._saliency,
+            needs_choices=self._table is not None,
+            must_not_sample=self._deterministic and self._action_output == "action",
+        )
+        previous, self._runner = self._runner, runner
+        try:
+            with runner.in_eval_mode():
+                yield runner
+        finally:
+            self._runner = previous
 
     def _sample_distribution(self, distribution: Any, outputs: dict[str, Any], context: Contexts) -> Decision:
         import torch
@@ -290,53 +203,6 @@ class TorchPolicy(BatchedPolicy):
         if action.dtype.kind == "i" and any(row.action_mask is not None for row in context or ()):
             raise Error(distributions.cannot_mask(distribution))
         return Decision(distributions.clipped(action, context), **{"log_prob": log_prob} | outputs)
-
-    def _saliency_mask(self, batch: Batch, legal: Callable[[tuple[int, ...]], Any]) -> Batch:
-        import torch
-
-        assert self._active is not None
-        module, device, dtype, _ = self._active
-        if not leaves(batch):
-            raise Error("saliency needs observations that are arrays of numbers, or dicts or tuples of them.")
-
-        def run(inputs: Batch) -> _Results:
-            with preserving_state(module, device):
-                return self._run_module(map_leaves(torch.clone, inputs), len(leaves(inputs)[0]))
-
-        def score(inputs: Batch) -> torch.Tensor:
-            return run(inputs).score()
-
-        def choices(inputs: Batch) -> Choices | None:
-            with torch.no_grad():
-                results = run(inputs)
-            if results.action_output not in _CHOICE_OUTPUTS:
-                return None
-            return Choices(results.action_output, to_tensors(legal(tuple(results.score().shape)), device))
-
-        # This pass also raises any error that has nothing to do with gradients, with its own traceback.
-        found = choices(batch)
-        if self._saliency == "occlusion":
-            return occlusion_saliency(score, batch, found)
-        floats = map_leaves(lambda tensor: tensor if tensor.is_floating_point() else tensor.to(dtype), batch)
-        try:
-            if self._preprocess and not all(tensor.is_floating_point() for tensor in leaves(batch)):
-                self._check_preprocess_accepts_floats(batch, floats)
-            return gradient_saliency(score, floats, found)
-        except RuntimeError as error:
-            raise no_gradient_error(str(error).splitlines()[0].rstrip(".")) from error
-
-    def _check_preprocess_accepts_floats(self, batch: Batch, floats: Batch) -> None:
-        """Integers have no gradient, so `preprocess` is given floats. Raise if that changes its result."""
-        import torch
-
-        assert self._active is not None and self._preprocess is not None
-        preprocessed = []
-        for inputs in (batch, floats):
-            with preserving_state(None, self._active.device), torch.no_grad():
-                preprocessed.append(tuple(leaves(self._preprocess(map_leaves(torch.clone, inputs)))))
-        for from_integers, from_floats in zip(*to_host(tuple(preprocessed)), strict=True):
-            if not np.allclose(from_integers, from_floats, rtol=1e-3, atol=1e-5, equal_nan=True):
-                raise no_gradient_error("preprocess gives another result when integers arrive as floats")
 
     def _check_choices(self, output: str, choices: int, space: Any) -> None:
         """Raise unless indices into the module's `choices` scores can be turned into actions."""
@@ -376,13 +242,3 @@ def _as_action_table(actions: Any) -> ActionTable:
         if (array := np.array(actions)).dtype.kind in "biuf":
             return array
     return list(actions)
-
-
-def resolve_device(device: "Device") -> "torch.device":
-    """Resolve a device, or raise if torch cannot allocate on it."""
-    import torch
-
-    try:
-        return torch.empty(0, device=device).device  # This also resolves "cuda" to its index.
-    except (RuntimeError, AssertionError, TypeError) as error:
-        raise Error(f"torch cannot use the device {device!r}: {str(error).splitlines()[0]}") from None

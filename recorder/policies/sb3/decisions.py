@@ -4,7 +4,6 @@ Deterministic actions come from the operations that `predict` runs, so that they
 Samples are drawn here, because Stable-Baselines3 would draw them from the global generators.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,9 +15,10 @@ from torch.distributions import Bernoulli, Normal
 
 from ....schema.errors import Error, warn
 from ....schema.values import to_numpy
-from ..device_transfer import to_arrays
+from ..device_transfer import to_host
 from ..distributions import Contexts, log_prob_of, row_generators, sample_choices
 from ..interface import Decision
+from ..torch_distributions import pad_and_stack
 from .families import SOFT_ACTOR_CRITICS, Family, family_of
 from .network import uses_sb3_methods
 
@@ -61,7 +61,7 @@ class ActionSelector:
                 if "to satisfy the constraint" not in str(error):  # torch's distributions say this of a NaN.
                     raise
                 raise _nan_error(contexts) from None
-        arrays = to_arrays({"action": action, **outputs})
+        arrays = to_host({"action": action, **outputs})
         action = arrays.pop("action").reshape(-1, *(space.shape or ()))
         if np.isnan(arrays.get("q_values", arrays.get("scores", action))).any():
             raise _nan_error(contexts)
@@ -169,10 +169,10 @@ class ActionSelector:
             probs = torch.stack([(-inner.logits).sigmoid(), inner.probs], dim=-1)
             log_probs = logits.log_softmax(dim=-1)
         elif isinstance(inner, list):
-            probs = _pad_and_stack([part.probs for part in inner], 0)
-            log_probs = _pad_and_stack([part.logits for part in inner], -np.inf)
+            probs = pad_and_stack([part.probs for part in inner], 0)
+            log_probs = pad_and_stack([part.logits for part in inner], -np.inf)
             sizes = [int(size) for size in distribution.action_dims]
-            logits = log_probs if logits is None else _pad_and_stack(logits.split(sizes, dim=1), -np.inf)
+            logits = log_probs if logits is None else pad_and_stack(logits.split(sizes, dim=1), -np.inf)
         else:
             probs, log_probs = inner.probs, inner.logits
             logits = log_probs if logits is None else logits
@@ -215,12 +215,6 @@ class ActionSelector:
             memory[_NOISE_KEY] = matrix, uses + 1
             matrices.append(matrix)
         return torch.stack(matrices)
-
-
-def _pad_and_stack(parts: Sequence[torch.Tensor], fill: float) -> torch.Tensor:
-    """Pad tensors [N, K_i] with `fill`, and stack them as [N, parts, max K]."""
-    width = max(part.shape[1] for part in parts)
-    return torch.stack([torch.nn.functional.pad(part, (0, width - part.shape[1]), value=fill) for part in parts], dim=1)
 
 
 def _nan_error(contexts: Contexts) -> Error:

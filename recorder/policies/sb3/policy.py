@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ....schema.errors import Error, missing_extra, suggest, warn
 from ....schema.records import PolicyFacts
+from ..device_transfer import resolve_device
 from ..interface import BatchedPolicy, Context, Decision, EnvSettings
-from ..saliency import METHODS
-from ..torch_policy import resolve_device
+from ..saliency import check_method
 
 if TYPE_CHECKING:
     from gymnasium import Space
@@ -58,8 +58,7 @@ def load_sb3(
     from .archive import Archive
     from .saved_files import check_needs_no_normalizer, find_zoo_config
 
-    if saliency not in (None, *METHODS):
-        raise Error(f"saliency must be 'gradient' or 'occlusion', not {saliency!r:.80}.")
+    check_method(saliency)
     if isinstance(path, BaseAlgorithm):
         archive, config = _copy_of(path)
         if normalize is None or normalize is True:
@@ -138,6 +137,7 @@ class Sb3Policy(BatchedPolicy):
         from .saliency import Saliency
 
         self._arguments = archive, normalizer, config, deterministic, device, saliency, checkpoint
+        self._config = config
         self._checkpoint = checkpoint
         if device == "auto":
             device = get_device()
@@ -173,7 +173,7 @@ class Sb3Policy(BatchedPolicy):
     def _env_settings(self) -> EnvSettings | None:
         from .families import CORE, Family
 
-        config, family = self._arguments[2], self._select_actions.family
+        config, family = self._config, self._select_actions.family
         if config.env_kwargs is None and family is not Family.MASKABLE:  # It has no config.yml.
             return None
         # Programs already record the core algorithms in a bare id that fits them, and must keep their results.

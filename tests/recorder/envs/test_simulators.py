@@ -400,6 +400,15 @@ def test_real_vectors(db, monkeypatch, make):
     assert_recorded(run, replayed(run, lambda: host(env.reset(seed=5)[0]), step, env.num_envs, mode), len(run))
 
 
+def test_a_subclass_of_torch_policy_is_called(db):
+    class Contrary(rollbook.TorchPolicy):
+        def __call__(self, observations, context=None):
+            return 1 - super().__call__(observations, context).action
+
+    policy = Contrary(lambda batch: torch.tensor([1.0, 0.0]).expand(len(batch), 2), output="q_values")
+    assert db.record(cartpoles(), policy, episodes=3, seed=0).read("action").all()
+
+
 def test_a_vector_that_ignores_reset_mask(db):
     with contextlib.closing(db.wrap(cartpoles())) as env:
         env.reset(seed=0)

@@ -33,9 +33,8 @@ def gather(steps, **options):
     return [block for block, _ in stored], [count for _, count in stored]
 
 
-@pytest.mark.parametrize("subset", [None, 2])
 @pytest.mark.parametrize("kind", KINDS)
-def test_blocks_hold_the_steps_as_they_were_when_added(kind, subset):
+def test_blocks_hold_the_steps_as_they_were_when_added(kind):
     seen = np.random.default_rng(0).normal(size=(7, 3, 2)).astype(np.float32)
 
     def steps():
@@ -44,12 +43,12 @@ def test_blocks_hold_the_steps_as_they_were_when_added(kind, subset):
             yield {"seen": {"x": observation}, "pair": (done, np.int8(t)), "none": None, "names": names}
             spoil(observation), spoil(done), names.clear()
 
-    blocks, counts = gather(steps(), subset=subset, max_steps=3)
+    blocks, counts = gather(steps(), max_steps=3)
     assert counts == [3, 3, 1] and all(block["none"] is None for block in blocks)
-    assert_same(np.concatenate([block["seen"]["x"] for block in blocks]), seen[:, :subset])
-    assert_same(np.concatenate([block["pair"][0] for block in blocks]), seen[:, :subset, 0] > 0)
+    assert_same(np.concatenate([block["seen"]["x"] for block in blocks]), seen)
+    assert_same(np.concatenate([block["pair"][0] for block in blocks]), seen[..., 0] > 0)
     assert_same(np.concatenate([block["pair"][1] for block in blocks]), np.arange(7, dtype=np.int8))
-    assert [row for block in blocks for row in block["names"]] == [[t, "b", "c"][:subset] for t in range(7)]
+    assert [row for block in blocks for row in block["names"]] == [[t, "b", "c"] for t in range(7)]
 
 
 def test_a_change_of_key_shape_or_dtype_starts_a_block():
@@ -59,9 +58,9 @@ def test_a_change_of_key_shape_or_dtype_starts_a_block():
     assert counts == [2, 1, 1, 1] and blocks[2]["a"].tolist() == [[1 / 3] * 2] and blocks[3]["a"].shape == (1, 1)
 
 
-def test_a_block_is_bounded_in_bytes_by_the_rows_that_are_kept(monkeypatch):
+def test_a_block_is_bounded_in_bytes(monkeypatch):
     monkeypatch.setattr(step_blocks, "_BLOCK_BYTES", 64)
-    assert gather([np.zeros(4)] * 5)[1] == [2, 2, 1] and gather([np.zeros(4)] * 5, subset=2)[1] == [4, 1]
+    assert gather([np.zeros(4)] * 5)[1] == [2, 2, 1]
 
 
 def test_gradients_inference_mode_and_bfloat16():
