@@ -137,6 +137,7 @@ class Database:
             load: A function from a checkpoint's path to its policy.
             checkpoints: A pattern such as "incremental/model_ep{step}.pt", or a list of paths. Other fields, as in
                 "logs/{method}/{seed}/model_{step}.zip", become tags, and give a sweep `NAME/ppo/1` for each training.
+            record_options: Those of `record`, for every run.
         """
         from .recorder.sweep import sweep
 
@@ -311,7 +312,7 @@ class Database:
         limit: int | None = None,
         params: Any = None,
     ) -> Sequence[Episode]:
-        """The finished episodes that match. `where` and `order_by` are SQL over the table `episodes`."""
+        """The finished episodes that match. `where` and `order_by` are SQL over `episodes` and `outcomes`."""
         return self._select(None, where, order_by, limit, params)
 
     @retry_if_removed

@@ -32,7 +32,7 @@ args = parser.parse_args()
 if len(args.zips) != 2 and (args.zips or args.env != "CartPole-v1"):
     parser.error("give two zips: the old agent's, and then the new one's.")
 if not args.zips:
-    print("No zips were given, so two hand-written CartPole rules stand in for the agents.")
+    print("No zips were given, so two small CartPole rules stand in for the agents.")
 old_policy, new_policy = map(rollbook.load_sb3, args.zips) if args.zips else (old_rule, new_rule)
 
 db = rollbook.open(args.database)

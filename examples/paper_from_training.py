@@ -28,8 +28,8 @@ db = rollbook.open(args.output / "lab")
 for method, (algorithm, settings) in METHODS.items():
     for seed in (1, 2, 3):
         tags = {"method": method, "seed": seed}
-        callback = rollbook.sb3_callback(
-            db, ENV, name=f"{method}/{seed}", every=every, tags=tags, episodes=args.episodes
+        callback = rollbook.sb3_callback(  # Every training is evaluated on the same episodes, from seed 1000.
+            db, ENV, name=f"{method}/{seed}", every=every, tags=tags, episodes=args.episodes, seed=1000
         )
         algorithm("MlpPolicy", ENV, seed=seed, **settings).learn(args.steps, callback=callback)
 

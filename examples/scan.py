@@ -1,7 +1,7 @@
 """Record a purely functional simulator: gymnax's CartPole, stepped inside jax.lax.scan.
 
 rollbook cannot see a compiled loop, so the loop returns its [T, N, ...] arrays and `add_rollout` cuts them into
-episodes. It needs the extra `simulators`.
+episodes. It needs the package gymnax.
 """
 
 import gymnax

@@ -1,4 +1,4 @@
-"""Trains a policy on CartPole in one flat loop, and records a point of its learning curve every few updates.
+"""Train a policy on CartPole in one flat loop, and record a point of its learning curve every few updates.
 
 python examples/train_and_record.py lab
 rollbook serve lab        # In another terminal, to watch the curve grow.

@@ -3,6 +3,7 @@
 Only those few fields are read from the shards, so the table `outcomes` needs no step cache.
 """
 
+import re
 import weakref
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from ...schema.read.shard import ShardRows
 from ...schema.storage.snapshot import Snapshot, group_by_layout
 
 OUTCOME_COLUMNS = ("success", "success_once", "reported_return")
+_OUTCOME_NAME = re.compile(rf"(?<!tags\.)(?<!info\.)\b({'|'.join(OUTCOME_COLUMNS)})\b", re.IGNORECASE)
 
 
 class Outcomes(NamedTuple):
@@ -33,6 +35,11 @@ class _Numbers(NamedTuple):
 
 
 _already_read: weakref.WeakKeyDictionary[Snapshot, Outcomes] = weakref.WeakKeyDictionary()
+
+
+def names_outcome(*clauses: str | None) -> bool:
+    """Whether these parts of a query name an outcome. If none does, the query needs only the index and no shard."""
+    return any(_OUTCOME_NAME.search(re.sub("'[^']*'", "", clause)) for clause in clauses if clause)
 
 
 def outcomes_of(run: Snapshot) -> Outcomes:

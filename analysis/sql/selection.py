@@ -17,6 +17,7 @@ from ...schema.run import Run
 from ...schema.storage.catalog import Catalog
 from ...schema.storage.snapshot import Snapshot
 from .engine import Engine
+from .outcomes import names_outcome
 from .query_scope import QueryParams
 
 _DIRECTION = re.compile(r"(?is)(.*?)((?:(?<![\w.])(?:asc|desc)(?:ending)?\s*)?(?:\bnulls\s+(?:first|last)\s*)?)")
@@ -72,8 +73,9 @@ def select(
     if not isinstance(where, str | None) or not isinstance(order_by, str | None):
         raise Error('where and order_by are SQL text, such as "total_reward > 0" and "length desc".')
     limit = None if limit is None else whole_number("limit", limit, 0)
+    table = "outcomes AS episodes" if names_outcome(where, order_by) else "episodes"
     # Each of the user's clauses has a line of its own, in case it ends in a comment.
-    source = f"FROM episodes WHERE (\n{where or 'true'}\n)"
+    source = f"FROM {table} WHERE (\n{where or 'true'}\n)"
     query = f"SELECT run_id, episode {source}"
     keys = _sort_keys(order_by) if order_by else []
     if keys:

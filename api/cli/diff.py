@@ -58,7 +58,7 @@ def diff(
     verdict = "Regression" if regressed else "No regression shown"
     print(
         f"{verdict} at a margin of {margin:g}: over {change.seeds:,} seeds, "
-        f"B less A is {change.difference:.6g} (95% interval {change.low:.6g} to {change.high:.6g}).",
+        f"B minus A is {change.difference:.6g} (95% interval {change.low:.6g} to {change.high:.6g}).",
         file=sys.stdout if format is Format.table else sys.stderr,
     )
     if regressed:

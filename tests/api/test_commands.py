@@ -71,6 +71,21 @@ def test_rm_says_what_it_would_remove_and_asks(cli, db, monkeypatch, answer, lef
     assert db.runs() == []
 
 
+def test_episodes_are_chosen_by_their_outcomes_as_in_stats(cli, db):
+    run = write(db, "success", (1, 3, 2, 4), {"success": 1}, info=lambda n: [{"success": t == 2} for t in range(n)])
+    assert [episode.index for episode in db.episodes("success_once", order_by="success")] == [3, 1]
+    assert [episode.index for episode in db.episodes(order_by="episodes.success desc", limit=2)] == [1, 0]
+    cli("rm lab --yes --where", "not success")
+    assert [episode.index for episode in run] == [1]
+
+
+@pytest.mark.parametrize("where", ["run = 'success'", "tags.success = 1"])
+def test_the_word_success_alone_reads_no_shard(db, monkeypatch, where):
+    write(db, "success", (1, 3), {"success": 1})
+    monkeypatch.setattr("rollbook.analysis.sql.tables.outcomes_of", None)
+    assert len(db.episodes(where)) == 2
+
+
 def test_rename_tag_and_verify(cli, db):
     write(db, tags={"draft": True})
     cli("rename lab run best")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import typer
 
+import rollbook
 from rollbook.cli import app
 from support import write
 
@@ -61,6 +62,13 @@ def test_where_is_not_offered_as_the_cure_if_it_cannot_help(cli, words):
 
 def test_a_pattern_without_step_is_not_taken_for_a_file(cli):
     assert "has no {step}" in cli("sweep lab CartPole-v1 logs/{method}/best.zip --name s", fails=True).err
+
+
+def test_the_callback_refuses_a_path_for_its_database_and_no_name(db):
+    with pytest.raises(rollbook.Error, match="into a database"):
+        rollbook.sb3_callback("lab", "CartPole-v1", name="ppo", every=5)
+    with pytest.raises(rollbook.Error, match="name must be text"):
+        rollbook.sb3_callback(db, "CartPole-v1", name=None, every=5)
 
 
 def test_flags_that_agree_get_none(cli, lab):
