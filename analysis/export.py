@@ -71,6 +71,8 @@ def _list_common_omissions(format: Format, job: ExportJob) -> None:
             omissions.leave_out(field.name, "not part of a step")
         for name in sorted({f"constants.{name}" for of_run in job.constants.values() for name in of_run}):
             omissions.leave_out(name, "not part of a step")
+        if any(group.run.description.get("reset_options") for group in table.groups):
+            omissions.leave_out("reset_options", "not part of a step")
     episode_count = table.tracks["order"][-1] + 1
     if not format.multi_agent and len(table.tracks) > episode_count:
         omissions.note("holds each agent's track as an episode of its own.")

@@ -13,6 +13,7 @@ from ..schema.description import describe_run
 from ..schema.episode import Episode
 from ..schema.errors import Error, listing, warn
 from ..schema.records import EnvDescription, RunDescription
+from ..schema.reset_options import options_of, stored_options_of
 from ..schema.run import Run
 from ..schema.runtime.terminal import progress_bar
 from ..schema.storage.catalog import Catalog
@@ -43,7 +44,6 @@ from .replay import (
     stored_env,
 )
 from .seeding import OwnGlobalGenerators, first_seed, global_generators_restored
-from .starts import options_of, stored_options_of
 
 # A reward may have been stored as a float32, or computed by another processor.
 _REWARD_TOLERANCE = 1e-6

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..schema.episode import Episode
 from ..schema.errors import Error
+from ..schema.reset_options import options_of
 from ..schema.run import Run
 from ..schema.runtime.terminal import progress_bar
 from ..schema.storage.catalog import Catalog
@@ -21,7 +22,6 @@ from .envs.training_env import stored_wrappers
 from .loop import PlainEnvRunner, run_loop
 from .replay import Diverged, EnvSource, ReplayEnv, StoredSteps, check_seed_is_known, cure_for_divergence, stored_env
 from .seeding import global_generators_restored
-from .starts import options_of
 
 
 def render(catalog: Catalog, episodes: Run | Episode | Iterable[Episode], env: Any, progress: bool | None) -> None:

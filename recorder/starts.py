@@ -9,7 +9,7 @@ import numpy as np
 from ..schema.arguments import MAX_SEED, whole_number
 from ..schema.errors import Error, listing
 from ..schema.records import RunDescription
-from .reset_options import decode_options, encode_options
+from ..schema.reset_options import encode_options, options_of
 
 
 def check_seeds(seeds: Any) -> list[int]:
@@ -46,19 +46,6 @@ def seed_of(run: RunDescription, number: int) -> int:
         return seeds[number]
     assert run["seed"] is not None
     return run["seed"] + number
-
-
-def stored_options_of(run: RunDescription, number: int) -> dict[str, Any] | None:
-    """An episode's reset options, as they are stored."""
-    stored = run.get("reset_options")
-    if not isinstance(stored, dict | list | None):
-        raise Error(f"the file that holds the reset options of run {run['name']!r} is missing. Copy its folder again.")
-    return stored[number] if isinstance(stored, list) else stored
-
-
-def options_of(run: RunDescription, number: int) -> dict[Any, Any] | None:
-    """A new copy of an episode's reset options, since an environment may change or keep what it is given."""
-    return decode_options(stored_options_of(run, number))
 
 
 def options_by_seed(run: RunDescription, numbers: Iterable[int]) -> Callable[[int], dict[Any, Any] | None]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..schema.records import RunDescription
+from ..schema.reset_options import options_of
 from ..schema.storage.folder import DatabaseFolder
 from ..schema.write.episode_buffer import EpisodeBuffer
 from ..schema.write.run_writer import RunWriter
@@ -21,7 +22,7 @@ from .loop import EnvRunner, PlainEnvRunner, record_episodes
 from .options import RecordOptions
 from .policies.dispatch import open_policy
 from .policies.native import can_take_all_rows, needs_all_rows
-from .starts import options_by_seed, options_of, seed_of
+from .starts import options_by_seed, seed_of
 
 
 @dataclass(frozen=True)

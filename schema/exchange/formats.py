@@ -85,7 +85,7 @@ class Format(NamedTuple):
     writer: str | None = None  # A `Writer` function, if it can be exported.
     output_folder: str | None = None  # An `OutputFolder` class, if the export is a folder.
     endings: tuple[str, ...] = ()  # An export in any other format refuses a name with one of these endings.
-    steps_only: bool = True  # It has no place for reset infos or for a run's constants.
+    steps_only: bool = True  # It has no place for reset infos, reset options or a run's constants.
     multi_agent: bool = True  # If not, each agent's steps become an episode of their own.
 
     def load_reader(self) -> Reader:

@@ -2,6 +2,7 @@
 
 import json
 
+import h5py
 import numpy as np
 import pytest
 
@@ -111,3 +112,7 @@ def test_pictures_and_exports(db, tmp_path):
     assert len(rollbook.TorchDataset(run, ["observation", "action", "terminated"])) == 6
     with pytest.warns(rollbook.DataWarning, match="'reward' is absent on 6 of 9"):
         assert len(rollbook.TorchDataset([*run, *write(db)], "reward")) == 3
+    with pytest.raises(rollbook.Error, match="only some of these episodes have rewards"):
+        db.export(tmp_path / "b.h5", format="d4rl")
+    with h5py.File(db.export(tmp_path / "b.h5", format="d4rl", where="total_reward is not null")) as file:
+        assert len(file["rewards"]) == 3

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...errors import Error
 from ...records import RunDescription
+from ...reset_options import options_of
 from .. import hdf5
 from ..fields import Field, Keys
 from ..formats import ExportJob
@@ -150,6 +151,7 @@ class _EpisodeWriter:
         attributes: dict[str, Any] = {"id": number, "total_steps": int(row["length"])}
         if row["has_seed"]:
             attributes["seed"] = int(row["seed"])
+        attributes |= _flattened(options_of(run.description, int(row["episode"])) or {}, "options/")
         if agent := table.groups[row["group"]].agent:
             attributes["agent"] = agent
         if not source:
@@ -157,7 +159,7 @@ class _EpisodeWriter:
                 f"rewards_{how}": float(getattr(rewards, how)()) for how in ("sum", "mean", "std", "max", "min")
             }
         elif imported := self._constants[run.id].get(EPISODE_METADATA):
-            attributes |= dict(_flattened(imported[row["episode"]]))
+            attributes |= _flattened(imported[row["episode"]])
         for name, value in attributes.items():
             try:
                 group.attrs[name] = value

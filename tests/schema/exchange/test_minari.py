@@ -163,3 +163,15 @@ def test_the_real_door_dataset(db, root, tmp_path):
     assert_equal_datasets(back, original)
     for ours, theirs in zip(*(one.storage.get_episode_metadata(range(25)) for one in (back, original)), strict=True):
         assert_same(ours, theirs)
+
+
+def test_reset_options_let_minari_start_each_episode_again(db, root, tmp_path):
+    options = [{"low": 0.1, "high": 0.11}, None, {"low": -0.2, "high": np.float32(-0.19)}]
+    db.record("CartPole-v1", "random", seed=0, reset_options=options, max_steps=2)
+    db.export(root / "cartpole-v0", format="minari")
+    dataset, env = minari.load_dataset("cartpole-v0"), gym.make("CartPole-v1")
+    for episode, stated, given in zip(dataset, dataset.storage.get_episode_metadata(range(3)), options, strict=True):
+        assert stated.get("options") == given
+        assert_same(env.reset(seed=int(stated["seed"]), options=stated.get("options"))[0], episode.observations[0])
+    with pytest.warns(rollbook.DataWarning, match="leaves out 'reset_options'"):
+        db.export(tmp_path / "a.npz", format="npz")

@@ -5,10 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from ..schema.errors import Damaged, Error
-from ..schema.layout import MAX_DEPTH
+from .errors import Damaged, Error
+from .layout import MAX_DEPTH
+from .records import RunDescription
 
 _TYPE = "$type"
+
+
+def stored_options_of(run: RunDescription, number: int) -> dict[str, Any] | None:
+    """An episode's reset options, as they are stored."""
+    stored = run.get("reset_options")
+    if not isinstance(stored, dict | list | None):
+        raise Error(f"the file that holds the reset options of run {run['name']!r} is missing. Copy its folder again.")
+    return stored[number] if isinstance(stored, list) else stored
+
+
+def options_of(run: RunDescription, number: int) -> dict[Any, Any] | None:
+    """A new copy of an episode's reset options, since an environment may change or keep what it is given."""
+    return decode_options(stored_options_of(run, number))
 
 
 def encode_options(value: Any, path: str = "reset_options", depth: int = 0) -> Any:
