@@ -30,7 +30,7 @@ class MeanChange(NamedTuple):
 def diff(a: Run, b: Run) -> pa.Table:
     """Compare two runs on the seeds that they share, in the order of the seeds.
 
-    Returns `seed`, `return_a`, `return_b`, `difference` (b less a), and `first_difference`: the first step whose
+    Returns `seed`, `return_a`, `return_b`, `difference` (b minus a), and `first_difference`: the first step whose
     observation or action differs, or NULL if none does. A seed that a run repeats, as a branch does, has a row for
     each repeat.
     """

@@ -1,6 +1,5 @@
 """Where `rollbook stats` and `rollbook plot` get their rows: a database's episodes, or tables of scores and logs."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, TypedDict
@@ -14,7 +13,7 @@ from ...schema.run import Run
 from ..logs.csv_reader import CsvReader
 from ..logs.reading import read_files
 from ..sql.engine import sql_errors
-from ..sql.outcomes import OUTCOME_COLUMNS
+from ..sql.outcomes import OUTCOME_COLUMNS, names_outcome
 from .diagnostics import MEASURES, diagnostics
 from .groups import relation_of
 
@@ -123,7 +122,7 @@ class RecordedEpisodes:
     def _select(self, *columns: str) -> str:
         """A query for the matching rows, which has these columns."""
         table = "agent_episodes"
-        if set(OUTCOME_COLUMNS) & set(re.findall(r"\w+", " ".join([*columns, self.where or ""]).lower())):
+        if names_outcome(*columns, self.where):
             outcomes = f"SELECT run_id, episode, {', '.join(OUTCOME_COLUMNS)} FROM outcomes"
             table = f"(FROM agent_episodes JOIN ({outcomes}) USING (run_id, episode))"
         return f"FROM {table} AS episodes WHERE {_condition_sql(self.where)}"
