@@ -27,11 +27,15 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
+def script_of(page):
+    """One program that runs all of a page's examples."""
+    blocks = re.findall(r"^```(python|sh|sql)\n(.*?)^```$", page.read_text(encoding="utf-8"), re.M | re.S)
+    return "\n".join(["from rollbook.cli import app as rollbook_app", *(as_python(*block) for block in blocks)])
+
+
 @PAGES
 def test_the_examples_run(page, tmp_path):
-    blocks = re.findall(r"^```(python|sh|sql)\n(.*?)^```$", page.read_text(encoding="utf-8"), re.M | re.S)
-    script = "\n".join(as_python(*block) for block in blocks)
-    (tmp_path / "page.py").write_text(f"from rollbook.cli import app as rollbook_app\n{script}", encoding="utf-8")
+    (tmp_path / "page.py").write_text(script_of(page), encoding="utf-8")
     assert "Warning" not in python("page.py", cwd=tmp_path).stderr
 
 
