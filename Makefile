@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 FILES := $(shell find api schema recorder analysis -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 LINKED := $(VENV)/.linked-$(FILES)
 
-.PHONY: simulators demo test faults lint bench gpu
+.PHONY: simulators windows demo test faults lint bench gpu
 
 demo: $(VENV)/.with-torch,box2d $(LINKED)
 	$(BIN)/python examples/quickstart.py
@@ -26,6 +26,31 @@ $(VENV)/simulators/.installed: pyproject.toml $(shell find api schema recorder a
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check '.[simulators]' "$$(grep '^torch==' constraints.txt)"
 	touch $@
+
+# Windows Python under Wine, with a wheel of this checkout. It needs wine, wine64 and micromamba.
+WINDOWS := $(abspath $(VENV))/windows
+WINDOWS_PIP := $(PIP) --platform win_amd64 --python-version 3.11 --only-binary :all: --no-compile --upgrade \
+	--target $(WINDOWS)/python/Lib/site-packages
+# The overrides keep Wine from offering to download .NET and a browser.
+WINE := WINEPREFIX=$(WINDOWS)/wine WINEDEBUG=-all WINEDLLOVERRIDES='mscoree=;mshtml=;ucrtbase=n,b'
+
+windows: SHELL := bash -o pipefail
+windows: $(WINDOWS)/.installed
+	$(WINE) wine $(WINDOWS)/python/python.exe -m pytest -p windows_suite $(ARGS) </dev/null 2>&1 | cat
+
+$(WINDOWS)/.installed: $(WINDOWS)/.dependencies $(shell find api schema recorder analysis -type f -not -name '*.pyc')
+	$(WINDOWS_PIP) --no-deps .
+	touch $@
+
+# pip reads environment markers for this machine, so what only Windows needs is named here.
+# Typer uses pydantic, whose later builds need a DLL that Wine 8 lacks.
+$(WINDOWS)/.dependencies: pyproject.toml | $(BIN)/python $(WINDOWS)/wine
+	$(WINDOWS_PIP) '.[pettingzoo]' hypothesis httpx pandas playwright pytest colorama tzdata 'pydantic<2.7'
+	touch $@
+
+$(WINDOWS)/wine:
+	micromamba create --yes --quiet --prefix $(WINDOWS)/python --channel conda-forge --platform win-64 python=3.11
+	$(WINE) wine winecfg -v win10
 
 lint: $(VENV)/.with-dev $(LINKED)
 	$(BIN)/ruff check .

@@ -173,6 +173,6 @@ def _id_for_parts(catalog: Catalog, run: RunDescription) -> str:
 
     def is_free(run_id: str) -> bool:
         label = catalog.folder.label(run_id)
-        return not catalog.was_deleted(run_id) and (label is None or label["name"] == run["name"])
+        return not catalog.folder.was_deleted(run_id) and (label is None or label["name"] == run["name"])
 
     return next(filter(is_free, job_ids(run)))

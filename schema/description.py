@@ -9,7 +9,7 @@ import re
 import secrets
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from .layout import MAX_DEPTH
 from .records import RunDescription
 from .values import NotStorable, normalise
 
+_last_time = datetime.min.replace(tzinfo=UTC)
 _MAX_NAME_LENGTH = 200
 # Import name: distribution name. The version of each is stored if the recording process has imported it.
 _PACKAGES = {
@@ -69,7 +70,7 @@ def describe_run(
         "id": run_id,
         "name": check_name(f"{(env or 'run')[:100]}-{run_id[:8]}" if name is None else name),
         "tags": check_tags(tags),
-        "created_at": datetime.now(UTC).isoformat(),
+        "created_at": timestamp(),
         "env": env,
         "env_kwargs": {},
         "env_spec": None,
@@ -89,6 +90,13 @@ def describe_run(
         "versions": _versions(modules),
         **other_keys,
     }
+
+
+def timestamp() -> str:
+    """The time in UTC, and later than the last that this gave. Runs are ordered by it, and Windows' clock is coarse."""
+    global _last_time
+    _last_time = max(datetime.now(UTC), _last_time + timedelta(microseconds=1))
+    return _last_time.isoformat()
 
 
 def check_name(name: object) -> str:

@@ -17,10 +17,7 @@ def rename(catalog: Catalog, run: Snapshot, name: str) -> None:
     folder = catalog.folder
     folder.check_writable()
     check_name(name)
-    # Read the names from the folder, since cached ones would miss a rename by another process.
-    others = [run_id for run_id in folder.run_ids() if run_id != run.id]
-    candidates = [i for i, found in zip(others, folder.current_names(others), strict=True) if found in (name, None)]
-    if any(other.exists and other.label["name"] == name for other in catalog.snapshots(candidates)):
+    if any(other.id != run.id for other in catalog.named([name])):
         raise Error(f"a run named {name!r} already exists in {folder.path}. Choose another name.")
     if name != run.label["name"] and is_in_parts(run.description):
         # A deletion of nothing, which every reader of format 1 accepts. It keeps the job's next run out of this one.

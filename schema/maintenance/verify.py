@@ -6,6 +6,7 @@ from ..errors import Damaged, FileRemoved, listing
 from ..read.shard import close_shards
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileKey, FileSummary, summarise
+from ..storage.folder import RUNS
 from ..storage.snapshot import Snapshot
 
 
@@ -26,7 +27,7 @@ def verify(catalog: Catalog) -> list[str]:
                 [run] = catalog.snapshots([run.id])
             else:
                 problems += [*run.damage, *filter(None, (results[file.key] for file in run.files))]
-                problems += _run_problems(run, str(catalog.folder.store.locate(f"runs/{run.id}")))
+                problems += _run_problems(run, str(catalog.folder.store.locate(f"{RUNS}/{run.id}")))
                 break
     return problems
 

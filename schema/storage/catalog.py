@@ -4,7 +4,7 @@ import collections
 import functools
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -77,9 +77,6 @@ class Catalog:
         """A run's newest snapshot in memory, without checking the folder."""
         return self._snapshots.get(run_id)
 
-    def was_deleted(self, run_id: str) -> bool:
-        return self.folder.was_deleted(run_id)
-
     def find(self, wanted: str) -> Snapshot:
         """A run by its name, its id, or the start of its id."""
         return self.find_each([wanted])[0]
@@ -100,11 +97,15 @@ class Catalog:
         self._update_names(runs)
         return [self._match(key, runs) for key in wanted]
 
-    def refresh_names(self, names: Iterable[str]) -> None:
-        """Update `self.names` after runs have gained or lost these names."""
-        run_ids, wanted = self.folder.run_ids(), {None, *names}
+    def named(self, names: Collection[str]) -> list[Snapshot]:
+        """The runs that have one of these names now, even if another process has just renamed them."""
+        run_ids, wanted = self.folder.run_ids(), {None, *names}  # Without a run.json, a name is only in the files.
         candidates = [i for i, name in zip(run_ids, self.folder.current_names(run_ids), strict=True) if name in wanted]
-        self._update_names(run for run in self.snapshots(candidates) if run.exists)
+        return [run for run in self.snapshots(candidates) if run.exists and run.label["name"] in wanted]
+
+    def refresh_names(self, names: Collection[str]) -> None:
+        """Update `self.names` after runs have gained or lost these names."""
+        self._update_names(self.named(names))
 
     def snapshots(self, run_ids: Sequence[str] | None = None) -> list[Snapshot]:
         """Current snapshots of some runs, by default all. Includes deleted runs, and does not warn of damage."""

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
-from ..errors import Damaged, Error, FileInUse
+from ..errors import Damaged, Error, FileInUse, FileRemoved
 from .files import atomic_write, remove_file, sync_folder, writing
 from .store import ChangeToken, FileStat, Listing
 from .windows import is_network_share, open_shared, when_free, with_long_names
@@ -74,7 +74,11 @@ class DiskStore:
             raise Damaged(f"cannot read {path}: {error.strerror}.") from error
 
     def copy_out(self, name: str, file: BinaryIO) -> None:
-        with open_shared(self.locate(name)) as source:
+        try:
+            source = open_shared(self.locate(name))
+        except FileNotFoundError:
+            raise FileRemoved(self.locate(name)) from None
+        with source:
             shutil.copyfileobj(source, file, 1 << 20)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:

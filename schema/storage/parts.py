@@ -14,6 +14,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from ..description import timestamp
 from ..layout import abridged
 from ..records import Closing, RunDescription
 from .file_summary import FileSummary
@@ -60,7 +61,7 @@ def new_closing(name: str, parts: Iterable[str], numbers: np.ndarray) -> Closing
     """The `Closing` of a run that has these parts, and episodes with these ascending numbers."""
     ranges = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
     return {
-        "at": datetime.now(UTC).isoformat(),
+        "at": timestamp(),
         "name": name,
         "parts": sorted(parts),
         "episodes": [[int(some[0]), int(some[-1])] for some in ranges if len(some)],

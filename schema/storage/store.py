@@ -62,7 +62,7 @@ class Store(Protocol):
         """Up to `max_bytes` from the start of a file, or None if it does not exist."""
 
     def copy_out(self, name: str, file: BinaryIO) -> None:
-        """Copy a whole file into `file`, a block at a time."""
+        """Copy a whole file into `file`, a block at a time. Raises `FileRemoved` if it has gone."""
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Apply a function that reads from this store to each item. Results keep their order. May use threads."""

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import rollbook
+from rollbook.schema.storage.disk import DiskStore
 from support import Counter, assert_same, assert_same_runs, contents, python, shards, write
 
 
@@ -240,3 +241,19 @@ def test_a_shard_that_is_compacted_away_while_it_opens_is_not_called_damaged(db,
 
     monkeypatch.setattr(h5py, "File", opening)
     assert len(db.run("run")) == 2 and h5py.File is opened
+
+
+def test_a_source_that_is_compacted_during_a_merge_is_merged_whole(db, tmp_path, monkeypatch):
+    source = rollbook.open(tmp_path / "source")
+    for count in (1, 2):
+        source.record(Counter, "random", episodes=count, seed=0, name="run", resume=True)
+    copy_out = DiskStore.copy_out
+
+    def compacting_first(store, name, file):
+        if "episodes-" in name:
+            source.compact()
+        copy_out(store, name, file)
+
+    monkeypatch.setattr(DiskStore, "copy_out", compacting_first)
+    db.merge(source)
+    assert db.run("run").read("reward").tolist() == [1] * 6 and len(shards(db)) == 1
