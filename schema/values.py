@@ -130,10 +130,13 @@ def storable_part(value: Any, path: str, left_out: Callable[[str, str], None], d
         return kept
     if isinstance(value, tuple | list):
         items = [storable_part(item, path, left_out, depth + 1) for item in value]
-        if isinstance(value, list):
-            return items
-        return value._make(items) if hasattr(value, "_make") else tuple(items)
+        return items if isinstance(value, list) else tuple_like(value, items)
     return value
+
+
+def tuple_like(example: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
+    """A tuple of `items`, which is a named one if `example` is."""
+    return getattr(example, "_make", tuple)(items)
 
 
 def is_key(key: object) -> bool:

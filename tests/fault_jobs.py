@@ -43,13 +43,13 @@ def slow_policy(observation, context):
 
 
 def record(path, name="run", episodes=EPISODES, policy=policy, **options):
-    from rollbook.schema.write import run_writer
+    from rollbook.schema.write import file_writer
 
-    size, run_writer.SHARD_BYTES = run_writer.SHARD_BYTES, 1  # Every episode is published as it ends.
+    size, file_writer.SHARD_BYTES = file_writer.SHARD_BYTES, 1  # Every episode is published as it ends.
     try:
         rollbook.open(path).record(NoisyFrames, policy, episodes=episodes, seed=0, name=name, resume=True, **options)
     finally:
-        run_writer.SHARD_BYTES = size
+        file_writer.SHARD_BYTES = size
 
 
 def record_with_frames(path):

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from ...schema.layout import Node, is_wide
 from ...schema.read import decode
+from ...schema.write.change_rules import ChangeRule
 from ...schema.write.context import WriteContext
-from ...schema.write.encode import ChangeRule, ColumnEncoder
+from ...schema.write.encode import ColumnEncoder
 from ...schema.write.episode_arrays import EpisodeArrays
 from .tracks import TOO_MANY_KEYS
 from .types import MANY_KEYS, NULL, WIDE, FieldKey, SqlType

@@ -8,7 +8,7 @@ from typing import NamedTuple, NoReturn, Protocol, TypeVar
 
 import cloudpickle
 
-from ...schema.write.run_writer import RunFileWriter
+from ...schema.write.file_writer import RunFileWriter
 from ..seeding import global_generators_restored
 from ..task import Progress
 from .status import StatusFile

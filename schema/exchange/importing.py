@@ -34,8 +34,8 @@ def import_run(
         # With a planned count, the run shows as incomplete if this process is killed.
         run = describe_run(name=name, planned_episodes=dataset.episode_count, **dataset.provenance)
         run_writer = RunWriter(folder, run, dataset.constants)
-        if dataset.from_video and (spill_file := run_writer.write_context.spill_file):
-            spill_file.expect_video()
+        if dataset.from_video:
+            run_writer.spill_file.expect_video()
         try:
             with progress_bar(
                 progress,

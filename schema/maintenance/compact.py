@@ -19,7 +19,7 @@ from ..storage.file_summary import FileSummary
 from ..storage.files import writing
 from ..storage.folder import DatabaseFolder
 from ..storage.snapshot import LocatedEpisodes, Snapshot
-from ..write import run_writer
+from ..write import file_writer
 from ..write.column_buffer import SpillFile
 from ..write.shard_writer import ShardWriter
 from .delete import free_deleted_run
@@ -114,7 +114,7 @@ def _worth_rewriting(
 
 def _is_small(file: FileSummary) -> bool:
     """Whether a file is under half full. A shard fills with its text uncompressed."""
-    half = run_writer.SHARD_BYTES // 2
+    half = file_writer.SHARD_BYTES // 2
     return file.key.size < half and (file.description["format"] == 1 or file.open().size_with_plain_text() < half)
 
 
@@ -153,7 +153,7 @@ def _new_shards(run: Snapshot, places: np.ndarray, spill_file: SpillFile) -> Ite
     for group in np.argsort(firsts):
         for record in read_records(run.files[files[group]], groups[group], spill_file):
             shard.add(record)
-            if shard.size >= run_writer.SHARD_BYTES:
+            if shard.size >= file_writer.SHARD_BYTES:
                 yield shard
                 shard, is_first = ShardWriter(spill_file), False
     if is_first or len(shard):

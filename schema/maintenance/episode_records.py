@@ -18,7 +18,7 @@ _NARROW_ROWS = 1 << 12
 
 
 class _StoredChunk(NamedTuple):
-    """A compressed chunk of an existing file, which stands in for a `Future[Chunk]` in a `ColumnBuffer`.
+    """A compressed chunk of an existing file, which stands in for a `PendingChunk` in a `ColumnBuffer`.
 
     It is read and checked only when the new file is written. It keeps no file open, since thousands of files may be
     joined into one.

@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from ..errors import Damaged, Error
+from ..errors import Error
 from ..layout import ABSENT, Node
-from ..values import common_dtype
+from ..values import common_dtype, tuple_like
 
 # A key takes memory on every row, even where it is absent. This many absent rows take about a gigabyte.
 MAX_ABSENT_ROWS = 100_000_000
@@ -113,9 +113,7 @@ def rows(node: Node, source: Source, start: int, stop: int) -> list[Any]:
                 for i, row in zip(np.flatnonzero(chosen), rows(member, source, first, last), strict=True):
                     found[i] = row
             return found
-        case "text" | "bytes" | "ragged" | "list" | "sequence":
-            return _sized_rows(node, source, start, stop)
-    raise Damaged(f"a stored column is of the unknown kind {node.kind!r}. Upgrade rollbook.")
+    return _sized_rows(node, source, start, stop)
 
 
 def _sized_rows(node: Node, source: Source, start: int, stop: int) -> list[Any]:
@@ -148,17 +146,12 @@ def _assemble(node: Node, parts: list[Any]) -> Any:
     return _named_tuple(node.keys)(*parts) if node.keys else tuple(parts)
 
 
-def _tuple_like(template: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
-    """A tuple of `items`, with the field names of `template` if it has any."""
-    return template._make(items) if hasattr(template, "_make") else tuple(items)
-
-
 def _expand_masked(dense: Any, present: np.ndarray) -> Any:
     """Expand a column of only the `present` rows to all rows, with the others masked."""
     if isinstance(dense, dict):
         return {key: _expand_masked(item, present) for key, item in dense.items()}
     if isinstance(dense, tuple):
-        return _tuple_like(dense, [_expand_masked(item, present) for item in dense])
+        return tuple_like(dense, [_expand_masked(item, present) for item in dense])
     if isinstance(dense, list):
         items = iter(dense)
         return [next(items) if here else None for here in present]
@@ -204,7 +197,7 @@ def split(stored: Any, count: int) -> list[Any]:
         return [{key: f[i] for key, f in fields.items() if f[i] is not None} for i in range(count)]
     if isinstance(stored, tuple):
         items = [split(item, count) for item in stored]
-        return [_tuple_like(stored, [item[i] for item in items]) for i in range(count)]
+        return [tuple_like(stored, [item[i] for item in items]) for i in range(count)]
     if stored is None:
         return [None] * count
     if np.ma.isMaskedArray(stored):
@@ -218,7 +211,7 @@ def take(stored: Any, order: np.ndarray) -> Any:
     if isinstance(stored, dict):
         return {key: take(item, order) for key, item in stored.items()}
     if isinstance(stored, tuple):
-        return _tuple_like(stored, [take(item, order) for item in stored])
+        return tuple_like(stored, [take(item, order) for item in stored])
     return [stored[i] for i in order] if isinstance(stored, list) else stored[order]
 
 
@@ -230,7 +223,7 @@ def concatenate(parts: Sequence[Any], counts: Sequence[int]) -> Any:
         return _concatenate_dicts(parts, counts)
     if all(isinstance(part, tuple) and len(part) == len(first) for part in known):
         items = [concatenate([p if p is None else p[i] for p in parts], counts) for i in range(len(first))]
-        return _tuple_like(first, items)
+        return tuple_like(first, items)
     if all(isinstance(part, np.ndarray) for part in known):
         joined = _concatenate_arrays(parts, counts)
         if joined is not None:

@@ -66,6 +66,24 @@ class Chunk(NamedTuple):
             return self.segment.file.read(self.size)
 
 
+class PendingChunk:
+    """A chunk that another thread is compressing.
+
+    It drops its future once it has the result. A future takes ten times the memory, and a long episode has many chunks.
+    """
+
+    __slots__ = ("_chunk",)
+
+    def __init__(self, chunk: Future[Chunk] | Chunk) -> None:
+        self._chunk = chunk
+
+    def result(self) -> Chunk:
+        """Wait for the chunk, or raise what its compression raised."""
+        if isinstance(chunk := self._chunk, Future):
+            chunk = self._chunk = chunk.result()
+        return chunk
+
+
 def _compression_pool(spare_cores: int) -> ThreadPoolExecutor:
     threads = max(1, min(4, (os.cpu_count() or 1) - spare_cores))
     return ThreadPoolExecutor(threads, thread_name_prefix="rollbook-compress")
@@ -79,7 +97,7 @@ class SpillFile:
         self._folder = folder
         self._segment: _Segment | None = None
         self._pool = _compression_pool(spare_cores=1)
-        self._pending: collections.deque[tuple[Future[Chunk], int]] = collections.deque()  # With each one's bytes.
+        self._pending: collections.deque[tuple[Future[Chunk], PendingChunk, int]] = collections.deque()  # And bytes.
         self._pending_bytes = 0
         self._lock = threading.Lock()
         self._local = threading.local()
@@ -88,21 +106,21 @@ class SpillFile:
         """Before the first block, prepare for decoded video, which takes longer to compress than to decode."""
         self.wide_level, self._pool = _VIDEO_LEVEL, _compression_pool(spare_cores=0)
 
-    def submit(self, parts: list[Bytes], level: int) -> Future[Chunk]:
+    def submit(self, parts: list[Bytes], level: int) -> PendingChunk:
         """Start to compress a block. The list `parts` is emptied in the process."""
         size = sum(map(len, parts))
         with self._lock:
             while self._pending and (self._pending_bytes > _PENDING_BYTES or self._pending[0][0].done()):
-                oldest, oldest_size = self._pending.popleft()
+                future, oldest, oldest_size = self._pending.popleft()
                 self._pending_bytes -= oldest_size
-                oldest.exception()
+                if future.exception() is None:  # An error waits for whoever needs that chunk.
+                    oldest.result()
             segment = self._segment = self._segment or _Segment(self._folder)
             try:
-                chunk = self._pool.submit(self._compress, parts, level, segment)
+                future = self._pool.submit(self._compress, parts, level, segment)
             except RuntimeError:  # The interpreter is exiting, and runs no more threads.
-                chunk = Future()
-                chunk.set_result(self._compress(parts, level, segment))
-            self._pending.append((chunk, size))
+                return PendingChunk(self._compress(parts, level, segment))
+            self._pending.append((future, chunk := PendingChunk(future), size))
             self._pending_bytes += size
         return chunk
 
@@ -171,7 +189,7 @@ class ColumnBuffer:
         self.shape = shape
         self.spill_file = spill_file
         self.wide, self.row_bytes, self.block_rows = _block_size(dtype.itemsize, shape)
-        self.chunks: list[Future[Chunk]] = []
+        self.chunks: list[PendingChunk] = []
         self.parts: list[Bytes] = []
         self.max_parts = self.block_rows
 
@@ -241,3 +259,6 @@ class BulkColumnBuffer(ColumnBuffer):
         if self._bytes_in_memory >= _NARROW_BLOCK_BYTES:
             self._bytes_in_memory = 0
             self.spill()
+
+    def extend(self, rows: np.ndarray) -> None:
+        self.append(rows.tobytes())

@@ -1,53 +1,30 @@
 """Flattens a column's values, which may be nested or ragged, into arrays of one dtype and shape.
 
 Each value is copied as it arrives, since environments reuse their arrays. The structure is learnt from the values.
+The variants for lists, tuples and dicts are here, since their parts are columns in turn. `variants` has the others.
 """
 
-import enum
-import itertools
 import struct
-from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
-from ..errors import Error
-from ..layout import ABSENT, MAX_DEPTH, MAX_KEYS, MAX_VALUE_BYTES, Node, NodeKind
-from ..values import NotStorable, common_dtype, is_key, normalise
+from ..layout import ABSENT, MAX_DEPTH, MAX_KEYS, Node, NodeKind
+from ..values import NotStorable, is_key, normalise
 from .buffer.batches import Partial, Rows, row_values
-from .column_buffer import BulkColumnBuffer, ColumnBuffer
+from .change_rules import ONE_STRUCTURE, ChangeRule, ColumnChecks
+from .column_buffer import ColumnBuffer
 from .context import WriteContext
 from .episode_arrays import ColumnPath, EpisodeArrays
 from .raggedness import Raggedness, Unstacked, VariableTuple
+from .variants import INT64, Arrays, RaggedArrays, ResizedArrays, Texts, Variant, pack_int
 
-_INT64, _INT8, _UINT8 = np.dtype("<i8"), np.dtype("i1"), np.dtype("u1")
-_pack_int = struct.Struct("<q").pack
+_INT8 = np.dtype("i1")
 _pack_which = struct.Struct("b").pack
-_PACKERS: dict[type, Callable[[Any], bytes]] = {
-    int: _pack_int,
-    np.int64: _pack_int,
-    float: struct.Struct("<d").pack,
-    np.float64: struct.Struct("<d").pack,
-    bool: struct.Struct("?").pack,
-}
 _MAX_VARIANTS = 127  # A variant's position is stored as an int8.
 
 
-class ChangeRule(enum.Enum):
-    """What a column does with a value that differs from those before it."""
-
-    FIXED = enum.auto()  # Widen the dtype or refuse. Refuse any other change.
-    RESIZABLE = enum.auto()  # As FIXED, but an array may change its shape if it keeps its number of axes.
-    OPEN = enum.auto()  # Widen the dtype or refuse. Store other shapes and types as further variants.
-    UNROUNDED = enum.auto()  # As OPEN, but floats of another precision are a further variant, and keep their dtype.
-    LOOSE = enum.auto()  # As OPEN, but never refuse a dtype: an odd info should not stop a recording.
-    EXACT = enum.auto()  # Never widen: each row is read back on its own, as it was.
-
-
-_ONE_STRUCTURE = (ChangeRule.FIXED, ChangeRule.RESIZABLE)
-
-
-class ColumnEncoder:
+class ColumnEncoder(ColumnChecks):
     """Encodes the rows of one column, or of one field inside it.
 
     Rows of one type and shape go to one variant, and nearly every column has only one. Once a row is absent (None)
@@ -55,17 +32,7 @@ class ColumnEncoder:
     starts with `absent_rows`.
     """
 
-    __slots__ = (
-        "_only_variant",
-        "_unstacked",
-        "_variants",
-        "_which",
-        "path",
-        "raggedness",
-        "rows",
-        "rule",
-        "write_context",
-    )
+    __slots__ = ("_only_variant", "_unstacked", "_variants", "_which", "raggedness", "rows")
 
     def __init__(
         self,
@@ -76,15 +43,14 @@ class ColumnEncoder:
         absent_rows: int = 0,
     ) -> None:
         self._unstacked = type(raggedness) is Unstacked
-        self.path = path
-        self.rule = ChangeRule.EXACT if self._unstacked else rule
+        ColumnChecks.__init__(self, path, ChangeRule.EXACT if self._unstacked else rule, write_context)
         self.raggedness: Raggedness = raggedness.inner if type(raggedness) is Unstacked else raggedness
-        self.write_context = write_context
         self.rows = 0
-        self._variants: list[_Variant] = []
-        self._only_variant: _Variant | None = None
+        self._variants: list[Variant] = []
+        self._only_variant: Variant | None = None
         self._which: ColumnBuffer | None = None
-        self.extend(None, absent_rows)
+        if absent_rows:
+            self.extend(None, absent_rows)
 
     def append(self, value: Any) -> None:
         only = self._only_variant
@@ -132,31 +98,6 @@ class ColumnEncoder:
             raise self.error(f"is nested more than {MAX_DEPTH} deep")
         return ColumnEncoder((*self.path, str(key)), self.rule, self.write_context, raggedness, absent_rows)
 
-    def error(self, problem: str) -> Error:
-        """An error that names this column and its agent."""
-        agent = f" of agent {self.path[0]!r}" if self.path[0] else ""
-        return Error(f"column {'.'.join(self.path[1:])!r}{agent} {problem}")
-
-    def refuse_change(self, problem: str) -> None:
-        """Raise. If it is too late for that, warn, and store each different value as a further variant."""
-        self.write_context.refuse(self.path, self.error(problem))
-        self.rule = ChangeRule.LOOSE
-
-    def check_shape(self, found: tuple[int, ...]) -> None:
-        """Refuse a shape that the rule does not allow after the first that this column had in the run."""
-        shape = self.write_context.shapes.setdefault(self.path, found)
-        if shape != found:
-            change = f"changed shape from {shape} to {found}."
-            if self.rule is not ChangeRule.RESIZABLE:
-                self.refuse_change(f"{change} Pad it to one shape, or leave it out.")
-            elif len(shape) != len(found):
-                self.refuse_change(f"{change} Its length may change, but it must keep its number of axes.")
-            elif ("", ".".join(self.path[1:])) in self.write_context.label_counts:
-                self.refuse_change(f"{change} It has labels, which name one set of choices. Pad it, or give it none.")
-        labels = self.write_context.label_counts.get(self.path)
-        if labels is not None and shape and shape[-1] != labels:
-            self.refuse_change(f"has {shape[-1]} choices, but labels gives {labels} names for them.")
-
     def _append_slowly(self, raw: Any) -> None:
         """Normalise a value, and append it to the first variant that accepts it, or to a new one."""
         try:
@@ -184,11 +125,11 @@ class ColumnEncoder:
     def _try_resize(self, value: np.ndarray) -> bool:
         """If the column has arrays of one shape, make them ragged, and append `value`, which has another."""
         for position, old in enumerate(self._variants):
-            if type(old) is _Array:
+            if type(old) is Arrays:
                 self.check_array(value)
                 if self.rule is ChangeRule.LOOSE:
                     return False
-                self._variants[position] = new = _ResizedArrays(self, old.buffer.dtype, value.ndim)
+                self._variants[position] = new = ResizedArrays(self, old.buffer.dtype, value.ndim)
                 for row in old.rows():
                     new.try_append(row)
                 if self._only_variant is old:
@@ -211,235 +152,33 @@ class ColumnEncoder:
             self._which.extend(np.broadcast_to(np.int8(0), self.rows))
         return self._which
 
-    def _new_variant(self, value: Any, arrived_as: type) -> "_Variant":
+    def _new_variant(self, value: Any, arrived_as: type) -> Variant:
         variants = self._variants
-        if variants and self.rule in _ONE_STRUCTURE and not isinstance(value, np.ndarray | list):
+        if variants and self.rule in ONE_STRUCTURE and not isinstance(value, np.ndarray | list):
             self.refuse_change(f"changed to a {type(value).__name__}. An output must keep one structure.")
         if len(variants) == _MAX_VARIANTS:
             raise self.error(f"has taken more than {_MAX_VARIANTS} different types.")
         if isinstance(value, np.ndarray):
             return self._new_array(value, arrived_as)
         if isinstance(value, dict):
-            return _Dict(self)
+            return _Dicts(self)
         if isinstance(value, tuple):
             named = hasattr(value, "_fields")
-            varies = type(self.raggedness) is VariableTuple or any(type(variant) is _Tuple for variant in variants)
-            return _List(self, tuple) if varies and not named else _Tuple(self, value)
-        return _List(self, list) if isinstance(value, list) else _Text(self, type(value))
+            varies = type(self.raggedness) is VariableTuple or any(type(variant) is _Tuples for variant in variants)
+            return _Lists(self, tuple) if varies and not named else _Tuples(self, value)
+        return _Lists(self, list) if isinstance(value, list) else Texts(self, type(value))
 
-    def check_array(self, value: np.ndarray) -> None:
-        if value.nbytes > MAX_VALUE_BYTES:
-            raise self.error(f"holds {value.nbytes:,} bytes in one step. The limit is {MAX_VALUE_BYTES:,}.")
-        if self.rule in _ONE_STRUCTURE:
-            self.check_shape(value.shape)
-
-    def _new_array(self, value: np.ndarray, arrived_as: type) -> "_Variant":
+    def _new_array(self, value: np.ndarray, arrived_as: type) -> Variant:
         self.check_array(value)
-        shapes = {variant.buffer.shape for variant in self._variants if type(variant) is _Array}
+        shapes = {variant.buffer.shape for variant in self._variants if type(variant) is Arrays}
         if self.rule is ChangeRule.UNROUNDED:
             shapes.discard(value.shape)
         if (shapes or self.rule is ChangeRule.EXACT) and value.ndim:
-            return _Ragged(self, value.dtype, value.ndim)
-        return _Array(self, value, arrived_as)
+            return RaggedArrays(self, value.dtype, value.ndim)
+        return Arrays(self, value, arrived_as)
 
 
-class _Variant:
-    """The rows of a column that have one type, such as arrays of one shape, or dicts."""
-
-    __slots__ = ()
-
-    def try_append(self, value: Any) -> bool:
-        """Store a normalised value, or return False and change nothing."""
-        raise NotImplementedError
-
-    def try_append_raw(self, value: Any) -> bool:
-        """The fast path of `try_append`, for a value that has not been normalised."""
-        return False
-
-    def try_extend(self, rows: Rows, count: int) -> bool:
-        """Store many rows of exactly this variant's type, or return False and change nothing."""
-        return False
-
-    def finish(self, arrays: EpisodeArrays) -> Node:
-        raise NotImplementedError
-
-
-class _Array(_Variant):
-    """Numbers, or arrays of one shape."""
-
-    __slots__ = ("_column", "_pack", "_rows", "_scalar_type", "buffer")
-
-    def __init__(self, column: ColumnEncoder, first: np.ndarray, arrived_as: type) -> None:
-        self._column = column
-        self.buffer = ColumnBuffer(first.dtype, first.shape, column.write_context.spill_file)
-        self._rows = 0
-        packable = arrived_as is first.dtype.type or (arrived_as in _PACKERS and first.dtype.kind != "u")
-        self._scalar_type = arrived_as if packable else None
-        self._pack = _PACKERS.get(arrived_as, np.generic.tobytes)
-
-    def try_append_raw(self, value: Any) -> bool:
-        buffer = self.buffer
-        if type(value) is np.ndarray:
-            if value.dtype is not buffer.dtype or value.shape != buffer.shape:
-                return False
-            row = value.tobytes()
-        elif type(value) is self._scalar_type:
-            try:
-                row = self._pack(value)
-            except struct.error:  # A Python integer beyond int64.
-                return False
-        else:
-            return False
-        parts = buffer.parts
-        parts.append(row)
-        if len(parts) >= buffer.max_parts:
-            buffer.spill()
-        self._rows += 1
-        return True
-
-    def try_append(self, value: Any) -> bool:
-        if not isinstance(value, np.ndarray) or value.shape != self.buffer.shape:
-            return False
-        if value.dtype != self.buffer.dtype:
-            if not self._widen(value):
-                return False
-            value = value.astype(self.buffer.dtype)
-        self.buffer.append(value.tobytes())
-        self._rows += 1
-        return True
-
-    def try_extend(self, rows: Rows, count: int) -> bool:
-        if not isinstance(rows, np.ndarray) or (rows.dtype, rows.shape[1:]) != (self.buffer.dtype, self.buffer.shape):
-            return False
-        self.buffer.extend(rows)
-        self._rows += count
-        return True
-
-    def rows(self) -> Iterator[np.ndarray]:
-        if 0 in self.buffer.shape:
-            return iter(np.empty((self._rows, *self.buffer.shape), self.buffer.dtype))
-        return itertools.chain.from_iterable(self.buffer.blocks())
-
-    def _widen(self, value: np.ndarray) -> bool:
-        """Convert the buffer to a dtype that holds both its rows and `value` exactly. Return whether it does."""
-        column, old = self._column, self.buffer
-        if column.rule is ChangeRule.EXACT:
-            return False
-        if column.rule is ChangeRule.UNROUNDED and old.dtype.kind == value.dtype.kind == "f":
-            return False
-        new = _widened(column, old, value)
-        if new is not None and new is not old:
-            self.buffer, self._scalar_type = new, None
-        return new is not None
-
-    def finish(self, arrays: EpisodeArrays) -> Node:
-        return Node("array", arrays.add(self._column.path, self.buffer, self._rows))
-
-
-def _widened(column: ColumnEncoder, old: ColumnBuffer, value: np.ndarray) -> ColumnBuffer | None:
-    """The buffer, or a copy in a dtype that also holds `value` exactly. If there is none, None or an error."""
-    dtype = common_dtype([value, np.empty(0, old.dtype)])
-    if dtype is not None and dtype == old.dtype:
-        return old
-    if dtype is not None and all(common_dtype([block, np.empty(0, dtype)]) is not None for block in old.blocks()):
-        new = type(old)(dtype, old.shape, old.spill_file)
-        for block in old.blocks():
-            new.extend(block.astype(dtype))
-        return new
-    if column.rule is not ChangeRule.LOOSE:
-        column.refuse_change(
-            f"changed from {old.dtype} to {value.dtype}, and no dtype holds both exactly. Give it one dtype throughout."
-        )
-    return None
-
-
-class _VariableSize(_Variant):
-    """Rows of different sizes, stored as their concatenated values and the size of each."""
-
-    __slots__ = ("_path", "_rows", "_sizes", "_value_count", "_values")
-    kind: NodeKind
-
-    def __init__(self, column: ColumnEncoder, dtype: np.dtype, size_shape: tuple[int, ...]) -> None:
-        self._path = column.path
-        self._values: ColumnBuffer = BulkColumnBuffer(dtype, (), column.write_context.spill_file)
-        self._sizes = ColumnBuffer(_INT64, size_shape, column.write_context.spill_file)
-        self._rows = self._value_count = 0
-
-    def _append_row(self, data: bytes, size: bytes) -> bool:
-        self._values.append(data)
-        self._sizes.append(size)
-        self._value_count += len(data) // self._values.row_bytes
-        self._rows += 1
-        return True
-
-    def finish(self, arrays: EpisodeArrays) -> Node:
-        values = arrays.add(self._path, self._values, self._value_count)
-        return Node(self.kind, values, arrays.add((*self._path, "sizes"), self._sizes, self._rows))
-
-
-class _Text(_VariableSize):
-    """Strings, as UTF-8, or bytes."""
-
-    __slots__ = ("_type", "kind")
-
-    def __init__(self, column: ColumnEncoder, text_type: type[str] | type[bytes]) -> None:
-        super().__init__(column, _UINT8, ())
-        self._type = text_type
-        self.kind = "text" if text_type is str else "bytes"
-
-    def try_append(self, value: Any) -> bool:
-        if not isinstance(value, self._type) or isinstance(value, enum.Enum):
-            return False
-        data = value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value
-        return self._append_row(data, _pack_int(len(data)))
-
-    try_append_raw = try_append
-
-
-class _Ragged(_VariableSize):
-    """Arrays of one dtype and number of axes, whose shapes differ."""
-
-    __slots__ = ()
-    kind: NodeKind = "ragged"
-
-    def __init__(self, column: ColumnEncoder, dtype: np.dtype, axes: int) -> None:
-        super().__init__(column, dtype, (axes,))
-
-    def try_append(self, value: Any) -> bool:
-        return (
-            isinstance(value, np.ndarray)
-            and value.dtype == self._values.dtype
-            and (value.ndim,) == self._sizes.shape
-            and self._append_row(value.tobytes(), np.array(value.shape, _INT64).tobytes())
-        )
-
-
-class _ResizedArrays(_Ragged):
-    """A policy's output whose shape has changed. Its dtype is widened as an `_Array`'s is.
-
-    An empty array's dtype does not count: `np.array([])` has floats, even among a language model's tokens.
-    """
-
-    __slots__ = ("_column",)
-
-    def __init__(self, column: ColumnEncoder, dtype: np.dtype, axes: int) -> None:
-        super().__init__(column, dtype, axes)
-        self._column = column
-
-    def try_append(self, value: Any) -> bool:
-        if not isinstance(value, np.ndarray):
-            return False
-        self._column.check_array(value)
-        if value.size and value.dtype != self._values.dtype:
-            if not self._value_count:
-                self._values = BulkColumnBuffer(value.dtype, (), self._values.spill_file)
-            if (widened := _widened(self._column, self._values, value)) is None:
-                return False
-            self._values = widened
-        return super().try_append(value.astype(self._values.dtype, copy=False))
-
-
-class _List(_Variant):
+class _Lists(Variant):
     """Lists, or tuples whose length varies. The items of all rows share one child column."""
 
     __slots__ = ("_items", "_rows", "_sizes", "_type")
@@ -447,9 +186,9 @@ class _List(_Variant):
     def __init__(self, column: ColumnEncoder, list_type: type[list[Any]] | type[tuple[Any, ...]]) -> None:
         self._type = list_type
         self._items = column.child("item", column.raggedness.item if type(column.raggedness) is VariableTuple else None)
-        if self._items.rule in _ONE_STRUCTURE:
+        if self._items.rule in ONE_STRUCTURE:
             self._items.rule = ChangeRule.OPEN
-        self._sizes = ColumnBuffer(_INT64, (), column.write_context.spill_file)
+        self._sizes = ColumnBuffer(INT64, (), column.write_context.spill_file)
         self._rows = 0
 
     def try_append(self, value: Any) -> bool:
@@ -457,7 +196,7 @@ class _List(_Variant):
             return False
         for item in value:
             self._items.append(item)
-        self._sizes.append(_pack_int(len(value)))
+        self._sizes.append(pack_int(len(value)))
         self._rows += 1
         return True
 
@@ -467,7 +206,7 @@ class _List(_Variant):
         return Node(kind, None, sizes, None, (self._items.finish(arrays),))
 
 
-class _Tuple(_Variant):
+class _Tuples(Variant):
     """Tuples of one length, or named tuples with the same fields. Each position is a child column."""
 
     __slots__ = ("_items", "_names")
@@ -504,7 +243,7 @@ class _Tuple(_Variant):
         return Node("tuple", None, None, self._names, tuple([item.finish(arrays) for item in self._items]))
 
 
-class _Dict(_Variant):
+class _Dicts(Variant):
     """Dicts. Each key is a child column, which is absent on the rows that lack the key."""
 
     __slots__ = ("_column", "_fields", "_rows")

@@ -7,8 +7,9 @@ import numpy as np
 
 from .buffer.batches import Rows
 from .buffer.plain_rows import PlainRows
+from .change_rules import ChangeRule
 from .context import WriteContext
-from .encode import ChangeRule, ColumnEncoder
+from .encode import ColumnEncoder
 from .episode_arrays import AgentNodes, ColumnNodes, EpisodeArrays
 from .raggedness import AgentRaggedness
 from .track import Totals, Track

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import Error
-from ..values import to_numpy
+from ..values import to_numpy, tuple_like
 
 
 def rows_of(name: str, column: Any, count: int, why: str) -> Iterator[Any]:
@@ -41,7 +41,7 @@ def counted_column(column: Any) -> tuple[Any, int]:
         return {key: part for key, (part, _) in parts.items()}, max((count for _, count in parts.values()), default=0)
     if isinstance(column, tuple):
         by_position, count = counted_column(dict(enumerate(column)))
-        return getattr(column, "_make", tuple)(by_position.values()), count
+        return tuple_like(column, by_position.values()), count
     if not isinstance(column, Iterable) or getattr(column, "ndim", 1) == 0:
         return column, 0
     rows = column if isinstance(column, Sized) else list(map(copy.deepcopy, column))  # A generator may reuse an array.

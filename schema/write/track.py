@@ -8,19 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import Error
-from ..layout import BUILT_IN_COLUMNS, NO_RETURN, Node
+from ..layout import NO_RETURN, Node
 from ..values import NotStorable, normalise, storable_part
-from .buffer.batches import Partial, Rows, row_values
+from .buffer.batches import Rows, row_values
+from .change_rules import ChangeRule, register_output_name, rule_of_output
 from .column_buffer import ColumnBuffer, RewardBuffer
 from .context import WriteContext
-from .encode import ChangeRule, ColumnEncoder
-from .episode_arrays import ColumnNodes, ColumnPath, EpisodeArrays
+from .encode import ColumnEncoder
+from .episode_arrays import ColumnNodes, EpisodeArrays
 from .raggedness import AgentRaggedness
 
 _FLOAT64 = np.dtype("<f8")
 _REWARDS_IN_MEMORY = 1 << 13
-# These have a value for each action or each objective, which the analyzers compare from step to step.
-_ONE_SHAPE = ("probs", "q_values", "action_mask", "reward_vector")
 # An episode without rewards stores a zero byte for each step under this name, and no column refers to them. Readers
 # rely on a file's size to bound its steps, and every other column may take no room at all.
 STEP_MARKS = "_steps"
@@ -36,7 +35,7 @@ class Totals(NamedTuple):
     truncated: bool
 
 
-def totals_of(rewards: Iterable[float], gamma: float, start: float, terminated: bool, truncated: bool) -> Totals:
+def _totals_of(rewards: Iterable[float], gamma: float, start: float, terminated: bool, truncated: bool) -> Totals:
     """Sum the rewards onto `start` in order, as a plain evaluation loop does, so that both agree to the last bit."""
     total = discounted = start
     weight, length = 1.0, 0
@@ -200,7 +199,7 @@ class Track:
         early = 0.0 if self._early_reward is None else float(self._early_reward.sum(dtype=np.float64))
         older = itertools.chain.from_iterable(block.tolist() for block in self._older_rewards.blocks())
         rewards = itertools.islice(itertools.chain(older, self._rewards), length)
-        return totals_of(rewards, gamma, early, self.terminated, self.truncated)
+        return _totals_of(rewards, gamma, early, self.terminated, self.truncated)
 
     def finish(self, arrays: EpisodeArrays) -> ColumnNodes:
         """Add the track's arrays to `arrays`, and return its columns."""
@@ -230,8 +229,9 @@ class Track:
 
     def _new_output(self, name: str, row: int) -> ColumnEncoder:
         if self._write_context.output_names.get(name.lower()) != name:
-            _register_output_name(name, self._write_context)
-        self._outputs[name] = ColumnEncoder((self._agent, name), _rule_of(name), self._write_context, absent_rows=row)
+            register_output_name(name, self._write_context)
+        path, rule = (self._agent, name), rule_of_output(name)
+        self._outputs[name] = ColumnEncoder(path, rule, self._write_context, absent_rows=row)
         return self._outputs[name]
 
     def _scalar_reward(self, reward: Any, replacing: bool = False) -> float:
@@ -268,41 +268,3 @@ def reward_array(reward: Any) -> np.ndarray:
     if not isinstance(values, np.ndarray) or values.dtype.kind == "c":
         raise Error(f"a reward must be a number or an array of numbers, not {reward!r:.80}.")
     return values
-
-
-def _rule_of(name: str) -> ChangeRule:
-    return ChangeRule.FIXED if name in _ONE_SHAPE else ChangeRule.RESIZABLE
-
-
-def check_outputs(agent: str, outputs: Mapping[Any, Rows], write_context: WriteContext) -> None:
-    """Refuse the names and shapes of many steps' outputs, as a `Track` would."""
-    for name, rows in outputs.items():
-        if write_context.output_names.get(name.lower()) != name:
-            _register_output_name(name, write_context)
-        check_shapes((agent, name), rows, write_context)
-
-
-def check_shapes(path: ColumnPath, rows: Rows, write_context: WriteContext) -> None:
-    """Refuse arrays in `rows` whose shape cannot follow the first that their column had in the run."""
-    if isinstance(rows, np.ndarray):
-        if write_context.shapes.get(path) != rows.shape[1:] or path in write_context.label_counts:
-            ColumnEncoder(path, _rule_of(path[1]), write_context).check_shape(rows.shape[1:])
-    elif isinstance(rows, Partial):
-        check_shapes(path, rows.values, write_context)
-    elif isinstance(rows, list):
-        for row in rows:
-            check_shapes(path, row[None] if isinstance(row, np.ndarray) else None, write_context)
-    elif rows is not None:
-        keys = getattr(rows, "_fields", range(len(rows)))
-        for key, field in rows.items() if isinstance(rows, dict) else zip(keys, rows, strict=True):
-            check_shapes((*path, str(key)), field, write_context)
-
-
-def _register_output_name(name: str, write_context: WriteContext) -> None:
-    if not name.isidentifier() or name.startswith("_"):
-        raise Error(f"the output name {name!r} must be an identifier that does not start with '_'.")
-    if name.lower() in BUILT_IN_COLUMNS:
-        raise Error(f"the output name {name!r} is taken by a built-in column. Choose another.")
-    other = write_context.output_names.setdefault(name.lower(), name)
-    if other != name:
-        raise Error(f"the outputs {other!r} and {name!r} differ only in case, which SQL ignores. Rename one.")

@@ -1,5 +1,6 @@
 """`Writer`, the public way to store episodes that were collected outside rollbook."""
 
+import enum
 import threading
 from collections.abc import Iterable, Iterator
 from types import TracebackType
@@ -73,7 +74,7 @@ class Writer:
             buffer = run_writer.buffer(run_writer.next_number, seed)
             try:
                 with run_writer.write_context.restored_on_error():
-                    fill_buffer(buffer, reward, columns, outputs, reset_info)
+                    _fill_buffer(buffer, reward, columns, outputs, reset_info)
                     track = buffer.tracks[""]
                     track.terminated = _end_flag("terminated", terminated, buffer.length)
                     track.truncated = _end_flag("truncated", truncated, buffer.length)
@@ -92,7 +93,7 @@ class Writer:
         terminated: Any,
         truncated: Any,
         final_observation: Any = None,
-        autoreset: str = "same_step",
+        autoreset: str | enum.Enum = "same_step",
         mid_episode: bool = False,
         info: Any = None,
         frame: Any = None,
@@ -106,6 +107,8 @@ class Writer:
         final observation, and is no step. `mid_episode=True` says that the first call does not start at a reset.
         `reward` may be None, in every call or in none. A rollout that is refused leaves the run as it was.
         """
+        if isinstance(autoreset, enum.Enum):  # Gymnasium's `AutoresetMode`.
+            autoreset = autoreset.name.lower()
         values = {
             "observation": observation,
             "action": action,
@@ -155,7 +158,7 @@ class Writer:
                 self._run_writer.abandon()
 
 
-def fill_buffer(
+def _fill_buffer(
     buffer: EpisodeBuffer, reward: Any, columns: dict[str, Any], outputs: dict[str, Any], reset_info: Any
 ) -> None:
     """Check the number of rows in each column, and append them all to `buffer`."""

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .batches import Partial, Rows, partial, row_values, size_of, tuple_like
+from ...values import tuple_like
+from .batches import Partial, Rows, partial, row_values, size_of
 
 # A row's cell holds the number of its variant in the low bits, and above them its key's position in that row's dict.
 # A cell of 0 means that the row is absent.

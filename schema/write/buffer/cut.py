@@ -22,7 +22,7 @@ from ..track import STEP_MARKS
 from .column import IRREGULAR, VARIANT_BITS, VARIANT_MASK, Column, Variant
 
 # The buffer's columns, by agent and name. `outputs` is a dict of the policy's outputs, and `frame` has the agent "".
-Columns = Mapping[tuple[str, str], Column]
+_BufferColumns = Mapping[tuple[str, str], Column]
 STEP_COLUMNS = ("action", "reward", "info", "outputs")
 _NEVER = np.iinfo(np.int64).max
 
@@ -119,6 +119,7 @@ def _first_appearance(field: Column, rows: Selection) -> np.ndarray:
 
 
 def _is_plain(variant: Variant, name: str) -> bool:
+    """Whether a variant of the column `name`, or with "" of a field, can be cut without a `Track`."""
     if variant.number == IRREGULAR or name == "frame":
         return False
     values = variant.values
@@ -128,7 +129,7 @@ def _is_plain(variant: Variant, name: str) -> bool:
 
 
 def group_by_layout(
-    columns: Columns, episodes: Episodes, used: Mapping[str, np.ndarray]
+    columns: _BufferColumns, episodes: Episodes, used: Mapping[str, np.ndarray]
 ) -> tuple[list[np.ndarray], np.ndarray]:
     """The positions of the episodes that share each layout, and of those that need a `Track`."""
     survey, selections = _Survey(len(episodes.table)), episodes.selections()
@@ -184,7 +185,7 @@ class _Arrays:
         return Node("dict" if is_dict else "tuple", None, None, names, tuple(children))
 
 
-def cut(columns: Columns, agents: Sequence[str], episodes: Episodes, gamma: float) -> ShardBatch:
+def cut(columns: _BufferColumns, agents: Sequence[str], episodes: Episodes, gamma: float) -> ShardBatch:
     """Episodes that share a layout, as a shard takes them."""
     table, selections, arrays = episodes.table, episodes.selections(), _Arrays()
     lengths = selections["action"].counts

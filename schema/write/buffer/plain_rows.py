@@ -1,6 +1,7 @@
-"""The rows of a plain environment's episode, on their way to the buffer.
+"""The rows of a plain environment's episode, which arrive one at a time.
 
-Writing one row into an array costs more than a cheap environment's step can spare, so the rows wait as bytes.
+They wait as bytes and not in a `StepBuffer`, since writing one row into an array costs more than a cheap environment's
+step can spare. A decision is an action together with the policy's outputs.
 """
 
 import array
@@ -13,12 +14,12 @@ import numpy as np
 
 from ..column_buffer import max_plain_rows
 from ..track import Track
+from ..variants import pack_int
 from .batches import Rows
 
 _REWARD_TYPES = frozenset({float, int, np.float32, np.float64})
 _MAX_ROWS = 4096
 _MAX_BYTES = 1 << 18  # Of an episode's observations, and of its decisions.
-_pack_int = struct.Struct("<q").pack
 _INTEGER_ACTION = np.dtype([("0", "<i8")])
 
 
@@ -88,8 +89,8 @@ class PlainRows:
         """Store an integer action that has no outputs."""
         try:
             if self.decision_dtype is not _INTEGER_ACTION:
-                return self.decide(_INTEGER_ACTION, _pack_int(action))
-            self.decisions.append(_pack_int(action))
+                return self.decide(_INTEGER_ACTION, pack_int(action))
+            self.decisions.append(pack_int(action))
         except struct.error:
             return False
         return True

@@ -8,7 +8,8 @@ import numpy as np
 from ...errors import Error
 from ..run_writer import RunWriter
 from . import step_buffer
-from .batches import BatchReader, Rows, partial, size_of, take
+from .batch_reader import BatchReader
+from .batches import Rows, partial, size_of, take
 from .step_buffer import ColumnRows, NewRows
 from .sub_envs import SubEnvBuffer, ends_under_next_step
 
@@ -38,9 +39,8 @@ class RolloutBuffer(SubEnvBuffer):
                 f"a rollout's autoreset must be 'same_step' or 'next_step', not {autoreset!r:.60}. "
                 "If you reset by hand, give the reset's observation on the row after an end, as 'same_step' does."
             )
-        super().__init__(run_writer, num_envs)
+        super().__init__(run_writer, num_envs, {"": (None, None)})
         self.started = self._with_rewards = False
-        self.num_envs = num_envs
         self.autoreset = autoreset
         self._mid_episode = mid_episode
         self._starting = np.ones(num_envs, bool)  # Whose next row starts an episode.
@@ -48,7 +48,7 @@ class RolloutBuffer(SubEnvBuffer):
     def add(self, steps: int, values: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
         """Add a block, given the arguments of `add_rollout` by name. A refusal changes nothing."""
         width = self.num_envs
-        reader = BatchReader((steps, width), width, self._run_writer.write_context.warn_left_out)
+        reader = BatchReader((steps, width), self._run_writer.write_context.warn_left_out)
         terminated, truncated = (reader.flags(name, values[name]) for name in ("terminated", "truncated"))
         columns: ColumnRows = {
             ("", name): reader.rows(name, values[name]) for name in ("observation", "action", "frame")

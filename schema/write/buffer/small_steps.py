@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from ...values import to_numpy
-from .batches import NUMBER_DTYPES, Sparse, is_tensor_like
+from .batch_reader import NUMBER_DTYPES, is_tensor_like
+from .batches import Sparse
 
 # Above this, copying an array twice more costs as much as the bookkeeping.
-_MAX_ARRAY_BYTES = 1 << 15
-_MAX_BLOCK_BYTES = 1 << 20
+_MAX_ARRAY_BYTES = 1 << 17
+_MAX_BLOCK_BYTES = 1 << 21  # A larger block falls out of the processor's cache, and is slower.
 _MAX_BLOCK_STEPS = 256
 _MAX_LAYOUTS = 64
 
@@ -61,6 +62,7 @@ class SmallSteps:
         return _block(self.layout, map(b"".join, zip(*steps, strict=True)), len(steps))
 
     def _flatten(self, value: Any, arrays: list[bytes]) -> Hashable:
+        """A value's layout: its type, then an array's dtype and shape, or the keys and the layouts of its parts."""
         kind: Any = type(value)
         if kind is np.ndarray:
             if value.nbytes > _MAX_ARRAY_BYTES or value.dtype not in NUMBER_DTYPES or value.shape[:1] != self._rows:
@@ -79,6 +81,7 @@ class SmallSteps:
 
 
 def _block(layout: Any, columns: Iterator[bytes], steps: int) -> Any:
+    """The inverse of `_flatten`, from the joined bytes of each array."""
     if layout is None:
         return None
     kind, detail, parts = layout

@@ -10,16 +10,16 @@ import numpy as np
 
 from ...errors import Error
 from ...layout import EPISODE_ROW
+from ..change_rules import check_outputs, check_shapes
 from ..context import WriteContext
 from ..episode_buffer import EpisodeBuffer
 from ..raggedness import AgentRaggedness
 from ..run_writer import RunWriter
-from ..track import check_outputs, check_shapes
 from .batches import Rows
 from .column import Column, grown
 from .cut import STEP_COLUMNS, Episodes, cut, group_by_layout
 
-# The buffer is cut when finished episodes take `CUT_BYTES`, or when all take `BUFFER_BYTES`.
+# The buffer is cut when it holds `BUFFER_BYTES`, or from `CUT_BYTES` on when most of its rows are of ended episodes.
 BUFFER_BYTES = 128 << 20
 CUT_BYTES = 8 << 20
 # Wide rows are compressed on other threads, which should start early.
@@ -27,10 +27,9 @@ _WIDE_BUFFER_SHARE = 4
 _WIDE_ROW_BYTES = 8192
 _ROW_BYTES = 8  # A row's slot and time.
 _PROGRESS_PAUSE = 50  # How many times as long as a count took, until the next.
-_FREE, _OPEN, _ENDED, _STORED = range(4)
+_FREE, _OPEN, _ENDED, _STORED = range(4)  # The states of a slot.
 _DICTS = ("info", "reset_info", "outputs")  # Columns that are empty, not absent, on rows that have no value.
 
-SINGLE_AGENT: Mapping[str, AgentRaggedness] = {"": (None, None)}
 ColumnRows = dict[tuple[str, str], Rows]  # By agent and name.
 
 
@@ -49,12 +48,12 @@ class StepBuffer:
     observation or, if `first_step` is 0, the step that was taken from it. Each episode has a slot until it is stored.
     Slot 0 stands for no episode, and its rows are dropped.
 
-    A front end holds `lock` while it calls `_begin`, `_append`, `_end` and `_cut_if_due`, in that order.
+    A subclass holds `lock` while it calls `_begin`, `_append`, `_end` and `_cut_if_due`, in that order.
     """
 
     first_step = 1
 
-    def __init__(self, run_writer: RunWriter, raggedness: Mapping[str, AgentRaggedness] = SINGLE_AGENT) -> None:
+    def __init__(self, run_writer: RunWriter, raggedness: Mapping[str, AgentRaggedness]) -> None:
         self.lock = threading.RLock()
         self._run_writer = run_writer
         self._raggedness = raggedness
@@ -191,6 +190,7 @@ class StepBuffer:
                 self._drop_stored()
 
     def _store(self, slots: np.ndarray) -> None:
+        """Store the episodes in these slots: together those that are whole and regular, and the others one by one."""
         row_slots, times = self._row_slots[: self._size], self._row_times[: self._size]
         counts = np.bincount(row_slots, minlength=len(self._table))[slots]
         starts = counts.cumsum() - counts
@@ -265,6 +265,7 @@ class StepBuffer:
                 self._run_writer.add(buffer, bool(entry["interrupted"]))
 
     def _move(self, buffer: EpisodeBuffer, index: np.ndarray, moved_before: int, ended: bool) -> None:
+        """Append the rows at `index` to an episode's tracks, which have `moved_before` rows already."""
         if not len(index):
             return
         steps = index[int(not moved_before) :] if self.first_step else index[: len(index) - int(ended)]
@@ -284,6 +285,7 @@ class StepBuffer:
             self._track_context.warn(f"the frames of episode {buffer.number} are left out: {error}")
 
     def _drop_stored(self) -> None:
+        """Free the rows and the slots of the episodes that have been stored."""
         stored = self._states == _STORED
         kept = np.flatnonzero(~stored[self._row_slots[: self._size]])
         if len(kept) < self._size:

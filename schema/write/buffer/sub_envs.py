@@ -7,7 +7,7 @@ import numpy as np
 
 from ..raggedness import AgentRaggedness
 from ..run_writer import RunWriter
-from .step_buffer import SINGLE_AGENT, StepBuffer
+from .step_buffer import StepBuffer
 
 
 class Placement(NamedTuple):
@@ -28,17 +28,16 @@ class Placement(NamedTuple):
 class SubEnvBuffer(StepBuffer):
     """A buffer that knows the episode that each sub-environment is in."""
 
-    def __init__(
-        self, run_writer: RunWriter, width: int, raggedness: Mapping[str, AgentRaggedness] = SINGLE_AGENT
-    ) -> None:
+    def __init__(self, run_writer: RunWriter, num_envs: int, raggedness: Mapping[str, AgentRaggedness]) -> None:
         super().__init__(run_writer, raggedness)
-        self._ended = np.zeros(width, bool)  # Whose episode ended on the latest step, and awaits its reset.
-        self._slots = np.zeros(width, np.int32)
-        self._times = np.zeros(width, np.int32)  # Of each one's latest row.
+        self.num_envs = num_envs
+        self._ended = np.zeros(num_envs, bool)  # Whose episode ended on the latest step, and awaits its reset.
+        self._slots = np.zeros(num_envs, np.int32)
+        self._times = np.zeros(num_envs, np.int32)  # Of each one's latest row.
 
     def _place(self, starts: np.ndarray, new_slots: np.ndarray, steps: int) -> Placement:
         """Place a block in which new episodes start on the rows `starts` of the flattened block."""
-        width = len(self._slots)
+        width = self.num_envs
         if steps == 1:
             placement = Placement(np.array([self._slots, self._slots]), np.array([self._times, self._times + 1]))
             placement.slots[1, starts], placement.times[1, starts] = new_slots, 0

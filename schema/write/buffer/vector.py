@@ -8,22 +8,22 @@ import numpy as np
 from ...errors import Error
 from ..raggedness import AgentRaggedness
 from ..run_writer import RunWriter
-from .batches import BatchReader, Rows, Sparse, partial, take
+from .batch_reader import BatchReader
+from .batches import Rows, Sparse, partial, take
 from .cut import STEP_COLUMNS
 from .small_steps import SmallSteps
-from .step_buffer import SINGLE_AGENT, ColumnRows, NewRows
+from .step_buffer import ColumnRows, NewRows
 from .sub_envs import SubEnvBuffer, ends_under_next_step, running
 
 Autoreset = Literal["same_step", "next_step", "disabled"]
-Seeds = Sequence[int | None] | np.ndarray | None  # One for each sub-environment.
 
 
 class VectorBuffer(SubEnvBuffer):
     """Takes what a simulator's `reset` and `step` returned, and stores the episodes in it.
 
-    A value has a row for each of `num_envs`, of which the first `subset` are stored. It is an array, a dict or tuple
-    of values, a list of rows, `Sparse` or None. With named agents in `raggedness`, it is a dict of such values by
-    agent, except for the end flags and the frame. Each call copies at once, and changes nothing if it refuses a value.
+    A value has a row for each of `num_envs`. It is an array, a dict or tuple of values, a list of rows, `Sparse` or
+    None. With named agents in `raggedness`, it is a dict of such values by agent, except for the end flags and the
+    frame. Each call copies at once, and changes nothing if it refuses a value.
 
     Episodes are numbered as they start. With `numbers`, sub-environment j records `numbers[j::N]` and then no more.
     Frames are kept for the episodes whose numbers are below `with_frames`.
@@ -36,18 +36,15 @@ class VectorBuffer(SubEnvBuffer):
         autoreset: Autoreset,
         *,
         numbers: Sequence[int] | None = None,
-        subset: int | None = None,
         with_frames: int = 0,
-        raggedness: Mapping[str, AgentRaggedness] = SINGLE_AGENT,
+        raggedness: Mapping[str, AgentRaggedness],
     ) -> None:
-        width = num_envs if subset is None else min(subset, num_envs)
-        super().__init__(run_writer, width, raggedness)
-        self._num_envs = num_envs
+        super().__init__(run_writer, num_envs, raggedness)
         self._autoreset = autoreset
         self._with_frames = with_frames
         # The last is for the sub-environments that have none left.
         self._numbers = None if numbers is None else np.r_[np.asarray(numbers, np.int64), -1]
-        self._next_places = np.arange(width)  # In `_numbers`.
+        self._next_places = np.arange(num_envs)  # In `_numbers`.
         self._next_number = 0
         self._small_steps = SmallSteps(num_envs)
 
@@ -69,12 +66,10 @@ class VectorBuffer(SubEnvBuffer):
         self._catch_up()
         return self._numbers.take(self._next_places, mode="clip")
 
-    def reset(
-        self, observation: Any, info: Any = None, *, rows: Any = None, seeds: Seeds = None, frame: Any = None
-    ) -> None:
+    def reset(self, observation: Any, info: Any, *, rows: Any, seeds: Sequence[int | None] | None, frame: Any) -> None:
         """Begin an episode in each sub-environment that `rows` marks, and interrupt the one that it was in."""
         reader = self._reader(())
-        starts = np.arange(len(self._slots)) if rows is None else np.flatnonzero(reader.flags("rows", rows))
+        starts = np.arange(self.num_envs) if rows is None else np.flatnonzero(reader.flags("rows", rows))
         if not len(starts):
             return
         columns: ColumnRows = {("", "frame"): reader.rows("frame", frame, starts)}
@@ -87,7 +82,7 @@ class VectorBuffer(SubEnvBuffer):
             old_slots, old_times = self._slots[starts], self._times[starts]
             numbers = np.where(old_times == 0, self.numbers[starts], -1)  # No step has used these numbers.
             numbers[numbers < 0] = self._take_numbers(starts[numbers < 0], 1)
-            slots = self._begin(numbers, _seeds_of(seeds, starts))
+            slots = self._begin(numbers, None if seeds is None else np.array(seeds, object)[starts])
             self._append(NewRows(slots, np.zeros_like(slots), self._framed(columns, slots)))
             self._table["interrupted"][old_slots] = True
             self._end(old_slots, old_times + 1)
@@ -98,10 +93,11 @@ class VectorBuffer(SubEnvBuffer):
         self, action: Any, reward: Any, terminated: Any, truncated: Any, observation: Any, info: Any = None, **more: Any
     ) -> None:
         """Add one step, whose values are `[N, ...]`. `more` is as for `steps`."""
-        step = {"action": action, "reward": reward, "terminated": terminated, "truncated": truncated}
-        step.update(more, observation=observation, info=info)
+        # The observation comes first: if it is too large to gather, nothing is copied in vain.
+        step = {"observation": observation, "action": action, "reward": reward, "info": info, **more}
+        step["terminated"], step["truncated"] = terminated, truncated
         small = self._small_steps
-        layout, arrays = small.read(step) if "seeds" not in more else (None, [])
+        layout, arrays = small.read(step)
         with self.lock:
             if not small.accepts(layout):
                 self._catch_up()
@@ -122,7 +118,7 @@ class VectorBuffer(SubEnvBuffer):
     ) -> None:
         """Add a block of steps, whose values are `[T, N, ...]`. `observation` and `info` are what each step returned.
 
-        `more` may have `outputs`, `frame` and `seeds`, and under same-step autoreset `final_observation` and
+        `more` may have `outputs` and `frame`, and under same-step autoreset `final_observation` and
         `final_info`, which are read where an episode ends. Without `final_info`, `info` stays with the last step.
         """
         if steps := len(terminated):
@@ -179,7 +175,7 @@ class VectorBuffer(SubEnvBuffer):
             self._run_writer.hint_if_endless(self._table["episode"][self._slots[longest]], self._times[longest])
 
     def _reader(self, steps: tuple[int, ...]) -> BatchReader:
-        return BatchReader((*steps, self._num_envs), len(self._slots), self._run_writer.write_context.warn_left_out)
+        return BatchReader((*steps, self.num_envs), self._run_writer.write_context.warn_left_out)
 
     def _add(
         self,
@@ -195,11 +191,9 @@ class VectorBuffer(SubEnvBuffer):
         frame: Any = None,
         final_observation: Any = None,
         final_info: Any = None,
-        seeds: Seeds = None,
     ) -> None:
-        width = len(self._slots)
         terminated, truncated = reader.flags("terminated", terminated), reader.flags("truncated", truncated)
-        done = (terminated | truncated).reshape(-1, width)
+        done = (terminated | truncated).reshape(-1, self.num_envs)
         columns: ColumnRows = {("", "frame"): reader.rows("frame", frame)}
         for agent in self._raggedness:
             columns[agent, "observation"] = reader.rows("observation", _of(agent, observation))
@@ -209,26 +203,18 @@ class VectorBuffer(SubEnvBuffer):
             columns[agent, "outputs"] = reader.outputs(_of(agent, outputs))
         self._check(columns)
 
-        # `waiting` marks the rows whose sub-environment had ended before them, with one more row for after the block.
-        if self._autoreset == "same_step":
-            waiting, ends = np.zeros((1, width), bool), np.flatnonzero(done)
-            starts, resets = ends, done
-        elif self._autoreset == "next_step":
-            waiting = ends_under_next_step(done, self._ended)
-            starts, resets, ends = np.flatnonzero(waiting[:-1]), waiting[:-1], np.flatnonzero(waiting[1:])
-        else:
-            waiting = running(np.logical_or, np.concatenate([self._ended[None], done]))
-            starts, resets, ends = np.zeros(0, np.intp), done, np.flatnonzero(done & ~waiting[:-1])
+        waiting, starts, ends = self._boundaries(done)
         last_steps = None
         if self._autoreset == "same_step" and len(ends):
             last_steps = self._last_steps(reader, columns, ends, final_observation, final_info)
+        resets = done if self._autoreset == "same_step" else waiting[:-1]
         for agent in self._raggedness if len(starts) else ():
             infos = None if last_steps is not None and final_info is None else columns[agent, "info"]
             columns[agent, "reset_info"] = _only(infos, resets.reshape(-1), starts)
 
         new_slots = starts.astype(np.int32)
         if len(starts):
-            new_slots = self._begin(self._take_numbers(starts, len(done)), _seeds_of(seeds, starts % width))
+            new_slots = self._begin(self._take_numbers(starts, len(done)))
         placement = self._place(starts, new_slots, len(done))
         slots, times = placement.rows()
         if self._autoreset == "disabled":
@@ -243,6 +229,21 @@ class VectorBuffer(SubEnvBuffer):
             self._end(end_slots, end_times + 2)
         self._ended = waiting[-1].copy()
         self._slots, self._times = placement.slots[-1] * ~self._ended, placement.times[-1].copy()
+
+    def _boundaries(self, done: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """From a block's end flags [T, N]: `waiting`, and the flattened block's rows where episodes start and end.
+
+        `waiting` [T + 1, N] marks the rows whose sub-environment had ended before them, and then those that have ended
+        after the block. Under same-step autoreset none ever waits, and it has only that last row.
+        """
+        if self._autoreset == "same_step":
+            ends = np.flatnonzero(done)
+            return np.zeros((1, self.num_envs), bool), ends, ends
+        if self._autoreset == "next_step":
+            waiting = ends_under_next_step(done, self._ended)
+            return waiting, np.flatnonzero(waiting[:-1]), np.flatnonzero(waiting[1:])
+        waiting = running(np.logical_or, np.concatenate([self._ended[None], done]))
+        return waiting, np.zeros(0, np.intp), np.flatnonzero(done & ~waiting[:-1])
 
     def _last_steps(
         self, reader: BatchReader, columns: ColumnRows, ends: np.ndarray, final_observation: Any, final_info: Any
@@ -262,7 +263,7 @@ class VectorBuffer(SubEnvBuffer):
         if self._numbers is None:
             self._next_number += len(starts)
             return np.arange(self._next_number - len(starts), self._next_number)
-        width = len(self._slots)
+        width = self.num_envs
         places = np.zeros((steps + 1, width), np.intp)
         places[0] = self._next_places
         places.put(starts + width, width)
@@ -291,7 +292,3 @@ def _of(agent: str, value: Any) -> Any:
     if not isinstance(value, Mapping):
         raise Error(f"with several agents, each value is a dict by agent, not {value!r:.80}.")
     return value.get(agent)
-
-
-def _seeds_of(seeds: Seeds, sub_envs: np.ndarray) -> np.ndarray | None:
-    return None if seeds is None else np.array(seeds, object)[sub_envs]

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from gymnasium.vector import AutoresetMode
 
 import rollbook
 from rollbook.schema.write import encode, run_writer
@@ -48,7 +49,7 @@ def test_episodes_carry_over_from_call_to_call(db, monkeypatch, split, buffer_by
                 value=OBSERVATION / 2,
                 info={"x": torch.tensor(TERMINATED[rows])},
             )
-            add(following, rows, autoreset="next_step")
+            add(following, rows, autoreset=AutoresetMode.NEXT_STEP if rows.start else "next_step")
     assert summary(same.run) == {0: ([0, 1, -1], 3), 1: ([10, 11, 12, 13, -13], 50), 2: ([2, 3, 4, -4], 12)}
     assert same.run[2]["value"].tolist() == [1, 1.5, 2] and same.run[2]["info.x"].tolist() == [False, False, True]
     assert interrupted(same.run) == [(3, 1)]
