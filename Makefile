@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 FILES := $(shell find api schema recorder analysis -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 LINKED := $(VENV)/.linked-$(FILES)
 
-.PHONY: simulators windows demo test faults lint bench gpu
+.PHONY: released simulators windows demo test faults lint bench gpu
 
 demo: $(VENV)/.with-torch,box2d $(LINKED)
 	$(BIN)/python examples/quickstart.py
@@ -51,6 +51,16 @@ $(WINDOWS)/.dependencies: pyproject.toml | $(BIN)/python $(WINDOWS)/wine
 $(WINDOWS)/wine:
 	micromamba create --yes --quiet --prefix $(WINDOWS)/python --channel conda-forge --platform win-64 python=3.11
 	$(WINE) wine winecfg -v win10
+
+# The last release is installed beside this code, with the one dependency that this code has dropped.
+RELEASE := 85daea5
+released: $(VENV)/.with-dev $(LINKED) $(VENV)/$(RELEASE)/site
+	ROLLBOOK_RELEASED=$(VENV)/$(RELEASE) $(BIN)/python -m pytest tests/release $(ARGS)
+
+$(VENV)/$(RELEASE)/site: | $(BIN)/python
+	mkdir -p $(@D)/source
+	git archive $(RELEASE) | tar -x -C $(@D)/source
+	$(PIP) --no-deps --target $@ $(@D)/source imageio
 
 lint: $(VENV)/.with-dev $(LINKED)
 	$(BIN)/ruff check .

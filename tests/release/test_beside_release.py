@@ -1,0 +1,132 @@
+"""Runs the last release itself beside this code. `make released` installs it, and names its folder in ROLLBOOK_RELEASED.
+
+That folder has the release's files in source/, and its installed package in site/.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from test_docs import script_of
+
+import rollbook
+from support import ROOT, contents
+
+RELEASED = Path(os.environ.get("ROLLBOOK_RELEASED", "")).absolute()
+pytestmark = pytest.mark.skipif("ROLLBOOK_RELEASED" not in os.environ, reason="`make released` runs these")
+
+# The release's pages whose examples store something or draw something.
+PAGES = ["README.md"] + [
+    f"docs/{name}.md" for name in ("analysis", "exchange", "recording", "reliability", "report", "scaling", "sql")
+]
+TABLES = ("runs", "episodes", "agent_episodes", "interrupted_episodes", "steps")
+
+# Prints all that a database holds: a digest of each episode's columns, and of each SQL table's rows.
+READ_ALL = f"""
+import hashlib, json, sys
+import rollbook
+from support import contents
+
+with rollbook.open(sys.argv[1], read_only=True) as db:
+    assert db.verify() == []
+    found = {{repr(key): digest for key, digest in contents(db).items()}}
+    for table in {TABLES}:
+        rows = db.sql(f"select * from {{table}}")
+        text = repr((rows.columns, sorted(map(repr, rows.fetchall()))))
+        found[table] = hashlib.sha256(text.encode()).hexdigest()
+print(json.dumps(found))
+"""
+
+RECORD = """
+import sys
+import rollbook
+
+def policy(observation):
+    policy.calls += 1
+    if policy.calls == int(sys.argv[2]):
+        raise KeyboardInterrupt
+    return int(observation[2] > 0)
+
+policy.calls = 0
+rollbook.open(sys.argv[1]).record("CartPole-v1", policy, episodes=8, seed=5, name="run", resume=True)
+"""
+
+
+def python(version, *arguments, cwd, check=True):
+    """Run Python with the rollbook of `version`, which is "released" or "present"."""
+    first = [str(RELEASED / "site")] if version == "released" else []
+    paths = [*first, str(ROOT / "tests"), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    done = subprocess.run([sys.executable, *map(str, arguments)], cwd=cwd, env=env, capture_output=True, text=True)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def read_all(version, database):
+    return json.loads(python(version, "-c", READ_ALL, database, cwd=database.parent).stdout)
+
+
+def files_of(database):
+    return {path: path.read_bytes() for path in database.glob("runs/*/*")}
+
+
+def test_the_two_versions_are_different_programs(tmp_path):
+    printed = python("released", "-c", "import rollbook; print(rollbook.__file__, rollbook.__version__)", cwd=tmp_path)
+    path, version = printed.stdout.strip().rsplit(" ", 1)
+    assert Path(path).is_relative_to(RELEASED) and version != rollbook.__version__
+    assert python("present", "-m", "rollbook", "--version", cwd=tmp_path).stdout.split()[1] == rollbook.__version__
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_a_released_page_makes_the_same_files_and_both_versions_read_them_alike(page, tmp_path):
+    made = {}
+    for version in ("released", "present"):
+        folder = tmp_path / version
+        folder.mkdir()
+        (folder / "page.py").write_text(script_of(RELEASED / "source" / page), encoding="utf-8")
+        python(version, "page.py", cwd=folder)
+        made[version] = sorted(path.name for path in folder.iterdir())
+        databases = [marker.parent for marker in folder.glob("*/rollbook.json")]
+        assert databases
+        for database in databases:
+            assert read_all("present", database) == read_all("released", database)
+    assert made["present"] == made["released"]
+
+
+@pytest.mark.parametrize(("first", "second"), [("released", "present"), ("present", "released")])
+def test_a_run_that_one_version_began_is_finished_by_the_other(first, second, tmp_path):
+    python(first, "-c", RECORD, "whole", 0, cwd=tmp_path)
+    assert "KeyboardInterrupt" in python(first, "-c", RECORD, "resumed", 150, cwd=tmp_path, check=False).stderr
+    assert 0 < len(rollbook.open(tmp_path / "resumed", read_only=True).run("run")) < 8
+    python(second, "-c", RECORD, "resumed", 0, cwd=tmp_path)
+    assert contents(rollbook.open(tmp_path / "resumed")) == contents(rollbook.open(tmp_path / "whole"))
+
+
+@pytest.mark.parametrize(
+    "command", ["ls lab", "compact lab", "merge other lab", "record lab CartPole-v1 --name seeds --resume"]
+)
+def test_the_release_refuses_format_2_and_changes_nothing(command, tmp_path):
+    shutil.copytree(ROOT / "tests/schema/format-2", tmp_path / "lab")
+    before = files_of(tmp_path / "lab")
+    done = python("released", "-m", "rollbook", *command.split(), cwd=tmp_path, check=False)
+    assert done.returncode == 1 and "is in format 2" in done.stderr and "Upgrade rollbook" in done.stderr
+    assert files_of(tmp_path / "lab") == before and not files_of(tmp_path / "other")
+
+
+def test_the_release_misreads_no_run_of_format_2_that_was_copied_into_its_database(tmp_path):
+    """As rsync of runs/ would copy it, without the marker that says format 2."""
+    golden = ROOT / "tests/schema/format-2"
+    shutil.copytree(golden, tmp_path / "golden")
+    for run in rollbook.open(tmp_path / "golden").runs():
+        database = tmp_path / run.id
+        shutil.copytree(golden / "runs" / run.id, database / "runs" / run.id)
+        (database / "rollbook.json").write_text('{"format": 1}')
+        done = python("released", "-c", READ_ALL, database, cwd=tmp_path, check=False)
+        if done.returncode:
+            assert "Upgrade rollbook" in done.stderr, run.name
+        else:
+            assert json.loads(done.stdout) == read_all("present", database), run.name
