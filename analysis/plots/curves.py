@@ -135,7 +135,7 @@ def _label_panel(ax: Axes, curve: CurveRows, grid: str | None, steps: NDArray[np
     if (steps == steps.round()).all() or (grid and np.ptp(steps) > 100):
         style.integer_ticks(ax.xaxis)
         if not alone:
-            ax.locator_params("x", nbins=4)
+            ax.locator_params("x", nbins=4, min_n_ticks=2 if np.ptp(steps) >= 2 else 1)
     name = label_text(curve.x)
     ax.set_xlabel(name if grid is None else f"{name}\n({grid})", **PLAIN)
     place = ax.get_subplotspec()

@@ -47,6 +47,8 @@ class VideoPath(_NativePath):
         if size <= _MAX_EMBEDDED_BYTES:
             media = "image/gif" if extension == ".gif" else f"video/{extension[1:]}"
             source = f"data:{media};base64,{base64.b64encode(self.read_bytes()).decode()}"
+        elif self.absolute().drive != Path.cwd().drive:  # On Windows, no relative path leads to another drive.
+            return None
         else:
             source = urllib.parse.quote(os.fsencode(Path(os.path.relpath(self)).as_posix()))
             caption += f" ({size / 1e6:,.0f} MB: played from its file, and not saved in the notebook)"

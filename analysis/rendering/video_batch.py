@@ -84,7 +84,11 @@ def videos(
     with progress_bar(progress, os.fspath(folder), total, status), ThreadPoolExecutor(workers) as pool:
         try:
             futures = [pool.submit(write_one, *job) for job in jobs.items()]
-            wait(futures, return_when=FIRST_EXCEPTION)
+            running = set(futures)
+            while running:  # With a timeout, since on Windows Ctrl-C does not end an endless wait.
+                ended, running = wait(running, timeout=0.2, return_when=FIRST_EXCEPTION)
+                if any(future.exception() for future in ended):
+                    break
         finally:
             cancelled.set()
     for future, episode in zip(futures, jobs.values(), strict=True):

@@ -11,7 +11,7 @@ from ...schema.layout import EPISODE_ROW, lacks_rewards
 from ...schema.storage.snapshot import Snapshot
 from .resources.encoding import PackedArray, pack_array
 
-MAX_ROWS = 250_000
+_MAX_ROWS = 250_000
 _FIELDS = ("episode", "seed", "has_seed", "length", "total_reward", "discounted_return", "terminated", "truncated")
 
 
@@ -23,10 +23,10 @@ class EpisodeTable(TypedDict):
 def episode_table(runs: Sequence[Snapshot], players: Iterable[Episode]) -> EpisodeTable:
     """A row for each finished episode.
 
-    Above `MAX_ROWS`, each run keeps only its lowest and highest returns, and its episodes that are in `players`.
+    Above `_MAX_ROWS`, each run keeps only its lowest and highest returns, and its episodes that are in `players`.
     """
     per_run = [run.finished.rows for run in runs]
-    if sum(map(len, per_run)) > MAX_ROWS:
+    if sum(map(len, per_run)) > _MAX_ROWS:
         with_player = [(episode.run.id, episode.index) for episode in players]
         each_end = max(1, _rows_per_run([len(rows) for rows in per_run]) // 2)
         per_run = [
@@ -45,7 +45,7 @@ def _rows_per_run(sizes: list[int]) -> int:
     """The most rows that a run may keep, once the smaller runs have kept all of theirs."""
     ordered = np.sort(sizes)
     before = np.cumsum(ordered) - ordered
-    return int(((MAX_ROWS - before) // np.arange(len(ordered), 0, -1)).max())
+    return int(((_MAX_ROWS - before) // np.arange(len(ordered), 0, -1)).max())
 
 
 def _extremes(rows: NDArray[np.void], each_end: int, also: list[int]) -> NDArray[np.void]:

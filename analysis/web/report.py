@@ -20,8 +20,8 @@ from ..episode_data import clock
 from ..episode_data.image_layouts import check_layout, warn_of_unused_layout
 from ..output_files import PathLike, destination, local_path
 from .episode_table import episode_table
-from .episodes import write_episode
-from .players import PlayerChoice, default_players, given_players
+from .player_choice import PlayerChoice, default_players, given_players
+from .player_files import write_player
 from .resources.runs import overview
 from .resources.site import STATIC, page, site
 from .scripts import write_script
@@ -114,7 +114,7 @@ def _write_players(players: PlayerChoice, files: Path, layout: str | None, progr
     with progress_bar(progress, "report", len(players.episodes), lambda: (len(cards), "episodes")):
         for number, (episode, reasons) in enumerate(players.episodes.items()):
             folder = f"player{number}"
-            poster, uses_layout = write_episode(episode, files / folder, layout)
+            poster, uses_layout = write_player(episode, files / folder, layout)
             layout_used |= uses_layout
             cards.append(
                 {

@@ -42,7 +42,7 @@ class Header(TypedDict):
     agent: str
     agentTotal: float | None
     times: PackedArray | None  # The environment's step for each of the agent's rows, unless they are the same.
-    needsFrames: bool  # Not if it has cameras and no environment, as imported robot data does.
+    canRender: bool  # Whether it has no frames, and `rollbook render` can replay it for them.
     parent: Parent | None
     notes: list[Note]
     views: list[ViewHeader]
@@ -75,13 +75,13 @@ class Playback:
             "seed": None if episode.seed is None else str(episode.seed),
             "steps": len(episode),
             "total": episode.total_reward,
-            "ending": ending_of(episode),
+            "ending": _ending(episode),
             "fps": episode._snapshot.description["fps"],
             "agents": [printable(name) for name in names],
             "agent": printable(names[agent]),
             "agentTotal": track.total_reward,
             "times": times,
-            "needsFrames": "frame" not in episode and bool(episode._snapshot.description["env"] or not views),
+            "canRender": "frame" not in episode and episode.seed is not None,
             "parent": parent_of(episode.run._catalog, episode._snapshot),
             "notes": [{"step": note["step"], "text": note["text"] or ""} for note in episode._notes()],
             "views": [
@@ -97,7 +97,7 @@ class Playback:
         }
 
 
-def ending_of(episode: Episode) -> str:
+def _ending(episode: Episode) -> str:
     if episode._interrupted:
         return "interrupted"
     return " and ".join(name for name in ("terminated", "truncated") if getattr(episode, name))

@@ -171,19 +171,21 @@ class _Environment:
     def _row(self, label: str, members: list[_Returns], bars: list[Bar]) -> Row:
         agent, remarks, successes = members[0].agent, [], []
         for member in members if agent is None else ():
+            own: list[str] = []
             try:
-                remarks += run_biases(member.run, member.name)
+                own += run_biases(member.run, member.name)
                 successes.append(_successes(member.run))
             except Damaged as error:
-                remarks.append(str(error))
-            remarks += member.run.damage
-            if interrupted := len(member.run.interrupted.rows):
-                remarks.append(f"The interrupted episodes of {member.name} ({interrupted:,}) are in no figure.")
+                own.append(str(error))
+            interrupted = len(member.run.interrupted.rows)
+            if interrupted and not any(remark.startswith("interrupted") for remark in own):  # Unless a bias says it.
+                own.append(f"The interrupted episodes of {member.name} ({interrupted:,}) are in no figure.")
+            remarks += [*own, *member.run.damage]
             if self._tag is None and (count := len(self._agents[member.name])):
                 left_out = f" The first {_MAX_AGENTS} are shown, and rollbook stats lists all." * (count > _MAX_AGENTS)
                 remarks.append(f"The sum over {count:,} agents.{left_out}")
         if len(members) > 1 and len(remarks) > _MAX_GROUP_REMARKS:
-            remarks[_MAX_GROUP_REMARKS:] = ["There is more to mind about these runs: group by run to see it."]
+            remarks[_MAX_GROUP_REMARKS:] = ["These runs have more remarks. Group by run to see them."]
         episodes = sum(len(member.rows) for member in members)
         if agent is None and any(np.isnan(member.values).any() for member in members):
             remarks.append("The worst, median and best, and the histogram, leave out the returns that are NaN.")

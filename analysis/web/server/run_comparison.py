@@ -27,9 +27,12 @@ class RunComparison:
         ]
         if a.provenance["env"] != b.provenance["env"]:
             self._remarks.append("The runs are of different environments.")
+        if len(self._pairs) > MANY_EPISODES:
+            self._remarks.append(
+                "The viewer cannot estimate the change quickly from so many pairs. rollbook diff does."
+            )
+            return
         try:
-            if len(self._pairs) > MANY_EPISODES:
-                raise Error("cannot estimate the change quickly from so many pairs. rollbook diff does.")
             self._change = mean_change(a, b, self._pairs)._asdict()
         except Error as error:
             self._remarks.append(f"The viewer {error}")

@@ -35,7 +35,7 @@ class ComparisonPage {
     try {
       if (names.every(Boolean)) page = await source.comparison(...names, start, signal);
     } catch (error) {
-      page.remarks = [error.message];
+      page.remarks = [capitalised(error.message)];
     }
     if (signal.aborted) return;
     this.root.ariaBusy = null;

@@ -21,6 +21,11 @@ function wrappable(name) {
   return name.split(/(?<=[/_])/).flatMap((part) => [part, element("wbr")]);
 }
 
+/** rollbook's messages start in lower case. */
+function capitalised(message) {
+  return message[0].toUpperCase() + message.slice(1);
+}
+
 function notice(...children) {
   return element("p", { className: "notice" }, ...children);
 }

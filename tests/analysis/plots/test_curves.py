@@ -86,6 +86,11 @@ def test_a_panel_for_each_task_and_one_legend():
     assert colours == {"a": walk.lines[0].get_color(), "b": run.lines[0].get_color()} and not run.get_legend()
 
 
+def test_each_panel_has_enough_ticks_to_give_its_scale():
+    rows = pa.concat_tables(runs([[550, 9200]], lambda seed, step: 2, task=task) for task in "ab")
+    assert [tick for tick in draw(rows, task="task").axes[0].get_xticks() if 550 < tick < 9200] == [2e3, 4e3, 6e3, 8e3]
+
+
 def test_panels_on_the_users_axes():
     figure = Figure()
     axes = figure.subplots(2)

@@ -1,9 +1,11 @@
 """Values that are easy to show wrongly. The report and the live viewer share the code that shows them."""
 
 import base64
+import re
 import shutil
 import zlib
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -171,8 +173,20 @@ def test_no_return_is_told_from_nan(db, visit):
     assert page.inner_text(".metadata b") == dash
 
 
+def test_a_wrapped_loop_is_told_of_its_interrupted_episodes_once_and_offered_no_replay(db, visit):
+    envs = db.wrap(gym.make_vec("CartPole-v1", 4, "vector_entry_point"), name="loop")
+    envs.reset(seed=0)
+    for _ in range(15):
+        envs.step(np.ones(4, int))
+    envs.close()
+    page = visit()
+    expect(page.locator(".remarks p", has_text="interrupted")).to_have_count(1)
+    page.click(".gallery a")
+    expect(page.locator(".notes")).to_have_text(re.compile("cannot be replayed for them, since its seed is not known"))
+
+
 def test_nan_does_not_push_the_best_returns_out_of_a_table_that_is_cut(db, monkeypatch):
-    monkeypatch.setattr("rollbook.analysis.web.episode_table.MAX_ROWS", 8)
+    monkeypatch.setattr("rollbook.analysis.web.episode_table._MAX_ROWS", 8)
     write_returns(db, "run", [np.nan] * 10 + list(range(10)))
     packed = episode_table(db._catalog.all(), [])["columns"]["episode"]["packed"]
     assert list(zlib.decompress(base64.b64decode(packed))[:8]) == [0, 1, 2, 3, 10, 11, 18, 19]  # The lowest bytes.
@@ -209,7 +223,7 @@ def test_long_names_can_be_read_on_a_phone(db, visit):
 
 
 def test_a_table_that_is_cut_says_so_and_back_keeps_its_state(db, visit, monkeypatch):
-    monkeypatch.setattr("rollbook.analysis.web.episode_table.MAX_ROWS", 55)
+    monkeypatch.setattr("rollbook.analysis.web.episode_table._MAX_ROWS", 55)
     write_returns(db, "large", np.arange(100.0))
     write_returns(db, "small", [3.0, np.nan, 1.0, 2.0, 4.0])
     page = visit()

@@ -79,7 +79,7 @@ def test_two_episodes_share_the_cursor(db, visit):
     assert "ended at step 40" in page.locator(".pane").nth(1).inner_text()
 
 
-def test_the_mask_has_an_opacity_slider(db, visit):
+def test_the_mask_has_an_opacity_slider_and_the_address_keeps_the_settings(db, visit):
     images = {"observation": lambda n: np.full((n + 1, 40, 40, 3), 90, np.uint8), "mask": lambda n: np.ones((n, 4, 4))}
     write(db, **images)
     page = visit("run=run&episode=0")
@@ -88,6 +88,14 @@ def test_the_mask_has_an_opacity_slider(db, visit):
         page.locator(".opacity input").fill(opacity)
         page.wait_for_function(f"() => (({PIXEL})(document.querySelector('.view canvas'))[1] == 90) == {int(plain)}")
     assert colours(page)[0] == [127, 0, 0]  # The top of the JET colour map.
+
+    page.select_option("#speed", "0.25")
+    page.click('[data-column="reward"] summary')
+    page.wait_for_url("**step=0&speed=0.25&opacity=1&collapse=reward")
+    page.reload()
+    expect_step(page, 0)
+    assert colours(page)[0] == [127, 0, 0] and page.input_value("#speed") == "0.25"
+    expect(page.locator('[data-column="reward"] .plot')).to_be_hidden()
 
 
 def test_each_agent_has_its_own_values_and_no_frames_are_needed(db, visit):
@@ -135,7 +143,7 @@ def test_the_overview_of_100_000_episodes_sorts_and_filters(db, visit):
 
 
 def test_an_episode_of_100_000_steps_says_what_is_left_out(db, visit, monkeypatch):
-    monkeypatch.setattr("rollbook.analysis.web.episodes.MAX_IMAGE_STEPS", 200)
+    monkeypatch.setattr("rollbook.analysis.web.player_files._MAX_IMAGE_STEPS", 200)
     steps = np.arange(100_001)
     frames = np.broadcast_to((steps % 251).astype(np.uint8)[:, None, None, None], (len(steps), 4, 4, 3))
     write(db, lengths=[100_000], frame=lambda _: frames, probs=lambda _: probs_at(steps[:-1]))

@@ -12,7 +12,7 @@ function learningCurves(curves) {
     points.flatMap(({ mean, low, high }) => [mean, low, high]),
     0.06,
   );
-  const style = (at) => `series${at % 8} lap${Math.floor(at / 8) % 3}`;
+  const style = (at) => `series${at % 8} dashes${Math.floor(at / 8) % 3}`;
   const swatch = () => svg("svg", { "aria-hidden": true }, svg("line", { x2: 22, y1: 4, y2: 4 }));
   const legend = curves.map(({ label }, at) => element("li", { className: style(at) }, swatch(), label));
   if (points.some(({ complete }) => !complete)) legend.push(element("li", {}, "○ incomplete"));
@@ -36,7 +36,10 @@ function learningCurves(curves) {
 /** The line and its band, both broken at each point that has no finite mean. */
 function curveLines(points, x, y) {
   const pieces = [[]];
-  for (const point of points) Number.isFinite(point.mean) ? pieces.at(-1).push(point) : pieces.push([]);
+  for (const point of points) {
+    if (Number.isFinite(point.mean)) pieces.at(-1).push(point);
+    else pieces.push([]);
+  }
   const through = (piece, name) => piece.map((one) => `${x.place(one.step)},${100 - y.place(one[name] ?? one.mean)}`);
   return stretched(
     ...pieces.flatMap((piece) => [

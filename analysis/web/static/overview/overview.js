@@ -1,4 +1,4 @@
-// The overview: totals, each environment's figures, the table of episodes, and provenance. #page=episodes is only the table.
+// The overview: totals, each environment's figures, the table of episodes and provenance. #page=episodes is the table.
 "use strict";
 
 class Overview {

@@ -26,7 +26,7 @@ function runsTable(rows, grouped) {
     if (row.agent === null) table.append(element("tbody"));
     table.lastChild.append(runRow(row, { axis, neighbours, grouped, hasSuccess }));
     if (!row.remarks.length) continue;
-    const remarks = row.remarks.map((remark) => element("p", {}, remark[0].toUpperCase() + remark.slice(1)));
+    const remarks = row.remarks.map((remark) => element("p", {}, capitalised(remark)));
     table.lastChild.append(element("tr", { className: "remarks" }, element("td", { colSpan: 9 }, ...remarks)));
   }
   return element("div", { className: "card scrolls" }, table);

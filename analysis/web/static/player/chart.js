@@ -2,24 +2,34 @@
 "use strict";
 
 const ROW_HEIGHT = 20; // Matches .readout in player.css, so that each value is beside its row of a heatmap.
-const MOST_ALIGNED = 20;
+const MAX_ALIGNED_ROWS = 20;
 
 class Chart {
-  /** The columns that the user has expanded or collapsed, by name. It is kept when the episode changes. */
-  static unfolded = new Map();
+  /** For each column that the user has expanded or collapsed, which of the two. It is kept when the episode changes. */
+  static expanded = new Map();
+
+  static setExpanded(name, expanded) {
+    Chart.expanded.set(name, expanded);
+    for (const chart of player.charts(name)) {
+      chart.root.open = expanded;
+      chart.arrange();
+    }
+  }
 
   /** `header` is the episode's, and the second argument a `ChartHeader` of columns.py. */
   constructor(header, { key, name, about, open, scalar }) {
-    Object.assign(this, { header, key, name, scalar, root: fromTemplate("chart") });
+    Object.assign(this, { header, key, name, scalar, startsOpen: open, root: fromTemplate("chart") });
     this.root.dataset.column = this.part("strong").textContent = name;
     this.part("small").append(about);
     this.part(".plot").ariaLabel = `${name} over the steps`;
-    this.part("select").onchange = () => (this.arrange(), player.update());
-    this.root.open = Chart.unfolded.get(name) ?? open;
+    this.part("select").onchange = () => {
+      this.arrange();
+      player.update();
+    };
+    this.root.open = Chart.expanded.get(name) ?? open;
     this.part("summary").onclick = (event) => {
       event.preventDefault();
-      Chart.unfolded.set(name, !this.root.open);
-      for (const chart of player.charts(name)) ((chart.root.open = Chart.unfolded.get(name)), chart.arrange());
+      Chart.setExpanded(name, !this.root.open);
       player.update();
     };
     this.sizes = new ResizeObserver(() => this.draw());
@@ -80,9 +90,9 @@ class Chart {
     });
     this.listed = false;
     const count = this.cells.length;
-    const tall = count <= MOST_ALIGNED ? ROW_HEIGHT : Math.max(1, Math.floor((ROW_HEIGHT * MOST_ALIGNED) / count));
+    const tall = clamp(Math.floor((ROW_HEIGHT * MAX_ALIGNED_ROWS) / count), 1, ROW_HEIGHT);
     this.root.style.setProperty("--height", `${kind === "heatmap" ? count * tall : Math.max(72, count * tall)}px`);
-    this.part(".readout").classList.toggle("long", count > MOST_ALIGNED);
+    this.part(".readout").classList.toggle("long", count > MAX_ALIGNED_ROWS);
     this.draw();
   }
 
@@ -111,7 +121,7 @@ class Chart {
     bar.style.background = `linear-gradient(to top, ${themed(`ramp-${column.ramp}`).split(/\s+/)})`;
     const perColumn = figure.window.span / heatmapColumns(figure);
     this.part(".binning").textContent = perColumn > 1 ? `means of about ${whole(Math.round(perColumn))} steps` : "";
-    const aligned = cells.length <= MOST_ALIGNED && this.part(".readout").offsetLeft > figure.box.offsetLeft;
+    const aligned = cells.length <= MAX_ALIGNED_ROWS && this.part(".readout").offsetLeft > figure.box.offsetLeft;
     const names = groups.length > 1 ? groups : cells.map((cell) => [column.labels[cell], 1]);
     return drawHeatmap(figure, groups, aligned ? [] : names);
   }

@@ -45,7 +45,10 @@ class Column {
   async bins({ first, span }) {
     let level = 0,
       size = 1;
-    while (level < this.levels - 1 && span > MAX_TILES_SHOWN * this.tileBins * size) (level++, (size *= LEVEL_FACTOR));
+    while (level < this.levels - 1 && span > MAX_TILES_SHOWN * this.tileBins * size) {
+      level++;
+      size *= LEVEL_FACTOR;
+    }
     const start = Math.floor(first / size),
       stop = Math.ceil(Math.min(first + span, this.header.steps + 1) / size);
     const indexOf = (bin) => Math.floor(bin / this.tileBins),

@@ -2,6 +2,8 @@
 "use strict";
 
 const PLOT_INSETS = { top: 6, right: 8, bottom: 20, left: 64 }; // As .track in player.css.
+// The gaps between ticks on an axis of integers.
+const WHOLE_GAPS = Array.from({ length: 20 }, (_, power) => [1, 2, 5].map((factor) => factor * 10 ** power)).flat();
 
 function themed(name) {
   return getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
@@ -19,14 +21,13 @@ function rampOf(name) {
 }
 
 /** A plot with the axis of steps. Its vertical axis widens to fit its labels, which are never cut or rounded. */
-function newPlot({ box, window: { first, span } }, data, { range, series, levels = {}, hooks = {} }) {
+function newPlot({ box, window: { first, span } }, data, { range, series, valueAxis = {}, hooks = {} }) {
   const axis = { stroke: themed("muted"), font: `11px ${themed("sans")}`, ticks: { show: false }, gap: 5 };
   const gutter = (_, labels) => {
     const size = Math.max(PLOT_INSETS.left, ...(labels ?? []).map((label) => 7 * label.length + 8));
     box.style.setProperty("--left", `${size}px`);
     return size;
   };
-  const wholeSteps = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9].flatMap((power) => [1, 2, 5].map((factor) => factor * 10 ** power));
   const values = (_, splits) => splits.map((split) => tickText(split));
   const fitting = (plot, steps) => {
     const room = (step) => plot.bbox.width / uPlot.pxRatio - plot.valToPos(step, "x") + PLOT_INSETS.right;
@@ -40,8 +41,8 @@ function newPlot({ box, window: { first, span } }, data, { range, series, levels
     cursor: { show: false },
     scales: { x: { time: false, range: [first - 0.5, first + span - 0.5] }, y: { range } },
     axes: [
-      { ...axis, values: fitting, size: PLOT_INSETS.bottom, space: 70, incrs: wholeSteps, grid: { show: false } },
-      { ...axis, values, size: gutter, space: 18, grid: { stroke: themed("line"), width: 1 }, ...levels },
+      { ...axis, values: fitting, size: PLOT_INSETS.bottom, space: 70, incrs: WHOLE_GAPS, grid: { show: false } },
+      { ...axis, values, size: gutter, space: 18, grid: { stroke: themed("line"), width: 1 }, ...valueAxis },
     ],
     series: [{}, ...series],
     hooks,
@@ -49,28 +50,20 @@ function newPlot({ box, window: { first, span } }, data, { range, series, levels
   return new uPlot(options, data, box);
 }
 
-/** A bin of several steps is drawn from its least value to its greatest, so that no spike is lost. */
+/**
+ * For each point that draws a bin of `size` steps: how far it is from the bin's first step, and its tile's array.
+ * Several steps are drawn from their least value to their greatest, so that no spike is lost, and integers as stairs.
+ */
+function cornersOfBin(size, isWhole) {
+  if (size > 1) return ["least", "most"].map((array, at) => [size / 2 - 0.6 + 0.2 * at, array]);
+  return (isWhole ? [-0.499, 0.499] : [0]).map((shift) => [shift, "values"]);
+}
+
 function drawLines(figure) {
-  const {
-    column,
-    cells,
-    size,
-    bins,
-    range: [low, high],
-  } = figure;
-  // For each point of a bin: how far it is from the bin's first step, and the array that holds its value.
-  let corners =
-    column.dtypeKind === "f"
-      ? [[0, "values"]]
-      : [
-          [-0.499, "values"],
-          [0.499, "values"],
-        ];
-  if (size > 1)
-    corners = [
-      [size / 2 - 0.6, "least"],
-      [size / 2 - 0.4, "most"],
-    ];
+  const { column, cells, size, bins } = figure,
+    [low, high] = figure.range,
+    isWhole = column.dtypeKind !== "f",
+    corners = cornersOfBin(size, isWhole);
   const steps = bins.flatMap(({ step }) => corners.map(([shift]) => step + shift));
   const lines = cells.map((cell) => bins.flatMap((bin) => corners.map(([, array]) => drawable(bin, cell, array))));
   const series = cells.map((cell, at) => {
@@ -81,7 +74,8 @@ function drawLines(figure) {
     return { stroke: colour, width: bins.length > 2000 ? 1 : 1.5, points };
   });
   const pad = (high - low) * 0.1 || Math.abs(high) * 0.1 || 1;
-  return newPlot(figure, [steps, ...lines], { range: [low - pad, high + pad], series });
+  const valueAxis = isWhole ? { incrs: WHOLE_GAPS } : {};
+  return newPlot(figure, [steps, ...lines], { range: [low - pad, high + pad], series, valueAxis });
 }
 
 /** `names` are [name, rows] pairs to write on the heatmap, and `groups` likewise the blocks of rows to rule off. */
@@ -104,7 +98,7 @@ function drawHeatmap(figure, groups, names) {
       [0, 1],
       [0, 1],
     ],
-    { ...options, levels: { splits: () => [] } },
+    { ...options, valueAxis: { splits: () => [] } },
   );
 }
 
@@ -129,7 +123,10 @@ function meansByPixel({ cells, size, bins, window: { first, span } }, count) {
       const value = drawable(bin, cells[down]),
         index = bin.offset + cells[down],
         flag = bin.tile.flags[index];
-      if (value !== null) ((sums[at] += value), counts[at]++);
+      if (value !== null) {
+        sums[at] += value;
+        counts[at]++;
+      }
       chosen[at] += bin.tile.chosen?.[index] ?? Boolean(flag & CHOSEN);
       illegal[at] ||= flag & ILLEGAL;
     }

@@ -2,7 +2,7 @@
 "use strict";
 
 const SCREEN_FPS = 60;
-const FEWEST_FPS = 5; // Below this, playback slows down instead of skipping more.
+const MIN_FPS = 5; // Below this, playback slows down instead of skipping more.
 const TOLERATED_SHARE = 0.05; // Of the time, which the clock may spend waiting for pictures.
 const MAX_DELAY_SECONDS = 0.3; // Beyond that share.
 
@@ -12,7 +12,7 @@ class Pace {
 
   /** For a rate in steps a second. */
   stride(rate) {
-    return Math.max(1, Math.min(Math.ceil(rate / SCREEN_FPS) * this.thinning, Math.floor(rate / FEWEST_FPS)));
+    return Math.max(1, Math.min(Math.ceil(rate / SCREEN_FPS) * this.thinning, Math.floor(rate / MIN_FPS)));
   }
 
   /** Takes the seconds that have passed, and those of them that the clock waited. Long waits halve the pictures. */

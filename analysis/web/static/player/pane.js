@@ -84,15 +84,12 @@ class Pane {
     const notices = header.omissions.map((text) => notice(text));
     for (const { step, text } of header.notes)
       if (step === null) notices.push(element("p", { className: "note" }, text));
-    if (header.needsFrames) {
-      notices.push(
-        element(
-          "p",
-          { className: "hint" },
-          "This episode has no frames. To add them, run ",
-          commandFor("render", header),
-        ),
-      );
+    if (header.canRender) {
+      const command = commandFor("render", header);
+      notices.push(element("p", { className: "hint" }, "This episode has no frames. To add them, run ", command));
+    } else if (!header.views.length) {
+      const reason = "This episode has no frames, and cannot be replayed for them, since its seed is not known.";
+      notices.push(element("p", { className: "hint" }, reason));
     }
     this.part(".notes").append(...notices);
   }

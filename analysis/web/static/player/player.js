@@ -1,9 +1,9 @@
 // The cursor that every picture and chart shares, and the controls that move it.
 "use strict";
 
-const USUAL_FPS = 30;
+const DEFAULT_FPS = 30;
 const MAX_LAG = 3; // In strides. It is less than PICTURES_AHEAD.
-const NARROWEST_SPAN = 8;
+const MIN_SPAN = 8;
 
 class Player {
   root = byId("player");
@@ -20,6 +20,7 @@ class Player {
     byId("zoom-in").onclick = () => this.zoom(1 / 3);
     byId("zoom-out").onclick = () => this.zoom(3);
     byId("scrubber").oninput = ({ target }) => this.seek(target.valueAsNumber);
+    byId("speed").onchange = () => this.remember({ now: true });
     byId("step").onfocus = () => this.play(false);
     byId("step").oninput = () => (this.typing = true);
     byId("step").onchange = byId("step").onblur = ({ target }) => {
@@ -53,7 +54,8 @@ class Player {
     const [first, span] = numbers("zoom"),
       picks = numbers("views");
     this.views().forEach(({ picker }, at) => (picker.selectedIndex = clamp(picks[at] ?? 0, 0, picker.length - 1)));
-    this.frame(first, Math.min(span || Infinity, this.last + 1));
+    applyPreferences(fields);
+    this.setWindow(first, Math.min(span || Infinity, this.last + 1));
     this.seek(Number(fields.get("step")) || 0);
   }
 
@@ -153,7 +155,7 @@ class Player {
         shows = await Promise.all(panes.map((pane) => pane.prepare(wanted)));
       if (panes !== this.panes || !this.active) continue;
       const { first, span } = this.window;
-      if (wanted < first || wanted >= first + span) this.frame(wanted - span * (this.playing ? 0.1 : 0.5), span);
+      if (wanted < first || wanted >= first + span) this.setWindow(wanted - span * (this.playing ? 0.1 : 0.5), span);
       for (const show of shows) show();
       this.root.dataset.step = this.shown = wanted;
       byId("scrubber").value = this.wanted;
@@ -183,14 +185,15 @@ class Player {
     const more = {
       zoom: span > this.last ? "" : `${first}-${span}`,
       views: picks.some(Boolean) ? picks.join("-") : "",
+      ...preferenceFields(),
     };
     return playerAddress(this.choices(), this.wanted, more);
   }
 
-  frame(first, span) {
+  setWindow(first, span) {
     this.window = { first: clamp(Math.round(first), 0, this.last + 1 - span), span };
     byId("zoom-out").ariaDisabled = span > this.last;
-    byId("zoom-in").ariaDisabled = span <= NARROWEST_SPAN;
+    byId("zoom-in").ariaDisabled = span <= MIN_SPAN;
     this.redraw();
   }
 
@@ -199,8 +202,8 @@ class Player {
   }
 
   zoom(factor) {
-    const span = Math.min(Math.max(Math.round(this.window.span * factor), NARROWEST_SPAN), this.last + 1);
-    this.frame(this.wanted - span / 2, span);
+    const span = Math.min(Math.max(Math.round(this.window.span * factor), MIN_SPAN), this.last + 1);
+    this.setWindow(this.wanted - span / 2, span);
     this.update();
   }
 
@@ -237,7 +240,7 @@ class Player {
 
   /** Steps a second. */
   rate() {
-    return (this.panes[0].header.fps ?? USUAL_FPS) * byId("speed").value;
+    return (this.panes[0].header.fps ?? DEFAULT_FPS) * byId("speed").value;
   }
 
   /** Makes a click or a drag on an element seek among the steps that it spans. */
@@ -266,8 +269,10 @@ class Player {
     const stride = event.shiftKey ? 10 : 1;
     const steps = { ArrowLeft: this.wanted - stride, ArrowRight: this.wanted + stride, Home: 0, End: this.last };
     const zooms = { "+": 1 / 3, "=": 1 / 3, "-": 3 };
-    if (key in steps) (this.play(false), this.seek(steps[key]));
-    else if (key in zooms) this.zoom(zooms[key]);
+    if (key in steps) {
+      this.play(false);
+      this.seek(steps[key]);
+    } else if (key in zooms) this.zoom(zooms[key]);
     else if (key === " ") this.play(!this.playing);
     else return;
     event.preventDefault();

@@ -2,9 +2,16 @@
 "use strict";
 
 const PICTURES_AHEAD = 8; // Playback asks for this many at a time, since a request costs more than a picture.
+const DEFAULT_OPACITY = 0.5;
 
 class View {
-  static opacity = 0.5;
+  static opacity = DEFAULT_OPACITY;
+
+  /** Sets the opacity of every mask, and moves every slider to it. */
+  static setOpacity(opacity) {
+    View.opacity = opacity;
+    for (const slider of document.querySelectorAll(".opacity input")) slider.value = opacity;
+  }
 
   /** `rowAt` maps a step to a row of the view's layers, or to -1. */
   constructor(header, { title, choices }, rowAt) {
@@ -18,8 +25,7 @@ class View {
     const slider = this.part(".opacity input");
     slider.value = View.opacity;
     slider.oninput = () => {
-      View.opacity = slider.valueAsNumber;
-      for (const other of document.querySelectorAll(".opacity input")) other.value = slider.value;
+      View.setOpacity(slider.valueAsNumber);
       player.update();
     };
     const colours = SETTINGS.maskColours.map((colour) => `rgb(${colour})`);
@@ -46,10 +52,10 @@ class View {
       let absence = wanted > steps ? `Ended at step ${whole(steps)}` : "";
       if (!images.length)
         absence ||= this.isLeftOut(step) ? "This step's picture is left out of the report" : "No picture at this step";
-      return () => (
-        this.arrange(layers),
-        this.show(images, absence, images.length ? `step ${whole(step)}${unmasked}` : "")
-      );
+      return () => {
+        this.arrange(layers);
+        this.show(images, absence, images.length ? `step ${whole(step)}${unmasked}` : "");
+      };
     } catch (error) {
       return () => this.show([], error.message, "");
     }

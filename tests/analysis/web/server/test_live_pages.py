@@ -151,7 +151,7 @@ def test_every_camera_shows_its_own_step_while_playback_skips(db, visit_live):
     write(db, lengths=[100], observation=lambda _: {"front": shades, "wrist": shades + 100})
     page = visit_live("run=run&episode=0&step=1")
     expect_step(page, 1)
-    assert page.inner_text(".notes") == ""  # There is no environment to render frames with.
+    assert page.inner_text(".notes") == ""  # It has cameras, and no seed to replay it from.
     page.select_option("#speed", "4")
     seen = page.evaluate(f"""() => new Promise(resolve => {{
       const seen = [], root = byId("player");
@@ -162,7 +162,7 @@ def test_every_camera_shows_its_own_step_while_playback_skips(db, visit_live):
       player.play(true);
     }})""")
     assert len(seen) > 2 and seen == [[step] * 4 + [step + 100] * 3 for step, *_ in seen]
-    page.wait_for_url("**step=100")
+    page.wait_for_url("**step=100&speed=4")
     # After each of six seconds, of which the clock waited this much for pictures.
     strides = "(pace = new Pace(), [0, 0.04, 0.5, 0.5, 0.5, 0.5].map(wait => (pace.count(1, wait), pace.stride(50))))"
     assert page.evaluate(strides) == [1, 1, 2, 4, 8, 10]

@@ -13,7 +13,7 @@ from .resources.encoding import to_base64
 from .resources.layers import Layer
 from .scripts import write_script
 
-MAX_SIDE = 800  # In pixels. Larger images are shrunk.
+_MAX_SIDE = 800  # In pixels. Larger images are shrunk.
 _SMALL_PIXELS = 40_000  # Lossless encoding is tried for images of at most this many pixels,
 _FEW_COLOURS = 256  # or of at most this many colours,
 _MAX_LOSSLESS_BYTES = 16_000  # and is used if no sample image then takes more than this.
@@ -22,13 +22,13 @@ _BATCH_IMAGES = 32  # How many decoded images are in memory at once.
 _POSTER_SIZE = (360, 240)
 
 
-class ImageSequence:
+class PictureFiles:
     """The images of one layer, as files."""
 
     def __init__(self, layer: Layer) -> None:
         self._layer = layer
         self._times = clock.env_steps(layer.track, layer.description["rows"])
-        self._shrunk = max(layer.description["size"]) > MAX_SIDE
+        self._shrunk = max(layer.description["size"]) > _MAX_SIDE
         self._size = self._image(0).size
 
     @property
@@ -65,7 +65,7 @@ class ImageSequence:
 
     def _image(self, row: int) -> Image.Image:
         image = Image.fromarray(self._layer.rgb(row))
-        image.thumbnail((MAX_SIDE, MAX_SIDE))
+        image.thumbnail((_MAX_SIDE, _MAX_SIDE))
         return image
 
     def _choose_encoding(self) -> tuple[bool, int]:

@@ -14,8 +14,8 @@ from ...schema.storage.catalog import Catalog
 from ...schema.storage.snapshot import Snapshot
 from ..episode_data import clock, series
 
-MAX_DEFAULT_PLAYERS = 60
-MAX_PLAYERS = 1000
+_MAX_DEFAULT_PLAYERS = 60
+_MAX_PLAYERS = 1000
 
 # Why an episode gets a player by default. When there are too many, those with the earlier reasons are kept.
 _PRIORITY = ("return is NaN", "worst", "best", "median", "worst with frames", "no rewards")
@@ -37,8 +37,8 @@ def default_players(catalog: Catalog, runs: Sequence[Snapshot]) -> PlayerChoice:
         run_position, _ = key
         return min(map(_PRIORITY.index, reasons[key])), -run_position
 
-    kept = set(sorted(reasons, key=priority)[:MAX_DEFAULT_PLAYERS])
-    rule = f"The best, median and worst of each run by return, up to {MAX_DEFAULT_PLAYERS} in all."
+    kept = set(sorted(reasons, key=priority)[:_MAX_DEFAULT_PLAYERS])
+    rule = f"The best, median and worst of each run by return, up to {_MAX_DEFAULT_PLAYERS} in all."
     if any("no rewards" in why for why in reasons.values()):
         rule += " Of a run's episodes without rewards, the first three."
     if len(kept) < len(reasons):
@@ -89,8 +89,8 @@ def given_players(episodes: Iterable[Episode] | Episode, runs: Sequence[Snapshot
 
 
 def _check_count(count: int) -> None:
-    if count > MAX_PLAYERS:
+    if count > _MAX_PLAYERS:
         raise Error(
-            f"{count:,} episodes were chosen, and a report has players for at most {MAX_PLAYERS:,}. "
+            f"{count:,} episodes were chosen, and a report has players for at most {_MAX_PLAYERS:,}. "
             "Choose fewer, for instance with limit= (--limit)."
         )

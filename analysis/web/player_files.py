@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 from ...schema.episode import Episode
 from ...schema.errors import Damaged, Error, listing
-from .frames import ImageSequence
+from .picture_files import PictureFiles
 from .resources.columns import ChartHeader
 from .resources.playback import Playback
 from .scripts import write_script
 
-MAX_IMAGE_STEPS = 30_000  # How many steps of one episode get images.
-MAX_PIXELS = 1_200_000_000  # In all the images of one episode.
-MAX_BYTES = 48 << 20  # In all the values of one episode.
-MAX_CHARTS = 200  # For each agent.
+_MAX_IMAGE_STEPS = 30_000  # How many steps of one episode get images.
+_MAX_PIXELS = 1_200_000_000  # In all the images of one episode.
+_MAX_BYTES = 48 << 20  # In all the values of one episode.
+_MAX_CHARTS = 200  # For each agent.
 
 
 class Written(NamedTuple):
@@ -21,36 +21,36 @@ class Written(NamedTuple):
     uses_layout: bool
 
 
-def write_episode(episode: Episode, folder: Path, layout: str | None) -> Written:
+def write_player(episode: Episode, folder: Path, layout: str | None) -> Written:
     """Write an episode's files to a new folder."""
     folder.mkdir()
     playbacks = [Playback(episode, agent, layout) for agent in range(len(episode.agents))]
-    sequences: dict[str, ImageSequence] = {}
+    pictures: dict[str, PictureFiles] = {}
     for playback in playbacks:
-        _add_sequences(playback, sequences)
-    gap = _steps_without_images(len(episode) + 1, list(sequences.values()))
-    for sequence in sequences.values():
-        sequence.write(folder, gap)
-    if sequences:
-        next(iter(sequences.values())).write_poster(folder / "poster.webp")
+        _add_layers(playback, pictures)
+    gap = _steps_without_images(len(episode) + 1, list(pictures.values()))
+    for files in pictures.values():
+        files.write(folder, gap)
+    if pictures:
+        next(iter(pictures.values())).write_poster(folder / "poster.webp")
     for agent, playback in enumerate(playbacks):
-        _write_charts(playback, folder, MAX_BYTES // len(playbacks))
+        _write_charts(playback, folder, _MAX_BYTES // len(playbacks))
         if gap:
             playback.header["omissions"].append(
                 f"The pictures of steps {gap.start:,} to {gap.stop - 1:,} are left out, to keep the report small. "
                 "Their values are here, and rollbook serve shows every step."
             )
         write_script(folder, f"agent{agent}", {**playback.header, "gap": (gap.start, gap.stop)})
-    return Written(bool(sequences), any(playback.uses_layout for playback in playbacks))
+    return Written(bool(pictures), any(playback.uses_layout for playback in playbacks))
 
 
-def _add_sequences(playback: Playback, sequences: dict[str, ImageSequence]) -> None:
-    """Add the layers that are not in `sequences` yet. A view that cannot be drawn is replaced by a sentence."""
+def _add_layers(playback: Playback, pictures: dict[str, PictureFiles]) -> None:
+    """Add the layers that are not in `pictures` yet. A view that cannot be drawn is replaced by a sentence."""
     header = playback.header
     for view in list(header["views"]):
         try:
-            for key in (key for _, keys in view["choices"] for key in keys if key not in sequences):
-                sequences[key] = ImageSequence(playback.layers[key])
+            for key in (key for _, keys in view["choices"] for key in keys if key not in pictures):
+                pictures[key] = PictureFiles(playback.layers[key])
         except Damaged:
             raise
         except Error as error:
@@ -65,7 +65,7 @@ def _write_charts(playback: Playback, folder: Path, max_bytes: int) -> None:
     for header in playback.header["charts"]:
         key = header["key"]
         chart = playback.charts.pop(key)  # So that its values are freed once they are written.
-        if len(kept) >= MAX_CHARTS or (size := chart.size()) > max_bytes:
+        if len(kept) >= _MAX_CHARTS or (size := chart.size()) > max_bytes:
             left_out.append(header["name"])
             continue
         kept.append(header)
@@ -79,9 +79,9 @@ def _write_charts(playback: Playback, folder: Path, max_bytes: int) -> None:
         playback.header["omissions"].append(f"Left out, to keep the report small: {listing(left_out)}.")
 
 
-def _steps_without_images(count: int, sequences: list[ImageSequence]) -> range:
+def _steps_without_images(count: int, pictures: list[PictureFiles]) -> range:
     """Which of `count` steps get no images. They are in the middle, since an episode's start and end matter most."""
-    if not sequences:
+    if not pictures:
         return range(0)
-    limit = min(MAX_IMAGE_STEPS, max(2, MAX_PIXELS // sum(images.pixels for images in sequences)))
+    limit = min(_MAX_IMAGE_STEPS, max(2, _MAX_PIXELS // sum(files.pixels for files in pictures)))
     return range(limit // 2, count - (limit - limit // 2)) if count > limit else range(0)
