@@ -15,7 +15,8 @@ import numpy as np
 
 from ..errors import Error
 from ..values import storable_part
-from ..write.buffer.batches import NUMBER_DTYPES, LeftOut, Rows, partial, size_of
+from ..write.buffer.batch_reader import NUMBER_DTYPES, LeftOut
+from ..write.buffer.batches import Rows, partial, size_of
 from ..write.run_writer import RunWriter
 from ..write.track import Track
 from .source import SourceDataset, SourceEpisode

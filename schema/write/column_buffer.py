@@ -28,10 +28,12 @@ _WIDE_CHUNK_ROWS = 32
 _BYTES_OBJECT_OVERHEAD = 48
 _PENDING_BYTES = 1 << 25  # Uncompressed blocks must not pile up in memory.
 _WIDE_LEVEL = 3
-# Decoded video repeats whole blocks of earlier pictures. Level 1 finds those too, given level 3's window, in half the
-# time or less, and its result is at most an eighth larger.
-_VIDEO_LEVEL = 1
-_VIDEO_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(1, window_log=21, hash_log=16, write_checksum=1)
+# Decoded video repeats whole blocks of earlier pictures. A fast level finds those too, given level 3's window, and
+# so compresses faster than video decodes.
+_VIDEO_LEVEL = -3
+_VIDEO_PARAMETERS = zstandard.ZstdCompressionParameters.from_level(
+    _VIDEO_LEVEL, window_log=21, hash_log=16, min_match=7, write_checksum=1
+)
 _NARROW_LEVEL = -(1 << 12)  # Next to no compression, since a shard holds narrow rows as they are.
 
 Bytes = bytes | memoryview
@@ -103,7 +105,7 @@ class SpillFile:
         self._local = threading.local()
 
     def expect_video(self) -> None:
-        """Before the first block, prepare for decoded video, which takes longer to compress than to decode."""
+        """Before the first block, prepare for decoded video, whose compression would otherwise set the pace."""
         self.wide_level, self._pool = _VIDEO_LEVEL, _compression_pool(spare_cores=0)
 
     def submit(self, parts: list[Bytes], level: int) -> PendingChunk:
