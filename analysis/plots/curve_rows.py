@@ -31,8 +31,10 @@ def curve_rows(rows: Any, value: str, x: str, by: list[str], unit: list[str], ta
     """The rows that have an x, of one table or of a list of them. A default that a table lacks is looked for."""
     if not isinstance(task, str | None):
         raise Error(f"task must name the one column that holds the tasks, not {task!r:.80}.")
+    if isinstance(rows, list | tuple) and not rows:
+        raise Error("there are no rows to draw: the list of tables is empty.")
     with sql_errors():
-        if isinstance(rows, list | tuple) and rows:
+        if isinstance(rows, list | tuple):
             return _combined([_as_one_of_several(relation_of(table), value, x, by, unit, task) for table in rows])
         return _with_defaults(relation_of(rows), value, x, by, unit, task)
 

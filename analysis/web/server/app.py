@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import mimetypes
 import secrets
 import socket
 from collections.abc import AsyncIterator
@@ -121,6 +122,9 @@ class Server:
         check_layout(layout)
         token, database = secrets.token_hex(24), _DatabaseRoutes(catalog, limits or Limits())
         routes: list[BaseRoute] = [*database.routes(), *PlayerRoutes(catalog, layout).routes()]
+        # Windows takes these from its registry, where other programs may have changed them.
+        mimetypes.add_type("text/javascript", ".js")
+        mimetypes.add_type("text/css", ".css")
         app = Starlette(
             routes=[*routes, Mount("/static", StaticFiles(directory=STATIC, follow_symlink=True))],
             middleware=[Middleware(AccessCheck, token=token, host=host)],

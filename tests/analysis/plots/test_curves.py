@@ -102,6 +102,7 @@ def test_panels_on_the_users_axes():
 @pytest.mark.parametrize(
     ("rows", "options", "message"),
     [
+        ([], {}, "no rows to draw"),
         (TASKS, {"bins": 0}, "bins"),
         (TASKS, {"task": ["task"]}, "one column"),
         ({"step": [1], "train/reward": [1], "eval/return": [1]}, {}, "value could be 'eval/return', 'train/reward'"),
