@@ -44,7 +44,8 @@ def record(
 
     Example: `rollbook record lab CartPole-v1 --policy agent.zip --episodes 20 --seed 0 --name ppo --frames`
     """
-    options = flags.arguments() | {"name": name, "sweep": sweep, "checkpoint_step": checkpoint_step}
+    options = flags.arguments()
+    options.update(name=name, sweep=sweep, checkpoint_step=checkpoint_step)
     from ..database import check_record_options
     from ..schema.description import check_checkpoint
     from ..schema.write.run_writer import check_new_name

@@ -7,7 +7,7 @@ import pyarrow as pa
 from starlette.datastructures import QueryParams
 
 from ....schema.errors import Error
-from ...sql.outcomes import OUTCOME_COLUMNS
+from ...sql.outcomes import names_outcome
 
 PAGE_ROWS = 20  # As in static/tables.js.
 
@@ -22,7 +22,6 @@ _FIELDS = {
     "ending": "terminated::INTEGER + 2 * truncated::INTEGER",
 }
 _RANGES = ("total_reward", "length", "episode")
-_NAMES_OUTCOME = re.compile(rf"\b({'|'.join(OUTCOME_COLUMNS)})\b", re.IGNORECASE)
 
 
 class EpisodePage(TypedDict):
@@ -55,7 +54,7 @@ def page_query(fields: QueryParams) -> PageQuery:
     if (sort := fields.get("sort", "run")) not in _FIELDS:
         raise Error(f"the episodes cannot be sorted by {sort!r:.80}. Clear the filters.")
     order = f"{_FIELDS[sort]} {'DESC' if fields.get('order') == 'descending' else 'ASC'} NULLS LAST, run, episode"
-    table = "outcomes AS episodes" if _NAMES_OUTCOME.search(where) else "episodes"
+    table = "outcomes AS episodes" if names_outcome(where) else "episodes"
     matching = f"FROM {table} WHERE {' AND '.join(conditions) or 'true'}"
     columns = "run, episode, seed, length, total_reward, discounted_return, terminated, truncated"
     page = f"SELECT {columns} {matching} ORDER BY {order} LIMIT {PAGE_ROWS} OFFSET {first_row(fields)}"
