@@ -1,6 +1,6 @@
 """The definition of the format, shared by the writer and the reader. docs/format.md is the specification.
 
-First come the format's limits and table dtypes, then the checks of its JSON, and last `Node` and `Layout`:
+First come the format's versions, limits and table dtypes, and then `Node` and `Layout`:
 an episode is stored as a list of flat arrays, and its `Layout` is the tree that says how they make up its columns.
 """
 
@@ -9,14 +9,12 @@ import json
 import math
 import struct
 from collections.abc import Iterator, Mapping
-from datetime import datetime
-from types import UnionType
 from typing import Any, Literal, NamedTuple, get_args
 
 import numpy as np
 
 from .errors import Damaged, Error
-from .records import FileDescription, FileKind, RunLabel
+from .records import FileDescription, FileKind
 
 FORMAT = 2  # The newest that this rollbook reads. A file is written in the oldest that can hold it.
 # A reader of format 1 would mishandle a run that has one of these keys, and a file of any other kind than these.
@@ -69,15 +67,6 @@ TRACK_ROW = np.dtype(
 _NO_RETURN_BITS = 0x7FF8_0000_4E4F_4E45
 NO_RETURN: float = struct.unpack("<d", struct.pack("<Q", _NO_RETURN_BITS))[0]
 
-# The keys of a run's description that readers rely on, with the types that each may have.
-_RUN_KEY_TYPES: dict[str, type | UnionType] = {
-    "id": str,
-    "gamma": float | int,
-    "labels": dict,
-    **dict.fromkeys(("env", "policy", "sweep", "checkpoint"), str | None),
-    **dict.fromkeys(("checkpoint_step", "seed", "planned_episodes"), int | None),
-}
-
 # No policy output may take one of these names, in any letter case.
 BUILT_IN_COLUMNS = frozenset(
     {"run_id", "run", "episode", "agent", "t"}
@@ -123,66 +112,6 @@ def abridged(run: Mapping[str, Any]) -> dict[str, Any]:
     whole = {key: run[key] for key in _RUN_FILE_KEYS if isinstance(run.get(key), list | dict)}
     texts = {key: json.dumps(value, sort_keys=True) for key, value in whole.items()}
     return {**run, **{key: hashlib.sha256(text.encode()).hexdigest() for key, text in texts.items()}}
-
-
-def check_label(label: Any) -> RunLabel:
-    """Validate parsed JSON as a run's name and tags. Raises ValueError, TypeError or LookupError."""
-
-    def depth(value: object) -> int:
-        items = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-        return 1 + max(map(depth, items), default=0)
-
-    if not isinstance(label["name"], str) or not isinstance(label["tags"], dict) or depth(label["tags"]) > MAX_DEPTH:
-        raise ValueError("its name or tags are not valid")
-    # Encoding refuses a name with a lone surrogate, which JSON allows.
-    return {"name": label["name"].encode().decode(), "tags": label["tags"]}
-
-
-def check_description(description: Any) -> FileDescription:
-    """Validate parsed JSON as a file's description. Raises ValueError, TypeError or LookupError."""
-    run = description["run"]
-    check_label(run)
-    datetime.fromisoformat(run["created_at"])
-    for key, types in _RUN_KEY_TYPES.items():
-        if not isinstance(run[key], types) or (type(run[key]) is int and not -(2**63) <= run[key] < 2**64):
-            raise ValueError(f"its {key} is not valid")
-    for policy in (*run.get("policy_facts", {}).values(), *description.get("policy_facts", {}).values()):
-        numbers = (policy.get("gamma", 0), policy.get("reward_scale", 0), *policy.get("action_table", ()))
-        if not all(type(number) in (int, float) for number in numbers):
-            raise ValueError("its policy_facts are not valid")
-    has_name = isinstance(description.get("name"), str)
-    if description["kind"] not in FILE_KINDS or has_name != (description["kind"] == "derived"):
-        raise ValueError("its kind or name is not valid")
-    if ("notes" in description) != (description["kind"] == "notes"):
-        raise ValueError("its notes are not valid")
-    for note in description.get("notes", ()):
-        _check_note(note)
-    if "closing" in description:
-        _check_closing(description["closing"])
-    return description
-
-
-def _is_count(value: object) -> bool:
-    return type(value) is int and 0 <= value < 2**63
-
-
-def _check_note(note: Any) -> None:
-    bytes.fromhex(note["digest"])
-    if (
-        not _is_count(note["episode"])
-        or not (note["step"] is None or _is_count(note["step"]))
-        or not (note["text"] is None or str.encode(note["text"]))  # Encoding refuses a lone surrogate.
-        or datetime.fromisoformat(note["created_at"]).tzinfo is None
-    ):
-        raise ValueError("its notes are not valid")
-
-
-def _check_closing(closing: Any) -> None:
-    check_label({"name": closing["name"], "tags": {}})
-    for moment in (closing["at"], *closing["parts"]):
-        datetime.fromisoformat(moment)
-    if not closing["parts"] or not all(_is_count(first) and _is_count(last) for first, last in closing["episodes"]):
-        raise ValueError("its closing is not valid")
 
 
 def row_count(column: str, length: int) -> int:

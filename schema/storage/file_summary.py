@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import Damaged, Error
-from ..layout import FILE_KINDS, TRACK_ROW, check_description
+from ..layout import FILE_KINDS, TRACK_ROW
 from ..read.shard import Shard, open_shard, ranges
 from ..records import FileDescription
+from ..validation import check_description
 from .windows import open_shared
 
 

@@ -13,8 +13,9 @@ from typing import Any, BinaryIO, NamedTuple
 from ..caching import cached_property
 from ..description import random_id
 from ..errors import Damaged, Error, FileRemoved
-from ..layout import FORMAT, check_format, check_label
+from ..layout import FORMAT, check_format
 from ..records import FileKind, RunLabel
+from ..validation import check_label
 from .disk import DiskStore
 from .file_summary import FileKey, FileSummary, summarise
 from .files import url_scheme

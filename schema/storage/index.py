@@ -16,8 +16,9 @@ import numpy as np
 import sqlalchemy as sa
 
 from ..errors import Error, missing_extra
-from ..layout import EPISODE_ROW, FORMAT, TRACK_ROW, check_description
+from ..layout import EPISODE_ROW, FORMAT, TRACK_ROW
 from ..records import FileDescription
+from ..validation import check_description
 from .file_summary import FileKey, FileSummary
 from .folder import DatabaseFolder
 

@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 import rollbook
+from rollbook.schema.description import describe_run
+from rollbook.schema.storage.folder import DatabaseFolder
+from rollbook.schema.write.run_writer import create_run
 from support import shards, write
 
 
@@ -83,6 +86,23 @@ def test_a_forged_dataset_is_refused_before_memory_is_taken(db, outside, forge):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10_000_000 and shard.name in db.verify()[0]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"parent": {"run_id": "a", "episode": "first", "step": 0}},
+        {"parent": []},
+        {"seeds": [1, "two"]},
+        {"reset_options": 3},
+        {"policy_facts": {"": 0.99}},
+    ],
+)
+def test_a_run_with_an_invalid_description_is_left_out_and_hides_no_other(db, keys):
+    write(db, "good")
+    create_run(DatabaseFolder(db.path), describe_run(name="bad", **keys), None)
+    with pytest.warns(rollbook.DataWarning, match="cannot be read"):
+        assert db.sql("select run from settings").fetchall() == [("good",)]
 
 
 @pytest.mark.parametrize("linked", ["shard", "folder"])
