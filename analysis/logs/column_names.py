@@ -8,7 +8,7 @@ from ...schema.errors import NotFound, listing, suggest, warn
 
 LOG_FILE = "log_file"  # Only logs have this column. In a table that has it, NULL means that nothing was logged.
 EVENT_STEP = "event_step"
-SB3_STEP = "time/total_timesteps"
+_SB3_STEP = "time/total_timesteps"
 METHOD_NAMES = ("method", "algorithm", "algo", "alg", "agent", "model", "policy", "variant", "exp_name")
 TASK_NAMES = ("task", "env", "env_id", "environment", "game")
 RUN_NAMES = ("seed", "run", "run_name", "run_id", "trial")
@@ -49,7 +49,7 @@ def score_column(numeric: Sequence[str]) -> str:
 
 def step_column(numeric: Sequence[str]) -> str:
     """Among the names of the numeric columns, the one that holds the step. Doubt is an error."""
-    likely = [SB3_STEP] if SB3_STEP in numeric else sorted(filter(is_step, numeric))
+    likely = [_SB3_STEP] if _SB3_STEP in numeric else sorted(filter(is_step, numeric))
     counters = [name for name in likely if name in LOGGER_STEPS]
     caution = f"{listing(counters)} is the logger's own count, which may be of iterations and not environment steps."
     if len(likely) > 1:

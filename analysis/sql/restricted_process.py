@@ -19,7 +19,7 @@ from ...schema.storage.folder import DatabaseFolder
 from .restricted import RestrictedEngine
 
 PREPARING, RUNNING = "preparing", "running"  # Sent whenever the process turns to the tables, or back to the query.
-MAX_RESULT_BYTES = 256 << 20
+_MAX_RESULT_BYTES = 256 << 20
 
 
 class TextRows(NamedTuple):
@@ -52,8 +52,8 @@ def answer_queries(pipe: Connection, database: Path | str, memory_bytes: int) ->
                 with warnings.catch_warnings(record=True) as caught:
                     warnings.simplefilter("always", DataWarning)
                     types, rows = engine.select(*arguments)
-                if rows.nbytes > MAX_RESULT_BYTES:
-                    raise Error(f"the result is over the limit of {MAX_RESULT_BYTES >> 20} MB. Select less.")
+                if rows.nbytes > _MAX_RESULT_BYTES:
+                    raise Error(f"the result is over the limit of {_MAX_RESULT_BYTES >> 20} MB. Select less.")
                 messages = (str(warning.message) for warning in caught if warning.category is DataWarning)
                 pipe.send(TextRows(types, rows, list(dict.fromkeys(messages))))
             except Error as error:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 
-def normal_quantile(confidence: float) -> float:
+def _normal_quantile(confidence: float) -> float:
     """The z for which a standard normal variable lies within ±z with this probability."""
     return -statistics.NormalDist().inv_cdf((1 - confidence) / 2)
 
@@ -45,7 +45,7 @@ def student_interval(values: NDArray[np.float64], confidence: float) -> NDArray[
 
 def wilson_interval(rate: ArrayLike, trials: ArrayLike, confidence: float) -> NDArray[np.float64]:
     """Wilson's score interval [2, ...] for rates [...]."""
-    p, shrinkage = np.asarray(rate), normal_quantile(confidence) ** 2 / np.asarray(trials)
+    p, shrinkage = np.asarray(rate), _normal_quantile(confidence) ** 2 / np.asarray(trials)
     centre, margin = p + shrinkage / 2, np.sqrt(shrinkage * (p * (1 - p) + shrinkage / 4))
     low, high = (centre - margin) / (1 + shrinkage), (centre + margin) / (1 + shrinkage)
     return np.array([np.where(p == 0, 0, low), np.where(p == 1, 1, high)])  # Exact at the ends, despite rounding.
@@ -54,7 +54,7 @@ def wilson_interval(rate: ArrayLike, trials: ArrayLike, confidence: float) -> ND
 def paired_rates_interval(gains: NDArray[np.float64], confidence: float) -> NDArray[np.float64]:
     """The adjusted Wald interval for the mean of gains [N] of -1, 0 or 1: Wald's, with one more win and loss."""
     padded = np.append(gains, [-1, 1])
-    margin = normal_quantile(confidence) * padded.std() / math.sqrt(len(padded))
+    margin = _normal_quantile(confidence) * padded.std() / math.sqrt(len(padded))
     return np.clip([padded.mean() - margin, padded.mean() + margin], -1, 1)
 
 
