@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,7 +33,7 @@ from .forced_actions import forced_actions
 from .loop import PlainEnvRunner, run_loop
 from .options import episodes_with_frames
 from .policies.dispatch import DecideFunction, check_policy, open_policy
-from .policies.interface import checkpoint_of, policy_facts, policy_name
+from .policies.interface import Policy, checkpoint_of, policy_facts, policy_name
 from .replay import (
     Diverged,
     EnvSource,
@@ -53,7 +54,7 @@ def branch(
     catalog: Catalog,
     parent: Episode,
     step: int,
-    policy: Any,
+    policy: Policy,
     *,
     action: Any,
     env: Any,
@@ -63,7 +64,7 @@ def branch(
     tags: Mapping[str, Any] | None,
     frames: bool | int,
     progress: bool | None,
-    checkpoint: str | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> RunDescription:
     """Record a branch, as `Database.branch` describes, and return its description."""
     step = check_branch_point(parent, step)

@@ -28,7 +28,7 @@ from .envs.spaces import rebuild_space
 from .loop import PlainEnvRunner, run_loop
 from .options import check_executor
 from .policies.dispatch import check_policy, open_policy
-from .policies.interface import checkpoint_of, policy_facts, policy_name
+from .policies.interface import Policy, checkpoint_of, policy_facts, policy_name
 from .seeding import global_generators_restored
 from .task import Progress
 
@@ -36,7 +36,7 @@ from .task import Progress
 def derive(
     folder: DatabaseFolder,
     run: Run,
-    policy: Any,
+    policy: Policy,
     name: str,
     checkpoint: str | os.PathLike[str] | None,
     num_envs: int,
@@ -82,7 +82,7 @@ class _DeriveJob(NamedTuple):
     """A workers' `Job`, which also runs in this process when there are none."""
 
     stored: Run
-    policy: Any
+    policy: Policy
     description: FileDescription
     num_envs: int
 
@@ -120,7 +120,7 @@ def _derive_in_workers(
         raise error
 
 
-def _warn_of_kept_values(run: Snapshot, new: FileDescription, policy: Any, kept: int) -> None:
+def _warn_of_kept_values(run: Snapshot, new: FileDescription, policy: Policy, kept: int) -> None:
     """Warn where `kept` episodes have these columns already, and they may be another policy's of the same name."""
     if not kept or checkpoint_of(policy) is not None:
         return
@@ -133,7 +133,7 @@ def _warn_of_kept_values(run: Snapshot, new: FileDescription, policy: Any, kept:
 
 
 def _describe_derived_file(
-    run: Snapshot, name: str, policy: Any, checkpoint: str | os.PathLike[str] | None
+    run: Snapshot, name: str, policy: Policy, checkpoint: str | os.PathLike[str] | None
 ) -> FileDescription:
     source = describe_run(checkpoint=checkpoint, policy=policy_name(policy), **policy_facts(policy))
     description: FileDescription = {

@@ -20,7 +20,7 @@ from .envs.training_env import TrainingEnv
 from .options import RecordOptions
 from .plan import RunPlan, plan_run
 from .policies.dispatch import check_policy
-from .policies.interface import checkpoint_of, policy_facts, policy_name
+from .policies.interface import Policy, checkpoint_of, policy_facts, policy_name
 from .seeding import global_generators_restored
 from .task import Progress, Task
 
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from .workers.pool import WorkerPool
 
 
-def record(catalog: Catalog, env: Any, policy: Any, options: RecordOptions) -> RunDescription:
+def record(catalog: Catalog, env: Any, policy: Policy, options: RecordOptions) -> RunDescription:
     """Record a run, as `Database.record` describes, and return its description."""
     check_new_name(catalog.folder, None if options.joins else options.name)
     check_policy(policy)
@@ -68,7 +68,7 @@ class Recording(contextlib.ExitStack):
 
     def start(
         self,
-        policy: Any,
+        policy: Policy,
         name: str | None,
         checkpoint: str | os.PathLike[str] | None,
         sweep: str | None = None,
@@ -145,14 +145,14 @@ class Recording(contextlib.ExitStack):
                 refuse_for_plain_env(envs[0], autoreset=options.autoreset)
             yield envs
 
-    def _record_here(self, envs: list[Any], policy: Any, plan: RunPlan) -> None:
+    def _record_here(self, envs: list[Any], policy: Policy, plan: RunPlan) -> None:
         self._task = task = Task(self._catalog.folder, plan.run, self._options)
         try:
             task.record(envs, policy, plan.numbers)
         finally:
             self._progress, self._task = self._progress + task.progress(), None
 
-    def _record_in_workers(self, policy: Any, plan: RunPlan) -> None:
+    def _record_in_workers(self, policy: Policy, plan: RunPlan) -> None:
         from .workers.pool import WorkerPool
         from .workers.record_job import RecordJob
 

@@ -14,13 +14,14 @@ from ..schema.write.run_writer import check_new_name
 from .checkpoints import Checkpoint, find_checkpoints
 from .options import RecordOptions
 from .plan import find_existing_run, names_read_once
+from .policies.interface import Policy
 from .record import Recording
 
 
 def sweep(
     catalog: Catalog,
     env: Any,
-    load: Callable[[Path], Any],
+    load: Callable[[Path], Policy],
     checkpoints: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     options: RecordOptions,
 ) -> list[RunDescription]:
@@ -62,7 +63,7 @@ def sweep(
 
 
 def _load_and_start(
-    recording: Recording, load: Callable[[Path], Any], checkpoint: Checkpoint, name: str, sweep: str
+    recording: Recording, load: Callable[[Path], Policy], checkpoint: Checkpoint, name: str, sweep: str
 ) -> RunDescription:
     try:
         check_checkpoint(checkpoint.path)

@@ -21,6 +21,7 @@ from .envs.vector_runner import VectorEnvRunner
 from .loop import EnvRunner, PlainEnvRunner, record_episodes
 from .options import RecordOptions
 from .policies.dispatch import open_policy
+from .policies.interface import Policy
 from .policies.native import can_take_all_rows, needs_all_rows
 from .starts import options_by_seed, seed_of
 
@@ -47,7 +48,7 @@ class Task:
         self._options = options
         self._runner: EnvRunner | None = None
 
-    def record(self, envs: list[Any], policy: Any, numbers: Sequence[int]) -> None:
+    def record(self, envs: list[Any], policy: Policy, numbers: Sequence[int]) -> None:
         """Record the numbered episodes, and close the writer."""
         try:
             options, simulator = self._options, self._simulator_for(envs, policy, numbers)
@@ -68,7 +69,7 @@ class Task:
         episodes, steps, total_reward = self.run_writer.progress()
         return Progress(episodes, steps + sum(one.length for one in buffers if not one.finalized), total_reward)
 
-    def _simulator_for(self, envs: list[Any], policy: Any, numbers: Sequence[int]) -> Simulator | None:
+    def _simulator_for(self, envs: list[Any], policy: Policy, numbers: Sequence[int]) -> Simulator | None:
         """The environments as an array simulator, if they are one or the policy needs one."""
         options, kind = self._options, kind_of(envs[0])
         if kind is not EnvKind.VECTOR:
@@ -114,7 +115,7 @@ class Task:
         return buffer
 
 
-def _decides_for_all(simulator: Simulator, policy: Any) -> bool:
+def _decides_for_all(simulator: Simulator, policy: Policy) -> bool:
     """Whether the policy is given whole arrays.
 
     Plain sub-environments keep a generator for each episode, so that an episode does not depend on their number.

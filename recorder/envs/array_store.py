@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -115,7 +115,7 @@ class ArrayStore:
             self.buffer.interrupt()
             raise
 
-    def _store(self, add: Any, values: dict[str, Any]) -> None:
+    def _store(self, add: Callable[..., None], values: dict[str, Any]) -> None:
         """Give the buffer a step or a block."""
         final, has_final = values["final_observation"], values.pop("has_final")
         if final is not None and has_final is not None:

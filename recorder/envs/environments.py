@@ -11,7 +11,7 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
 
 from ...schema.errors import Error, missing_extra, suggest
-from .layers import comes_from, env_name, unwrap
+from .layers import comes_from, env_name, render_mode_problem, unwrap
 from .simulators.recognise import simulator_class
 
 # The extra of rollbook that installs what each family of environments needs.
@@ -100,11 +100,8 @@ def check_env(env: Any, frames: bool, closing: contextlib.ExitStack | None = Non
             f"env must be a Gymnasium id, an environment, or a function that makes one, not {env!r:.80}. "
             "For another simulator, use db.writer."
         )
-    if frames and getattr(env, "render_mode", None) != "rgb_array":
-        raise Error(
-            f"{env_name(env)} cannot give frames: its render_mode is {getattr(env, 'render_mode', None)!r}. "
-            "Make it with render_mode='rgb_array', or record without frames."
-        )
+    if frames and (problem := render_mode_problem(env)):
+        raise Error(f"{env_name(env)} {problem}")
 
 
 def _make(env: str | EnvSpec, kwargs: dict[str, Any], frames: bool) -> Any:

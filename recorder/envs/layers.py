@@ -45,6 +45,14 @@ def env_name(env: Any) -> str:
     return getattr(spec, "id", None) or (metadata_name if isinstance(metadata_name, str) else type(unwrapped).__name__)
 
 
+def render_mode_problem(env: Any) -> str | None:
+    """Why an environment cannot give frames, to follow its name in an error, or None if its render_mode allows them."""
+    if (mode := getattr(env, "render_mode", None)) == "rgb_array":
+        return None
+    cure = "Make it with render_mode='rgb_array', or record without frames."
+    return f"cannot give frames: its render_mode is {mode!r}. {cure}"
+
+
 def reset_env(env: Any, seed: int | None, options: dict[Any, Any] | None) -> Any:
     """Reset a plain environment. Without options it is passed none, since some do not take the argument."""
     return env.reset(seed=seed) if options is None else env.reset(seed=seed, options=options)

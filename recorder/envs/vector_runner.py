@@ -22,11 +22,7 @@ _MAX_STEPS_BEFORE_RESET = 1000
 
 
 class VectorEnvRunner:
-    """An `EnvRunner` for an array simulator. Of n sub-environments, number j records episodes j, j + n, j + 2n, ...
-
-    One that has finished its episodes keeps stepping, unrecorded, until all have. Taking the first episodes to finish
-    would favour short ones.
-    """
+    """An `EnvRunner` for an array simulator. The sub-environments share the episodes as in `ArrayRunner`."""
 
     def __init__(
         self,

@@ -52,21 +52,21 @@ def to_tensors(batch: Batch, device: "torch.device", dtype: "torch.dtype | None"
     """A batch's arrays of numbers as tensors on a device. They may share memory with the originals."""
     import torch
 
-    def on_host_or_shared(value: Any) -> Any:
+    def from_jax(value: Any) -> Any:
         if not is_jax_array(value):
             return value
         return torch.utils.dlpack.from_dlpack(value) if device.type == "cuda" and _is_on_gpu(value) else np.array(value)
 
-    batch = map_leaves(on_host_or_shared, batch)
-    if device.type == "cuda" and (on_host := [part for part in leaves(batch) if _is_numeric(part)]):
-        sent = iter(copy_to_device(on_host, device))
-        batch = map_leaves(lambda value: next(sent) if _is_numeric(value) else value, batch)
-
     def tensor(value: Any) -> Any:
-        if _is_numeric(value):  # torch takes neither negative strides nor read-only memory.
-            value = torch.from_numpy(np.require(value, requirements=["C", "W"]))
+        if _is_numeric(value := from_jax(value)):  # torch takes neither negative strides nor read-only memory.
+            value = torch.from_numpy(value if value.flags.c_contiguous and value.flags.writeable else value.copy())
         return value.to(device, dtype) if isinstance(value, torch.Tensor) else value
 
+    if device.type == "cuda":
+        batch = map_leaves(from_jax, batch)
+        if on_host := [part for part in leaves(batch) if _is_numeric(part)]:
+            sent = iter(copy_to_device(on_host, device))
+            batch = map_leaves(lambda value: next(sent) if _is_numeric(value) else value, batch)
     return map_leaves(tensor, batch)
 
 

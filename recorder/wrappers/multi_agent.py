@@ -17,8 +17,7 @@ class RecordedParallelEnv(Recorded, BaseParallelWrapper):  # type: ignore[misc]
     def __init__(self, env: Any, session: WrapperSession) -> None:
         super().__init__(env)
         self._session = session
-        self._adapter = ParallelAdapter(env, None, AgentSpecs(env, check_actions=False))
-        session.adapters = [self._adapter]
+        session.adapter = self._adapter = ParallelAdapter(env, None, AgentSpecs(env, check_actions=False))
 
     def log(self, **outputs: Any) -> None:
         """Store these outputs, each a dict by agent, with the actions of the next `step`."""
@@ -31,7 +30,7 @@ class RecordedParallelEnv(Recorded, BaseParallelWrapper):  # type: ignore[misc]
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         with self._session.storing():
             result = self.env.reset(seed=seed, options=options)
-            self._session.on_reset(self._adapter, seed, result)
+            self._session.on_reset(seed, result)
         return result
 
     def step(self, actions: Mapping[Any, Any]) -> Any:
@@ -45,7 +44,7 @@ class RecordedParallelEnv(Recorded, BaseParallelWrapper):  # type: ignore[misc]
             )
             result = self.env.step(actions)
             if not adapter.on_step(result):
-                session.store_episode(adapter)
+                session.store_episode()
         return result
 
     def _known_agents(self) -> set[Any]:
@@ -64,7 +63,7 @@ class RecordedTurnBasedEnv(Recorded, BaseWrapper):  # type: ignore[misc]
         self._session = session
         self._adapter = TurnBasedAdapter(env, None, AgentSpecs(env, check_actions=False))
         self._turn_observed = False
-        session.adapters, session.store_if_ended = [self._adapter], self._store_if_ended
+        session.adapter, session.store_if_ended = self._adapter, self._store_if_ended
 
     def log(self, **outputs: Any) -> None:
         """Store these outputs with the action of the next `step`."""
@@ -76,7 +75,7 @@ class RecordedTurnBasedEnv(Recorded, BaseWrapper):  # type: ignore[misc]
             self._store_if_ended()
             self.env.reset(seed=seed, options=options)
             self._turn_observed = False
-            session.on_reset(self._adapter, seed, None)
+            session.on_reset(seed, None)
 
     def observe(self, agent: Any) -> Any:
         observation = self.env.observe(agent)
@@ -109,4 +108,4 @@ class RecordedTurnBasedEnv(Recorded, BaseWrapper):  # type: ignore[misc]
         if buffer is not None and all(env.terminations[key] or env.truncations[key] for key in env.agents):
             with self._session.storing():
                 self._adapter.end_episode(buffer)
-                self._session.store_episode(self._adapter)
+                self._session.store_episode()

@@ -12,7 +12,6 @@ from ...schema.errors import Error, warn
 from ...schema.run import Run
 from ...schema.runtime.signals import interrupted_while_storing
 from ...schema.values import to_numpy
-from ...schema.write.episode_buffer import EpisodeBuffer
 from ...schema.write.run_writer import RunWriter
 from ..agent_state import AgentState
 from ..envs.adapter import BaseEnvAdapter
@@ -37,10 +36,10 @@ class WrapperSession:
     ) -> None:
         self.autoreset = autoreset
         self.array_store: ArrayStore | None = None  # An array simulator's, until the run is closed.
-        self.has_started = False  # Whether that has been reset.
+        self.has_started = False  # Whether the array simulator has been reset.
+        self.adapter: BaseEnvAdapter | None = None  # Any other environment's.
         self._subset = subset
         self._lock = threading.RLock()
-        self.adapters: list[BaseEnvAdapter] = []
         # What `log` was given for the next step, by agent.
         self.pending_outputs: dict[Any, dict[str, Any]] = {}
         # Set by the turn-based wrapper, whose episode may be over without a final step that shows it.
@@ -49,7 +48,6 @@ class WrapperSession:
         self._run = run
         self._with_frames = with_frames
         self._next_number = 0
-        self._unused_numbers: list[int] = []
         self._warned: set[str] = set()
         self._owner_pid = os.getpid()
         if run_writer is not None:
@@ -90,34 +88,24 @@ class WrapperSession:
             self.warn_once("was closed, so nothing more is recorded")
         return self._run_writer is not None and not self._run_writer.closed
 
-    def on_reset(self, adapter: BaseEnvAdapter, seed: int | None, result: Any) -> None:
-        """Begin an episode from what `env.reset` returned."""
+    def on_reset(self, seed: int | None, result: Any) -> None:
+        """Begin an episode from what `env.reset` returned. One that is in progress is stored as interrupted."""
         self.pending_outputs = {}
-        if buffer := self.begin_episode(adapter, seed):
-            adapter.on_reset(buffer, result)
-
-    def begin_episode(self, adapter: BaseEnvAdapter, seed: int | None) -> EpisodeBuffer | None:
-        """The buffer for a new episode, or None after `close`. An episode in progress is stored as interrupted."""
-        self.store_episode(adapter)
+        self.store_episode()
         if not self.can_begin_episode():
-            return None
-        assert self._run_writer is not None
-        self._unused_numbers.sort(reverse=True)
-        number = self._unused_numbers.pop() if self._unused_numbers else self._next_number
-        self._next_number = max(self._next_number, number + 1)
-        return self._run_writer.buffer(number, storable_seed(seed), number < self._with_frames)
+            return
+        assert self._run_writer is not None and self.adapter is not None
+        number, self._next_number = self._next_number, self._next_number + 1
+        self.adapter.on_reset(self._run_writer.buffer(number, storable_seed(seed), number < self._with_frames), result)
 
-    def store_episode(self, adapter: BaseEnvAdapter) -> None:
-        """Take the adapter's episode, if it has one, and store it."""
-        buffer, adapter.buffer = adapter.buffer, None
-        if buffer is not None:
-            self.store_buffer(buffer)
-
-    def store_buffer(self, buffer: EpisodeBuffer) -> None:
-        """Pass an episode to the writer, as interrupted unless it has ended."""
+    def store_episode(self) -> None:
+        """Pass the adapter's episode, if it has one, to the writer: as interrupted, unless it has ended."""
+        if self.adapter is None or (buffer := self.adapter.buffer) is None:
+            return
+        self.adapter.buffer = None
         assert self._run_writer is not None
         if not (buffer.length or buffer.ended):
-            self._unused_numbers.append(buffer.number)
+            self._next_number = buffer.number
         with self._run_writer.guard.installed():
             self._run_writer.add(buffer, interrupted=not buffer.ended)
 
@@ -145,10 +133,9 @@ class WrapperSession:
             except BaseException as error:
                 # Installing a signal handler on every step would cost more than the step. So Ctrl-C can leave a step
                 # half stored, and that episode is dropped.
-                if interrupted_while_storing(error):
-                    for adapter in self.adapters:
-                        if adapter.buffer is not None and not adapter.buffer.ended:
-                            adapter.buffer = None
+                adapter = self.adapter
+                if interrupted_while_storing(error) and adapter and adapter.buffer and not adapter.buffer.ended:
+                    adapter.buffer = None
                 self._store_open_episodes()
                 raise
 
@@ -160,9 +147,8 @@ class WrapperSession:
     def _store_open_episodes(self) -> None:
         if os.getpid() != self._owner_pid:  # A forked child must not store its parent's episodes again.
             return
-        for adapter in self.adapters:
-            with contextlib.suppress(Error):
-                self.store_episode(adapter)
+        with contextlib.suppress(Error):
+            self.store_episode()
         if self.array_store is not None:
             with contextlib.suppress(Error):
                 self.array_store.interrupt()
@@ -187,8 +173,7 @@ class WrapperSession:
                 return
             try:
                 self.store_if_ended()
-                for adapter in self.adapters:
-                    self.store_episode(adapter)
+                self.store_episode()
                 if array_store is not None:
                     array_store.flush()
             finally:

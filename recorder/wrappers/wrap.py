@@ -100,8 +100,7 @@ class RecordedEnv(Recorded, gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Any, session: WrapperSession) -> None:
         super().__init__(env)
         self._session = session
-        self._adapter = SingleAgentAdapter(env, None, agent_specs_of(env, check_actions=False)[""])
-        session.adapters = [self._adapter]
+        session.adapter = self._adapter = SingleAgentAdapter(env, None, agent_specs_of(env, check_actions=False)[""])
 
     def log(self, **outputs: Any) -> None:
         """Store these outputs with the action of the next `step`."""
@@ -110,7 +109,7 @@ class RecordedEnv(Recorded, gymnasium.Wrapper[Any, Any, Any, Any]):
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         with self._session.storing():
             result = self.env.reset(seed=seed, options=options)
-            self._session.on_reset(self._adapter, seed, result)
+            self._session.on_reset(seed, result)
         return result
 
     def step(self, action: Any) -> Any:
@@ -122,5 +121,5 @@ class RecordedEnv(Recorded, gymnasium.Wrapper[Any, Any, Any, Any]):
             session.store_actions([("", adapter.acting_agents[0])], lambda key: action)
             result = self.env.step(action)
             if not adapter.on_step(result):
-                session.store_episode(adapter)
+                session.store_episode()
         return result

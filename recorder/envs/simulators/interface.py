@@ -11,7 +11,7 @@ from ....schema.errors import Error, warn
 from ....schema.values import to_numpy
 from ...policies.batches import Batch, is_jax_array, is_tensor, map_leaves, rows_at
 from ...policies.device_transfer import as_kind_of, snapshot, to_host
-from ..layers import env_name, unwrap
+from ..layers import env_name, render_mode_problem, unwrap
 from .arrays import has_rows, shares_memory
 from .infos import one_row_each
 
@@ -117,11 +117,8 @@ class Simulator(abc.ABC):
         return False
 
     def check_can_render(self) -> None:
-        if (mode := getattr(self.env, "render_mode", None)) != "rgb_array":
-            raise self.error(
-                f"cannot give frames: its render_mode is {mode!r}. "
-                "Make it with render_mode='rgb_array', or record without frames."
-            )
+        if problem := render_mode_problem(self.env):
+            raise self.error(problem)
 
     def reset(self, seeds: Sequence[int]) -> Reset:
         """Reset every sub-environment. A simulator that takes one seed uses the first."""
