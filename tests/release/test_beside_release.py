@@ -1,6 +1,6 @@
-"""Runs the last release itself beside this code. `make released` installs it, and names its folder in ROLLBOOK_RELEASED.
+"""Runs the last release itself beside this code.
 
-That folder has the release's files in source/, and its installed package in site/.
+`make released` installs it in the folder that ROLLBOOK_RELEASED names: its files in source/, and its package in site/.
 """
 
 import json
