@@ -85,7 +85,7 @@ def _default_task(relation: duckdb.DuckDBPyRelation, used: Sequence[str]) -> str
 
     tasks = (name for name in TASK_NAMES if _has(relation, name) and (name == "task" or names_several(name)))
     task = next(tasks, None)
-    return None if task in (str(name).lower() for name in used) else task
+    return None if any(str(name).lower() == task for name in used) else task
 
 
 def _rows_with_x(relation: duckdb.DuckDBPyRelation, x: str) -> duckdb.DuckDBPyRelation:
