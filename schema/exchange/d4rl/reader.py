@@ -14,7 +14,7 @@ from ...layout import BUILT_IN_COLUMNS
 from ...values import storable_part
 from .. import hdf5
 from ..demonstrations import step_count, whole_arrays
-from ..fields import nested
+from ..fields import Keys, nested
 from ..findings import Findings
 from ..formats import Reader
 from ..source import (
@@ -130,7 +130,8 @@ def _classify_other_datasets(
     members: dict[str, Arrays], steps: int, findings: Findings
 ) -> tuple[Arrays, Arrays, dict[str, Any]]:
     """Split the remaining datasets into outputs and infos, which have a row for each step, and constants."""
-    outputs, infos, constants = {}, {}, {}
+    outputs, infos = {}, {}
+    constants: dict[Keys, Any] = {}
     taken = {*BUILT_IN_COLUMNS, *SOURCE_FLAGS.values()}
     in_infos = {keys[0] for keys in members.get("infos", ()) if keys}
     for name, parts in members.items():

@@ -96,7 +96,8 @@ class VideoFile:
 
     def _to_array(self, frame: av.VideoFrame) -> np.ndarray:
         if self._depths is not None:
-            return self._depths[self._reformatter.reformat(frame, format="gray12le").to_ndarray()]
+            codes: np.ndarray = self._reformatter.reformat(frame, format="gray12le").to_ndarray()
+            return self._depths[codes]
         if frame.format.name.startswith("gray1"):  # RGB would lose all but 8 of its bits.
             return frame.to_ndarray()
         return self._reformatter.reformat(frame, format="rgb24").to_ndarray()
