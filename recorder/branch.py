@@ -19,8 +19,8 @@ from ..schema.run import Run
 from ..schema.runtime.terminal import progress_bar
 from ..schema.storage.catalog import Catalog
 from ..schema.values import equals_stored
+from ..schema.write.change_rules import ChangeRule
 from ..schema.write.context import WriteContext
-from ..schema.write.encode import ChangeRule
 from ..schema.write.episode_buffer import EpisodeBuffer
 from ..schema.write.raggedness import AgentRaggedness
 from ..schema.write.run_writer import RunWriter, check_new_name

@@ -21,7 +21,7 @@ from ..schema.storage.folder import DatabaseFolder
 from ..schema.storage.snapshot import Snapshot
 from ..schema.write.additions import DerivedEpisodeBuffer
 from ..schema.write.episode_buffer import EpisodeBuffer
-from ..schema.write.run_writer import RunFileWriter
+from ..schema.write.file_writer import RunFileWriter
 from .agent_state import AgentSpec, AgentState
 from .envs.adapter import EnvAdapter, make_agent_spec
 from .envs.spaces import rebuild_space

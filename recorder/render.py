@@ -13,8 +13,8 @@ from ..schema.storage.catalog import Catalog
 from ..schema.write.additions import AdditionBuffer
 from ..schema.write.context import WriteContext
 from ..schema.write.episode_buffer import EpisodeBuffer
+from ..schema.write.file_writer import RunFileWriter
 from ..schema.write.raggedness import AgentRaggedness
-from ..schema.write.run_writer import RunFileWriter
 from ..schema.write.track import Track
 from .agent_state import AgentState
 from .envs.describe import adapter_for

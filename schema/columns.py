@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .layout import Node, row_count
-from .read import decode
+from .read import decode, rearrange
 from .read.shard import ShardRows, ranges
 from .storage.snapshot import Snapshot
 
@@ -117,7 +117,7 @@ class Columns:
         if len(lengths) == 1:
             return self.read(name.removeprefix("next_"), start + 1, stop + 1)
         observations = self.read(name.removeprefix("next_"), 0, int(lengths.sum()) + len(lengths))
-        return decode.take(observations, self.step_rows()[start:stop] + 1)
+        return rearrange.take(observations, self.step_rows()[start:stop] + 1)
 
     def step_rows(self) -> np.ndarray:
         """For each step, the row of its observation. They differ because each episode has one more observation."""

@@ -10,7 +10,7 @@ import numpy as np
 from .columns import Columns
 from .episode import Episode, missing_column_error
 from .errors import Error, NotFound, listing, suggest
-from .read import decode
+from .read import decode, rearrange
 from .read.shard import ShardRows, ranges
 from .storage.catalog import Catalog
 from .storage.files import retry_if_removed
@@ -111,11 +111,11 @@ class Run:
             raise NotFound(f"run {self.name!r} has the agents {listing(agents)}. Choose one with agent=.")
         if all(part is None for part in parts):
             raise missing_column_error(f"run {self.name!r}", str(column), last)
-        joined = decode.concatenate(parts, [int(count.sum()) for count in counts])
+        joined = rearrange.concatenate(parts, [int(count.sum()) for count in counts])
         order, sizes = np.argsort(np.concatenate(positions)), np.concatenate(counts)
         if (np.diff(order) == 1).all():
             return joined
-        return decode.take(joined, ranges((np.cumsum(sizes) - sizes)[order], sizes[order]))
+        return rearrange.take(joined, ranges((np.cumsum(sizes) - sizes)[order], sizes[order]))
 
     def __len__(self) -> int:
         return len(self._current_snapshot().numbers)

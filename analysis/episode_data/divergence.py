@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from ...schema.columns import Columns
 from ...schema.layout import is_wide
-from ...schema.read import decode
+from ...schema.read import rearrange
 from ...schema.read.shard import ranges
 from ...schema.storage.snapshot import Snapshot, group_by_layout
 
@@ -37,7 +37,7 @@ class _Side:
         """The first `counts[i]` rows of each pair's track, concatenated."""
         sizes = self.columns.counts(name)
         starts = (np.cumsum(sizes) - sizes)[self._track_of_pair]
-        return decode.take(self.columns.read(name, 0, int(sizes.sum())), ranges(starts, counts))
+        return rearrange.take(self.columns.read(name, 0, int(sizes.sum())), ranges(starts, counts))
 
     def env_steps(self, rows: Indices) -> Indices:
         """For a row of each pair's track, the environment's step at which the agent saw its observation."""
@@ -116,7 +116,7 @@ def _rows_differ(a: Any, b: Any, count: int) -> NDArray[np.bool_]:
             absent_a, absent_b = np.ma.getmaskarray(a), np.ma.getmaskarray(b)
             differs = np.where(absent_a | absent_b, absent_a != absent_b, differs)
         return differs.any(axis=tuple(range(1, a.ndim)))
-    return ~np.fromiter(map(_same_value, decode.split(a, count), decode.split(b, count)), bool, count)
+    return ~np.fromiter(map(_same_value, rearrange.split(a, count), rearrange.split(b, count)), bool, count)
 
 
 def _same_value(a: Any, b: Any) -> bool:

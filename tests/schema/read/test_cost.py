@@ -8,7 +8,7 @@ import pytest
 import zstandard
 
 import rollbook
-from rollbook.schema.read import decode, shard
+from rollbook.schema.read import decode, rearrange, shard
 from rollbook.schema.read.datasets import Dataset
 from support import assert_same, shards, write
 
@@ -120,14 +120,14 @@ def test_keys_that_are_new_in_every_episode(db, monkeypatch):
     keys = iter(range(12))
     run = write(db, lengths=[2] * 12, info=lambda n: [{f"k{(key := next(keys))}": key, "all": 1}] * n)
     monkeypatch.setattr(shard, "_MAX_OPEN_DATASETS", 5)
-    monkeypatch.setattr(decode, "_FEW_KEYS", 10)
-    monkeypatch.setattr(decode, "MAX_ABSENT_ROWS", 12 * 22)
+    monkeypatch.setattr(rearrange, "_FEW_KEYS", 10)
+    monkeypatch.setattr(rearrange, "_MAX_ABSENT_ROWS", 12 * 22)
     info = run.read("info")
     assert info["all"].tolist() == [1] * 24
     for key in range(12):
         assert info[f"k{key}"].tolist() == [key if t // 2 == key else None for t in range(24)]
     assert len(run._current_snapshot().files[0].open()._datasets) <= 5
-    monkeypatch.setattr(decode, "MAX_ABSENT_ROWS", 12 * 22 - 1)
+    monkeypatch.setattr(rearrange, "_MAX_ABSENT_ROWS", 12 * 22 - 1)
     with pytest.raises(rollbook.Error, match=r"13 different keys.*Read one key"):
         run.read("info")
     assert run.read("info.k3").sum() == 6
