@@ -19,8 +19,33 @@ LEFT_OUT = (
     "tests/test_",
 )
 # For each reason, the tests that cannot run here.
-SKIPPED = {}
-_EXTRAS = re.compile(r"No module named '(?!rollbook)|needs the \w+ extra|is not installed")
+SKIPPED = {
+    "needs fork or POSIX signals. tests/platforms stops recordings and the viewer in Windows' way": (
+        "test_a_signal_keeps_the_finished_episodes_and_resume_completes",
+        "test_a_dead_local_worker_is_named_and_resume_completes",
+        "test_the_command_needs_no_torch_and_writes_nothing",
+    ),
+    "Wine makes no symbolic links": (
+        "test_a_symbolic_link_is_not_followed",
+        "test_a_linked_cache_or_index_is_not_written_through",
+    ),
+    "needs a path that Windows does not have": (
+        "test_quotes_and_wildcards_in_names_tags_and_paths_are_escaped",
+        "test_a_path_that_cannot_be_written_fails_before_any_step",
+    ),
+    "removes or moves a folder that has open files": (
+        "test_copying_run_folders_in_is_a_merge_and_shared_names_stay_apart",
+        "test_a_folder_that_goes_during_a_recording_is_an_error",
+    ),
+    "needs HDF5 to open files by their paths": (
+        "test_a_shard_that_is_compacted_away_while_it_opens_is_not_called_damaged",
+    ),
+}
+_EXTRAS = (
+    "torch|stable_baselines3|sb3_contrib|mpe2|minari|tensorboard|distributed|hdf5plugin|yaml|psycopg|s3fs|ale_py|cv2"
+    "|Box2D|mujoco|array_api_compat"
+)
+_MISSING_EXTRA = re.compile(rf"No module named '({_EXTRAS})'|needs the \w+ extra|(Box2D|MuJoCo) is not installed")
 _MAX_PATH = 247  # Of a folder. A file's may be 12 longer.
 _FILE_EVENTS = {"open", "os.chmod", "os.listdir", "os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.scandir"}
 
@@ -36,11 +61,20 @@ def pytest_runtest_setup(item):
 
 
 @pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    return _skipped_if_an_extra_is_missing(report, collector.path, report.longrepr)
+
+
+@pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield
-    if report.failed and (missing := _EXTRAS.search(str(call.excinfo.value))):
-        cause = missing.string[missing.start() :].splitlines()[0]
-        report.outcome, report.longrepr = "skipped", (str(item.path), 0, f"needs an extra: {cause}")
+    return _skipped_if_an_extra_is_missing(report, item.path, call.excinfo and call.excinfo.value)
+
+
+def _skipped_if_an_extra_is_missing(report, path, error):
+    if report.failed and (missing := _MISSING_EXTRA.search(str(error))):
+        report.outcome, report.longrepr = "skipped", (str(path), 0, missing[0])
     return report
 
 

@@ -5,6 +5,7 @@ import contextlib
 import math
 import os
 import pickle
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -42,7 +43,9 @@ class WorkerPool(contextlib.ExitStack):
         self._workers = workers if local or workers > 1 else _ASSUMED_WORKERS
         self._gpus = local_process.visible_gpus() if local else []
         slots = self._workers if local else max(2 * self._workers, _EXECUTOR_SLOTS)
-        temporary = self.enter_context(tempfile.TemporaryDirectory(prefix="rollbook-", ignore_cleanup_errors=True))
+        # Not a TemporaryDirectory, whose cleanup can raise on Windows even when it is told to ignore errors.
+        temporary = tempfile.mkdtemp(prefix="rollbook-")
+        self.callback(shutil.rmtree, temporary, ignore_errors=True)
         self._status_path = os.path.join(temporary, "status")
         self._status = StatusFile.create(self._status_path, slots)
         self.callback(self._status.close)

@@ -48,8 +48,8 @@ class TaskResult(NamedTuple):
 
 def run_task(pickled_job: bytes, numbers: Sequence[int], status_path: str, slot: int) -> TaskResult:
     """Do the numbered episodes. Tasks in threads of one process take turns, as they share the global generators."""
-    with _task_lock:
-        return _run_task(pickled_job, numbers, StatusFile.attach(status_path, slot), slot)
+    with _task_lock, contextlib.closing(StatusFile.attach(status_path, slot)) as status:
+        return _run_task(pickled_job, numbers, status, slot)
 
 
 def _run_task(pickled_job: bytes, numbers: Sequence[int], status: StatusFile, slot: int) -> TaskResult:

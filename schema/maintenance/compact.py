@@ -134,7 +134,7 @@ def _rewrite(folder: DatabaseFolder, run: Snapshot, files: list[int], places: np
         description["run"] = {**run.description, "planned_episodes": run.planned}
         alike = [file for file in files if own_descriptions[file] == own_description]
         its_places = places[np.isin(places["file"], alike)]
-        with writing(folder.path), contextlib.closing(SpillFile(folder.workspace(run.id))) as spill_file:
+        with writing(folder.path), contextlib.closing(SpillFile(folder.workspace())) as spill_file:
             # A shard is written even with no episode left, since it may be the only record of how many were planned.
             if not len(its_places) and description["kind"] != "episodes":
                 continue

@@ -166,7 +166,7 @@ def _copy_with_id(folder: DatabaseFolder, run_id: str, file: FileSummary, target
     """As `_copy`, for a run that has another id here. Each file states its run's id, so it is written anew."""
     description = file.description.copy()
     description["run"] = {**description["run"], "id": run_id}
-    with writing(folder.path), contextlib.closing(SpillFile(folder.workspace(run_id))) as spill_file:
+    with writing(folder.path), contextlib.closing(SpillFile(folder.workspace())) as spill_file:
         shard = ShardWriter(spill_file)
         for record in read_records(file, np.arange(len(file.episodes)), spill_file):
             shard.add(record)

@@ -206,7 +206,7 @@ class DatabaseFolder:
                 "renamed, it has the episodes that were written before, and resume=True (--resume) records the rest."
             )
 
-    def workspace(self, run_id: str) -> Path:
+    def workspace(self) -> Path:
         """A local folder for the anonymous temporary files of a process that writes to a run."""
         # On Windows such files have names, and would make a copy of the database's folder fail.
         if isinstance(self.path, str) or sys.platform == "win32":

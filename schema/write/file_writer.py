@@ -49,7 +49,7 @@ class RunFileWriter:
     def __init__(self, folder: DatabaseFolder, description: FileDescription, flush_every: float) -> None:
         self.run: RunDescription = description["run"]
         self.guard = SignalGuard()
-        self.spill_file = SpillFile(folder.workspace(self.run["id"]))
+        self.spill_file = SpillFile(folder.workspace())
         self.write_context = WriteContext(self.spill_file)
         self.closed = False
         self.finished = self.interrupted = self.steps = 0

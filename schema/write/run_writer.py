@@ -105,7 +105,7 @@ def create_run(
 ) -> None:
     """Publish a run with no episodes. Other machines may be creating a `shared` one at the same moment."""
     folder.create_run(run["id"])
-    spill_file = SpillFile(folder.workspace(run["id"]))
+    spill_file = SpillFile(folder.workspace())
     try:
         header = ShardWriter(spill_file)
         with writing(folder.path):

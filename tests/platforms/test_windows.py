@@ -142,11 +142,14 @@ def test_workers_leave_no_temporary_file(db, tmp_path, monkeypatch):
 
 def test_the_viewer_answers_through_upkeep_and_ends_on_ctrl_c(db, tmp_path):
     run = in_three_shards(db)
-    with start("-m", "rollbook", "serve", "lab", "--port", "0", cwd=tmp_path) as server:
+    # As if another program had changed the registry. A browser would then refuse the viewer's scripts.
+    script = "import mimetypes, rollbook.cli; mimetypes.add_type('text/plain', '.js'); rollbook.cli.main()"
+    with start("-c", script, "serve", "lab", "--port", "0", cwd=tmp_path) as server:
         try:
             address = server.stdout.readline().strip()
             with httpx.Client(base_url=address.partition("?")[0], trust_env=False, timeout=600) as client:
                 client.get(address)
+                assert client.get("static/app.js").headers["content-type"].startswith("text/javascript")
                 for steps in (9, 6):
                     header = client.get("api/episode?run=run&episode=0").raise_for_status().json()
                     [(_, [key])] = header["views"][0]["choices"]
