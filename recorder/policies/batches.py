@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
+from ...schema.values import tuple_like
+
 # An array or a tensor, or dicts and tuples of them, as the user's environment defines.
 Batch: TypeAlias = Any
 
@@ -39,6 +41,5 @@ def rows_at(batch: Batch, index: int | slice) -> Batch:
     if isinstance(batch, Mapping):
         return {key: rows_at(item, index) for key, item in batch.items()}
     if isinstance(batch, tuple):
-        items = [rows_at(item, index) for item in batch]
-        return getattr(batch, "_make", tuple)(items)
+        return tuple_like(batch, [rows_at(item, index) for item in batch])
     return None if batch is None else batch[index]

@@ -106,8 +106,10 @@ def test_a_branch_of_a_branch_and_its_frames_with_actions_of_two_precisions(db, 
     assert_same(grandchild.read("action", 1, 8), np.array(actions[1:8]))
     found = db.sql("select action from steps order by t", runs=grandchild.run).fetchall()
     assert [action for (action,) in found] == np.array(actions).tolist()
-    for format, name in [("npz", "steps.npz"), ("minari", "steps-v0")]:
-        db.export(tmp_path / name, format=format, where="run_id = ?", params=[grandchild.run.id])
+    chosen = {"where": "run_id = ?", "params": [grandchild.run.id]}
+    with pytest.warns(rollbook.DataWarning, match="leaves out 'reset_options'"):
+        db.export(tmp_path / "steps.npz", format="npz", **chosen)
+    db.export(tmp_path / "steps-v0", format="minari", **chosen)
     assert_same(np.load(tmp_path / "steps.npz")["action"], np.array(actions))
     assert_same(db.import_(tmp_path / "steps-v0")[0]["action"], np.array(actions))
     db.render(grandchild)
