@@ -1,5 +1,6 @@
 """The records in which a format's reader passes a dataset to the import, and helpers for building them."""
 
+import contextlib
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -78,13 +79,22 @@ def check_has_data(path: Path) -> None:
         raise Error(f"{path} is empty. Copy or download it again.")
 
 
+@contextlib.contextmanager
+def naming_damage(path: Path, errors: type[Exception] | tuple[type[Exception], ...]) -> Iterator[None]:
+    """Turn the errors that a library raises for a damaged file into a `ValueError` that names the file."""
+    try:
+        yield
+    except PermissionError:
+        raise
+    except errors as error:
+        raise ValueError(f"{path} is cut short or damaged ({error})") from None
+
+
 def read_json(path: Path) -> Any:
     """The contents of one of a dataset's JSON files."""
     check_has_data(path)
-    try:
+    with naming_damage(path, ValueError):
         return json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path.name} is cut short or damaged ({error})") from None
 
 
 class Span:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from ...errors import Error, listing
 from ..findings import Findings
-from ..source import check_has_data, read_json
+from ..source import check_has_data, naming_damage, read_json
 from .tables import open_table
 
 _TEMPLATE_FIELD = re.compile(r"\{(\w+)(?::(0?[0-9]?d))?\}")
@@ -107,10 +107,8 @@ def _read_version_2(root: Path) -> tuple[list[dict[str, Any]], dict[int, str]]:
 
 
 def _read_lines(path: Path) -> list[dict[str, Any]]:
-    try:
+    with naming_damage(path, ValueError):
         return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
-    except ValueError as error:
-        raise ValueError(f"meta/{path.name} is cut short or damaged ({error})") from None
 
 
 def _read_version_3(root: Path) -> tuple[list[dict[str, Any]], dict[int, str]]:

@@ -1,7 +1,6 @@
 """Reads the columns of a Parquet file of steps a batch at a time, since one file may hold gigabytes of images."""
 
 import bisect
-import contextlib
 import io
 import itertools
 import math
@@ -15,26 +14,18 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from ...layout import is_wide
+from ..source import naming_damage
 
 _NARROW_BATCH_ROWS = 1 << 13
 _WIDE_BATCH_VALUES = 1 << 22
 _IMAGE_SHAPE = (480, 640, 3)  # Assumed where none is declared, only to choose how much to read at once.
 _IMAGE_FORMATS = ("PNG", "JPEG", "TIFF", "WEBP", "BMP")
+_READ_ERRORS = (pa.ArrowException, OSError, StopIteration)  # The last is for fewer rows than the file states.
 
 
 def open_table(path: Path) -> pq.ParquetFile:
-    with _naming_damage(path):
+    with naming_damage(path, _READ_ERRORS):
         return pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
-
-
-@contextlib.contextmanager
-def _naming_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except PermissionError:
-        raise
-    except (pa.ArrowException, OSError, StopIteration) as error:
-        raise ValueError(f"{path} is cut short or damaged ({error})") from None
 
 
 class StepFile:
@@ -103,7 +94,7 @@ class Column:
         """Read the batch that holds a row. Parquet can start only at a row group."""
         group = bisect.bisect_right(self._edges, row) - 1
         end = self._first + len(self._batch)
-        with _naming_damage(self._path):
+        with naming_damage(self._path, _READ_ERRORS):
             if self._batches is None or not self._edges[group] <= end <= row:
                 groups, end = range(group, len(self._edges) - 1), self._edges[group]
                 self._batches = self._file.iter_batches(self._batch_rows, groups, [self._name], use_threads=False)

@@ -1,6 +1,5 @@
 """Decodes a camera's videos, and finds the picture that belongs to each step."""
 
-import contextlib
 import itertools
 import math
 from collections.abc import Iterator
@@ -10,20 +9,11 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
+from ..source import naming_damage
 from .listing import Clip
 
 _MAX_SKIPPED = 32  # Decoding through a gap of this many pictures costs about as much as a seek.
 _ROUNDING = 1e-3  # The seconds by which a stated time may be off.
-
-
-@contextlib.contextmanager
-def _naming_damage(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except PermissionError:
-        raise
-    except av.FFmpegError as error:
-        raise ValueError(f"{path} is cut short or damaged ({error.strerror})") from None
 
 
 class VideoFile:
@@ -34,7 +24,7 @@ class VideoFile:
 
     def __init__(self, path: Path, depths: np.ndarray | None) -> None:
         self.path, self._depths = path, depths
-        with _naming_damage(path):
+        with naming_damage(path, av.FFmpegError):
             # With the format given, a playlist under this name cannot make FFmpeg open other files or addresses.
             self._container = av.open(str(path), format="mp4")
         try:
@@ -56,7 +46,7 @@ class VideoFile:
         if not self._container.streams.video:
             raise ValueError(f"{self.path} is cut short, or holds no video")
         stream, stamps, whole = self._container.streams.video[0], [], 0
-        with _naming_damage(self.path):
+        with naming_damage(self.path, av.FFmpegError):
             for packet in self._container.demux(stream):
                 if packet.pts is not None and not packet.is_corrupt:
                     whole += 1
@@ -82,7 +72,7 @@ class VideoFile:
 
     def pictures(self, numbers: np.ndarray) -> Iterator[np.ndarray]:
         """The pictures with some ascending numbers."""
-        with _naming_damage(self.path):
+        with naming_damage(self.path, av.FFmpegError):
             for number in numbers.tolist():
                 stamp = int(self._stamps[number])
                 if self._frames is None or not 0 <= number - self._next <= _MAX_SKIPPED:
