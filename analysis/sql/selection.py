@@ -73,28 +73,46 @@ def select(
     if not isinstance(where, str | None) or not isinstance(order_by, str | None):
         raise Error('where and order_by are SQL text, such as "total_reward > 0" and "length desc".')
     limit = None if limit is None else whole_number("limit", limit, 0)
-    table = "outcomes AS episodes" if names_outcome(where, order_by) else "episodes"
-    # Each of the user's clauses has a line of its own, in case it ends in a comment.
-    source = f"FROM {table} WHERE (\n{where or 'true'}\n)"
-    query = f"SELECT run_id, episode {source}"
-    keys = _sort_keys(order_by) if order_by else []
-    if keys:
-        order = ", ".join(f"{key if key.isdigit() else f'_nan_as_null({key})'} {way}" for key, way in keys)
-        query += f" ORDER BY {order}, run, episode" + ("" if limit is None else f" LIMIT {limit}")
-        is_nan = " OR ".join(f"_is_nan({key})" for key, _ in keys)
-        flags = f"FROM ({source}) AS episodes SELECT run, episode, {is_nan} AS nan"
-        rows, nans = engine.fetch_each([query, f"FROM ({flags}) WHERE nan ORDER BY run, episode"], params, runs)
-        if len(nans):
-            named = ", ".join(f"episode {row['episode']} of {row['run']!r}" for row in nans[:3].to_pylist())
-            more = f" and {len(nans) - 3:,} more" if len(nans) > 3 else ""
-            warn(f"what the episodes are sorted by is NaN for {named}{more}. NaN comes last in either direction.")
-    else:
-        rows = engine.fetch(query, params, runs)
+    try:
+        rows = _matching_rows(engine, runs, "episodes", where, order_by, limit, params)
+    except Error:
+        # `outcomes` comes second, since a name such as success may be a tag's, or a column's of the user's own table.
+        if not names_outcome(where, order_by):
+            raise
+        rows = _matching_rows(engine, runs, "outcomes", where, order_by, limit, params)
     run_positions = pc.index_in(rows["run_id"], pa.array([run.id for run in runs], pa.string()))
     pairs = np.column_stack([run_positions.to_numpy(), rows["episode"].to_numpy()]).astype(np.int64)
     if not order_by:
         pairs = pairs[np.lexsort((pairs[:, 1], pairs[:, 0]))][:limit]
     return Selection(catalog, runs, pairs)
+
+
+def _matching_rows(
+    engine: Engine,
+    runs: Sequence[Snapshot],
+    table: str,
+    where: str | None,
+    order_by: str | None,
+    limit: int | None,
+    params: QueryParams,
+) -> pa.Table:
+    """The `run_id` and `episode` of the table's matching rows. `limit` applies only with `order_by`."""
+    # Each of the user's clauses has a line of its own, in case it ends in a comment.
+    source = f"FROM {table} AS episodes WHERE (\n{where or 'true'}\n)"
+    query = f"SELECT run_id, episode {source}"
+    keys = _sort_keys(order_by) if order_by else []
+    if not keys:
+        return engine.fetch(query, params, runs)
+    order = ", ".join(f"{key if key.isdigit() else f'_nan_as_null({key})'} {way}" for key, way in keys)
+    query += f" ORDER BY {order}, run, episode" + ("" if limit is None else f" LIMIT {limit}")
+    is_nan = " OR ".join(f"_is_nan({key})" for key, _ in keys)
+    flags = f"FROM ({source}) AS episodes SELECT run, episode, {is_nan} AS nan"
+    rows, nans = engine.fetch_each([query, f"FROM ({flags}) WHERE nan ORDER BY run, episode"], params, runs)
+    if len(nans):
+        named = ", ".join(f"episode {row['episode']} of {row['run']!r}" for row in nans[:3].to_pylist())
+        more = f" and {len(nans) - 3:,} more" if len(nans) > 3 else ""
+        warn(f"what the episodes are sorted by is NaN for {named}{more}. NaN comes last in either direction.")
+    return rows
 
 
 def _sort_keys(order_by: str) -> list[tuple[str, str]]:

@@ -71,6 +71,13 @@ def test_rm_says_what_it_would_remove_and_asks(cli, db, monkeypatch, answer, lef
     assert db.runs() == []
 
 
+def test_a_tag_or_a_users_own_column_is_not_taken_for_an_outcome(db):
+    write(db, "a", (2,), {"success": 1}, info=lambda n: [{"success": 0.5}] * n)  # Reading `outcomes` would warn.
+    db.sql("create table outcomes as select 'a' as run, true as success")
+    for where in ('tags."success" = 1', "run in (select run from outcomes where success)"):
+        assert len(db.episodes(where)) == 1
+
+
 def test_episodes_are_chosen_by_their_outcomes_as_in_stats(cli, db):
     run = write(db, "success", (1, 3, 2, 4), {"success": 1}, info=lambda n: [{"success": t == 2} for t in range(n)])
     assert [episode.index for episode in db.episodes("success_once", order_by="success")] == [3, 1]
