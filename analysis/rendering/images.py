@@ -149,7 +149,7 @@ class PicturePainter:
     """Paints an image scaled to fit `size`. With no size, `enlarge` scales a small image up by an integer factor.
 
     An agent's image is blank before its first step. A step without an image of its own shows the latest one, faded:
-    that is where an agent does not act, or a final observation is absent.
+    that is where an agent does not act, or a final observation is absent. The latter is written on the image.
     """
 
     def __init__(
@@ -173,7 +173,8 @@ class PicturePainter:
 
     def has_own_row(self, t: int) -> bool:
         """Whether step t has an image of its own, and not a faded earlier one or none."""
-        return self._timeline.row_at(t)[1]
+        row, current = self._timeline.row_at(t)
+        return current and row <= self._source.last
 
     def prepare(self, area: np.ndarray) -> None:
         if self._title:
@@ -184,7 +185,7 @@ class PicturePainter:
         left, top = (self.size[0] - width) // 2, (self.size[1] + self._top - height) // 2
         target = area[top : top + height, left : left + width]
         row, current = self._timeline.row_at(t)
-        if row > self._source.last:
+        if absent := row > self._source.last:
             row, current = self._source.last, False
         if row < 0:
             target[...] = 255
@@ -195,3 +196,5 @@ class PicturePainter:
         if picture.shape[:2] != (height, width):
             picture = np.asarray(Image.fromarray(picture).resize(self._scaled_size, self._filter))
         target[...] = picture
+        if absent and height >= text_drawing.LINE_HEIGHT:
+            text_drawing.write(target[: text_drawing.LINE_HEIGHT], " no final image ")

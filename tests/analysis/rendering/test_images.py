@@ -76,6 +76,11 @@ def test_the_last_image_stands_in_faded_for_an_absent_final_observation(db):
     for start, shades in ((None, [0, 30, 180, 180, 180]), (3, [180, 180])):
         scene = Scene(writer.run, None, start=start)
         assert [scene.picture(number)[200, 200, 2] for number in range(len(scene))] == shades
+    [[painter]] = make_painters([bind_panels(writer.run[0], "observation")], [range(3)], None)
+    assert [painter.has_own_row(t) for t in range(3)] == [True, True, False]
+    area = np.full((*painter.size[::-1], 3), 255, np.uint8)
+    painter.paint(area, 2)
+    assert area.min() < 100  # Only the words that say so are this dark.
 
 
 @pytest.mark.parametrize(("limit", "ends"), [({"vmin": 2}, (2, 2.5)), ({"vmax": -1}, (-1.5, -1))])
