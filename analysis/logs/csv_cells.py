@@ -67,15 +67,19 @@ def read_cells(path: Path, header_score: Callable[[Row], int]) -> Cells:
 def _parse_csv(text: str, separator: str) -> list[Row]:
     """The rows that are not blank, padded to one length, with their cells stripped."""
     # Strict parsing reports a quote that is never closed, but it also refuses spaces after a closing quote.
-    text = re.sub(f'" +(?=[{separator}]|$)', '"', text, flags=re.MULTILINE)
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # A cell may hold a whole histogram.
+    quoted_cell = f'(?<![^{separator}\n]) *"[^"]*(?:""[^"]*)*"'
+    text = re.sub(f"({quoted_cell})(?: +(?=[{separator}]|$))?", r"\1", text, flags=re.MULTILINE)
     rows: list[Row] = []
+    # A cell may hold a whole histogram. The limit is shared with the rest of the process, so it is put back.
+    earlier_limit = csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     try:
         for row in csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True):
             if any(row := [unicodedata.normalize("NFC", cell).strip() for cell in row]):
                 rows.append(row)
     except csv.Error as error:
         raise csv.Error(f"It opens after row {len(rows):,} ({error}).") from None
+    finally:
+        csv.field_size_limit(earlier_limit)
     width = max(map(len, rows), default=0)
     return [row + [""] * (width - len(row)) for row in rows]
 

@@ -42,8 +42,13 @@ def read_monitors(files: Sequence[str], reader: CsvReader) -> pa.Table:
     if len(steps) and not np.isfinite(steps[-1]):
         raise Error(f"an episode in {listing(files)} has no length l, so later steps are unknown. Delete its row.")
     added = {"step": pa.array(steps.astype(np.int64, copy=False)), "score": table["r"]}
-    # The other columns are keys of info, which may have these names too.
-    own = [f"{name} (info)" if name.lower() in added else name for name in table.schema.names]
+    own = table.schema.names
+    if clashes := [name for name in own if name.lower() in added]:  # Keys of info may have these names too.
+        own = [f"{name} (info)" if name in clashes else name for name in own]
+        warn(
+            "in a monitor file, score is the return and step is the sum of the lengths. For the key of info that is "
+            f"named {clashes[0]!r} too, use the column '{clashes[0]} (info)'."
+        )
     return pa.table([*added.values(), *table.columns], [*added, *own])
 
 

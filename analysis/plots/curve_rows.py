@@ -67,7 +67,7 @@ def _with_defaults(
         x = training_step_column(relation, [name for name in (*by, *unit, task) if name and _has(relation, name)])
     if _has(relation, LOG_FILE):
         if task is None:
-            task = _default_task(relation, [*by, *unit])
+            task = _default_task(relation, value, [*by, *unit])
         # Rows of other measurements need not have this x, and are no loss.
         logged = f"{column_sql(relation, value)} IS NOT NULL"
         if relation.filter(logged).limit(1).fetchall():
@@ -76,11 +76,13 @@ def _with_defaults(
     return CurveRows(_rows_with_x(relation, x), value, x, by, unit, [task] if task else [])
 
 
-def _default_task(relation: duckdb.DuckDBPyRelation, used: Sequence[str]) -> str | None:
+def _default_task(relation: duckdb.DuckDBPyRelation, value: str, used: Sequence[str]) -> str | None:
     """The column of logs that gives the panels, so that different tasks are not averaged. It is none of `used`."""
 
-    def names_several(name: str) -> bool:  # A number may be a sub-environment's.
-        labels = relation.project(column_sql(relation, name))
+    def names_several(name: str) -> bool:
+        """Whether the scores have several labels in this column. Numbers do not count: they may be sub-environments."""
+        label = column_sql(relation, name)
+        labels = relation.filter(f"{label} IS NOT NULL AND {column_sql(relation, value)} IS NOT NULL").project(label)
         return not is_numeric_type(labels.types[0]) and len(labels.distinct().limit(2).fetchall()) > 1
 
     tasks = (name for name in TASK_NAMES if _has(relation, name) and (name == "task" or names_several(name)))

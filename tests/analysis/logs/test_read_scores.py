@@ -1,5 +1,6 @@
 """`read_scores` on the logs that training leaves behind."""
 
+import csv
 import json
 import math
 import sys
@@ -169,12 +170,17 @@ def test_the_seeds_of_episodes_do_not_pass_for_training_runs(files):
 
 def test_keys_of_info_do_not_replace_the_step_and_the_score_of_a_monitor(files):
     files({"monitor.csv": monitor(0, "1,5,1,70,4", "2,6,2,80,5").replace("r,l,t", "r,l,t,score,step")})
-    assert rows(analysis.read_scores("monitor.csv"), "step", "score", "score (info)") == [(5, 1, 70), (11, 2, 80)]
+    with pytest.warns(rollbook.DataWarning, match=r"use the column 'score \(info\)'"):
+        assert rows(analysis.read_scores("monitor.csv"), "step", "score", "score (info)") == [(5, 1, 70), (11, 2, 80)]
 
 
 def test_quoted_cells_may_be_padded_long_or_of_several_lines(files):
+    limit = csv.field_size_limit()
     files({"a.csv": f'step;note;reward\n1; "a;b" ;0,5\n2;"c\nd";1,5\n3;{"e" * 200_000};2\n'})
     assert rows(analysis.read_scores("a.csv"), "note", "reward") == [("a;b", 0.5), ("c\nd", 1.5), ("e" * 200_000, 2)]
+    assert csv.field_size_limit() == limit
+    files({"a.csv": 'step;note;reward\n1;"a ""b"" ; c" ;0,5\n'})
+    assert rows(analysis.read_scores("a.csv"), "note") == [('a "b" ; c',)]
 
 
 def test_what_stable_baselines3_writes(tmp_path):

@@ -139,6 +139,11 @@ def test_logs_of_several_environments_are_not_averaged(tmp_path):
     assert [points(ax) for ax in draw(logs.drop_columns("env"), by="game").axes] == [[[[1, 20]], [[1, 9000]]]]
 
 
+def test_an_environment_that_only_some_rows_name_is_not_two_tasks(tmp_path):
+    (tmp_path / "log.jsonl").write_text('{"step": 1, "reward": 5, "env": "pong"}\n{"step": 2, "reward": 6}\n')
+    assert [points(ax) for ax in draw(analysis.read_scores(tmp_path / "log.jsonl")).axes] == [[[[1, 5], [2, 6]]]]
+
+
 def test_a_gap_in_a_log_is_no_point(tmp_path):
     (tmp_path / "log.csv").write_text("step,train,test\n1,5,\n2,,7\n3,6,\n")
     assert points(draw(analysis.read_scores(tmp_path / "log.csv"), value="train").axes[0]) == [[[1, 5], [3, 6]]]
