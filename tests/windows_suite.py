@@ -32,6 +32,11 @@ SKIPPED = {
     "needs a path that Windows does not have": (
         "test_quotes_and_wildcards_in_names_tags_and_paths_are_escaped",
         "test_a_path_that_cannot_be_written_fails_before_any_step",
+        "test_the_path_plays_in_a_notebook_and_is_otherwise_a_plain_path",
+    ),
+    "expects a path with / in a message": (
+        "test_one_bad_file_among_many_is_named",
+        "test_a_run_that_has_logged_nothing_is_reported",
     ),
     "removes or moves a folder that has open files": (
         "test_copying_run_folders_in_is_a_merge_and_shared_names_stay_apart",
@@ -55,6 +60,8 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_runtest_setup(item):
+    if "postgresql" in item.name or "server" in item.fixturenames:
+        pytest.skip("needs a PostgreSQL server")
     for reason, names in SKIPPED.items():
         if item.originalname in names:
             pytest.skip(reason)

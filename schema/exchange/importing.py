@@ -10,7 +10,7 @@ from ..errors import Error, NotFound, listing, warn
 from ..records import RunDescription
 from ..runtime.terminal import progress_bar
 from ..storage.folder import DatabaseFolder
-from ..storage.windows import with_long_names
+from ..storage.windows import resolved, with_long_names
 from ..write.run_writer import RunWriter
 from .formats import Reader, describe_importable, import_formats
 from .source import SourceDataset, check_has_data
@@ -80,7 +80,7 @@ def _open_dataset(source: str | os.PathLike[str]) -> contextlib.AbstractContextM
     if not path.exists():
         path = _find_by_id(os.fspath(source), readers)
     # Hugging Face's cache links each file to one that is named by its hash, away from the files that belong with it.
-    path = path.absolute() if path.is_file() and path.suffix and not path.resolve().suffix else path.resolve()
+    path = path.absolute() if path.is_file() and path.suffix and not resolved(path).suffix else resolved(path)
     if path.is_dir():
         if (path / "rollbook.json").exists():
             raise Error(f"{source} is a rollbook database. Use merge to copy its runs.")

@@ -14,7 +14,7 @@ from typing import BinaryIO, TypeVar
 from ..errors import Damaged, Error, FileInUse, FileRemoved
 from .files import atomic_write, remove_file, sync_folder, writing
 from .store import ChangeToken, FileStat, Listing
-from .windows import is_network_share, open_shared, when_free, with_long_names
+from .windows import is_network_share, open_shared, resolved, when_free
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -36,7 +36,7 @@ class DiskStore:
     """A `Store` on a file system. It never follows a link: in someone else's database, one could lead anywhere."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = with_long_names(Path(path).expanduser().resolve())
+        self.path = resolved(Path(path).expanduser())
 
     def locate(self, name: str) -> Path:
         return self.path / name

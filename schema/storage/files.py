@@ -17,6 +17,8 @@ from .windows import when_free
 P = ParamSpec("P")
 T = TypeVar("T")
 MAX_RETRIES = 20  # How often to list a run again because a listed file was removed before it could be read.
+# Without O_BINARY, Windows opens a file as text, and cuts off its last byte if that is 0x1A (Ctrl-Z).
+_READ_WRITE = os.O_RDWR | getattr(os, "O_BINARY", 0)
 
 
 def retry_if_removed(read: Callable[P, T]) -> Callable[P, T]:
@@ -57,7 +59,7 @@ def atomic_write(path: Path, *, durable: bool = False) -> Iterator[Path]:
     try:
         yield temporary
         if durable:
-            when_free(path, lambda: _sync(temporary, os.O_RDWR))
+            when_free(path, lambda: _sync(temporary, _READ_WRITE))
         move(temporary, path)
         if durable:
             sync_folder(path.parent)

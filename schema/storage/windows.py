@@ -22,9 +22,16 @@ _WAIT_SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, *[0.05] * 40)
 
 def with_long_names(path: Path) -> Path:
     """A form of a path under which files can be made, however long it is. A short path is returned as it is."""
-    if sys.platform != "win32" or is_extended(path) or len(full := os.path.abspath(path)) <= _MAX_PLAIN_LENGTH:
+    full = os.path.abspath(path) if sys.platform == "win32" else ""
+    if len(full) <= _MAX_PLAIN_LENGTH or is_extended(path):
         return path
     return Path(_EXTENDED + ("UNC" + full[1:] if full.startswith("\\\\") else full))
+
+
+def resolved(path: Path) -> Path:
+    """As `Path.resolve`, in the form of `with_long_names`. A long path keeps its links, which Wine cannot look up."""
+    path = with_long_names(path)
+    return path if is_extended(path) else with_long_names(path.resolve())
 
 
 def is_extended(path: Path) -> bool:

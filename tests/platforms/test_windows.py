@@ -14,6 +14,7 @@ import pytest
 
 import rollbook
 from rollbook import analysis
+from rollbook.schema.storage.disk import DiskStore
 from rollbook.schema.storage.windows import is_network_share, with_long_names
 from support import Counter, assert_same, assert_same_runs, contents, pictures_in, python, shards, write
 
@@ -95,6 +96,12 @@ def test_a_tag_waits_for_a_program_that_has_the_label_open_and_else_changes_noth
         threading.Timer(0.1, label.close).start()
         db.tag(run, lr=3)
     assert db.run("run").tags == {"lr": 3}
+
+
+def test_a_file_that_ends_in_ctrl_z_is_stored_whole(tmp_path):
+    """One shard in 256 does, since its last bytes are a checksum."""
+    DiskStore(tmp_path).put("file", lambda file: file.write(b"a\r\n\x1a"))
+    assert DiskStore(tmp_path).read("file", 9) == b"a\r\n\x1a"
 
 
 def test_files_that_are_marked_read_only_are_compacted(db):
@@ -198,7 +205,7 @@ def test_the_whole_job_in_a_folder_with_an_odd_or_a_long_name(tmp_path, folder):
     folder = tmp_path / folder
     with rollbook.open(folder / "lab") as db, rollbook.open(folder / "copy") as copy:
         run = in_three_shards(db)
-        db.record(Counter, "random", episodes=2, seed=0, name="shared", workers=2)
+        db.record(Counter, "random", name="shared", workers=2)
         db.rename(run, "renamed")
         db.delete(["shared", run[1]])
         db.compact()
@@ -206,7 +213,7 @@ def test_the_whole_job_in_a_folder_with_an_odd_or_a_long_name(tmp_path, folder):
         assert contents(copy) == contents(db) and copy.verify() == []
         assert db.sql("select count(*) from steps").fetchall() == [(6,)]
         assert pictures_in(analysis.video(run[0], folder / "one.mp4"))[0] == 4
-        analysis.return_distribution(db, path=folder / "returns.png")
+        analysis.return_distribution(db.sql("from episodes"), folder / "returns.png")
         assert with_long_names(folder / "returns.png").read_bytes().startswith(b"\x89PNG")
         for _ in range(2):
             assert "renamed" in analysis.report(db, folder / "report", overwrite=True).read_text(encoding="utf-8")

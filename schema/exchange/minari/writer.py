@@ -12,6 +12,7 @@ import numpy as np
 from ...errors import Error
 from ...records import RunDescription
 from ...reset_options import options_of
+from ...storage.windows import resolved
 from .. import hdf5
 from ..fields import Field, Keys
 from ..formats import ExportJob
@@ -74,7 +75,7 @@ def _may_be_image(field: Field) -> bool:
 
 def _dataset_id(target: Path, imported_id: object) -> str:
     """The id to write. Minari lists a dataset only if its id is its path under `datasets_root()`."""
-    path, root = target.resolve(), datasets_root().resolve()
+    path, root = resolved(target), resolved(datasets_root())
     if path.is_relative_to(root) and _DATASET_ID.fullmatch(relative := path.relative_to(root).as_posix()):
         return relative
     named = _DATASET_ID.fullmatch(path.name)
