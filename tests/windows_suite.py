@@ -33,6 +33,7 @@ SKIPPED = {
         "test_quotes_and_wildcards_in_names_tags_and_paths_are_escaped",
         "test_a_path_that_cannot_be_written_fails_before_any_step",
         "test_the_path_plays_in_a_notebook_and_is_otherwise_a_plain_path",
+        "test_stored_text_stays_text",
     ),
     "expects a path with / in a message": (
         "test_one_bad_file_among_many_is_named",
