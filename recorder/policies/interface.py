@@ -258,7 +258,8 @@ def policy_name(policy: Policy) -> str:
 
 def checkpoint_of(policy: Policy, given: str | os.PathLike[str] | None = None) -> str | os.PathLike[str] | None:
     """The checkpoint that was given, or else the file that the policy was loaded from."""
-    return policy._checkpoint if given is None and isinstance(policy, BatchedPolicy) else given
+    loaded_from = getattr(policy, "_checkpoint", None)  # A user's wrapper may pass on a loaded policy's attributes.
+    return loaded_from if given is None and isinstance(loaded_from, str | os.PathLike) else given
 
 
 def policy_facts(policy: Policy) -> PolicyFactsEntry:

@@ -74,11 +74,15 @@ class GymnasiumVector(Simulator):
         options = kwargs.get("options") or {}
         mask = options.get("reset_mask")
         rows = None if mask is None or self._ignores_reset_mask() else to_numpy(mask).astype(bool)
-        before = None if rows is None or self._follows_reset_mask else snapshot(self._latest)
+        before = watched = None
+        if rows is not None and not self._follows_reset_mask:
+            before = snapshot(self._latest)
+            kwargs["options"] = watched = _WatchedOptions(options)
         result = self.env.reset(*args, **kwargs)
         self._latest, info = self.values_of(result, "reset", "observation, info")
-        # A vector that pops the mask, as Gymnasium's do, has read it.
-        others_changed = rows is not None and "reset_mask" in options and _differs(before, self._latest, ~rows)
+        # A vector that reads the mask is trusted. It may still return other values in the other rows, such as noise.
+        is_unread = watched is not None and not watched.mask_was_read
+        others_changed = is_unread and rows is not None and _differs(before, self._latest, ~rows)
         return result, Reset(self._latest, self.rows_of_info(info), rows, others_changed=others_changed)
 
     def read_step(self, result: Any) -> Step:
@@ -97,11 +101,7 @@ class GymnasiumVector(Simulator):
         if not self._gives_final:
             final = has_final = None
         elif isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):
-            batch = self.read_observations(observation)
-            final = [
-                None if row is None or self._was_overwritten(row, batch, index) else row
-                for index, row in enumerate(final)  # type: ignore[arg-type]
-            ]
+            final = self._without_overwritten(list(final), self.read_observations(observation))  # type: ignore[arg-type]
             has_final = np.array([row is not None for row in final])
         else:
             final = self.whole_final_observation(final, observation)
@@ -135,11 +135,13 @@ class GymnasiumVector(Simulator):
     def _ignores_reset_mask(self) -> bool:
         return any(kind.__module__.startswith("gymnasium.envs.") for kind in type(unwrap(self.env)).__mro__)
 
-    def _was_overwritten(self, final: Any, observations: Batch, index: int) -> bool:
-        """Whether the reset has written over a sub-environment's final observation."""
-        if shares_memory(final, rows_at(observations, index)):
-            return True
-        return self._overwrites.is_overwritten(final, observations, index)
+    def _without_overwritten(self, finals: list[Any], observations: Batch) -> list[Any]:
+        """Each sub-environment's final observation or None, with None also where the reset has written over it."""
+        finals = [
+            None if final is None or shares_memory(final, rows_at(observations, index)) else final
+            for index, final in enumerate(finals)
+        ]
+        return self._overwrites.without_overwritten(finals, observations)
 
     @contextlib.contextmanager
     def _other_rows_statistics_kept(self, rows: np.ndarray) -> Iterator[None]:
@@ -153,6 +155,27 @@ class GymnasiumVector(Simulator):
         yield
         for layer, name, before in counts:
             setattr(layer, name, np.where(rows, getattr(layer, name), before))
+
+
+class _WatchedOptions(dict[Any, Any]):
+    """A copy of a reset's options, which notes whether the vector looks up `reset_mask`."""
+
+    def __init__(self, options: dict[Any, Any]) -> None:
+        super().__init__(options)
+        self._options = options
+        self.mask_was_read = False
+
+    def __getitem__(self, key: Any) -> Any:
+        self.mask_was_read |= key == "reset_mask"
+        return super().__getitem__(key)
+
+    def get(self, key: Any, default: Any = None) -> Any:
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def pop(self, key: Any, *default: Any) -> Any:
+        self.mask_was_read |= key == "reset_mask"
+        self._options.pop(key, None)  # The caller sees what it would see without rollbook.
+        return super().pop(key, *default)
 
 
 def _differs(before: Batch, after: Batch, rows: np.ndarray) -> bool:
@@ -227,12 +250,17 @@ class SyncOrAsyncVector(GymnasiumVector):
         if self.autoreset == "same_step" and not self._gives_own_arrays:
             self._overwrites.remember(self.read_observations(observations))
 
-    def _was_overwritten(self, final: Any, observations: Batch, index: int) -> bool:
+    def _without_overwritten(self, finals: list[Any], observations: Batch) -> list[Any]:
         if isinstance(vector := self.env.unwrapped, SyncVectorEnv):
-            first = vector._env_obs[index]
-            if shares_memory(final, first) or (final is first and isinstance(final, dict | list)):
-                return True
-        return not self._gives_own_arrays and self._overwrites.is_overwritten(final, observations, index)
+            finals = [
+                None if final is None or _is_reused(final, first) else final
+                for final, first in zip(finals, vector._env_obs, strict=True)
+            ]
+        return finals if self._gives_own_arrays else self._overwrites.without_overwritten(finals, observations)
+
+
+def _is_reused(final: Any, first: Any) -> bool:
+    return shares_memory(final, first) or (final is first and isinstance(final, dict | list))
 
 
 class _BatchingVector(GymnasiumVector):

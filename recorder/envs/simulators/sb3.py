@@ -53,8 +53,9 @@ class Sb3VecEnv(Simulator):
             # Only a copy arrives. It equals the next observation where the environment reuses its array, and where
             # Isaac Lab's wrapper has no final observation to give.
             final = infos[index].get("terminal_observation")
-            if not equals_next_first(final, observation, index):
-                finals[index] = None if self._overwrites.is_overwritten(final, observation, index) else final
+            finals[index] = None if equals_next_first(final, observation, index) else final
+        if np.any(done):
+            finals = self._overwrites.without_overwritten(finals, observation)
         self._overwrites.remember(observation)
         return Step(observation, reward, *ends, latest, finals, np.array([row is not None for row in finals]), own)
 

@@ -4,6 +4,7 @@ import contextlib
 import sys
 import time
 from functools import partial
+from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -334,6 +335,27 @@ def test_reuse_that_shows_only_in_the_values(db, vector, walker, last, warning):
     assert [place.tolist()[0] for place in places] == [last and pytest.approx(last)] * 2 and len(caught) == 1
 
 
+class RoundTrip(Walker):
+    """Ends where it started, and its info holds an object that `==` cannot compare."""
+
+    def step(self, action):
+        observation, reward, done, _, info = super().step(action)
+        return observation / 4 if done else observation, reward, done, False, info
+
+    def seen(self, done):
+        return self.place.copy(), {"contacts": SimpleNamespace(forces=np.ones(2))}
+
+
+@pytest.mark.parametrize("first", [partial(RoundTrip, 0.25), partial(Walker, 0.25, ["place"])])
+def test_equal_fractions_are_kept_with_a_warning_where_another_sub_environment_differs(db, first):
+    vector = AsyncVectorEnv([first, partial(Walker, 0.25)], autoreset_mode=AutoresetMode.SAME_STEP)
+    with contextlib.closing(vector), pytest.warns(rollbook.DataWarning) as caught:
+        run = db.record(vector, "random", episodes=2)
+    assert [episode["observation"][-1].tolist() for episode in run] == [[0.25], [1.0]]
+    assert sum("same observation as the next" in str(warning.message) for warning in caught) == 1
+    assert not any("same info" in str(warning.message) for warning in caught)
+
+
 class ResetOnRequest(SameStepVector):
     def __init__(self, follows_mask):
         super().__init__()
@@ -354,6 +376,30 @@ def test_record_checks_that_an_unknown_vector_follows_reset_mask(db, policy):
     check_record(db, partial(ResetOnRequest, True), True, {}, policy)
     with pytest.raises(rollbook.Error, match="changed other sub-environments"):
         db.record(ResetOnRequest(False), POLICIES[policy], episodes=8)
+
+
+class BlankOtherRows(ResetOnRequest):
+    """Follows the mask, and returns observations only for the rows in it."""
+
+    def reset(self, *, seed=None, options=None):
+        mask = (
+            options.pop("reset_mask") if self.follows_mask == "pop" and options else (options or {}).get("reset_mask")
+        )
+        self.world.reset(mask)
+        return self.world.state * (1 if mask is None else mask[:, None]), {}
+
+
+@pytest.mark.parametrize("how", ["get", "pop"])
+def test_a_vector_that_reads_reset_mask_may_return_anything_in_the_other_rows(db, how):
+    check_record(db, partial(BlankOtherRows, how), True, {}, "by-row")
+    options = {"reset_mask": np.array([True, False, False])}
+    with contextlib.closing(db.wrap(BlankOtherRows(how))) as env:
+        env.reset()
+        env.step(np.zeros((3, 2), np.float32))
+        env.reset(options=options)
+        env.step(np.zeros((3, 2), np.float32))
+    assert [episode.index for episode in [*env.run, *env.run.interrupted] if len(episode) == 2] == [2]
+    assert bool(options) == (how == "get")
 
 
 def test_wrap_continues_no_episode_that_an_ignored_reset_mask_cut_short(db):
