@@ -317,3 +317,19 @@ def test_a_real_ctrl_c_on_the_command_line(db, request):
     run = db.run("r")
     assert process.returncode == 130 and "Traceback" not in message and f"{len(run):,} finished" in message
     assert [episode.index for episode in run] == list(range(len(run)))
+
+
+def test_a_wrapper_that_passes_on_a_loaded_policys_attributes_keeps_its_checkpoint(db, tmp_path):
+    loaded = rollbook.batched(lambda observations: [0] * len(observations))
+    loaded._checkpoint = tmp_path / "model.zip"
+    loaded._checkpoint.write_bytes(b"weights")
+
+    class Wrapper:
+        def __call__(self, observation):
+            return loaded([observation])[0]
+
+        def __getattr__(self, name):
+            return getattr(loaded, name)
+
+    run = db.record("CartPole-v1", Wrapper(), episodes=1)
+    assert run.provenance["checkpoint_sha256"] == hashlib.sha256(b"weights").hexdigest()

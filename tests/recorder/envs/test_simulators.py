@@ -395,10 +395,11 @@ def test_a_vector_that_reads_reset_mask_may_return_anything_in_the_other_rows(db
     options = {"reset_mask": np.array([True, False, False])}
     with contextlib.closing(db.wrap(BlankOtherRows(how))) as env:
         env.reset()
-        env.step(np.zeros((3, 2), np.float32))
+        ended = env.step(np.zeros((3, 2), np.float32))[2].tolist()
         env.reset(options=options)
         env.step(np.zeros((3, 2), np.float32))
-    assert [episode.index for episode in [*env.run, *env.run.interrupted] if len(episode) == 2] == [2]
+    lengths = {episode.index: len(episode) for episode in [*env.run, *env.run.interrupted]}
+    assert lengths == {0: 1, 1: 2 - ended[1], 2: 2 - ended[2], 3: 1} and not all(ended[1:])
     assert bool(options) == (how == "get")
 
 
