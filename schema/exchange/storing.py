@@ -3,12 +3,12 @@
 Another thread reads and decodes the next blocks meanwhile, since that takes about as long as storing them.
 """
 
-import collections
 import contextlib
 import itertools
 import math
 from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +31,7 @@ class _Block(NamedTuple):
     """The values of an episode's steps `start` to `stop`."""
 
     number: int
-    episode: SourceEpisode
+    episode: SourceEpisode  # Without its columns, which would keep their files' decoders in memory.
     start: int
     stop: int
     observations: Rows
@@ -70,32 +70,51 @@ def _extend(track: Track, block: _Block) -> None:
 
 def _read_ahead(blocks: Iterator[_Block]) -> Generator[_Block, None, None]:
     """The same blocks, which another thread reads. Closing the generator waits until that thread has stopped."""
+    ready: SimpleQueue[tuple[list[_Block], int] | None] = SimpleQueue()  # Blocks and their bytes. None is the end.
+    taken: SimpleQueue[int | None] = SimpleQueue()  # The bytes of those that have left `ready`. None stops the thread.
 
-    def read_some() -> tuple[list[_Block], int]:
-        some, size = [], 0
-        while size < _HANDOVER_BYTES and (block := next(blocks, None)):
-            some.append(block)
-            size += size_of((block.observations, block.steps, block.reset_info))
-        return some, size
+    def read() -> None:
+        waiting = 0
+        try:
+            for some, size in _handovers(blocks):
+                ready.put((some, size))
+                waiting += size
+                while waiting >= _READ_AHEAD_BYTES or not taken.empty():
+                    if (freed := taken.get()) is None:
+                        return
+                    waiting -= freed
+        finally:
+            ready.put(None)
 
-    thread = ThreadPoolExecutor(1, thread_name_prefix="rollbook-import")
-    try:
-        pending = collections.deque([thread.submit(read_some)])
-        while True:
-            some, size = pending.popleft().result()
-            if not some:
-                return
-            while len(pending) * max(size, _HANDOVER_BYTES) < _READ_AHEAD_BYTES:
-                pending.append(thread.submit(read_some))
-            yield from some
-    finally:
-        thread.shutdown(cancel_futures=True)
+    with ThreadPoolExecutor(1, thread_name_prefix="rollbook-import") as thread:
+        try:
+            reading = thread.submit(read)
+            while handover := ready.get():
+                some, size = handover
+                taken.put(size)
+                yield from some
+            reading.result()
+        finally:
+            taken.put(None)
+
+
+def _handovers(blocks: Iterator[_Block]) -> Iterator[tuple[list[_Block], int]]:
+    """Lists of blocks that are worth a switch of threads, with the bytes of each."""
+    some, size = [], 0
+    for block in blocks:
+        some.append(block)
+        size += size_of((block.observations, block.steps, block.reset_info, block.final_observation))
+        if size >= _HANDOVER_BYTES:
+            yield some, size
+            some, size = [], 0
+    yield some, size
 
 
 def _blocks(number: int, episode: SourceEpisode, left_out: LeftOut) -> Iterator[_Block]:
     if not (length := episode.length):
         raise Error(f"cannot import episode {number}: an episode needs at least one step, and this one has none.")
     size = _block_steps(list(_arrays((episode.observation, episode.action, episode.info, episode.outputs))))
+    no_columns = episode._replace(observation=None, action=None, outputs=None, info=None, final_observation=None)
     for start, stop in itertools.pairwise([*range(0, length, size), length]):
         rows = slice(start, stop)
         observations = _read(episode.observation, rows)
@@ -103,7 +122,7 @@ def _blocks(number: int, episode: SourceEpisode, left_out: LeftOut) -> Iterator[
         steps = _read(episode.action, rows), _read(episode.reward, rows), infos, _read(episode.outputs or {}, rows)
         reset_info = None if start else [storable_part(episode.reset_info or {}, "reset_info", left_out)]
         final = _final_observation(episode) if stop == length else None
-        yield _Block(number, episode, start, stop, observations, steps, reset_info, final)
+        yield _Block(number, no_columns, start, stop, observations, steps, reset_info, final)
 
 
 def _block_steps(arrays: list[Any]) -> int:
