@@ -34,9 +34,11 @@ class VideoFile:
             raise
         self._stream = self._container.streams.video[0]
         self._stream.thread_type = "AUTO"
-        self._seconds = (self._stamps - self._stamps[0]) * float(self._stream.time_base or 0)
+        tick = float(self._stream.time_base or 0)
+        self._seconds = (self._stamps - self._stamps[0]) * tick
         # How far a stated time may be from a picture's: half of the usual time between two pictures.
-        self._margin = float(np.median(np.diff(self._seconds))) / 2 if len(self._seconds) > 1 else _ROUNDING
+        intervals = np.diff(self._stamps) if len(self._stamps) > 1 else self._stream.duration or 0
+        self._margin = float(np.median(intervals)) * tick / 2 or _ROUNDING
         self._reformatter = VideoReformatter()  # A frame's own would be set up anew for each.
         self._frames: Iterator[av.VideoFrame] | None = None
         self._next = 0

@@ -1,5 +1,6 @@
 """LeRobot datasets: real ones, and small ones laid out as its writer does, in which each picture shows its number."""
 
+import contextlib
 import io
 import json
 import warnings
@@ -16,6 +17,8 @@ from rollbook.analysis.rendering.panels import default_columns
 from rollbook.schema.exchange import storing
 from rollbook.schema.exchange.lerobot import tables
 from rollbook.schema.exchange.lerobot.features import feature_places
+from rollbook.schema.exchange.lerobot.listing import Clip
+from rollbook.schema.exchange.lerobot.videos import VideoFile
 from support import assert_same, pictures_in, real
 
 FPS, LENGTHS, CAMERAS = 30, (7, 41, 5), ("observation.images.top", "observation.images.wrist")
@@ -190,6 +193,14 @@ def test_a_faster_camera_gives_the_picture_at_each_step_and_one_that_dropped_pic
     assert numbers_in(run[0][CAMERAS[0]][:-1]) == list(range(0, 42, 6))
     assert numbers_in(run[1][CAMERAS[0]][:-1]) == list(range(7, 48))
     assert list(run[2]["observation"]) == ["state"] and f"{CAMERAS[0]!r} is absent from the episodes '2'" in warned
+
+
+def test_a_video_of_one_picture_is_not_called_cut_short(tmp_path):
+    seconds = encode(path := tmp_path / "one.mp4", [9])
+    with contextlib.closing(VideoFile(path, None)) as video:
+        assert numbers_in(list(video.pictures(video.numbers_in(Clip(path, 0, seconds))))) == [9]
+        with pytest.raises(ValueError, match="cut short"):
+            video.numbers_in(Clip(path, 0, 2 * seconds))
 
 
 def test_a_shared_video_that_is_shorter_than_listed_is_refused(db, tmp_path):
