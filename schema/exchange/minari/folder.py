@@ -50,6 +50,8 @@ class MinariFolder(OutputFolder):
                 shutil.rmtree(old, ignore_errors=True)
             finally:
                 shutil.rmtree(new, ignore_errors=True)
+                if old.exists() and not data.exists():
+                    move(old, data)
                 if not existed and not data.exists():
                     target.rmdir()
 

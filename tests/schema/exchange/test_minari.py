@@ -11,6 +11,7 @@ import pytest
 from gymnasium import spaces
 
 import rollbook
+from rollbook.schema.errors import FileInUse
 from support import LAPTOP, Counter, assert_same, python, real, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:`.*` is set to None")
@@ -139,6 +140,21 @@ def test_only_a_dataset_is_ever_overwritten(db, root, tmp_path):
             db.export(root / "ours-v0", format="minari", overwrite=True)
         (root / "ours-v0/data/main_data.hdf5").unlink(missing_ok=True)
     assert (root / "ours-v0/data/precious.csv").exists()
+
+
+def test_a_dataset_stays_if_its_replacement_cannot_be_moved_in(db, root, monkeypatch):
+    def refusing(source, target):
+        if source.suffix == ".tmp":
+            raise FileInUse(target)
+        source.rename(target)
+
+    write(db)
+    db.export(root / "ours-v0", format="minari")
+    write(db, "more")
+    monkeypatch.setattr("rollbook.schema.exchange.minari.folder.move", refusing)
+    with pytest.raises(FileInUse):
+        db.export(root / "ours-v0", format="minari", overwrite=True)
+    assert [path.name for path in (root / "ours-v0").iterdir()] == ["data"] and len(minari.load_dataset("ours-v0")) == 1
 
 
 def test_the_real_door_dataset(db, root, tmp_path):
