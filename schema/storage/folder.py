@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from ..caching import cached_property
 from ..description import random_id
-from ..errors import Damaged, Error, FileRemoved
+from ..errors import Damaged, Error, FileInUse, FileRemoved, warn
 from ..layout import FORMAT, check_format
 from ..records import FileKind, RunLabel
 from ..validation import check_label
@@ -247,13 +247,17 @@ class DatabaseFolder:
 
         If other processes have written to the run, their files stay, and so does the run.
         """
-        with contextlib.suppress(Error):
+        try:
             ours = self._published.pop(run_id, set())
             others = {key.name for key in self.contents([run_id])[0].keys} - ours
             if all(name.startswith("run-") for name in others):
                 for name in sorted(ours if others else {LABEL, *ours}):
                     self.remove(run_id, name)
                 self.remove_leftovers(run_id)
+        except FileInUse as error:
+            warn(f"part of the failed run remains, as {error.args[0]} is open in another program. Delete the run.")
+        except Error:
+            pass  # The failure that led here matters more.
 
     def remove_leftovers(self, run_id: str) -> None:
         """Remove what killed writers have left in a run's folder. Live writers are not affected."""

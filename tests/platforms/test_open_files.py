@@ -60,6 +60,18 @@ def test_compact_names_a_file_that_it_cannot_remove_and_every_episode_still_coun
     assert contents(db) == before and len(shards(db)) == 2
 
 
+def test_a_failed_run_that_cannot_be_removed_is_named(db, monkeypatch):
+    def refusing(store, name):
+        raise FileInUse(store.locate(name))
+
+    monkeypatch.setattr(DiskStore, "remove", refusing)
+    with pytest.warns(rollbook.DataWarning, match="part of the failed run remains"), pytest.raises(ZeroDivisionError):
+        db.record(Counter, lambda observation: 1 / 0, name="run")
+    monkeypatch.undo()
+    db.delete("run")
+    assert db.runs() == []
+
+
 def test_a_run_is_deleted_even_if_a_file_of_it_cannot_be_removed(db, held, tmp_path):
     record(db)
     stuck = shards(db)[0]

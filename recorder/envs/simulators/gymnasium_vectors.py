@@ -173,7 +173,9 @@ class _WatchedOptions(dict[Any, Any]):
         return self[key] if key in self else default  # noqa: SIM401
 
     def pop(self, key: Any, *default: Any) -> Any:
-        self.mask_was_read |= key == "reset_mask"
+        # RecordEpisodeStatistics takes the mask for its own counts, which says nothing of the vector inside it.
+        if sys._getframe(1).f_code is not RecordEpisodeStatistics.reset.__code__:
+            self.mask_was_read |= key == "reset_mask"
         self._options.pop(key, None)  # The caller sees what it would see without rollbook.
         return super().pop(key, *default)
 

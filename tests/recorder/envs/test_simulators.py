@@ -378,6 +378,13 @@ def test_record_checks_that_an_unknown_vector_follows_reset_mask(db, policy):
         db.record(ResetOnRequest(False), POLICIES[policy], episodes=8)
 
 
+def test_episode_statistics_do_not_hide_that_a_vector_ignores_reset_mask(db):
+    counted = gym.wrappers.vector.RecordEpisodeStatistics
+    assert len(db.record(counted(ResetOnRequest(True)), "random", episodes=8)) == 8
+    with pytest.raises(rollbook.Error, match="changed other sub-environments"):
+        db.record(counted(ResetOnRequest(False)), "random", episodes=8)
+
+
 class BlankOtherRows(ResetOnRequest):
     """Follows the mask, and returns observations only for the rows in it."""
 
