@@ -1,5 +1,6 @@
 """Small environments, a plain reference loop, and exact comparisons."""
 
+import contextlib
 import copy
 import hashlib
 import os
@@ -7,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import av
@@ -14,6 +16,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+
+import rollbook
 
 ROOT = Path(__file__).parent.parent
 REAL = ROOT.parent / "shared" / "real"
@@ -26,6 +30,20 @@ def real(path):
     if not (REAL / path).exists():
         pytest.skip(f"needs the third-party file shared/real/{path} beside the repository")
     return REAL / path
+
+
+@contextlib.contextmanager
+def data_warnings(match=None):
+    """`pytest.warns`, for a test that counts the warnings: the garbage collector can add one at any moment."""
+    with pytest.warns(rollbook.DataWarning, match=match) as caught:
+        warnings.simplefilter("ignore", ResourceWarning)
+        yield caught
+
+
+def import_with_warnings(db, source):
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        warnings.simplefilter("ignore", ResourceWarning)
+        return db.import_(source), "\n".join(str(one.message) for one in warned)
 
 
 def python(*arguments, cwd=None, check=True):

@@ -8,6 +8,7 @@ import contextlib
 import json
 import os
 import sqlite3
+import weakref
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -97,7 +98,7 @@ class Index:
 
     def close(self) -> None:
         if self._engine is not None:
-            self._engine.dispose(close=self._pid == os.getpid())
+            self._disconnect()
         self._engine, self._pid = None, os.getpid()
 
     def _transact(self, work: Callable[[sa.Connection], T], optional: bool = False, rebuilt: bool = False) -> T | None:
@@ -131,7 +132,10 @@ class Index:
 
     def _get_engine(self) -> sa.Engine:
         if self._engine is None:
-            self._engine = self._local_engine() if self._url is None else _shared_engine(self._url)
+            engine = self._local_engine() if self._url is None else _shared_engine(self._url)
+            # This also runs if the database is dropped without being closed.
+            self._disconnect = weakref.finalize(self, _dispose, engine, self._pid)
+            self._engine = engine
         return self._engine
 
     def _local_engine(self) -> sa.Engine:
@@ -196,6 +200,11 @@ def _shared_engine(url: sa.URL) -> sa.Engine:
             engine.dispose()
             raise
     return engine
+
+
+def _dispose(engine: sa.Engine, owner_pid: int) -> None:
+    """A forked child leaves the connections open, since they are its parent's too."""
+    engine.dispose(close=os.getpid() == owner_pid)
 
 
 def _connection_error(url: sa.URL, cause: BaseException) -> Error:

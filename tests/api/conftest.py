@@ -24,6 +24,7 @@ def cli(tmp_path, monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["rollbook", *words.split(), *map(str, more)])
         with warnings.catch_warnings(), pytest.raises(SystemExit) as stopped:
             warnings.simplefilter("default")
+            warnings.simplefilter("ignore", ResourceWarning)  # As in a new process.
             main()
         result = Result(stopped.value.code or 0, *capsys.readouterr())
         assert bool(result.code) == fails, result

@@ -9,7 +9,7 @@ import pytest
 import rollbook
 from rollbook import analysis
 from rollbook.analysis.run_details import list_runs
-from support import assert_same, pictures_in, write
+from support import assert_same, data_warnings, pictures_in, write
 
 
 def demos(db, name="demos", rewards=(None, None)):
@@ -93,7 +93,7 @@ def test_statistics_say_so(db):
         [row] = analysis.summary(db.sql("select run, total_reward from episodes"), by="run").to_pylist()
     assert (row["run"], row["n"], row["mean"]) == ("mixed", 2, 4.5)
     assert [row[4] for row in list_runs(db._catalog)] == [None, 4.5] and "nan" not in db._repr_html_().lower()
-    with pytest.warns(rollbook.DataWarning) as warned:
+    with data_warnings() as warned:
         pairs = analysis.diff(db.run("demos"), db.run("mixed")).to_pydict()
     assert (pairs["return_a"], pairs["return_b"], pairs["difference"]) == ([None] * 2, [None, 3], [None] * 2)
     assert any("no rewards" in str(one.message) for one in warned)

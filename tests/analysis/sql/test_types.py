@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import rollbook
-from support import write
+from support import data_warnings, write
 
 VALUES = [0.01, "auto", 0.5, 3, np.float32([1, 2]), "zero"]
 OPERATORS = {">": operator.gt, "<=": operator.le, "=": operator.eq, "!=": operator.ne}
@@ -124,7 +124,7 @@ def test_a_harmless_order_keeps_its_result_with_one_warning(mixed):
         lambda: mixed.sql("pivot steps on t using max(reward) group by x"),
         steps.describe,
     ):
-        with pytest.warns(rollbook.DataWarning, match="by their type first") as caught:
+        with data_warnings("by their type first") as caught:
             assert len(rows().fetchall()) == 6
         assert len(caught) == 1
     assert mixed.sql("explain select x, max(t) from steps group by x").fetchall()

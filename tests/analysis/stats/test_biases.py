@@ -7,11 +7,11 @@ import pytest
 import rollbook
 from rollbook import analysis
 from rollbook.analysis.stats.biases import run_biases
-from support import write
+from support import data_warnings, write
 
 
 def warned(match, function, *args, **options):
-    with pytest.warns(rollbook.DataWarning, match=match) as caught:
+    with data_warnings(match) as caught:
         result = function(*args, **options)
     assert len(caught) == 1
     return result

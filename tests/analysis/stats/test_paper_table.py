@@ -10,6 +10,7 @@ import pytest
 
 import rollbook
 from rollbook import analysis
+from support import data_warnings
 
 SCORES = {
     "a": {"x": [10, 11, 12], "y": [1, 2, 3]},
@@ -66,7 +67,7 @@ def test_deviations_and_aggregates_that_are_normalised_as_in_aggregate():
 
 def test_nan_missing_and_fewer_seeds_are_shown():
     scores = {"a": {"x10": [1, 2]}, "b": {"x2": [1, 2], "x10": [9, math.nan]}, "c": {"x2": [7], "x10": [0, 0]}}
-    with pytest.warns(rollbook.DataWarning) as warned:
+    with data_warnings() as warned:
         found, note = cells(scores)
     assert len(warned) == 2 and "method 'a' has no score for task 'x2'" in str(warned[1].message)
     assert list(found)[1:3] == ["x2", "x10"]

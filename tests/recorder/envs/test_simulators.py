@@ -30,7 +30,7 @@ from reference_envs import Solo, assert_episode, replaying, solo_loop
 from rollbook.recorder.envs.simulators import arrays
 from rollbook.recorder.envs.simulators.infos import one_row_each
 from rollbook.schema.write.buffer.vector import VectorBuffer
-from support import Counter, assert_same
+from support import Counter, assert_same, data_warnings
 
 # How to make each, whether its final observation is kept, and the arguments that it needs.
 STAND_INS = {
@@ -56,7 +56,7 @@ def final_is(kept):
     if kept:
         yield
         return
-    with pytest.warns(rollbook.DataWarning, match="final observation") as caught:
+    with data_warnings("final observation") as caught:
         yield
     assert len(caught) == 1
 
@@ -187,7 +187,7 @@ def test_max_steps_and_frames_without_autoreset(db, policy):
 @pytest.mark.parametrize("policy", ["native", "by-row"])
 def test_an_info_without_a_row_for_each_is_never_sliced(db, policy):
     env = SameStepVector(2, "final_obs", {"gravity": np.arange(5.0), "level": 7})
-    with pytest.warns(rollbook.DataWarning, match="info.gravity") as caught:
+    with data_warnings("info.gravity") as caught:
         run = db.record(env, POLICIES[policy], episodes=4)
     assert len(caught) == 1 and all(one["info"].keys() == {"success", "level"} for one in run)
     assert run[0]["info.level"].tolist() == [7] * len(run[0])
@@ -327,7 +327,7 @@ class Walker(gym.Env):
 )
 def test_reuse_that_shows_only_in_the_values(db, vector, walker, last, warning):
     with (
-        pytest.warns(rollbook.DataWarning, match=warning) if warning else contextlib.nullcontext([0]) as caught,
+        data_warnings(warning) if warning else contextlib.nullcontext([0]) as caught,
         contextlib.closing(vector([walker], autoreset_mode=AutoresetMode.SAME_STEP)) as env,
     ):
         run = db.record(env, "random", episodes=2)
@@ -349,7 +349,7 @@ class RoundTrip(Walker):
 @pytest.mark.parametrize("first", [partial(RoundTrip, 0.25), partial(Walker, 0.25, ["place"])])
 def test_equal_fractions_are_kept_with_a_warning_where_another_sub_environment_differs(db, first):
     vector = AsyncVectorEnv([first, partial(Walker, 0.25)], autoreset_mode=AutoresetMode.SAME_STEP)
-    with contextlib.closing(vector), pytest.warns(rollbook.DataWarning) as caught:
+    with contextlib.closing(vector), data_warnings() as caught:
         run = db.record(vector, "random", episodes=2)
     assert [episode["observation"][-1].tolist() for episode in run] == [[0.25], [1.0]]
     assert sum("same observation as the next" in str(warning.message) for warning in caught) == 1

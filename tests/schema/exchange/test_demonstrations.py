@@ -1,7 +1,6 @@
 """robomimic, ManiSkill, imitation and d3rlpy files: real ones, and small ones in the layouts of their writers."""
 
 import json
-import warnings
 
 import h5py
 import numpy as np
@@ -9,7 +8,7 @@ import pytest
 
 import rollbook
 from rollbook.schema.exchange import imitation, storing
-from support import assert_same, real
+from support import assert_same, import_with_warnings, real
 
 
 def write_hdf5(path, datasets, attributes=None):
@@ -19,12 +18,6 @@ def write_hdf5(path, datasets, attributes=None):
         for name, values in (attributes or {}).items():
             file.require_group(name).attrs.update(values)
     return path
-
-
-def import_with_warnings(db, source):
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        return db.import_(source), "\n".join(str(one.message) for one in warned)
 
 
 def outcomes(db, columns="length, total_reward, terminated, truncated, success"):
@@ -89,12 +82,8 @@ def test_robomimic_in_numeric_order_with_splits_success_and_nothing_invented(db,
     assert run[0]["observation.x"].tolist() == [0, 1, 2] and run[0]["observation.y"].tolist() == [5, 6, None]
     assert run[1]["info.success"].tolist() == [None, True] and run[0]["info.task"].tolist() == ["lift it"] * 2
     assert db.sql("select distinct episode from steps where info.split.train").fetchall() == [(1,)]
-    assert run[0].reset_info["model_file"] == "<mujoco/>" and run[0].reset_info["src_demo_inds"].tolist() == [
-        1,
-        2,
-        3,
-        4,
-    ]
+    assert run[0].reset_info["model_file"] == "<mujoco/>"
+    assert run[0].reset_info["src_demo_inds"].tolist() == [1, 2, 3, 4]
     assert (run.provenance["env"], run.provenance["fps"]) == ("Lift", 20)
     for text in ("'notes'", "no actions: 'demo_3'", "splits list 'demo_7'", "'next_obs/y'", "actions in 'demo_10'"):
         assert text in warned

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rollbook
-from support import assert_same, assert_same_runs, real, write
+from support import assert_same, assert_same_runs, data_warnings, real, write
 
 
 def write_flat_file(path, steps=5, **datasets):
@@ -131,7 +131,7 @@ def test_a_d4rl_round_trip_changes_nothing(db, tmp_path):
 def test_images_are_kept_or_listed_and_so_are_frames_and_ragged_values(db, tmp_path, format):
     images = np.random.default_rng(0).integers(0, 256, (3, 40, 40), np.uint8)
     write(db, lengths=[2], observation=lambda _: images, frame=lambda _: images, info=lambda _: [{"x": [1]}, {"x": []}])
-    with pytest.warns(rollbook.DataWarning, match="'frame'") as warned:
+    with data_warnings("'frame'") as warned:
         found = read_back(db.export(tmp_path / FILES[format], format=format))
     [message] = [str(warning.message) for warning in warned]
     assert ("'info.x'" in message) == (format in ("d4rl", "npz")) and ("'observation'" in message) == (format == "csv")

@@ -3,7 +3,6 @@
 import contextlib
 import io
 import json
-import warnings
 
 import av
 import numpy as np
@@ -19,7 +18,7 @@ from rollbook.schema.exchange.lerobot import tables
 from rollbook.schema.exchange.lerobot.features import feature_places
 from rollbook.schema.exchange.lerobot.listing import Clip
 from rollbook.schema.exchange.lerobot.videos import VideoFile
-from support import assert_same, pictures_in, real
+from support import assert_same, import_with_warnings, pictures_in, real
 
 FPS, LENGTHS, CAMERAS = 30, (7, 41, 5), ("observation.images.top", "observation.images.wrist")
 STARTS = np.cumsum([0, *LENGTHS]).tolist()
@@ -115,12 +114,6 @@ def dataset(root, version, listed=(0, 1, 2), cameras=CAMERAS, **more):
         put(root / "meta/tasks.jsonl", [{"task_index": 0, "task": "reach"}, {"task_index": 1, "task": "lift"}])
     put(root / "meta/info.json", [info])
     return root
-
-
-def import_with_warnings(db, source):
-    with warnings.catch_warnings(record=True) as warned:
-        warnings.simplefilter("always")
-        return db.import_(source), "\n".join(str(one.message) for one in warned)
 
 
 @pytest.mark.parametrize("listed", [(0, 1, 2), (2, 0), (1,)])

@@ -126,6 +126,20 @@ def test_the_password_reaches_no_file_and_no_message(server, tmp_path):
     assert not [text for text in shown + stored if servers.PASSWORD in text]
 
 
+def test_a_database_that_is_dropped_closes_its_connection(server, tmp_path):
+    script = """if True:
+        import gc, sys, rollbook
+        db = rollbook.open(sys.argv[1], index=sys.argv[2])
+        print(len(db.episodes()))
+        del db
+        gc.collect()
+    """
+    with rollbook.open(tmp_path / "lab") as db:
+        write(db, lengths=(1, 2))
+    done = python("-W", "always::ResourceWarning", "-c", script, db.path, server)
+    assert (done.stdout, done.stderr) == ("2\n", "")
+
+
 def test_an_index_that_is_not_a_url_is_refused(tmp_path):
     with pytest.raises(rollbook.Error, match="index="):
         rollbook.open(tmp_path / "lab", index="nonsense")

@@ -15,7 +15,7 @@ from PIL import Image
 
 import rollbook
 import servers
-from support import Counter, assert_same, assert_same_runs, contents, python, shards, write
+from support import Counter, assert_same, assert_same_runs, contents, data_warnings, python, shards, write
 from viewing import serving
 
 
@@ -155,7 +155,7 @@ def test_a_damaged_object_is_named_and_the_rest_is_readable(remote, client):
     harmed, _ = write(remote, "harmed"), write(remote, "whole")
     [path] = client.glob(f"{remote.path}/runs/{harmed.id}/episodes-*.h5", detail=False)[:1]
     client.pipe_file(path, client.cat_file(path)[:2000])
-    with pytest.warns(rollbook.DataWarning) as warned:
+    with data_warnings() as warned:
         assert ("whole",) in remote.sql("select run from episodes").fetchall()
     name = path.rpartition("/")[2]
     assert name in str(warned[0].message) and name in remote.verify()[0]

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import rollbook
-from support import Counter, assert_same, python, shards, write
+from support import Counter, assert_same, data_warnings, python, shards, write
 
 
 def test_nothing_is_created_before_the_first_write(tmp_path):
@@ -101,7 +101,7 @@ def test_a_damaged_shard_is_named_on_every_use_and_the_rest_is_readable(db):
     write(db, "fine")
     path.write_bytes(whole[: len(whole) // 2])
     for _ in range(2):
-        with pytest.warns(rollbook.DataWarning) as caught:
+        with data_warnings() as caught:
             assert db.sql("select run from episodes").fetchall() == [("fine",)]
         assert path.name in str(caught[0].message)
     path.write_bytes(whole)

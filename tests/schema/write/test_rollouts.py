@@ -15,6 +15,7 @@ from gymnasium.vector import AutoresetMode
 import rollbook
 from rollbook.schema.write import encode, run_writer
 from rollbook.schema.write.buffer import step_buffer
+from support import data_warnings
 
 # Two sub-environments. The observation is 10 * the sub-environment + the step.
 OBSERVATION = np.float32([[0, 10], [1, 11], [2, 12], [3, 13], [4, 14]])
@@ -149,7 +150,7 @@ def test_a_writer_refuses_copies_and_forks(db):
 def test_an_endless_episode_gets_one_hint(db, monkeypatch):
     monkeypatch.setattr(run_writer, "ENDLESS_STEPS", 1000)
     options = {"episodes": 1, "env_kwargs": {"max_episode_steps": 2500}}
-    with pytest.warns(rollbook.DataWarning, match="episode 0 has passed 1,000 steps.*max_steps") as caught:
+    with data_warnings("episode 0 has passed 1,000 steps.*max_steps") as caught:
         db.record("MountainCar-v0", lambda observation: 1, **options)
     assert len(caught) == 1
     assert len(db.record("MountainCar-v0", lambda observation: 1, max_steps=1500, **options)[0]) == 1500
@@ -182,7 +183,7 @@ def test_the_rewards_of_a_long_episode_leave_memory_and_keep_their_order(db):
 def test_a_change_that_is_found_late_loses_nothing(db, monkeypatch, buffer_bytes, column, first, second, message):
     monkeypatch.setattr(step_buffer, "BUFFER_BYTES", buffer_bytes)
     ones = np.ones((1, 1))
-    with pytest.warns(rollbook.DataWarning, match=message) as caught, db.writer() as writer:
+    with data_warnings(message) as caught, db.writer() as writer:
         for step, value in enumerate([first, second, first]):
             given = {"observation": ones * step, "action": ones, "reward": ones, column: value}
             writer.add_rollout(**given, terminated=ones * (step == 2), truncated=ones * 0)

@@ -10,7 +10,7 @@ from hypothesis import given, strategies as st
 from hypothesis.extra import numpy as hnp
 
 import rollbook
-from support import Counter, Scripted, assert_same, write
+from support import Counter, Scripted, assert_same, data_warnings, write
 
 
 def record(db, *args, **kwargs):
@@ -181,7 +181,7 @@ def test_what_is_not_data_is_left_out_with_one_warning(db):
     loop = {}
     loop["again"] = loop
     info = {"sim": object(), "deep": {"ok": 1, "f": print}, "mood": Mood.CALM, "loop": loop}
-    with pytest.warns(rollbook.DataWarning) as caught:
+    with data_warnings() as caught:
         episode = record(db, [0] * 4, infos=[{}, info, info, info])
     assert [str(warning.message)[:11] for warning in caught] == ["info.sim is", "info.deep.f", "info.loop.a"]
     assert episode["info.deep.ok"].tolist() == [1, 1, 1] and episode["info.mood"].tolist() == ["calm"] * 3
