@@ -22,9 +22,12 @@ faults: $(VENV)/.with-dev $(LINKED)
 simulators: $(VENV)/simulators/.installed
 	JAX_PLATFORMS=cpu $(VENV)/simulators/bin/python -m pytest tests/simulators $(ARGS)
 
+# d3rlpy pins a Gymnasium that is too old, so what else it needs is named here.
 $(VENV)/simulators/.installed: pyproject.toml $(shell find api schema recorder analysis -type f -not -name '*.pyc')
 	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check '.[simulators]' "$$(grep '^torch==' constraints.txt)"
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check '.[simulators]' "$$(grep '^torch==' constraints.txt)" \
+		colorama dataclasses-json gym scikit-learn structlog
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps d3rlpy
 	touch $@
 
 # Windows Python under Wine, with a wheel of this checkout. It needs wine, wine64 and micromamba.

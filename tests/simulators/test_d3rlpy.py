@@ -1,4 +1,4 @@
-"""Imports buffers that the real d3rlpy dumps. It pins a Gymnasium that is too old, so install it with --no-deps."""
+"""Imports buffers that the real d3rlpy dumps. `make simulators` installs it."""
 
 import numpy as np
 import pytest
