@@ -25,6 +25,7 @@ from numpy.typing import NDArray
 from ...schema.errors import Error, FileInUse, FileRemoved
 from ...schema.storage.files import atomic_write, writing
 from ...schema.storage.snapshot import Snapshot
+from ...schema.storage.windows import open_shared, when_readable
 from .step_batches import BATCH_STEPS, locations, step_batches
 from .types import SqlType
 
@@ -131,7 +132,7 @@ def _read_manifest(manifest: Path) -> list[CacheFile] | None:
 
 def _checksum(path: Path) -> int:
     checksum = 0
-    with path.open("rb") as file:
+    with when_readable(open_shared, path) as file:
         while block := file.read(1 << 20):
             checksum = zlib.crc32(block, checksum)
     return checksum

@@ -14,7 +14,7 @@ from typing import BinaryIO, TypeVar
 from ..errors import Damaged, Error, FileInUse, FileRemoved
 from .files import atomic_write, remove_file, sync_folder, writing
 from .store import ChangeToken, FileStat, Listing
-from .windows import is_network_share, open_shared, resolved, when_free
+from .windows import is_network_share, open_shared, resolved, when_free, when_readable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,6 +30,10 @@ _NETWORK_FILE_SYSTEMS = re.compile(
 
 def _link_message(path: object) -> str:
     return f"{path} is a link or a special file, which rollbook does not follow. Put a real copy in its place."
+
+
+def _visible_names(folder: str) -> set[str]:
+    return {name for name in when_readable(os.listdir, folder) if name[0] != "."}
 
 
 class DiskStore:
@@ -50,7 +54,7 @@ class DiskStore:
         try:
             if path.is_symlink():
                 raise Error(_link_message(path))
-            return os.listdir(path)
+            return when_readable(os.listdir, path)
         except OSError as error:
             if any(map(os.path.isfile, (path, *path.parents))):  # The error for this differs between systems.
                 raise Error(f"{path} is not a rollbook database: it is a file, or lies under one.") from None
@@ -75,7 +79,7 @@ class DiskStore:
 
     def copy_out(self, name: str, file: BinaryIO) -> None:
         try:
-            source = open_shared(self.locate(name))
+            source = when_readable(open_shared, self.locate(name))
         except FileNotFoundError:
             raise FileRemoved(self.locate(name)) from None
         with source:
@@ -104,7 +108,7 @@ class DiskStore:
             try:
                 # A listing is not atomic: during a compaction it could miss both the old file and the new one.
                 # So list twice, and repeat until nothing was removed in between.
-                before, names = ({name for name in os.listdir(path) if name[0] != "."} for _ in range(2))
+                before, names = _visible_names(path), _visible_names(path)
                 with contextlib.suppress(FileNotFoundError):
                     stats = {name: os.lstat(path + os.sep + name) for name in sorted(names)}
                     if before <= names:

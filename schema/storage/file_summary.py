@@ -11,7 +11,7 @@ from ..layout import FILE_KINDS, TRACK_ROW
 from ..read.shard import Shard, open_shard, ranges
 from ..records import FileDescription
 from ..validation import check_description
-from .windows import open_shared
+from .windows import open_shared, when_readable
 
 
 class FileKey(NamedTuple):
@@ -42,7 +42,7 @@ class FileSummary(NamedTuple):
 def _hdf5_source(path: Path | str, size: int) -> object:
     """What h5py opens for a file. HDF5 reads a path fastest, but on Windows it would then block compact and delete."""
     if isinstance(path, Path):
-        return open_shared(path) if sys.platform == "win32" else path
+        return when_readable(open_shared, path) if sys.platform == "win32" else path
     from .s3 import RemoteFile  # Imported late, since a local database has no use for it.
 
     return RemoteFile(path, size)

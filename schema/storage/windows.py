@@ -14,9 +14,11 @@ from typing import BinaryIO, TypeVar
 from ..errors import FileInUse
 
 T = TypeVar("T")
+PathT = TypeVar("PathT", str, Path)
 
 _EXTENDED = "\\\\?\\"  # A path that starts with this may be longer than 260 characters, and may not hold "/" or "..".
 _MAX_PLAIN_LENGTH = 150  # Leaves room for the longest names that rollbook puts under a folder.
+_SHARING_VIOLATION = 32  # Windows' number for this error.
 _WAIT_SECONDS = (0.001, 0.002, 0.005, 0.01, 0.02, *[0.05] * 40)
 
 
@@ -53,6 +55,21 @@ def when_free(path: str | Path, action: Callable[[], T]) -> T:
         except PermissionError:
             time.sleep(seconds)
     raise FileInUse(path)
+
+
+def when_readable(read: Callable[[PathT], T], path: PathT) -> T:
+    """Open or list a path, waiting up to two seconds while another process holds it, as a rename does.
+
+    Unlike `when_free`, it does not wait for a protected path, since there may be thousands, and it raises the OSError.
+    """
+    for seconds in _WAIT_SECONDS:
+        try:
+            return read(path)
+        except PermissionError as error:
+            if getattr(error, "winerror", None) != _SHARING_VIOLATION:
+                raise
+            time.sleep(seconds)
+    return read(path)
 
 
 if sys.platform == "win32":

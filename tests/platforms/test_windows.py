@@ -20,6 +20,7 @@ from support import Counter, assert_same, assert_same_runs, contents, pictures_i
 
 pytestmark = pytest.mark.skipif(sys.platform != "win32", reason="needs Windows: see make windows")
 
+DELETE, GENERIC_READ, BACKUP_SEMANTICS = 0x10000, 0x80000000, 0x2000000  # The last lets CreateFile open a folder.
 READER = """
 import rollbook
 db = rollbook.open("lab")
@@ -35,7 +36,7 @@ import os, pathlib, time
 def make():
     def act(observation, context):
         act.episodes += context.t == 0
-        if act.episodes > 3 and os.path.exists("stall"):
+        if act.episodes > 3 and context.t and os.path.exists("stall"):
             pathlib.Path(f"stalled-{os.getpid()}").touch()
             time.sleep(0.3)
         return int(context.rng.integers(2))
@@ -96,6 +97,31 @@ def test_a_tag_waits_for_a_program_that_has_the_label_open_and_else_changes_noth
         threading.Timer(0.1, label.close).start()
         db.tag(run, lr=3)
     assert db.run("run").tags == {"lr": 3}
+
+
+def hold_briefly(path, access, sharing):
+    """Keep a file or a folder open for a moment, as Windows does while it renames or removes one."""
+    import _winapi
+
+    handle = _winapi.CreateFile(str(path), access, sharing, 0, _winapi.OPEN_EXISTING, BACKUP_SEMANTICS, 0)
+    (timer := threading.Timer(0.3, _winapi.CloseHandle, [handle])).start()
+    return timer
+
+
+@pytest.mark.parametrize("pattern", ["runs", "runs/*", "runs/*/episodes-*.h5", "cache/*/*.parquet"])
+@pytest.mark.parametrize(("access", "sharing"), [(DELETE, 7), (GENERIC_READ, 0)], ids=["renamed", "exclusive"])
+def test_a_reader_waits_for_what_is_held_for_a_moment(db, pattern, access, sharing):
+    write(db, lengths=(2, 3))
+    assert db.sql("select count(*) from steps").fetchall() == [(5,)]
+    db.close()
+    [path], [cached] = db.path.glob(pattern), db.path.glob("cache/*/*.parquet")
+    built = cached.stat().st_mtime_ns
+    timer = hold_briefly(path, access, sharing)
+    with rollbook.open(db.path) as fresh:
+        assert [episode["reward"].sum() for episode in fresh.episodes()] == [2, 3]
+        assert fresh.sql("select count(*) from steps").fetchall() == [(5,)]
+    timer.join()
+    assert cached.stat().st_mtime_ns == built
 
 
 def test_a_file_that_ends_in_ctrl_z_is_stored_whole(tmp_path):
