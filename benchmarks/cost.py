@@ -8,7 +8,7 @@ import numpy as np
 
 import rollbook
 
-from .peers import size_of, temporary_folder
+from .folders import size_of, temporary_folder
 from .timing import Row, peak_megabytes, time_interleaved
 
 NEW_KEYS = """

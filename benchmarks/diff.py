@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import rollbook
 from rollbook import analysis
 
-from .peers import temporary_folder
+from .folders import temporary_folder
 from .timing import Row, time_interleaved
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import rollbook
 
 from . import queries
-from .peers import size_of, temporary_folder
+from .folders import size_of, temporary_folder
 from .timing import Row, peak_megabytes, time_interleaved
 
 SHARDS_IN_RUN, EPISODES_IN_SHARD = 100, 100

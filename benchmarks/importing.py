@@ -18,7 +18,7 @@ from PIL import Image
 
 import rollbook
 
-from .peers import temporary_folder
+from .folders import size_of, temporary_folder
 from .timing import Row, time_interleaved
 
 STEPS, FPS = 200, 20
@@ -117,10 +117,6 @@ def write_imitation(path: Path, episodes: int) -> None:
 def read_npz(path: Path) -> None:
     with np.load(path) as arrays:
         dict(arrays)
-
-
-def size_of(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 # What the source is, its name, its episodes, and the functions that write and read it.

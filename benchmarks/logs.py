@@ -12,7 +12,7 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from rollbook import analysis
 
-from .peers import temporary_folder
+from .folders import temporary_folder
 from .timing import Row, time_interleaved
 
 PROGRESS = ["time/total_timesteps", "rollout/ep_rew_mean", *(f"train/loss_{number}" for number in range(10))]

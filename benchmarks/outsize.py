@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import rollbook
 
 from . import queries
-from .peers import size_of, temporary_folder
+from .folders import size_of, temporary_folder
 from .timing import Row, peak_megabytes
 
 EPISODES = 2000

@@ -1,12 +1,8 @@
 """The baselines that rollbook is measured against. Each `*_time` function returns seconds per step."""
 
-import contextlib
-import os
 import secrets
-import tempfile
 import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import ale_py
@@ -16,21 +12,11 @@ import mujoco
 
 import rollbook
 
+from .folders import temporary_folder
+
 gym.register_envs(ale_py)
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 mujoco.set_mju_user_warning(lambda message: None)  # Otherwise a warning is printed for each environment made.
-
-
-@contextlib.contextmanager
-def temporary_folder() -> Iterator[Path]:
-    """A temporary folder, in which Minari keeps its datasets too."""
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["MINARI_DATASETS_PATH"] = folder
-        yield Path(folder)
-
-
-def size_of(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
 
 def run_episodes(env: gym.Env, episodes: int, act: Callable[[Any], Any] | None) -> int:

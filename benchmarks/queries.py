@@ -19,7 +19,7 @@ from pettingzoo import ParallelEnv
 import rollbook
 from rollbook.schema.read.shard import close_shards
 
-from .peers import temporary_folder
+from .folders import temporary_folder
 from .timing import Row, time_interleaved
 
 RUNS, LENGTH = 100, 500

@@ -17,7 +17,8 @@ from torch.utils.data import DataLoader
 
 import rollbook
 
-from .peers import collect_with_minari, temporary_folder
+from .folders import temporary_folder
+from .peers import collect_with_minari
 from .timing import Row, time_interleaved
 
 STORAGES = ("hdf5", "arrow")

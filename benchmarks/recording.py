@@ -11,7 +11,8 @@ import torch
 
 import rollbook
 
-from .peers import bare_time, collect_with_minari, minari_time, rollbook_time, size_of, temporary_folder
+from .folders import size_of, temporary_folder
+from .peers import bare_time, collect_with_minari, minari_time, rollbook_time
 from .timing import Row, Timings, time_interleaved
 
 STORAGES = ("hdf5", "arrow")

@@ -14,7 +14,7 @@ import numpy as np
 
 import rollbook
 
-from .peers import temporary_folder
+from .folders import temporary_folder
 from .timing import Row, peak_megabytes, time_interleaved
 
 NUM_ENVS, BLOCK_STEPS = 4096, 100

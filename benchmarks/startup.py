@@ -8,7 +8,7 @@ from functools import partial
 
 import rollbook
 
-from .peers import temporary_folder
+from .folders import temporary_folder
 from .timing import Row, time_interleaved
 
 REQUIRED_IMPORTS = {

@@ -17,7 +17,7 @@ from playwright.sync_api import sync_playwright
 
 import rollbook
 
-from .peers import temporary_folder
+from .folders import temporary_folder
 from .timing import Row, time_interleaved
 
 # The fields of a page's address, and the clauses that give the same rows.
