@@ -256,8 +256,15 @@ class BulkColumnBuffer(ColumnBuffer):
         self._bytes_in_memory = 0
 
     def append(self, row: bytes) -> None:
-        self.parts.append(row)
-        self._bytes_in_memory += len(row) + _BYTES_OBJECT_OVERHEAD
+        self.hold(row)
+        self.spill_if_full()
+
+    def hold(self, rows: Bytes) -> None:
+        """Append rows without spilling any, so that it cannot fail."""
+        self.parts.append(rows)
+        self._bytes_in_memory += len(rows) + _BYTES_OBJECT_OVERHEAD
+
+    def spill_if_full(self) -> None:
         if self._bytes_in_memory >= _NARROW_BLOCK_BYTES:
             self._bytes_in_memory = 0
             self.spill()

@@ -168,6 +168,7 @@ class RunFileWriter:
                 self._shard.add(record)
             elif self._plain.size >= _PLAIN_BYTES:
                 self._plain.move_into(self._shard)
+                self._shard.spill()
         self.flush_later()
         return record
 

@@ -128,6 +128,7 @@ class ShardWriter:
         self.size += len(row) + TRACK_ROW.itemsize * len(record.tracks)
 
     def add_batch(self, batch: ShardBatch) -> None:
+        """Add episodes, whose rows stay in memory until `spill` or `write`. The shard's size limits them."""
         key = _LayoutKey(batch.keys, (), batch.agents)
         layout, datasets = self._known_layouts.get(key) or self._new_layout(key)
         episodes, counts = batch.episodes, np.column_stack(batch.counts)
@@ -139,9 +140,13 @@ class ShardWriter:
         tables = (self._offsets, offsets), (self._tracks, batch.tracks.reshape(-1)), (self._episodes, episodes)
         for dataset, rows in (*zip(datasets, batch.arrays, strict=True), *tables):
             dataset.rows += len(rows)
-            # They stay in memory, where the shard's size limits them.
-            dataset.column_buffer.parts.append(np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data)
+            dataset.column_buffer.hold(np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data)
             self.size += rows.nbytes
+
+    def spill(self) -> None:
+        """Move the rows of batches to the spill file, which costs a copy and frees their memory."""
+        for dataset in (self._episodes, self._tracks, self._offsets, *self._datasets.values()):
+            dataset.column_buffer.spill_if_full()
 
     def write(self, file: BinaryIO, description: FileDescription) -> int:
         """Write the file, and return the format that it is in."""

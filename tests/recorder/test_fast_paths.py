@@ -9,6 +9,7 @@ from hypothesis import given, strategies as st
 import rollbook
 from rollbook.recorder.policies.device_transfer import copy_to_device, copy_to_host
 from rollbook.schema.write.buffer.plain_rows import PlainRows
+from rollbook.schema.write.column_buffer import SpillFile
 from support import Scripted, assert_same, assert_same_runs
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -71,6 +72,25 @@ def test_episodes_around_the_length_at_which_rows_go_to_disk(db, steps):
             )
     assert_identical(writer.run, run)
     assert_same(run[2]["observation"], observations)
+
+
+def test_gathered_episodes_go_to_disk_in_order_with_the_others(db, monkeypatch):
+    """Every seventh episode is too long to be gathered, so both kinds share the shard's arrays."""
+    observations = np.random.default_rng(0).random((200, 512))
+
+    class Shifted(Scripted):
+        def reset(self, *, seed=None, options=None):
+            Scripted.__init__(self, list(observations[seed : seed + (11 if seed % 7 else 101)]))
+            return super().reset(seed=seed, options=options)
+
+    spilled, submit = [], SpillFile.submit
+    monkeypatch.setattr(
+        SpillFile, "submit", lambda self, parts, level: spilled.extend(map(type, parts)) or submit(self, parts, level)
+    )
+    run = record_on_both_paths(db, lambda: Shifted(list(observations)), "random", episodes=60)
+    assert memoryview in spilled
+    for seed, episode in enumerate(run):
+        assert_same(episode["observation"], observations[seed : seed + (11 if seed % 7 else 101)])
 
 
 @pytest.mark.parametrize("device", DEVICES)
