@@ -27,7 +27,7 @@ $(VENV)/simulators/.installed: pyproject.toml $(shell find api schema recorder a
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check '.[simulators]' "$$(grep '^torch==' constraints.txt)" \
 		colorama dataclasses-json gym scikit-learn structlog
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps d3rlpy
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps 'd3rlpy==2.8.*'
 	touch $@
 
 # Windows Python under Wine, with a wheel of this checkout. It needs wine, wine64 and micromamba.

@@ -120,7 +120,8 @@ def _fingerprint(run: Snapshot, name: str, chosen: NDArray[np.intp]) -> str:
 def _read_manifest(manifest: Path) -> list[CacheFile] | None:
     """The files that a manifest lists, or None if it or any of them is missing or fails its checksum."""
     with contextlib.suppress(OSError, ValueError, TypeError, LookupError):
-        listed, checksum = json.loads(manifest.read_bytes())
+        with when_readable(open_shared, manifest) as file:
+            listed, checksum = json.load(file)
         if checksum != zlib.crc32(json.dumps(listed).encode()):
             return None
         paths = [_file_path(manifest, i) for i in range(len(listed))]

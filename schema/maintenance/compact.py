@@ -20,8 +20,8 @@ from ..storage.files import writing
 from ..storage.folder import DatabaseFolder
 from ..storage.snapshot import LocatedEpisodes, Snapshot
 from ..write import file_writer
-from ..write.column_buffer import SpillFile
 from ..write.shard_writer import ShardWriter
+from ..write.spill_file import SpillFile
 from .delete import free_deleted_run
 from .episode_records import read_records
 from .merge import separate_later_run

@@ -9,9 +9,10 @@ from ..layout import TRACK_ROW
 from ..read.datasets import Dataset
 from ..read.shard import Shard
 from ..storage.file_summary import FileSummary
-from ..write.column_buffer import BulkColumnBuffer, ColumnBuffer, SpillFile
+from ..write.column_buffer import BulkColumnBuffer, ColumnBuffer
 from ..write.episode_arrays import EpisodeArrays
 from ..write.episode_buffer import EpisodeRecord
+from ..write.spill_file import SpillFile
 from ..write.track import Totals
 
 _NARROW_ROWS = 1 << 12

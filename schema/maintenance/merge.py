@@ -17,8 +17,8 @@ from ..storage.folder import RUNS, DatabaseFolder
 from ..storage.notes import latest_notes, place_of, precedence
 from ..storage.parts import had_episodes, later_files
 from ..storage.snapshot import Snapshot, conflicting_derived
-from ..write.column_buffer import SpillFile
 from ..write.shard_writer import ShardWriter
+from ..write.spill_file import SpillFile
 from .delete import free_deleted_run
 from .destination import destination_of
 from .episode_records import read_records

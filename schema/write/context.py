@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..errors import Error, warn
-from .column_buffer import SpillFile
 from .episode_arrays import ColumnPath
+from .spill_file import SpillFile
 
 
 @dataclass

@@ -17,11 +17,11 @@ from ..runtime.signals import SignalGuard
 from ..storage.files import writing
 from ..storage.folder import DatabaseFolder
 from .buffer.plain_episodes import PlainEpisodes
-from .column_buffer import SpillFile
 from .context import WriteContext
 from .episode_arrays import AgentNodes
 from .episode_buffer import EpisodeBuffer, EpisodeRecord
 from .shard_writer import ShardBatch, ShardWriter
+from .spill_file import SpillFile
 
 SHARD_BYTES = 64 << 20
 _PLAIN_BYTES = 1 << 19  # Episodes of plain rows are cut together once they take this much.
@@ -168,7 +168,7 @@ class RunFileWriter:
                 self._shard.add(record)
             elif self._plain.size >= _PLAIN_BYTES:
                 self._plain.move_into(self._shard)
-                self._shard.spill()
+                self._shard.spill_full_blocks()
         self.flush_later()
         return record
 

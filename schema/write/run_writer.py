@@ -13,13 +13,13 @@ from ..records import RunDescription
 from ..storage.files import writing
 from ..storage.folder import DatabaseFolder
 from .change_rules import ChangeRule
-from .column_buffer import SpillFile
 from .context import WriteContext
 from .encode import ColumnEncoder
 from .episode_arrays import EpisodeArrays
 from .episode_buffer import EpisodeBuffer, EpisodeRecord
 from .file_writer import RunFileWriter
 from .shard_writer import ShardWriter
+from .spill_file import SpillFile
 from .track import Totals
 
 ENDLESS_STEPS = 200_000  # An episode with no `max_steps` gets a hint at this length.

@@ -12,9 +12,10 @@ import numpy as np
 
 from ..layout import EPISODE_ROW, TEXT_KINDS, TRACK_ROW, ZSTD_FILTER, Layout, as_stored, format_needed
 from ..records import FileDescription
-from .column_buffer import BulkColumnBuffer, ColumnBuffer, SpillFile
+from .column_buffer import BulkColumnBuffer, ColumnBuffer
 from .episode_arrays import AgentNodes, ArrayKey, ColumnNodes
 from .episode_buffer import EpisodeRecord
+from .spill_file import SpillFile
 from .text_compression import halves_shard, write_compressed
 
 _pack_episode = struct.Struct("<qQqdd?????32sqqq").pack
@@ -45,6 +46,13 @@ class _LayoutKey(NamedTuple):
     agents: AgentNodes
 
 
+class _ShardRows(BulkColumnBuffer):
+    """Rows that outlast a full disk. Otherwise one failed write would lose the shard, and hold up every later one."""
+
+    __slots__ = ()
+    must_keep = True
+
+
 class _Dataset:
     """The rows of one HDF5 dataset, before it is written."""
 
@@ -52,7 +60,7 @@ class _Dataset:
 
     def __init__(self, name: str, dtype: np.dtype, shape: tuple[int, ...], spill_file: SpillFile | None) -> None:
         self.name = name
-        self.column_buffer = BulkColumnBuffer(dtype, shape, spill_file)
+        self.column_buffer = _ShardRows(dtype, shape, spill_file)
         self.rows = 0
 
     def append(self, data: bytes, rows: int) -> None:
@@ -128,7 +136,7 @@ class ShardWriter:
         self.size += len(row) + TRACK_ROW.itemsize * len(record.tracks)
 
     def add_batch(self, batch: ShardBatch) -> None:
-        """Add episodes, whose rows stay in memory until `spill` or `write`. The shard's size limits them."""
+        """Add episodes, whose rows stay in memory until `spill_full_blocks` or `write`."""
         key = _LayoutKey(batch.keys, (), batch.agents)
         layout, datasets = self._known_layouts.get(key) or self._new_layout(key)
         episodes, counts = batch.episodes, np.column_stack(batch.counts)
@@ -143,8 +151,8 @@ class ShardWriter:
             dataset.column_buffer.hold(np.ascontiguousarray(rows).reshape(-1).view(np.uint8).data)
             self.size += rows.nbytes
 
-    def spill(self) -> None:
-        """Move the rows of batches to the spill file, which costs a copy and frees their memory."""
+    def spill_full_blocks(self) -> None:
+        """Free the memory of batches, at the cost of a copy to the spill file."""
         for dataset in (self._episodes, self._tracks, self._offsets, *self._datasets.values()):
             dataset.column_buffer.spill_if_full()
 

@@ -108,7 +108,7 @@ def hold_briefly(path, access, sharing):
     return timer
 
 
-@pytest.mark.parametrize("pattern", ["runs", "runs/*", "runs/*/episodes-*.h5", "cache/*/*.parquet"])
+@pytest.mark.parametrize("pattern", ["runs", "runs/*", "runs/*/episodes-*.h5", "cache/*/*.parquet", "cache/*/*.json"])
 @pytest.mark.parametrize(("access", "sharing"), [(DELETE, 7), (GENERIC_READ, 0)], ids=["renamed", "exclusive"])
 def test_a_reader_waits_for_what_is_held_for_a_moment(db, pattern, access, sharing):
     write(db, lengths=(2, 3))

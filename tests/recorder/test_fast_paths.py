@@ -9,7 +9,7 @@ from hypothesis import given, strategies as st
 import rollbook
 from rollbook.recorder.policies.device_transfer import copy_to_device, copy_to_host
 from rollbook.schema.write.buffer.plain_rows import PlainRows
-from rollbook.schema.write.column_buffer import SpillFile
+from rollbook.schema.write.spill_file import SpillFile
 from support import Scripted, assert_same, assert_same_runs
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
@@ -85,7 +85,7 @@ def test_gathered_episodes_go_to_disk_in_order_with_the_others(db, monkeypatch):
 
     spilled, submit = [], SpillFile.submit
     monkeypatch.setattr(
-        SpillFile, "submit", lambda self, parts, level: spilled.extend(map(type, parts)) or submit(self, parts, level)
+        SpillFile, "submit", lambda self, parts, *more: spilled.extend(map(type, parts)) or submit(self, parts, *more)
     )
     run = record_on_both_paths(db, lambda: Shifted(list(observations)), "random", episodes=60)
     assert memoryview in spilled

@@ -14,10 +14,11 @@ import numpy as np
 
 from ...layout import ABSENT, EPISODE_ROW, NO_RETURN, TRACK_ROW, Node
 from ...read.shard import ranges
-from ..column_buffer import block_checksums, max_plain_rows
+from ..column_buffer import max_plain_rows
 from ..episode_arrays import ArrayKey, ColumnNodes, ColumnPath
 from ..episode_buffer import DIGEST_PREFIX, digest_array_header
 from ..shard_writer import ShardBatch
+from ..spill_file import block_checksums
 from ..track import STEP_MARKS
 from .column import IRREGULAR, VARIANT_BITS, VARIANT_MASK, Column, Variant
 
