@@ -170,6 +170,7 @@ class WrapperSession:
         with self._lock:
             array_store, self.array_store = self.array_store, None
             if self._run_writer.closed:
+                self._run_writer.retry_failed_flush()
                 return
             try:
                 self.store_if_ended()

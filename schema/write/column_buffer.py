@@ -52,7 +52,6 @@ class ColumnBuffer:
     """
 
     __slots__ = ("block_rows", "chunks", "dtype", "max_parts", "parts", "row_bytes", "shape", "spill_file", "wide")
-    must_keep = False  # See `SpillFile.submit`.
 
     def __init__(self, dtype: np.dtype, shape: tuple[int, ...], spill_file: SpillFile | None) -> None:
         self.dtype = dtype
@@ -82,7 +81,7 @@ class ColumnBuffer:
             if self.wide:
                 self.parts += [bytes(self.row_bytes)] * (self.max_parts - len(self.parts))
             level = self.spill_file.wide_level if self.wide else NARROW_LEVEL
-            self.chunks.append(self.spill_file.submit(self.parts, level, self.must_keep))
+            self.chunks.append(self.spill_file.submit(self.parts, level))
             self.parts, self.max_parts = [], self.block_rows
 
     def digest_parts(self) -> Iterator[bytes]:
@@ -128,7 +127,7 @@ class BulkColumnBuffer(ColumnBuffer):
         self.spill_if_full()
 
     def hold(self, rows: Bytes) -> None:
-        """Append rows without spilling any, so that it cannot fail."""
+        """Append rows without spilling any."""
         self.parts.append(rows)
         self._bytes_in_memory += len(rows) + _BYTES_OBJECT_OVERHEAD
 

@@ -43,7 +43,8 @@ class EpisodeSource(Protocol):
 class RunFileWriter:
     """Writes files of one kind (episodes, frames or derived columns) into a run's folder.
 
-    A file is published when it is full, `flush_every` seconds after its first episode, and on `close`.
+    A file is published when it is full, `flush_every` seconds after its first episode, and on `close`. If that fails,
+    its episodes are kept, and `retry_failed_flush` raises at a point where the caller has nothing half added.
     """
 
     def __init__(self, folder: DatabaseFolder, description: FileDescription, flush_every: float) -> None:
@@ -69,7 +70,7 @@ class RunFileWriter:
         has_own_labels = description["kind"] == "episodes" and "parent" not in self.run
         self._unchecked_labels = list(self.run["labels"]) if has_own_labels else []
         self._timer: threading.Timer | None = None
-        self._timer_error: Error | None = None
+        self._flush_failed = False
         self._owner_pid = os.getpid()
         atexit.register(self.close)
 
@@ -107,6 +108,11 @@ class RunFileWriter:
             )
 
     def add(self, buffer: EpisodeBuffer, interrupted: bool = False) -> None:
+        """Take an episode, and then raise if publishing fails."""
+        self.take(buffer, interrupted)
+        self.retry_failed_flush()
+
+    def take(self, buffer: EpisodeBuffer, interrupted: bool = False) -> None:
         """Store an episode. An interrupted one that never took a step is dropped."""
         if buffer.finalized or (interrupted and not buffer.length):
             return
@@ -116,12 +122,12 @@ class RunFileWriter:
         except OSError:  # Entering `writing` for every episode would cost more.
             with self.writing():
                 raise
-        self.flush_if_due()
+        self.flush_if_full()
         if record and not interrupted:
             self._check_labels(record.agents)
 
     def add_batch(self, batch: ShardBatch) -> None:
-        """Store episodes that share a layout. The caller then calls `flush_if_due`."""
+        """Store episodes that share a layout. The caller then calls `flush_if_full`."""
         finished = batch.episodes["interrupted"] == 0
         with self._add_lock:
             self._shard.add_batch(batch)
@@ -143,12 +149,17 @@ class RunFileWriter:
                 self._timer.daemon = True
                 self._timer.start()
 
-    def flush_if_due(self) -> None:
-        """Publish the shard if it is full, or if the timer's flush has failed."""
-        error = self._timer_error
-        if self._shard.size + self._plain.size >= SHARD_BYTES or error is not None:
-            self._publish_shards()
-            self._timer_error = None
+    def flush_if_full(self) -> None:
+        """Publish the shard if it is full. A failure is left to `retry_failed_flush`."""
+        if self._shard.size + self._plain.size >= SHARD_BYTES:
+            with contextlib.suppress(Error):
+                self._publish_shards()
+
+    def retry_failed_flush(self) -> None:
+        """If the last attempt to publish failed, even on closing, try again, and raise if that fails too."""
+        if self._flush_failed and os.getpid() == self._owner_pid:
+            with self.guard.installed():
+                self._publish_shards()
 
     def _add_to_shard(self, buffer: EpisodeBuffer, interrupted: bool) -> EpisodeRecord | None:
         """Count an episode and add it to the shard. Return its record, unless it waits among the plain episodes."""
@@ -218,15 +229,17 @@ class RunFileWriter:
     def _publish_shards(self, even_if_empty: bool = False) -> None:
         with self._publish_lock:
             with self._add_lock:
-                with self.writing():
-                    self._plain.move_into(self._shard)
+                self._plain.move_into(self._shard)
                 if len(self._shard) or even_if_empty:
                     self._unpublished.append(self._shard)
                     self._shard = ShardWriter(self.spill_file)
                     self.spill_file.rotate()
-            while self._unpublished:
-                self._publish(self._unpublished[0])
-                del self._unpublished[0]
+            try:
+                while self._unpublished:
+                    self._publish(self._unpublished[0])
+                    del self._unpublished[0]
+            finally:
+                self._flush_failed = bool(self._unpublished)
 
     def _check_labels(self, agents: AgentNodes) -> None:
         """Warn of `labels` for columns that the first finished episode does not have."""
@@ -242,7 +255,5 @@ class RunFileWriter:
         self._folder.publish(self.run["id"], self._description["kind"], write)
 
     def _flush_when_due(self) -> None:
-        try:
+        with contextlib.suppress(Error):  # `retry_failed_flush` raises it in the caller's thread.
             self.flush()
-        except Error as error:  # The next `add` flushes again, and raises in the caller's thread if that fails.
-            self._timer_error = error

@@ -62,9 +62,9 @@ class RunWriter(RunFileWriter):
     def is_replayed(self, numbers: np.ndarray) -> np.ndarray:
         return self._replayed.take(numbers, mode="clip")
 
-    def add(self, buffer: EpisodeBuffer, interrupted: bool = False) -> None:
+    def take(self, buffer: EpisodeBuffer, interrupted: bool = False) -> None:
         if buffer.number >= len(self._replayed) or not self._replayed[buffer.number]:
-            super().add(buffer, interrupted)
+            super().take(buffer, interrupted)
 
     def hint_if_endless(self, number: int, length: int) -> None:
         """Warn, once in a run, of an episode that may never end."""

@@ -46,13 +46,6 @@ class _LayoutKey(NamedTuple):
     agents: AgentNodes
 
 
-class _ShardRows(BulkColumnBuffer):
-    """Rows that outlast a full disk. Otherwise one failed write would lose the shard, and hold up every later one."""
-
-    __slots__ = ()
-    must_keep = True
-
-
 class _Dataset:
     """The rows of one HDF5 dataset, before it is written."""
 
@@ -60,11 +53,11 @@ class _Dataset:
 
     def __init__(self, name: str, dtype: np.dtype, shape: tuple[int, ...], spill_file: SpillFile | None) -> None:
         self.name = name
-        self.column_buffer = _ShardRows(dtype, shape, spill_file)
+        self.column_buffer = BulkColumnBuffer(dtype, shape, spill_file)
         self.rows = 0
 
     def append(self, data: bytes, rows: int) -> None:
-        self.rows += rows  # First, because the buffer keeps the rows even if it then fails to spill them.
+        self.rows += rows
         self.column_buffer.append(data)
 
     def extend(self, column_buffer: ColumnBuffer, rows: int) -> int:

@@ -1,6 +1,7 @@
 """Compresses blocks of rows in the background, and keeps them on disk until their shard is written."""
 
 import collections
+import contextlib
 import io
 import operator
 import os
@@ -89,7 +90,11 @@ def _compression_pool(spare_cores: int) -> ThreadPoolExecutor:
 
 
 class SpillFile:
-    """Compresses blocks of rows off the caller's thread and keeps them in temporary files."""
+    """Compresses blocks of rows off the caller's thread and keeps them in temporary files.
+
+    A block that cannot be written stays in memory. So a full disk fails only the publishing of a shard, which loses
+    nothing and can be tried again.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.wide_level = _WIDE_LEVEL
@@ -105,11 +110,8 @@ class SpillFile:
         """Before the first block, prepare for decoded video, whose compression would otherwise set the pace."""
         self.wide_level, self._pool = _VIDEO_LEVEL, _compression_pool(spare_cores=0)
 
-    def submit(self, parts: list[Bytes], level: int, must_keep: bool) -> PendingChunk:
-        """Start to compress a block. The list `parts` is emptied in the process.
-
-        If the block cannot be written, its chunk raises the error, or with `must_keep` stays in memory.
-        """
+    def submit(self, parts: list[Bytes], level: int) -> PendingChunk:
+        """Start to compress a block. The list `parts` is emptied in the process."""
         size = sum(map(len, parts))
         with self._lock:
             while self._pending and (self._pending_bytes > _PENDING_BYTES or self._pending[0][0].done()):
@@ -119,9 +121,9 @@ class SpillFile:
                     oldest.result()
             segment = self._segment = self._segment or self._new_segment()
             try:
-                future = self._pool.submit(self._compress, parts, level, segment, must_keep)
+                future = self._pool.submit(self._compress, parts, level, segment)
             except RuntimeError:  # The interpreter is exiting, and runs no more threads.
-                return PendingChunk(self._compress(parts, level, segment, must_keep))
+                return PendingChunk(self._compress(parts, level, segment))
             self._pending.append((future, chunk := PendingChunk(future), size))
             self._pending_bytes += size
         return chunk
@@ -135,10 +137,13 @@ class SpillFile:
         self._pending.clear()
         self.rotate()
 
-    def _new_segment(self) -> _Segment:
-        return _Segment(tempfile.TemporaryFile(dir=self._folder, prefix=".spill-", buffering=0))
+    def _new_segment(self) -> _Segment | None:
+        try:
+            return _Segment(tempfile.TemporaryFile(dir=self._folder, prefix=".spill-", buffering=0))
+        except OSError:
+            return None
 
-    def _compress(self, parts: list[Bytes], level: int, segment: _Segment, must_keep: bool) -> Chunk:
+    def _compress(self, parts: list[Bytes], level: int, segment: _Segment | None) -> Chunk:
         compressors = vars(self._local)
         if str(level) not in compressors:
             compressors[str(level)] = (
@@ -149,10 +154,7 @@ class SpillFile:
         block = b"".join(parts)
         parts.clear()
         frame = compressors[str(level)].compress(block)
-        try:
-            start = segment.append(frame)
-        except OSError:
-            if not must_keep:
-                raise
-            segment, start = _Segment(io.BytesIO(frame)), 0
-        return Chunk(segment, start, len(frame), frame[-4:])
+        if segment is not None:
+            with contextlib.suppress(OSError):
+                return Chunk(segment, segment.append(frame), len(frame), frame[-4:])
+        return Chunk(_Segment(io.BytesIO(frame)), 0, len(frame), frame[-4:])

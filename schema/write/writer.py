@@ -82,7 +82,8 @@ class Writer:
                 raise Error(f"run {run_writer.run['name']!r}, episode {buffer.number}: {error}") from None
             with run_writer.guard.installed():
                 buffer.number = int(run_writer.take_numbers(1)[0])
-                run_writer.add(buffer)
+                run_writer.take(buffer)
+            self._check_published("episode")
 
     def add_rollout(
         self,
@@ -131,12 +132,24 @@ class Writer:
                 )
             if steps:
                 rollouts.add(steps, values, outputs)
+            self._check_published("rollout")
 
     def close(self) -> None:
-        """Publish what remains, and mark the run complete."""
+        """Publish what remains, and mark the run complete. If that fails, as on a full disk, call it again."""
         if self._run_writer.is_open:
             with self._lock:
                 self._run_writer.finish()
+        else:
+            self._run_writer.retry_failed_flush()
+
+    def _check_published(self, added: str) -> None:
+        """Raise while episodes cannot be published. It comes last, so that a loop that goes on leaves no gap."""
+        try:
+            self._run_writer.retry_failed_flush()
+        except Error as error:
+            raise Error(
+                f"{error} The {added} is kept in memory for the next attempt, so do not add it again."
+            ) from error
 
     def _turn(self) -> "threading.RLock":
         """The lock that lets one thread at a time add to the run."""

@@ -1,35 +1,214 @@
 """A disk that is full for a while, and then has room again."""
 
+import contextlib
+import errno
+import os
+import tempfile
+import threading
+
+import gymnasium as gym
 import numpy as np
 import pytest
 
+import rollbook
+from rollbook.schema.storage.folder import DatabaseFolder
+from rollbook.schema.write import file_writer
+from rollbook.schema.write.buffer import step_buffer
+from rollbook.schema.write.buffer.rollouts import RolloutBuffer
 from support import assert_same, python
 
 RECORD = """
 import resource, sys, time
 import gymnasium as gym, numpy as np, rollbook
 
+episodes, steps, width, with_info = map(int, sys.argv[2:])
+
 class Noise(gym.Env):
-    observation_space, action_space = gym.spaces.Box(0, 1, (256,), np.float64), gym.spaces.Discrete(2)
+    observation_space, action_space = gym.spaces.Box(0, 1, (width,), np.float64), gym.spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
-        if seed in (30, 90):
+        if seed in (episodes // 4, 3 * episodes // 4):
             time.sleep(0.2)  # For the blocks that are being written.
-            resource.setrlimit(resource.RLIMIT_FSIZE, (1 if seed == 30 else -1, -1))
-        self.rows = list(np.random.default_rng(seed).random((21, 256)))
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1 if seed == episodes // 4 else -1, -1))
+        self.rows = list(np.random.default_rng(seed).random((steps + 1, width)))
         return self.rows.pop(0), {}
 
     def step(self, action):
-        return self.rows.pop(0), 1.0, not self.rows, False, {"lives": 1} if sys.argv[2] == "info" else {}
+        return self.rows.pop(0), 1.0, not self.rows, False, {"lives": 1} if with_info else {}
 
-rollbook.open(sys.argv[1]).record(Noise, "random", episodes=120, seed=0, name="run", flush_every=3600)
+rollbook.open(sys.argv[1]).record(Noise, "random", episodes=episodes, seed=0, name="run", flush_every=3600)
 """
 
 
-@pytest.mark.parametrize("kind", ["plain", "info"])
-def test_episodes_that_ended_on_a_full_disk_are_stored_later(db, kind):
-    python("-B", "-c", RECORD, db.path, kind)
+@pytest.mark.parametrize(
+    ("episodes", "steps", "width", "with_info"),
+    [(120, 20, 256, 0), (120, 20, 256, 1), (8, 200, 256, 0), (8, 40, 1600, 0)],
+    ids=["plain", "info", "long", "wide"],
+)
+def test_episodes_that_ended_on_a_full_disk_are_stored_later(db, episodes, steps, width, with_info):
+    python("-B", "-c", RECORD, db.path, *map(str, (episodes, steps, width, with_info)))
     run = db.run("run")
-    assert len(run) == 120 and db.verify() == []
+    assert len(run) == episodes and db.verify() == []
     for seed, episode in enumerate(run):
-        assert_same(episode["observation"], np.random.default_rng(seed).random((21, 256)))
+        assert_same(episode["observation"], np.random.default_rng(seed).random((steps + 1, width)))
+
+
+class Disk:
+    """While it is `full`, no temporary file and no shard can be made."""
+
+    def __init__(self, monkeypatch):
+        self.full = False
+        self.refused_a_shard = threading.Event()
+        temporary_file, publish = tempfile.TemporaryFile, DatabaseFolder.publish
+
+        def make_temporary_file(*args, **kwargs):
+            self.check()
+            return temporary_file(*args, **kwargs)
+
+        def publish_shard(folder, run_id, kind, write):
+            publish(folder, run_id, kind, lambda file: self.check(self.refused_a_shard) or write(file))
+
+        monkeypatch.setattr(tempfile, "TemporaryFile", make_temporary_file)
+        monkeypatch.setattr(DatabaseFolder, "publish", publish_shard)
+
+    def check(self, event=None):
+        if self.full:
+            if event:
+                event.set()
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+@pytest.fixture
+def disk(monkeypatch):
+    return Disk(monkeypatch)
+
+
+@pytest.fixture
+def small_shards(monkeypatch):
+    """Every episode fills a shard, and a rollout is added a step at a time."""
+    monkeypatch.setattr(file_writer, "SHARD_BYTES", 1)
+    monkeypatch.setattr(step_buffer, "CUT_BYTES", 1)
+
+
+widths = pytest.mark.parametrize("width", [4, 1600], ids=["narrow", "wide"])
+LENGTH = 10
+
+
+def counting(start, stop, width):
+    """Observations that hold their own times."""
+    return np.repeat(np.arange(start, stop, dtype=float)[:, None], width, axis=1)
+
+
+def add_episode(writer, number, width):
+    observations = counting(number * LENGTH, (number + 1) * LENGTH + 1, width)
+    writer.add_episode(observations, np.zeros(LENGTH, int), np.ones(LENGTH), terminated=True, truncated=False)
+
+
+def add_rollout(writer, start, stop, width):
+    observations, ends = counting(start, stop, width)[:, None], (np.arange(start, stop) % LENGTH == LENGTH - 1)[:, None]
+    writer.add_rollout(
+        observations, 0 * ends, 1.0 * ends, terminated=ends, truncated=ends & False, final_observation=observations + 1
+    )
+
+
+def assert_counts_on(run, episodes, width):
+    assert len(run) == episodes and run.complete
+    for number, episode in enumerate(run):
+        assert_same(episode["observation"], counting(number * LENGTH, (number + 1) * LENGTH + 1, width))
+
+
+@widths
+def test_an_episode_is_kept_when_adding_it_raises(db, disk, small_shards, width):
+    with db.writer(name="run") as writer:
+        add_episode(writer, 0, width)
+        disk.full = True
+        with pytest.raises(rollbook.Error, match=r"No space left on device\. The episode is kept.*do not add it again"):
+            add_episode(writer, 1, width)
+        disk.full = False
+        add_episode(writer, 2, width)
+    assert_counts_on(db.run("run"), 3, width)
+
+
+@widths
+def test_a_rollout_is_kept_whole_when_adding_it_raises(db, disk, small_shards, width):
+    with db.writer(name="run") as writer:
+        add_rollout(writer, 0, 15, width)
+        disk.full = True
+        with pytest.raises(rollbook.Error, match=r"No space left on device\. The rollout is kept"):
+            add_rollout(writer, 15, 47, width)
+        disk.full = False
+        add_rollout(writer, 47, 60, width)
+    assert_counts_on(db.run("run"), 6, width)
+
+
+@widths
+def test_nothing_is_lost_when_the_timer_finds_the_disk_full(db, disk, width):
+    with db.writer(name="run", flush_every=0.05) as writer:
+        disk.full = True
+        with contextlib.suppress(rollbook.Error):  # On a busy machine, the timer may come before the call returns.
+            add_rollout(writer, 0, 25, width)
+        assert disk.refused_a_shard.wait(30)
+        disk.full = False
+        add_rollout(writer, 25, 40, width)
+    assert_counts_on(db.run("run"), 4, width)
+
+
+@widths
+def test_a_writer_that_failed_to_close_can_be_closed_again(db, disk, monkeypatch, width):
+    writer = db.writer(name="run")
+    add_rollout(writer, 0, 30, width)
+    monkeypatch.setattr(file_writer, "SHARD_BYTES", 1)
+    disk.full = True
+    for _ in range(2):
+        with pytest.raises(rollbook.Error, match="No space left on device"):
+            writer.close()
+    disk.full = False
+    writer.close()
+    assert_counts_on(db.run("run"), 3, width)
+
+
+class Counter(gym.Env):
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, width):
+        self.observation_space, self.width, self.time = gym.spaces.Box(0, 1000, (width,), np.float64), width, 0
+
+    def reset(self, *, seed=None, options=None):
+        return np.full(self.width, float(self.time)), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.full(self.width, float(self.time)), 1.0, self.time % LENGTH == 0, False, {}
+
+
+@widths
+@pytest.mark.parametrize("vector", [False, True], ids=["single", "vector"])
+def test_a_wrapper_that_failed_to_close_can_be_closed_again(db, disk, width, vector):
+    env = db.wrap(gym.vector.SyncVectorEnv([lambda: Counter(width)]) if vector else Counter(width), name="run")
+    disk.full = True
+    for _ in range(3):
+        env.reset()
+        for _ in range(LENGTH):
+            env.step(np.zeros(1, int) if vector else 0)
+    with pytest.raises(rollbook.Error, match="No space left on device"):
+        env.close()
+    disk.full = False
+    env.close()
+    assert_counts_on(db.run("run"), 3, width)
+
+
+def test_no_episode_spans_the_gap_that_a_failed_rollout_leaves(db, small_shards, monkeypatch):
+    add = RolloutBuffer._add
+
+    def add_or_fail(self, columns, *more):
+        if columns["", "observation"][0, 0] == 24:
+            raise MemoryError
+        add(self, columns, *more)
+
+    monkeypatch.setattr(RolloutBuffer, "_add", add_or_fail)
+    with db.writer(name="run") as writer:
+        with pytest.raises(MemoryError):
+            add_rollout(writer, 0, 35, 4)
+        add_rollout(writer, 35, 50, 4)
+    times = [episode["observation"][:, 0].tolist() for episode in db.run("run")]
+    assert times == [list(range(start, start + LENGTH + 1)) for start in (0, 10, 40)]

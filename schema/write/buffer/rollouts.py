@@ -75,10 +75,15 @@ class RolloutBuffer(SubEnvBuffer):
         piece = width * max(1, step_buffer.CUT_BYTES * steps // (size_of(columns) + 16 * reader.count))
         with self.lock, self._run_writer.guard.installed():
             self.started, self._with_rewards = True, with_rewards
-            for start in range(0, reader.count, piece):
-                rows = slice(start, start + piece)
-                some = {key: take(column, rows) for key, column in columns.items()}
-                self._add(some, terminated[rows], truncated[rows], take(finals, rows))
+            try:
+                for start in range(0, reader.count, piece):
+                    rows = slice(start, start + piece)
+                    some = {key: take(column, rows) for key, column in columns.items()}
+                    self._add(some, terminated[rows], truncated[rows], take(finals, rows))
+            except BaseException:  # Later blocks must not continue or start episodes that lack the rest of this one.
+                self.interrupt()
+                self._starting[:] = self._ended[:] = False
+                raise
 
     def interrupt(self) -> None:
         """End every open episode with an absent observation, since the one after its last step never came."""

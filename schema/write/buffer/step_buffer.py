@@ -177,12 +177,11 @@ class StepBuffer:
             self._cut(move_open=False)
             if 2 * self._bytes() >= limit:
                 self._cut(move_open=True)
-        self._run_writer.flush_if_due()
 
     def _cut(self, move_open: bool) -> None:
         """Store the episodes that have ended. With `move_open`, move the rows of the others to their tracks."""
         chosen = np.flatnonzero((self._states == _ENDED) | (move_open & (self._states == _OPEN)))
-        with self._run_writer.guard.installed(), self._run_writer.writing():
+        with self._run_writer.guard.installed():
             try:
                 if len(chosen):
                     self._store(chosen[self._table["episode"][chosen].argsort(kind="stable")])
@@ -233,7 +232,7 @@ class StepBuffer:
                 batch = cut(self._columns, list(self._raggedness), episodes.some(piece), self._run_writer.run["gamma"])
                 self._run_writer.add_batch(batch)
                 self._states[slots[piece]] = _STORED
-                self._run_writer.flush_if_due()
+                self._run_writer.flush_if_full()
         return irregular
 
     def _store_separately(self, slot: int, index: np.ndarray) -> None:
@@ -248,21 +247,23 @@ class StepBuffer:
         moved_before = int(self._moved_rows[slot])
         self._moved_rows[slot] += len(index)
         self._row_slots[index] = 0
-        if buffer is not None:
-            try:
-                self._move(buffer, index, moved_before, ended)
-            except Error as error:  # It is past a limit of the format, and there is no call left to refuse.
-                self._run_writer.write_context.warn(f"episode {buffer.number} is left out: {error}")
-                buffer = None
-        self._moved[slot] = buffer
         if ended:
             self._states[slot] = _STORED
             del self._moved[slot]
-            if buffer is not None:
-                for track in buffer.tracks.values():
-                    track.terminated = bool(entry["terminated"] and not entry["interrupted"])
-                    track.truncated = bool(entry["truncated"] and not entry["interrupted"])
-                self._run_writer.add(buffer, bool(entry["interrupted"]))
+        if buffer is None:
+            return
+        try:
+            with self._run_writer.writing():
+                self._move(buffer, index, moved_before, ended)
+            if not ended:
+                self._moved[slot] = buffer
+                return
+            for track in buffer.tracks.values():
+                track.terminated = bool(entry["terminated"] and not entry["interrupted"])
+                track.truncated = bool(entry["truncated"] and not entry["interrupted"])
+            self._run_writer.take(buffer, bool(entry["interrupted"]))
+        except Error as error:  # Such as past a limit of the format. There is no call left to refuse.
+            self._run_writer.write_context.warn(f"episode {buffer.number} is left out: {error}")
 
     def _move(self, buffer: EpisodeBuffer, index: np.ndarray, moved_before: int, ended: bool) -> None:
         """Append the rows at `index` to an episode's tracks, which have `moved_before` rows already."""
