@@ -89,6 +89,7 @@ class ArrayRunner:
                 guard.release()
             step = simulator.step(self._decide(policies, observation, info))
             store.on_step(step if self._max_steps is None else self._with_time_limit(step))
+            self._run_writer.retry_failed_flush()
             observation, info, steps = step.observation, step.info, steps + 1
             needs_reset = self._advance(step.terminated | step.truncated)
             must_wait = arrays.on_accelerator(step.terminated)

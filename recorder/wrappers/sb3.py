@@ -24,4 +24,5 @@ class RecordedVecEnv(RecordedSimulator, VecEnvWrapper):
         with self._session.storing():
             result = self.env.step_wait()
             self._after_step(result)
+        self._session.check_published()
         return result

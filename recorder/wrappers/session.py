@@ -139,6 +139,11 @@ class WrapperSession:
                 self._store_open_episodes()
                 raise
 
+    def check_published(self) -> None:
+        """Raise while episodes cannot be published. Call it outside `storing`, so that the open ones continue."""
+        if self._run_writer is not None and not self._run_writer.closed:
+            self._run_writer.retry_failed_flush()
+
     def _at_exit(self) -> None:
         if os.getpid() == self._owner_pid:
             self.store_if_ended()

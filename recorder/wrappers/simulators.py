@@ -54,6 +54,7 @@ class RecordedSimulator(Recorded):
             self._before_step(actions)
             result = self.env.step(actions)
             self._after_step(result)
+        self._session.check_published()
         return result
 
     def __getattr__(self, name: str) -> Any:

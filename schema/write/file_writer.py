@@ -158,8 +158,8 @@ class RunFileWriter:
     def retry_failed_flush(self) -> None:
         """If the last attempt to publish failed, even on closing, try again, and raise if that fails too."""
         if self._flush_failed and os.getpid() == self._owner_pid:
-            with self.guard.installed():
-                self._publish_shards()
+            with self.guard.installed(), self._publish_lock:
+                self._publish_waiting()
 
     def _add_to_shard(self, buffer: EpisodeBuffer, interrupted: bool) -> EpisodeRecord | None:
         """Count an episode and add it to the shard. Return its record, unless it waits among the plain episodes."""
@@ -196,6 +196,8 @@ class RunFileWriter:
         if self.is_open:
             with self.guard.installed():
                 self.flush()
+        else:
+            self.retry_failed_flush()
 
     def close(self, even_if_empty: bool = False) -> None:
         """Publish what remains, with open episodes as interrupted. In a forked child it does nothing."""
@@ -234,12 +236,19 @@ class RunFileWriter:
                     self._unpublished.append(self._shard)
                     self._shard = ShardWriter(self.spill_file)
                     self.spill_file.rotate()
-            try:
-                while self._unpublished:
-                    self._publish(self._unpublished[0])
-                    del self._unpublished[0]
-            finally:
-                self._flush_failed = bool(self._unpublished)
+            self._publish_waiting()
+
+    def _publish_waiting(self) -> None:
+        """Publish the finished shards in order. The caller holds `_publish_lock`."""
+        try:
+            while self._unpublished:
+                write = functools.partial(self._unpublished[0].write, description=self._description)
+                self._folder.publish(self.run["id"], self._description["kind"], write)
+                del self._unpublished[0]
+        finally:
+            self._flush_failed = bool(self._unpublished)
+            if self._flush_failed:
+                self.flush_later()
 
     def _check_labels(self, agents: AgentNodes) -> None:
         """Warn of `labels` for columns that the first finished episode does not have."""
@@ -249,10 +258,6 @@ class RunFileWriter:
             if column.partition(".")[0] not in [*names, "derived"]:
                 hint = suggest(column, names, "columns")
                 self.write_context.warn(f"labels names {column!r}, which is not recorded. {hint}")
-
-    def _publish(self, shard: ShardWriter) -> None:
-        write = functools.partial(shard.write, description=self._description)
-        self._folder.publish(self.run["id"], self._description["kind"], write)
 
     def _flush_when_due(self) -> None:
         with contextlib.suppress(Error):  # `retry_failed_flush` raises it in the caller's thread.

@@ -139,8 +139,7 @@ class Writer:
         if self._run_writer.is_open:
             with self._lock:
                 self._run_writer.finish()
-        else:
-            self._run_writer.retry_failed_flush()
+        self._run_writer.retry_failed_flush()
 
     def _check_published(self, added: str) -> None:
         """Raise while episodes cannot be published. It comes last, so that a loop that goes on leaves no gap."""

@@ -2,19 +2,23 @@
 
 import contextlib
 import errno
+import itertools
 import os
 import tempfile
 import threading
+import time
 
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import rollbook
+from rollbook.recorder.envs.simulators import arrays
+from rollbook.recorder.policies import step_blocks
 from rollbook.schema.storage.folder import DatabaseFolder
 from rollbook.schema.write import file_writer
 from rollbook.schema.write.buffer import step_buffer
-from rollbook.schema.write.buffer.rollouts import RolloutBuffer
+from rollbook.schema.write.run_writer import RunWriter
 from support import assert_same, python
 
 RECORD = """
@@ -153,6 +157,33 @@ def test_nothing_is_lost_when_the_timer_finds_the_disk_full(db, disk, width):
     assert_counts_on(db.run("run"), 4, width)
 
 
+def test_an_idle_writer_publishes_once_there_is_room(db, disk):
+    with db.writer(name="run", flush_every=0.05) as writer:
+        disk.full = True
+        with contextlib.suppress(rollbook.Error):
+            add_episode(writer, 0, 4)
+        assert disk.refused_a_shard.wait(30)
+        time.sleep(0.1)
+        disk.full, deadline = False, time.monotonic() + 30
+        while not len(db.run("run")) and time.monotonic() < deadline:
+            time.sleep(0.02)
+        assert len(db.run("run")) == 1
+
+
+def test_episodes_that_wait_for_room_share_a_shard(db, disk):
+    with db.writer(name="run") as writer:
+        add_episode(writer, 0, 4)
+        disk.full = True
+        with pytest.raises(rollbook.Error):
+            len(writer.run)
+        for number in range(1, 20):
+            with pytest.raises(rollbook.Error, match="is kept"):
+                add_episode(writer, number, 4)
+        disk.full = False
+    assert_counts_on(db.run("run"), 20, 4)
+    assert len(list(db.path.glob("runs/*/episodes-*.h5"))) == 2
+
+
 @widths
 def test_a_writer_that_failed_to_close_can_be_closed_again(db, disk, monkeypatch, width):
     writer = db.writer(name="run")
@@ -197,18 +228,65 @@ def test_a_wrapper_that_failed_to_close_can_be_closed_again(db, disk, width, vec
     assert_counts_on(db.run("run"), 3, width)
 
 
-def test_no_episode_spans_the_gap_that_a_failed_rollout_leaves(db, small_shards, monkeypatch):
-    add = RolloutBuffer._add
+@pytest.mark.parametrize("on_device", [False, True], ids=["host", "device"])
+@pytest.mark.parametrize("room_after", [30, 1000], ids=["steps", "close"])
+def test_a_simulator_goes_on_recording_through_the_errors(db, disk, monkeypatch, on_device, room_after):
+    monkeypatch.setattr(arrays, "on_accelerator", lambda array: on_device)
+    monkeypatch.setattr(step_blocks._Block, "has_arrived", lambda self: False)
+    env = db.wrap(gym.vector.SyncVectorEnv([lambda: Counter(4)]), name="run")
+    env.reset()
+    errors = 0
+    for step in range(40 * (LENGTH + 1) - 1):  # The step after an end is a reset.
+        if step == 25:
+            disk.full = True
+            with pytest.raises(rollbook.Error):
+                len(env.run)
+        disk.full &= step < 25 + room_after
+        try:
+            env.step(np.zeros(1, int))
+        except rollbook.Error:
+            errors += 1
+    assert errors == min(room_after, step + 1 - 25)
+    with pytest.raises(rollbook.Error) if disk.full else contextlib.nullcontext():
+        env.close()
+    disk.full = False
+    env.close()
+    assert_counts_on(db.run("run"), 40, 4)
 
-    def add_or_fail(self, columns, *more):
-        if columns["", "observation"][0, 0] == 24:
+
+def fail_once(monkeypatch, owner, method, after):
+    """Raise MemoryError in place of the call that follows `after` others."""
+    calls, original = itertools.count(), getattr(owner, method)
+
+    def call_or_fail(*args):
+        if next(calls) == after:
             raise MemoryError
-        add(self, columns, *more)
+        return original(*args)
 
-    monkeypatch.setattr(RolloutBuffer, "_add", add_or_fail)
+    monkeypatch.setattr(owner, method, call_or_fail)
+
+
+def test_no_episode_spans_the_gap_that_a_failed_rollout_leaves(db, small_shards, monkeypatch):
+    fail_once(monkeypatch, step_buffer.StepBuffer, "_append", after=24)
     with db.writer(name="run") as writer:
         with pytest.raises(MemoryError):
             add_rollout(writer, 0, 35, 4)
         add_rollout(writer, 35, 50, 4)
     times = [episode["observation"][:, 0].tolist() for episode in db.run("run")]
     assert times == [list(range(start, start + LENGTH + 1)) for start in (0, 10, 40)]
+
+
+@pytest.mark.parametrize(("owner", "method"), [(step_buffer.StepBuffer, "_append"), (RunWriter, "flush_later")])
+def test_a_failed_rollout_finishes_no_episode_early(db, monkeypatch, owner, method):
+    def add(start, stop):
+        times = np.arange(start, stop)[:, None]
+        ends = times % (LENGTH + 1) == LENGTH - 1
+        writer.add_rollout(times, 0 * ends, 1.0 * ends, terminated=ends, truncated=ends & False, autoreset="next_step")
+
+    with db.writer(name="run") as writer:
+        add(0, 5)
+        fail_once(monkeypatch, owner, method, after=0)
+        with pytest.raises(MemoryError):
+            add(5, 21)
+    times = [episode["observation"][:LENGTH].tolist() for episode in db.run("run")]
+    assert times == ([] if method == "_append" else [list(range(10)), list(range(11, 21))])

@@ -99,10 +99,10 @@ class RolloutBuffer(SubEnvBuffer):
         width = self.num_envs
         done = (terminated | truncated).reshape(-1, width)
         # An episode closes on the row that holds its last step or, under next-step autoreset, on the row after.
-        closing = done
+        closing, ended = done, self._ended
         if self.autoreset == "next_step":
             waiting = ends_under_next_step(done, self._ended)
-            done, closing, self._ended = waiting[1:], waiting[:-1], waiting[-1].copy()
+            done, closing, ended = waiting[1:], waiting[:-1], waiting[-1].copy()
         starts = np.flatnonzero(np.concatenate([self._starting[None], closing[:-1]]))
         ends, closes = np.flatnonzero(done), np.flatnonzero(closing)
         new_slots = self._begin(self._run_writer.take_numbers(len(starts)))
@@ -115,7 +115,7 @@ class RolloutBuffer(SubEnvBuffer):
             parts.append(NewRows(slots[ends], times[ends] + 1, {("", "observation"): take(finals, ends)}))
         self._append(*parts)
         self._set_flags(slots[ends], terminated[ends], truncated[ends])
-        self._end(slots[closes], times[closes] + 2)
-        self._starting = closing[-1].copy()
+        self._starting, self._ended = closing[-1].copy(), ended
         self._slots, self._times = placement.slots[-1] * ~self._starting, placement.times[-1].copy()
+        self._end(slots[closes], times[closes] + 2)
         self._cut_if_due()

@@ -88,7 +88,6 @@ class VectorBuffer(SubEnvBuffer):
             self._end(old_slots, old_times + 1)
             self._slots[starts], self._times[starts], self._ended[starts] = slots, 0, False
             self._cut_if_due()
-            self._run_writer.retry_failed_flush()
 
     def step(
         self, action: Any, reward: Any, terminated: Any, truncated: Any, observation: Any, info: Any = None, **more: Any
@@ -112,7 +111,6 @@ class VectorBuffer(SubEnvBuffer):
                 self._after_steps()
             small.add(layout, arrays)
             self._run_writer.flush_later()  # The step may have ended an episode.
-            self._run_writer.retry_failed_flush()
 
     def steps(
         self, action: Any, reward: Any, terminated: Any, truncated: Any, observation: Any, info: Any = None, **more: Any
@@ -174,7 +172,6 @@ class VectorBuffer(SubEnvBuffer):
         self._cut_if_due()
         if self._numbers is not None and self._slots[longest := (self._times * (self._slots > 0)).argmax()]:
             self._run_writer.hint_if_endless(self._table["episode"][self._slots[longest]], self._times[longest])
-        self._run_writer.retry_failed_flush()
 
     def _reader(self, steps: tuple[int, ...]) -> BatchReader:
         return BatchReader((*steps, self.num_envs), self._run_writer.write_context.warn_left_out)
