@@ -228,6 +228,23 @@ def test_a_wrapper_that_failed_to_close_can_be_closed_again(db, disk, width, vec
     assert_counts_on(db.run("run"), 3, width)
 
 
+def test_a_reset_that_raises_can_be_repeated(db, disk, small_shards):
+    env = db.wrap(Counter(4), name="run")
+    env.reset()
+    env.step(0)
+    disk.full = True
+    with pytest.raises(rollbook.Error, match="No space left on device"):
+        env.reset()
+    env.reset()
+    for _ in range(LENGTH - 2):
+        env.step(0)
+    disk.full = False
+    env.step(0)
+    env.close()
+    (episode,) = db.run("run")
+    assert_same(episode["observation"], counting(1, LENGTH + 1, 4))
+
+
 @pytest.mark.parametrize("on_device", [False, True], ids=["host", "device"])
 @pytest.mark.parametrize("room_after", [30, 1000], ids=["steps", "close"])
 def test_a_simulator_goes_on_recording_through_the_errors(db, disk, monkeypatch, on_device, room_after):
