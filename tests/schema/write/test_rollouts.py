@@ -96,8 +96,9 @@ def test_a_refused_rollout_changes_nothing(db, wrong, message):
 
 def test_finished_episodes_are_published_with_no_further_call(db, monkeypatch):
     with db.writer("run", flush_every=0.01) as writer:
-        published, publish = threading.Event(), writer._run_writer._publish
-        monkeypatch.setattr(writer._run_writer, "_publish", lambda *given: (publish(*given), published.set()))
+        folder = writer._run_writer._folder
+        published, publish = threading.Event(), folder.publish
+        monkeypatch.setattr(folder, "publish", lambda *given: (publish(*given), published.set()))
         add(writer)
         assert published.wait(60) and len(db.run("run")) == 3
 
