@@ -11,7 +11,6 @@ import sys
 import warnings
 from pathlib import Path
 
-import av
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -212,6 +211,8 @@ def program(*candidates):
 
 def pictures_in(path):
     """How many pictures a video has, their width, and their rate."""
+    import av  # Here, so that the GPU tests run on a machine without it.
+
     with av.open(str(path)) as container:
         stream = container.streams.video[0]
         return sum(1 for _ in container.decode(stream)), stream.width, stream.average_rate
