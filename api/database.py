@@ -279,7 +279,7 @@ class Database:
         `env` and `policy` are names to show, and `fps` is the rate of the frames. The rest are as in `record`.
         """
         from .schema.description import describe_run
-        from .schema.write.run_writer import RunWriter
+        from .schema.write.new_run import start_run
         from .schema.write.writer import Writer
 
         if not isinstance(env, str | None) or not isinstance(policy, str | None):
@@ -294,7 +294,9 @@ class Database:
             labels=labels,
             checkpoint=checkpoint,
         )
-        return Writer(RunWriter(self._folder, description, constants, flush_every), self._new_run(description))
+        return Writer(
+            self._folder, start_run(self._folder, description, constants, flush_every), self._new_run(description)
+        )
 
     def runs(self) -> list[Run]:
         """Every run, oldest first."""

@@ -29,7 +29,7 @@ def sb3_callback(db: Database, env: Any, *, name: str, every: int, **record_opti
     if importlib.util.find_spec("stable_baselines3") is None:
         raise missing_extra("sb3_callback", "sb3")
     from .recorder.envs import environments
-    from .recorder.envs.describe import agent_specs_of
+    from .recorder.envs.describe import setting_of
     from .recorder.policies.dispatch import check_policy
     from .recorder.policies.sb3.callback import RecordingCallback
     from .schema.arguments import whole_number
@@ -57,7 +57,7 @@ def sb3_callback(db: Database, env: Any, *, name: str, every: int, **record_opti
                 "another name, or delete the later runs. resume=True keeps them as points of this training."
             )
         with environments.opened(env, options.env_kwargs, 1, options.with_frames > 0) as [made]:
-            check_policy(policy, agent_specs_of(made).values())
+            check_policy(policy, setting_of([made], options.num_envs))
 
     def record(policy: "Policy", step: int) -> None:
         db.record(env, policy, sweep=name, checkpoint_step=step, **record_options)

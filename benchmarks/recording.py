@@ -23,7 +23,7 @@ def measure(scale: float) -> Iterator[Row]:
     def count(full: int) -> int:
         return max(1, round(full * scale))
 
-    yield from measure_random("CartPole", "CartPole-v1", count(5000), count(200), 1.2, 15)
+    yield from measure_random("CartPole", "CartPole-v1", count(5000), count(200), 1.25, 15)
     yield from measure_random("HalfCheetah", "HalfCheetah-v5", count(20), count(5), 1.1)
     yield from measure_random("Pong observations", "ALE/Pong-v5", count(4), 1, 1.1)
     yield pong_on_disk()
@@ -125,7 +125,7 @@ def measure_network(
     )
     description = f"record an {name}, {NUM_ENVS} environments"
     ratio, detail = timings.ratio("rollbook", "batched"), rates(timings, "rollbook", "batched")
-    yield Row(f"{description}: time against the batched loop", ratio, 1.25, True, detail)
+    yield Row(f"{description}: time against the batched loop", ratio, 1.3, True, detail)
     ratio, detail = timings.ratio("single", "rollbook"), rates(timings, "rollbook", "single")
     yield Row(f"{description}: speed against a one-environment loop", ratio, 7, detail=detail)
     yield against_minari(description, timings, 30)

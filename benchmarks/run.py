@@ -12,6 +12,9 @@ from .timing import Row
 
 NAMES = (
     "recording",
+    "small_steps",
+    "policies",
+    "robots",
     "rollouts",
     "simulators",
     "workers",

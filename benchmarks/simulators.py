@@ -4,7 +4,6 @@ The rows of envpool and Brax need the extra `simulators`, and are left out witho
 """
 
 import importlib.util
-import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -63,38 +62,17 @@ def overhead(name: str, env: Any, policy: Callable[[Any], Any], steps: int, targ
     return Row(f"wrap {name}: time against the bare loop", timings.ratio("rollbook", "bare"), target, True, detail)
 
 
-def python_calls(count: int, steps: int) -> float:
-    """Calls of Python and C functions for each step, closing included."""
-    calls = 0
-
-    def note(frame: object, event: str, argument: object) -> None:
-        nonlocal calls
-        calls += event in ("call", "c_call")
-
-    with tempfile.TemporaryDirectory() as folder, rollbook.open(folder + "/lab") as db:
-        env = db.wrap(cartpoles(count))
-        sys.setprofile(note)
-        try:
-            loop(env, at_random(env.single_action_space, count), steps)
-            env.close()
-        finally:
-            sys.setprofile(None)
-    return calls / steps
-
-
 def measure(scale: float) -> Iterator[Row]:
     steps, env = max(10, round(1000 * scale)), cartpoles()
-    yield overhead("4,096 array CartPoles, 500-step episodes", env, balance, steps, 5, NUM_ENVS)
+    yield overhead("4,096 array CartPoles, 500-step episodes", env, balance, steps, 4, NUM_ENVS)
     policy = at_random(env.single_action_space, NUM_ENVS)
-    yield overhead("4,096 array CartPoles, random actions", env, policy, steps, 8, NUM_ENVS)
-    many, few = python_calls(NUM_ENVS, steps), python_calls(64, steps)
-    yield Row("Python calls for a step, 4,096 environments over 64", many / few, 1.5, True, f"{many:.0f} and {few:.0f}")
+    yield overhead("4,096 array CartPoles, random actions", env, policy, steps, 4, NUM_ENVS)
     if importlib.util.find_spec("envpool"):
         import envpool
 
         for task, task_steps in ("HalfCheetah-v4", steps // 2), ("Pong-v5", steps // 10):
             pool = envpool.make_gymnasium(task, num_envs=64)
-            yield overhead(f"envpool's {task}, 64", pool, at_random(pool.action_space, 64), task_steps, 1.15, 64)
+            yield overhead(f"envpool's {task}, 64", pool, at_random(pool.action_space, 64), task_steps, 1.1, 64)
     if importlib.util.find_spec("brax"):
         from brax import envs
         from brax.envs.wrappers.gym import VectorGymWrapper

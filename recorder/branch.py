@@ -1,10 +1,11 @@
 """`Database.branch`: replays a stored episode to a step, and lets a policy play on from there."""
 
+import contextlib
 import functools
 import itertools
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,37 +15,41 @@ from ..schema.description import describe_run
 from ..schema.episode import Episode
 from ..schema.errors import Error, listing, warn
 from ..schema.records import EnvDescription, RunDescription
-from ..schema.reset_options import options_of, stored_options_of
+from ..schema.reset_options import stored_options_of
 from ..schema.run import Run
+from ..schema.runtime.signals import sigterm_as_interrupt
 from ..schema.runtime.terminal import progress_bar
 from ..schema.storage.catalog import Catalog
-from ..schema.values import equals_stored
-from ..schema.write.change_rules import ChangeRule
-from ..schema.write.context import WriteContext
-from ..schema.write.episode_buffer import EpisodeBuffer
-from ..schema.write.raggedness import AgentRaggedness
-from ..schema.write.run_writer import RunWriter, check_new_name
-from ..schema.write.track import Track, reward_array
-from .agent_state import AgentState
-from .envs.describe import adapter_for, agent_specs_of, describe_env, env_modules, kwargs_to_remake
+from ..schema.trees import Tree
+from ..schema.values import as_reward, equals_stored
+from ..schema.write.flatten import snapshot
+from ..schema.write.new_run import check_new_name, start_run
+from ..schema.write.run_writer import RunWriter
+from .envs.adapter import EnvAdapter
+from .envs.describe import adapter_for, describe_env, env_modules, kwargs_to_remake, setting_of
 from .envs.environments import EnvKind, kind_of
+from .envs.plain_envs import PlainEnvs
 from .envs.training_env import mask_wrappers, stored_wrappers, warn_if_trained_otherwise
 from .forced_actions import forced_actions
-from .loop import PlainEnvRunner, run_loop
+from .loop import run_loop
 from .options import episodes_with_frames
-from .policies.dispatch import DecideFunction, check_policy, open_policy
+from .policies.dispatch import check_policy, open_policy
 from .policies.interface import Policy, checkpoint_of, policy_facts, policy_name
+from .policies.turns import Decide, Turn
 from .replay import (
     Diverged,
     EnvSource,
     ReplayEnv,
-    StoredSteps,
+    ReplayPlay,
+    ReplaySeat,
     check_seed_is_known,
     cure_for_divergence,
     custom_wrappers,
     stored_env,
 )
-from .seeding import OwnGlobalGenerators, first_seed, global_generators_restored
+from .seats import NO_OUTPUTS, Outputs, Seat
+from .seeding import GlobalState, OwnGlobalGenerators, first_seed, global_generators_restored
+from .stored import tracks_of
 
 # A reward may have been stored as a float32, or computed by another processor.
 _REWARD_TOLERANCE = 1e-6
@@ -77,8 +82,8 @@ def branch(
     source = _env_to_play_on(before) if env is None else EnvSource(env, None, stored_wrappers(before))
     if (masks := mask_wrappers(policy)) and masks[0] not in source.wrappers:
         source = source._replace(wrappers=[*source.wrappers, *masks])
-    with global_generators_restored(), ReplayEnv(source, with_frames > 0) as replay_env:
-        check_policy(policy, agent_specs_of(replay_env.get()).values())
+    with global_generators_restored(), sigterm_as_interrupt(), ReplayEnv(source, with_frames > 0) as replay_env:
+        check_policy(policy, setting := setting_of([replay_env.get()], 1))
         warn_if_trained_otherwise(policy, replay_env.get())
         env_description = describe_env(replay_env.get(), None)
         if env is None:
@@ -100,30 +105,29 @@ def branch(
         )
         if (options := stored_options_of(before, parent.index)) is not None:
             run["reset_options"] = options
-        run_writer = RunWriter(catalog.folder, run)
+        writer = start_run(catalog.folder, run, None)
+        writer.may_be_endless = run["max_steps"] is None
         try:
             with (
-                progress_bar(progress, run["name"], episodes, lambda: (run_writer.finished, "episodes")),
-                open_policy(policy) as decide,
+                contextlib.closing(writer),
+                progress_bar(progress, run["name"], episodes, lambda: (writer.progress().episodes, "episodes")),
+                open_policy(policy, setting) as decide,
             ):
+                brancher = _Brancher(writer, parent, step, action, decide)
                 for number in range(episodes):
-                    buffer = functools.partial(
-                        _BranchBuffer, number, parent, step, run_writer.write_context, number < with_frames
-                    )
-                    replay_env.play(functools.partial(_play, run_writer, buffer, seed + number, action, decide))
+                    replay_env.play(functools.partial(brancher.play, number, seed + number, number < with_frames))
         except Diverged as error:
-            run_writer.close()
             catalog.folder.discard_run(run["id"])
             raise Error(
                 f"the replay of {parent._title()} diverged, so no branch was stored: {error} "
                 f"{cure_for_divergence(before)}"
             ) from None
         except BaseException as error:
-            run_writer.abandon()
-            if run_writer.finished:
-                error.add_note(f"The run {run['name']!r} keeps its {run_writer.finished:,} finished episodes.")
+            if writer.finished:
+                error.add_note(f"The run {run['name']!r} keeps its {writer.finished:,} finished episodes.")
+            else:
+                catalog.folder.discard_run(run["id"])
             raise
-        run_writer.finish()
     _warn_of_another_env(before, env_description)
     _warn_if_all_alike(Run(catalog, run["id"]), run["name"])
     return run
@@ -152,127 +156,127 @@ def _env_to_play_on(run: RunDescription) -> EnvSource:
     return source
 
 
-class _BranchBuffer(EpisodeBuffer):
-    """An episode of a branch. While `replaying`, its tracks compare what they store with the parent's steps."""
+class _BranchSeat(ReplaySeat):
+    __slots__ = ()
+    play: "_BranchPlay"
 
-    __slots__ = ("parent", "replaying", "step")
-
-    def __init__(self, number: int, parent: Episode, step: int, write_context: WriteContext, with_frames: bool) -> None:
-        super().__init__(number, parent.seed, write_context, with_frames)
-        self.reset_options = options_of(parent._snapshot.description, parent.index)
-        self.parent = parent
-        self.step = step
-        self.replaying = True
-
-    def begin_plain(self, observation: Any, info: Any) -> None:
-        """Never use plain rows, which nothing would check."""
-
-    def track(self, agent: str = "", raggedness: AgentRaggedness = (None, None)) -> Track:
-        self.tracks[agent] = track = _BranchTrack(agent, self, raggedness)
-        return track
-
-
-class _BranchTrack(Track):
-    __slots__ = ("_buffer", "_stored_rewards", "stored")
-
-    def __init__(self, agent: str, buffer: _BranchBuffer, raggedness: AgentRaggedness) -> None:
-        super().__init__(agent, buffer.write_context, raggedness)
-        # The parent's policy and this one may differ in precision, and a replay must send each action as it was sent.
-        self._action.rule = ChangeRule.UNROUNDED if self._action.rule is ChangeRule.OPEN else self._action.rule
-        self._buffer = buffer
-        if buffer.replaying:
-            self.stored = StoredSteps(buffer.parent, agent)
-            rewards = self.stored.track["reward"].tolist() if "reward" in self.stored.track else []
-            if agent and rewards:  # These two also hold what the agent got before its first step and after its last.
-                rewards[0] = rewards[-1] = None
-            self._stored_rewards = iter(rewards)
-
-    def begin(self, observation: Any, info: Any) -> None:
-        if self._buffer.replaying:
-            self.stored.check_first(observation)
+    def begin(self, observation: Tree, info: Tree) -> None:
+        if self.play.replaying:
+            self.check_first(observation)
+            if self.spec.agent:  # The first and the last also hold what the agent got before and after its steps.
+                self.rewards = iter([None, *list(self.rewards)[1:-1]])
         super().begin(observation, info)
 
-    def advance(self, observation: Any, reward: Any, info: Any) -> None:
-        if self._buffer.replaying:
-            self.stored.check_next(observation)
-            stored, found = next(self._stored_rewards, None), float(reward_array(reward).sum(dtype=np.float64))
-            if stored is not None and not math.isnan(stored) and not _is_close(found, stored):
-                raise Diverged(f"the reward is {found}, and the stored one is {stored}.")
-        super().advance(observation, reward, info)
+    def take(self, action: Tree, outputs: Outputs = NO_OUTPUTS) -> None:
+        """A settled action is sent as it is: `wrap` accepts actions that `record` would refuse."""
+        if self in self.play.settled:
+            action, outputs = self.play.settled[self], NO_OUTPUTS
+        super().take(action, outputs)
+
+    def advance(self, observation: Tree, reward: Any, info: Tree, is_last: bool = False) -> None:
+        if self.play.replaying:
+            self.check_next(observation)
+            stored, found = (
+                next(self.rewards, None),
+                reward if type(reward) is float else float(np.sum(as_reward(reward), dtype=float)),
+            )
+            if (
+                stored is not None
+                and found != stored
+                and not math.isnan(stored)
+                and not math.isclose(found, stored, rel_tol=_REWARD_TOLERANCE, abs_tol=_REWARD_TOLERANCE)
+            ):
+                raise self.error_at_step(Diverged(f"the reward is {found}, and the stored one is {stored}."))
+        super().advance(observation, reward, info, is_last)
 
 
-def _is_close(first: float, second: float) -> bool:
-    return math.isclose(first, second, rel_tol=_REWARD_TOLERANCE, abs_tol=_REWARD_TOLERANCE)
+class _BranchPlay(ReplayPlay):
+    """`settled` has the actions of this step that are not the policy's to choose. `on_end` may still refuse it."""
+
+    __slots__ = ("on_end", "settled")
+    seat_type = _BranchSeat
+    on_end: Callable[[], None]
+    settled: dict[Seat, Tree]
+
+    def end(self, interrupted: bool = False) -> None:
+        self.on_end()
+        super().end()
 
 
-class _UnusedDecisions(Track):
-    """Takes what the policy decides on a step whose action is already settled."""
-
-    __slots__ = ()
-
-    def __init__(self) -> None:
-        super().__init__("", WriteContext())
-
-    def act(self, action: Any, outputs: Mapping[str, Any] | None) -> None:
-        pass
+class _SharedGenerators(Exception):
+    """An episode has drawn from the global generators, while the environment and the policy shared them."""
 
 
-def _play(
-    run_writer: RunWriter,
-    new_buffer: "functools.partial[_BranchBuffer]",
-    policy_seed: int,
-    action: Any,
-    decide: DecideFunction,
-    env: Any,
-) -> None:
-    """Record one episode of a branch."""
-    buffer, unused = new_buffer(), _UnusedDecisions()
-    # The environment may draw from the global generators too, and must get the numbers that it got in the parent.
-    policy_generators = OwnGlobalGenerators(policy_seed)
+class _Brancher:
+    """Records the episodes of a branch.
 
-    def settled_actions(states: list[AgentState]) -> dict[AgentState, Any]:
-        stored = {state: _track_of(state).stored.next_action(state) for state in states}
-        if buffer.length < buffer.step:
-            return stored
-        buffer.replaying = False
-        return {} if action is None else forced_actions(action, states, kind_of(env) is EnvKind.PARALLEL)
+    The environment must get the global random numbers that it got in the parent, and the policy those of its own
+    seed. Swapping the generators on every step is slow, and changes nothing unless one of the two draws. So episodes
+    are played without swapping, until one shows that the generators have moved. That one is played again.
+    """
 
-    def decide_or_repeat(states: list[AgentState]) -> None:
-        buffer.policy_seed = policy_seed  # Only now: before the reset, it seeds the environment's global generators.
-        settled = settled_actions(states) if buffer.replaying else {}
-        for state in settled:
-            state.track = unused
+    def __init__(self, writer: RunWriter, parent: Episode, step: int, action: Any, decide: Decide) -> None:
+        self._writer, self._parent, self._step, self._action, self._decide = writer, parent, step, action, decide
+        self._tracks = tracks_of(parent, keep=True)
+        self._must_swap = False
+        self._adapters: dict[int, EnvAdapter] = {}
+
+    def play(self, number: int, policy_seed: int, with_frames: bool, env: Any) -> None:
         try:
-            with policy_generators.installed():
-                decide(states)  # Also on settled steps, so that the policy's memory has them.
+            self._play(number, policy_seed, with_frames, env)
+        except _SharedGenerators:
+            self._must_swap = True
+            self._play(number, policy_seed, with_frames, env)
+
+    def _play(self, number: int, policy_seed: int, with_frames: bool, env: Any) -> None:
+        play = _BranchPlay(self._writer.log, number, self._parent, self._tracks.get, with_frames)
+        own_generators = OwnGlobalGenerators(policy_seed) if self._must_swap else None
+        after_reset: GlobalState | None = None
+
+        def check_generators() -> None:
+            if after_reset is not None and after_reset != GlobalState():
+                raise _SharedGenerators
+
+        def on_end() -> None:
+            check_generators()
+            if play.replaying:
+                raise Diverged(f"it ended after {play.length} steps, before step {self._step}.")
+
+        def decide_or_repeat(turn: Turn) -> None:
+            """The policy is also asked on settled steps, so that its memory has them."""
+            nonlocal after_reset
+            if (play.replaying or play.settled) and turn.seats[0] is play.acting[0]:
+                play.settled = self._settled(play, env)
+            if own_generators is None:
+                after_reset = after_reset or GlobalState()
+                self._decide(turn)
+            else:
+                with own_generators.installed():
+                    self._decide(turn)
+
+        play.policy_seed, play.settled, play.on_end = policy_seed, {}, on_end
+        if id(env) not in self._adapters:
+            self._adapters = {id(env): adapter_for(env, self._writer.run["max_steps"])}
+        try:
+            run_loop(PlainEnvs([self._adapters[id(env)]], iter([play]), rows=1), decide_or_repeat, self._writer)
+        except Diverged as error:
+            check_generators()
+            raise Diverged(str(error).removeprefix(f"episode {number}, ")) from None  # Not the parent's number.
         finally:
-            for state in settled:
-                state.track = buffer.tracks[state.agent_spec.agent]
-        for state, settled_action in settled.items():
-            spec = state.agent_spec
-            # A stored action is sent as it is: `wrap` accepts actions that `record` would refuse.
-            state.agent_spec = spec._replace(check_action=lambda given: given)
-            state.decide(settled_action)
-            state.agent_spec = spec
+            self._writer.log.drop(play)
 
-    def store(_: EpisodeBuffer) -> None:
-        if buffer.replaying:
-            raise Diverged(f"it ended after {buffer.length} steps, before step {buffer.step}.")
-        run_writer.add(buffer)
-
-    def watch() -> None:
-        run_writer.hint_if_endless(buffer.number, buffer.length)
-
-    runner = PlainEnvRunner([adapter_for(env, run_writer.run["max_steps"])], iter([buffer]), store)
-    try:
-        run_loop(runner, decide_or_repeat, run_writer.guard, watch)
-    except Diverged as error:
-        raise Diverged(str(error).removeprefix(f"episode {buffer.number}, ")) from None  # Not the parent's number.
-
-
-def _track_of(state: AgentState) -> _BranchTrack:
-    assert isinstance(state.track, _BranchTrack)
-    return state.track
+    def _settled(self, play: _BranchPlay, env: Any) -> dict[Seat, Tree]:
+        if not play.replaying:
+            return {}
+        stored: dict[Seat, Tree] = {seat: seat.stored_action() for seat in play.acting if isinstance(seat, ReplaySeat)}
+        if play.length < self._step:
+            return stored
+        play.replaying = False
+        return (
+            {}
+            if self._action is None
+            else snapshot(forced_actions(self._action, play.acting, kind_of(env) is EnvKind.PARALLEL))
+        )
 
 
 def _warn_of_another_env(before: RunDescription, now: EnvDescription) -> None:

@@ -1,17 +1,15 @@
 """`Database.derive`: runs a policy over stored observations, and stores its outputs as new columns."""
 
 import contextlib
+import heapq
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ..schema.arguments import whole_number
 from ..schema.description import describe_run
-from ..schema.episode import Episode
 from ..schema.errors import Error, warn
 from ..schema.records import AgentSpaces, FileDescription, policy_identity
 from ..schema.run import Run
@@ -19,18 +17,19 @@ from ..schema.runtime.signals import sigterm_as_interrupt
 from ..schema.runtime.terminal import progress_bar
 from ..schema.storage.folder import DatabaseFolder
 from ..schema.storage.snapshot import Snapshot
-from ..schema.write.additions import DerivedEpisodeBuffer
-from ..schema.write.episode_buffer import EpisodeBuffer
-from ..schema.write.file_writer import RunFileWriter
-from .agent_state import AgentSpec, AgentState
-from .envs.adapter import EnvAdapter, make_agent_spec
-from .envs.spaces import rebuild_space
-from .loop import PlainEnvRunner, run_loop
+from ..schema.trees import Tree
+from ..schema.write.flatten import flatten
+from ..schema.write.log import Log, fields_of
+from ..schema.write.run_writer import RunWriter
+from .envs.plain_envs import PlainEnvs
+from .envs.spaces import make_agent_spec, rebuild_space
+from .loop import run_loop
 from .options import check_executor
-from .policies.dispatch import check_policy, open_policy
+from .policies.dispatch import Setting, check_policy, needs_of, open_policy
 from .policies.interface import Policy, checkpoint_of, policy_facts, policy_name
+from .seats import NO_OUTPUTS, AgentSpec, LoggedSeat, Outputs, Play
 from .seeding import global_generators_restored
-from .task import Progress
+from .stored import StoredTrack, addition_writer, stored_episodes
 
 
 def derive(
@@ -53,7 +52,7 @@ def derive(
     snapshot = run._current_snapshot()
     description = _describe_derived_file(snapshot, name, policy, checkpoint_of(policy, checkpoint))
     _check_name_is_usable(snapshot, description)
-    check_policy(policy, list(_StoredAgentSpecs(snapshot.description["spaces"]).values()))
+    check_policy(policy, Setting(list(_StoredAgentSpecs(snapshot.description["spaces"]).values()), num_envs))
 
     locations = snapshot.added.get(f"derived.{name}")
     missing = (snapshot.numbers if locations is None else snapshot.numbers[locations["file"] < 0]).tolist()
@@ -61,21 +60,16 @@ def derive(
     job = _DeriveJob(run, policy, description, num_envs)
     with contextlib.ExitStack() as stack:
         stack.callback(run._current_snapshot)  # Refresh, so that existing Episode objects see the new columns.
+        stack.enter_context(sigterm_as_interrupt())
         if workers > 1 or executor is not None:
             _derive_in_workers(job, missing, workers, executor, progress)
             return
         stack.enter_context(global_generators_restored())
-        task = job.make_task()
-        stack.enter_context(contextlib.closing(task.run_writer))
-        stack.enter_context(progress_bar(progress, name, len(missing), lambda: (task.progress().episodes, "episodes")))
-        job.run(task, missing)
-
-
-class _DeriveTask(NamedTuple):
-    run_writer: RunFileWriter
-
-    def progress(self) -> Progress:
-        return Progress(self.run_writer.finished)
+        writer = stack.enter_context(contextlib.closing(job.open_writer()))
+        stack.enter_context(
+            progress_bar(progress, name, len(missing), lambda: (writer.progress().episodes, "episodes"))
+        )
+        job.run(writer, missing)
 
 
 class _DeriveJob(NamedTuple):
@@ -86,20 +80,22 @@ class _DeriveJob(NamedTuple):
     description: FileDescription
     num_envs: int
 
-    def make_task(self) -> _DeriveTask:
-        return _DeriveTask(RunFileWriter(self.stored._catalog.folder, self.description, 30.0))
+    def open_writer(self) -> RunWriter:
+        return addition_writer(self.stored._catalog.folder, self.description, self.stored._current_snapshot())
 
-    def run(self, task: _DeriveTask, numbers: Sequence[int]) -> None:
-        run_writer, snapshot = task.run_writer, self.stored._current_snapshot()
-        positions = snapshot.positions(np.array(numbers, np.int64))
-        buffers = (
-            DerivedEpisodeBuffer(Episode(self.stored, snapshot, position), run_writer.write_context)
-            for position in positions[positions >= 0].tolist()  # An episode may have been deleted meanwhile.
-        )
-        specs = _StoredAgentSpecs(snapshot.description["spaces"])
-        adapters: list[EnvAdapter] = [_StoredEpisodeAdapter(specs) for _ in range(min(self.num_envs, len(numbers)))]
-        with open_policy(self.policy) as decide:
-            run_loop(PlainEnvRunner(adapters, buffers, run_writer.add), decide, run_writer.guard)
+    def run(self, writer: RunWriter, numbers: Sequence[int]) -> None:
+        specs = _StoredAgentSpecs(writer.run["spaces"])
+        setting = Setting(list(specs.values()), self.num_envs)
+        rows = self.num_envs if any(needs_of(self.policy, spec, setting).all_rows for spec in setting.specs) else 0
+        plays = (_DerivedPlay(writer.log, *stored) for stored in stored_episodes(self.stored, numbers))
+        has_agents = "" not in specs and any(self.stored[-1:][0].agents if len(self.stored) else ())
+        adapters = [_StoredEpisodes(specs, has_agents) for _ in range(min(self.num_envs, len(numbers)))]
+        try:
+            with open_policy(self.policy, setting) as decide:
+                run_loop(PlainEnvs(adapters, plays, writer.log if self.num_envs > 1 else None, rows), decide, writer)
+        finally:
+            for play in list(writer.log.open.values()):
+                writer.log.drop(play)
 
 
 def _derive_in_workers(
@@ -109,7 +105,6 @@ def _derive_in_workers(
 
     with (
         WorkerPool(workers, executor) as pool,
-        sigterm_as_interrupt(),
         progress_bar(progress, job.description["name"], len(numbers), lambda: (pool.progress().episodes, "episodes")),
     ):
         pool.submit(job, job.stored.id, numbers, job.num_envs)
@@ -176,58 +171,64 @@ class _StoredAgentSpecs(dict[str, AgentSpec]):
     def __missing__(self, agent: str) -> AgentSpec:
         spaces = self._spaces.get(agent, {})
         observation_space, action_space = rebuild_space(spaces.get("observation")), rebuild_space(spaces.get("action"))
-        agent_spec = make_agent_spec(agent, agent, observation_space, action_space)
-        self[agent] = agent_spec._replace(
-            check_action=lambda action: None if action is None else agent_spec.check_action(action)
-        )
-        return self[agent]
+        self[agent] = spec = make_agent_spec(agent, agent, observation_space, action_space)
+        check = spec.check_action
+        spec.check_action = lambda action: None if action is None else check(action)
+        spec.step_fields = fields_of(agent, "action", "outputs")
+        return spec
 
 
-class _Turn(NamedTuple):
-    """What an agent had observed when it acted at the environment's step `t`."""
+class _DerivedSeat(LoggedSeat):
+    """It logs only the policy's decisions, since the episode has the rest."""
 
-    t: int
-    observation: Any
-    info: Any
+    __slots__ = ()
+
+    def take(self, action: Tree, outputs: Outputs = NO_OUTPUTS) -> None:
+        key: list[Any] = [self.spec.step_fields]
+        leaves = [self.play.id]
+        flatten((action, outputs if self.stored_mask is None else self._with_mask(outputs)), key, leaves)
+        try:
+            self.play.log.append(self.play, key, leaves)
+        except Error as error:
+            raise self.error_at_step(error) from None
 
 
-class _StoredEpisodeAdapter:
-    """An `EnvAdapter` that reads a stored episode, giving each agent its observations in their original order."""
+class _DerivedPlay(Play):
+    __slots__ = ("tracks",)
+    seat_type = _DerivedSeat
 
-    def __init__(self, agent_specs: _StoredAgentSpecs) -> None:
-        self.buffer: EpisodeBuffer | None = None
-        self.acting_agents: list[AgentState] = []
-        self._agent_specs = agent_specs
-        self._turns: dict[AgentState, Iterator[_Turn]] = {}
-        self._next_turn: dict[AgentState, _Turn] = {}
+    def __init__(self, log: Log, number: int, seed: int | None, tracks: dict[str, StoredTrack]) -> None:
+        super().__init__(log, number, seed, number if seed is None else seed)
+        self.tracks = tracks
 
-    def start(self, buffer: EpisodeBuffer) -> bool:
-        assert isinstance(buffer, DerivedEpisodeBuffer)
-        self.buffer, episode = buffer, buffer.episode
-        self._turns = {
-            AgentState(self._agent_specs[agent], buffer): _turns(episode.agent(agent)) for agent in episode.agents
-        }
-        self.acting_agents = list(self._turns)
+
+class _StoredEpisodes:
+    """An `Adapter` that reads stored episodes, and gives each agent its observations in their original order."""
+
+    def __init__(self, specs: _StoredAgentSpecs, has_agents: bool) -> None:
+        self.has_agents = has_agents
+        self._specs = specs
+
+    def start(self, play: Play) -> bool:
+        assert isinstance(play, _DerivedPlay)
+        turns = []
+        for agent, track in play.tracks.items():  # The info that came with an observation is on the row before it.
+            infos = itertools.chain(track("reset_info"), track("info"))
+            seats = itertools.repeat(play.seat(self._specs[agent]))
+            turns.append(zip(track("t"), seats, track("observation"), infos, strict=False))
+        self._play, self._turns = play, heapq.merge(*turns, key=lambda turn: turn[0]) if len(turns) > 1 else turns[0]
+        self._next = next(self._turns, None)
         return self.step()
 
     def step(self) -> bool:
-        assert self.buffer is not None
-        next_turn = self._next_turn
-        for agent in self.acting_agents:
-            next_turn.pop(agent, None)
-            if (turn := next(self._turns[agent], None)) is not None:
-                next_turn[agent] = turn
-        t = min((turn.t for turn in next_turn.values()), default=None)
-        self.acting_agents = [agent for agent in self._turns if agent in next_turn and next_turn[agent].t == t]
-        for agent in self.acting_agents:
-            turn = next_turn[agent]
-            agent.set_observation(turn.observation, turn.info)
-            self.buffer.length = int(turn.t)
-        self.buffer.ended = not self.acting_agents
-        return bool(self.acting_agents)
-
-
-def _turns(agent_episode: Episode) -> Iterator[_Turn]:
-    """An agent's turns. The info that came with an observation is stored on the row before it."""
-    infos = itertools.chain([agent_episode.reset_info], agent_episode._rows("info"))
-    return map(_Turn, agent_episode["t"], agent_episode._rows("observation"), infos)
+        play, turn = self._play, self._next
+        if turn is None:
+            play.end()
+            return False
+        play.length, play.acting = int(turn[0]), (acting := [])
+        while turn is not None and turn[0] == play.length:
+            turn[1].show(turn[2], turn[3])
+            acting.append(turn[1])
+            turn = next(self._turns, None)
+        self._next = turn
+        return True

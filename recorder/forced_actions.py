@@ -1,6 +1,6 @@
 """Checks the action that a branch is told to take, and gives it the types of its space."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,14 +8,14 @@ from gymnasium import spaces
 
 from ..schema.errors import Error, listing
 from ..schema.values import to_numpy
-from .agent_state import AgentState
+from .seats import Seat
 
 
-def forced_actions(action: Any, states: list[AgentState], is_parallel: bool) -> dict[AgentState, Any]:
+def forced_actions(action: Any, seats: Sequence[Seat], is_parallel: bool) -> dict[Seat, Any]:
     """The action of each of the acting agents that `action` names. In a turn-based game the name may be left out."""
-    step = states[0].buffer.length
-    acting = {state.agent_spec.agent: state for state in states}
-    spec = states[0].agent_spec
+    step = seats[0].play.length
+    acting = {seat.spec.agent: seat for seat in seats}
+    spec = seats[0].spec
     if is_parallel and not (isinstance(action, Mapping) and action):
         raise Error(f"in a parallel game, action is a dict by agent, as {{{spec.agent!r}: 0}}, not {action!r:.80}.")
     is_by_agent = is_parallel or (
@@ -25,11 +25,11 @@ def forced_actions(action: Any, states: list[AgentState], is_parallel: bool) -> 
     )
     forced = {}
     for agent, own in (action if is_by_agent else {spec.agent: action}).items():
-        state = acting.get(str(agent))
-        if state is None:
+        seat = acting.get(str(agent))
+        if seat is None:
             raise Error(f"action names {agent!r}, which does not act on step {step}. It is for {listing(acting)}.")
         try:
-            forced[state] = _legal(own, state.agent_spec.action_space, state.action_mask)
+            forced[seat] = _legal(own, seat.spec.action_space, seat.action_mask)
         except Error as problem:
             whose = f" for agent {str(agent)!r}" if agent != "" else ""
             raise Error(f"the action {own!r:.80} is illegal{whose} on step {step}: {problem}") from None

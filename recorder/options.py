@@ -9,16 +9,15 @@ from ..schema.arguments import MAX_SEED, positive_number, whole_number
 from ..schema.description import check_name, describe_run
 from ..schema.errors import Error
 from ..schema.records import RunDescription
+from ..schema.write.run_writer import ALL_EPISODES
 from .seeding import first_seed
 from .starts import check_reset_options, check_seeds
-
-_ALL_EPISODES = 2**63 - 1
 
 
 def episodes_with_frames(frames: bool | int) -> int:
     """The `frames` argument as a count: episodes with a number below it get frames."""
     if isinstance(frames, bool):
-        return _ALL_EPISODES if frames else 0
+        return ALL_EPISODES if frames else 0
     return whole_number("frames", frames, 0)
 
 

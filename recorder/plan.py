@@ -16,7 +16,8 @@ from ..schema.storage.catalog import Catalog
 from ..schema.storage.parts import FIXED_SETTINGS, job_ids
 from ..schema.storage.snapshot import Snapshot
 from ..schema.values import NotStorable, equals_stored
-from ..schema.write.run_writer import RunWriter, check_new_name, create_run
+from ..schema.write.new_run import create_run
+from ..schema.write.run_writer import RunWriter
 from .options import RecordOptions
 from .seeding import first_seed
 
@@ -74,8 +75,6 @@ def plan_run(catalog: Catalog, run: RunDescription, options: RecordOptions) -> R
         run = run | {"seed": seed, "planned_episodes": options.episodes}
         if options.part is not None:
             run["id"] = _id_for_parts(catalog, run)
-        else:
-            check_new_name(catalog.folder, run["name"])
         create_run(catalog.folder, run, options.constants, shared=options.part is not None)
         return RunPlan(run, range(part, options.episodes, parts), options.part is None)
 
@@ -91,7 +90,7 @@ def plan_run(catalog: Catalog, run: RunDescription, options: RecordOptions) -> R
     if catalog.folder.label(stored.id) is None:  # The process that created the run was killed halfway.
         catalog.folder.write_label(stored.id, stored.label["name"], stored.label["tags"])
     if planned != stored.planned:  # Store the new count first, so that the run shows as incomplete meanwhile.
-        RunWriter(catalog.folder, run, joining=True).close(even_if_empty=True)
+        RunWriter(catalog.folder, {"kind": "episodes", "run": run}).close(even_if_empty=True)
     missing = np.setdiff1d(np.arange(part, planned, parts), stored.recorded_numbers)
     return RunPlan(run, missing.tolist(), False)
 

@@ -11,18 +11,19 @@ from ..schema.records import RunDescription
 from ..schema.runtime.signals import sigterm_as_interrupt
 from ..schema.runtime.terminal import counting_bar
 from ..schema.storage.catalog import Catalog
-from ..schema.write.run_writer import check_new_name
+from ..schema.write.new_run import check_new_name
+from ..schema.write.run_writer import Progress, RunWriter
 from .envs import environments
-from .envs.describe import agent_specs_of, describe_env, env_modules
+from .envs.describe import describe_env, env_modules, setting_of
 from .envs.environments import EnvKind, kind_of
 from .envs.simulators.recognise import check_can_reset_each, check_max_steps, open_simulator, refuse_for_plain_env
 from .envs.training_env import TrainingEnv
 from .options import RecordOptions
 from .plan import RunPlan, plan_run
-from .policies.dispatch import check_policy
+from .policies.dispatch import Setting, check_policy
 from .policies.interface import Policy, checkpoint_of, policy_facts, policy_name
 from .seeding import global_generators_restored
-from .task import Progress, Task
+from .task import open_writer, record_episodes
 
 if TYPE_CHECKING:
     from .workers.pool import WorkerPool
@@ -54,11 +55,12 @@ class Recording(contextlib.ExitStack):
         self._runs_left = runs
         self._episodes_planned = self._episodes_in_last_run = 0
         self._progress = Progress()  # Of the runs that were recorded in this process.
-        self._task: Task | None = None
+        self._writer: RunWriter | None = None
         self._worker_pool: WorkerPool | None = None
         self._submitted: dict[str, RunPlan] = {}
         self._bar_shown = False
         self.enter_context(global_generators_restored())
+        self.enter_context(sigterm_as_interrupt())
         self.push(self._on_exit)
 
     def check_env(self) -> None:
@@ -79,7 +81,7 @@ class Recording(contextlib.ExitStack):
         self._env = self._training_env.for_policy(policy)
         count = options.num_envs if options.joins else min(options.num_envs, options.episodes)
         with self._open_envs(count if options.in_process else 1) as envs:
-            check_policy(policy, agent_specs_of(envs[0]).values())
+            check_policy(policy, setting := setting_of(envs, options.num_envs))
             run = describe_run(
                 name=name,
                 tags=options.tags,
@@ -111,7 +113,7 @@ class Recording(contextlib.ExitStack):
                 self._handle_failure(plan, error)
                 raise
         if not options.in_process and plan.numbers:
-            self._record_in_workers(policy, plan)
+            self._record_in_workers(policy, plan, setting)
         return plan.run
 
     def skip(self) -> None:
@@ -141,18 +143,24 @@ class Recording(contextlib.ExitStack):
                 check_can_reset_each(simulator, options.seeds, options.reset_options)
                 if options.max_steps is not None:
                     check_max_steps(simulator)
+                if not simulator.takes_seed and (options.part is not None or not options.in_process):
+                    raise simulator.error(
+                        "takes its seed when it is made, so each worker or part would play the same episodes. Record "
+                        "it in one call, without workers or part: it has threads of its own."
+                    )
             else:
                 refuse_for_plain_env(envs[0], autoreset=options.autoreset)
             yield envs
 
     def _record_here(self, envs: list[Any], policy: Policy, plan: RunPlan) -> None:
-        self._task = task = Task(self._catalog.folder, plan.run, self._options)
+        self._writer = writer = open_writer(self._catalog.folder, plan.run, self._options)
         try:
-            task.record(envs, policy, plan.numbers)
+            with contextlib.closing(writer):
+                record_episodes(writer, envs, policy, plan.numbers, self._options)
         finally:
-            self._progress, self._task = self._progress + task.progress(), None
+            self._progress, self._writer = self._progress + writer.progress(), None
 
-    def _record_in_workers(self, policy: Policy, plan: RunPlan) -> None:
+    def _record_in_workers(self, policy: Policy, plan: RunPlan, setting: Setting) -> None:
         from .workers.pool import WorkerPool
         from .workers.record_job import RecordJob
 
@@ -160,18 +168,19 @@ class Recording(contextlib.ExitStack):
         self._submitted[plan.run["id"]] = plan
         if self._worker_pool is None:
             self._worker_pool = self.enter_context(WorkerPool(options.workers, options.executor))
-            self.enter_context(sigterm_as_interrupt())
         try:
             job = RecordJob(self._catalog.folder, self._env, policy, plan.run, options)
             to_follow = self._runs_left * len(plan.numbers)
-            self._worker_pool.submit(job, plan.run["id"], plan.numbers, options.num_envs, to_follow)
+            self._worker_pool.submit(
+                job, plan.run["id"], plan.numbers, setting.num_envs, to_follow, setting.is_simulator
+            )
         except Error as error:
             self._handle_failure(self._submitted.pop(plan.run["id"]), error)
             raise
 
     def _show_bar(self, title: str) -> None:
         def status() -> tuple[int, int, str]:
-            running = self._task or self._worker_pool
+            running = self._writer or self._worker_pool
             done = self._progress if running is None else self._progress + running.progress()
             mean = f", mean return {done.total_reward / done.episodes:.4g}" if done.episodes else ""
             total = self._episodes_planned + self._runs_left * self._episodes_in_last_run

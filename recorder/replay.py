@@ -7,13 +7,18 @@ from typing import Any, NamedTuple
 from ..schema.episode import Episode
 from ..schema.errors import Error, listing
 from ..schema.records import EnvDescription, RunDescription
+from ..schema.reset_options import options_of
+from ..schema.trees import Tree
 from ..schema.values import equals_stored
-from .agent_state import AgentState
+from ..schema.write.flatten import snapshot
+from ..schema.write.log import Log
 from .envs import environments
 from .envs.describe import kwargs_to_remake
 from .envs.environments import EnvKind, kind_of
 from .envs.training_env import with_missing, with_stored_wrappers
 from .envs.zoo_wrappers import Wrappers
+from .seats import LoggedSeat, Play
+from .stored import StoredTrack
 
 # What `gymnasium.make` and `make_vec` add by themselves.
 _DEFAULT_WRAPPERS = ("PassiveEnvChecker", "OrderEnforcing", "TimeLimit", "SyncVectorEnv", "AsyncVectorEnv")
@@ -91,30 +96,43 @@ class ReplayEnv(contextlib.ExitStack):
         return replay(env)
 
 
-class StoredSteps:
-    """One agent's stored steps, which a replay takes in order. Each method raises `Diverged` where the two differ."""
+class ReplayPlay(Play):
+    """Plays `stored` again. While `replaying`, its seats compare what they see with the steps that `track` gives."""
 
-    def __init__(self, episode: Episode, agent: str) -> None:
-        if agent not in episode.agents:
-            raise Diverged(f"episode {episode.index} has no agent {agent!r}.")
-        self.track = episode.agent(agent)
-        self._observations = self.track._rows("observation")
-        self._actions = self.track._rows("action")
-        self._env_steps = self.track._rows("t") if agent else None
+    __slots__ = ("replaying", "stored", "track")
 
-    def check_first(self, observation: Any) -> None:
+    def __init__(
+        self, log: Log, number: int, stored: Episode, track: Callable[[str], StoredTrack | None], with_frames: bool
+    ) -> None:
+        assert stored.seed is not None
+        super().__init__(log, number, stored.seed, stored.seed, with_frames)
+        self.reset_options = options_of(stored._snapshot.description, stored.index)
+        self.stored, self.track, self.replaying = stored, track, True
+
+
+class ReplaySeat(LoggedSeat):
+    """Each method raises `Diverged` where the replay differs from the agent's stored steps."""
+
+    __slots__ = ("_actions", "_observations", "_times", "rewards")
+    play: ReplayPlay
+
+    def check_first(self, observation: Tree) -> None:
+        if (track := self.play.track(self.spec.agent)) is None:
+            raise Diverged(f"episode {self.play.stored.index} has no agent {self.spec.agent!r}.")
+        self._observations, self._actions, self._times, self.rewards = (
+            iter(track(name)) for name in ("observation", "action", "t", "reward")
+        )
         if not equals_stored(observation, next(self._observations)):
-            raise Diverged("the observation after reset differs from the stored one.")
+            raise self.error_at_step(Diverged("the observation after reset differs from the stored one."))
 
-    def check_next(self, observation: Any) -> None:
+    def check_next(self, observation: Tree) -> None:
         stored = next(self._observations)
         if stored is not None and not equals_stored(observation, stored):
-            raise Diverged("the observation that follows differs from the stored one.")
+            raise self.error_at_step(Diverged("the observation that follows differs from the stored one."))
 
-    def next_action(self, state: AgentState) -> Any:
-        action = next(self._actions, _END)
-        if action is _END:
-            raise state.error_at_step(Diverged("it goes on after its stored end."))
-        if self._env_steps is not None and next(self._env_steps) != state.buffer.length:
-            raise state.error_at_step(Diverged("it did not act on this step of the stored episode."))
-        return action
+    def stored_action(self) -> Tree:
+        if (action := next(self._actions, _END)) is _END:
+            raise self.error_at_step(Diverged("it goes on after its stored end."))
+        if next(self._times) != self.play.length:
+            raise self.error_at_step(Diverged("it did not act on this step of the stored episode."))
+        return snapshot(action)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import pickle
 import random
 import secrets
 import sys
@@ -64,7 +65,7 @@ def seed_global_generators(seed: int) -> None:
 @contextlib.contextmanager
 def global_generators_restored() -> Iterator[None]:
     """On exit, put the global generators back into the state that they had on entry."""
-    state = _GlobalState()
+    state = GlobalState()
     try:
         yield
     finally:
@@ -77,23 +78,29 @@ class OwnGlobalGenerators:
     def __init__(self, seed: int) -> None:
         with global_generators_restored():
             seed_global_generators(seed)
-            self._state = _GlobalState()
+            self._state = GlobalState()
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         with global_generators_restored():
             self._state.restore()
             yield
-            self._state = _GlobalState()
+            self._state = GlobalState()
 
 
-class _GlobalState:
+class GlobalState:
     """The state of the global generators at one moment."""
 
     def __init__(self) -> None:
         self._python = random.getstate()
         self._numpy = np.random.get_state(legacy=False)
         self._torch = {generator: generator.get_state() for generator in _torch_generators()}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, GlobalState) and self._as_bytes() == other._as_bytes()
+
+    def _as_bytes(self) -> object:
+        return self._python, pickle.dumps(self._numpy), [state.numpy().tobytes() for state in self._torch.values()]
 
     def restore(self) -> None:
         random.setstate(self._python)

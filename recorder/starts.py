@@ -1,7 +1,7 @@
 """The seed and the options that each episode of a run is reset with."""
 
 import collections
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from ..schema.arguments import MAX_SEED, whole_number
 from ..schema.errors import Error, listing
 from ..schema.records import RunDescription
-from ..schema.reset_options import encode_options, options_of
+from ..schema.reset_options import encode_options
 
 
 def check_seeds(seeds: Any) -> list[int]:
@@ -46,10 +46,3 @@ def seed_of(run: RunDescription, number: int) -> int:
         return seeds[number]
     assert run["seed"] is not None
     return run["seed"] + number
-
-
-def options_by_seed(run: RunDescription, numbers: Iterable[int]) -> Callable[[int], dict[Any, Any] | None]:
-    """`options_of` for a caller that knows these episodes by their seeds, which all differ."""
-    has_own = isinstance(run.get("reset_options"), list)
-    by_seed = {seed_of(run, number): number for number in numbers} if has_own else {}
-    return lambda seed: options_of(run, by_seed.get(seed, 0))

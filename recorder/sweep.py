@@ -10,7 +10,7 @@ from ..schema.description import check_checkpoint, check_name
 from ..schema.errors import Error, warn
 from ..schema.records import RunDescription
 from ..schema.storage.catalog import Catalog
-from ..schema.write.run_writer import check_new_name
+from ..schema.write.new_run import check_new_name
 from .checkpoints import Checkpoint, find_checkpoints
 from .options import RecordOptions
 from .plan import find_existing_run, names_read_once

@@ -23,6 +23,16 @@ class StoredColumn(NamedTuple):
     node: Node
     rows: ShardRows
 
+    def size(self) -> int:
+        """About the bytes that its rows take once they are read, each as a Python object."""
+        size = 0
+        for array in {at for node in self.node.walk() for at in (node.values, node.sizes) if at is not None}:
+            (starts, stops), dataset = self.rows.spans(array), self.rows.dataset(array)
+            size += int((stops - starts).sum()) * (
+                dataset.nbytes // max(1, dataset.rows) + (1 if dataset.compressed else 100)
+            )
+        return size
+
     def type(self) -> tuple[str, str]:
         """For display: the type of a column without fields, and the shape of one row."""
         if self.node.kind == "array" and self.node.values is not None:
@@ -45,6 +55,7 @@ class Columns:
         agent: str | None,
         interrupted: bool = False,
         frames: bool = True,
+        with_added: bool = True,
     ) -> None:
         rows = run.rows_at((run.interrupted if interrupted else run.finished).places[positions])
         self.agents = list(rows.layout.agents)
@@ -52,7 +63,7 @@ class Columns:
         self.episodes = rows.episodes
         self.tracks = rows.tracks(self.agent) if self.agent in self.agents and self.agent else rows.episodes
         self.stored = self._columns_in(rows, "", shared=not agent)
-        if interrupted:  # Frames and derived columns are added only to finished episodes.
+        if interrupted or not with_added:  # Frames and derived columns are added only to finished episodes.
             return
         for name, places in run.added.items():
             if places["file"][positions[0]] >= 0 and (frames or name != "frame"):

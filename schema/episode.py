@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .run import Run
 
 T = TypeVar("T")
+_BLOCK_BYTES = 1 << 18
 
 
 class _Location(NamedTuple):
@@ -189,9 +190,12 @@ class Episode:
             raise Error(f"start and stop must be whole numbers, not {start!r} and {stop!r}.") from None
         return columns.read(column, first, max(first, last))
 
-    def _rows(self, column: str, block: int = 64) -> Iterator[Any]:
+    def _rows(self, column: str) -> Iterator[Any]:
         """A stored column's rows one at a time, each as it was recorded."""
         count = int(self._open_with_column(column).counts(column)[0])
+        block = max(
+            64, int(count * _BLOCK_BYTES / (1 + self._retry_if_moved(lambda: self._open().stored[column].size())))
+        )
 
         def read(start: int) -> list[Any]:
             return decode.rows(*self._open_with_column(column).stored[column], start, min(count, start + block))

@@ -16,11 +16,8 @@ import numpy as np
 from .errors import Damaged, Error
 from .records import FileDescription, FileKind
 
-FORMAT = 2  # The newest that this rollbook reads. A file is written in the oldest that can hold it.
-# A reader of format 1 would mishandle a run that has one of these keys, and a file of any other kind than these.
-_FORMAT_2_RUN_KEYS = ("seeds", "reset_options", "parent")
+FORMAT = 3  # Every file is written in this one, and every earlier one is read in place.
 _RUN_FILE_KEYS = ("seeds", "reset_options")
-_FORMAT_1_KINDS = ("run", "episodes", "derived", "frames", "deletion")
 FILE_KINDS: tuple[FileKind, ...] = get_args(FileKind)
 
 # A row of more values than this, such as an image, is "wide": it is compressed with Zstandard and left out of SQL.
@@ -81,15 +78,6 @@ def check_format(version: object, path: object) -> None:
         raise Damaged(f"{path} states no valid format version.")
     if version > FORMAT:
         raise Error(f"{path} is in format {version}, and this rollbook reads up to {FORMAT}. Upgrade rollbook.")
-
-
-def format_needed(description: FileDescription, new_contents: bool) -> int:
-    """The oldest format that can hold a file. A key whose value is None counts as absent.
-
-    `new_contents` says whether it has compressed text, or episodes without rewards.
-    """
-    has_new_key = any(description["run"].get(key) is not None for key in _FORMAT_2_RUN_KEYS)
-    return 2 if new_contents or has_new_key or description["kind"] not in _FORMAT_1_KINDS else 1
 
 
 def lacks_rewards(rows: np.ndarray | np.void) -> np.ndarray:
@@ -198,7 +186,6 @@ class Node(NamedTuple):
             (has_values and not (type(values) is int and 0 <= values < array_count))
             or (has_sizes and not (type(sizes) is int and 0 <= sizes < array_count))
             or child_count not in (None, len(children))
-            or len(children) > MAX_KEYS
             or (node.kind == "dict" if keys is None else len(keys) != len(children))
             or (keys and not all(isinstance(key, str | int) for key in keys))
         ):

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from .errors import Error
 from .layout import MAX_DEPTH
+from .trees import tuple_like
 
-_EXACT_IN_FLOAT64 = 2**53
+EXACT_IN_FLOAT64 = 2**53
 # Types that can always be stored as they are.
 _SCALAR_TYPES = frozenset(
     {bool, float, str, bytes, type(None), np.bool_, np.float32, np.float64, np.int32, np.int64, np.uint8}
@@ -46,6 +48,19 @@ def normalise(value: Any) -> Any:
     if isinstance(value, int | float | complex) or hasattr(value, "__array__"):
         return _normalise_array(to_numpy(value))
     raise NotStorable(f"a {type(value).__name__}")
+
+
+def as_reward(reward: Any) -> float | np.ndarray:
+    """A reward as a float, or as a new array of real numbers if it is a vector."""
+    if isinstance(reward, (float, int, np.floating, np.integer)):
+        return float(reward)
+    try:
+        values = normalise(list(reward) if isinstance(reward, tuple) else reward)
+    except NotStorable:
+        values = None
+    if not isinstance(values, np.ndarray) or values.dtype.kind == "c":
+        raise Error(f"a reward must be a number or an array of numbers, not {reward!r:.80}.")
+    return values.copy() if values.ndim else float(values)
 
 
 def to_numpy(value: Any) -> np.ndarray:
@@ -93,7 +108,7 @@ def _list_as_array(items: list[Any], depth: int = 0) -> np.ndarray | None:
 def fits(array: np.ndarray, dtype: np.dtype) -> bool:
     """Whether every value survives a cast to `dtype`, which NumPy's promotion rules gave."""
     if array.dtype.kind in "iu" and array.dtype.itemsize == 8 and dtype.kind in "fc" and array.size:
-        return int(array.min()) >= -_EXACT_IN_FLOAT64 and int(array.max()) <= _EXACT_IN_FLOAT64
+        return int(array.min()) >= -EXACT_IN_FLOAT64 and int(array.max()) <= EXACT_IN_FLOAT64
     return True
 
 
@@ -134,11 +149,6 @@ def storable_part(value: Any, path: str, left_out: Callable[[str, str], None], d
     return value
 
 
-def tuple_like(example: tuple[Any, ...], items: Iterable[Any]) -> tuple[Any, ...]:
-    """A tuple of `items`, which is a named one if `example` is."""
-    return getattr(example, "_make", tuple)(items)
-
-
 def is_key(key: object) -> bool:
     """Whether a dict key can be stored: only text and integers can."""
     return isinstance(key, str | int | np.integer) and not isinstance(key, bool)
@@ -146,6 +156,11 @@ def is_key(key: object) -> bool:
 
 def equals_stored(seen: Any, stored: Any) -> bool:
     """Whether a user's value equals one that was read from a file."""
+    if type(seen) is np.ndarray and type(stored) is np.ndarray and seen.dtype == stored.dtype != object:
+        if seen.tobytes() == stored.tobytes():
+            return seen.shape == stored.shape
+    elif type(seen) is int and type(stored) is np.int64:
+        return seen == int(stored)
     seen = normalise(seen)
     if isinstance(seen, Mapping):
         keys = {key for key, item in seen.items() if item is not None}

@@ -14,7 +14,7 @@ import duckdb
 import numpy as np
 
 import rollbook
-from support import Counter
+from support import Counter, publishing_each_episode
 
 EPISODES = 12
 
@@ -43,13 +43,8 @@ def slow_policy(observation, context):
 
 
 def record(path, name="run", episodes=EPISODES, policy=policy, **options):
-    from rollbook.schema.write import file_writer
-
-    size, file_writer.SHARD_BYTES = file_writer.SHARD_BYTES, 1  # Every episode is published as it ends.
-    try:
+    with publishing_each_episode():
         rollbook.open(path).record(NoisyFrames, policy, episodes=episodes, seed=0, name=name, resume=True, **options)
-    finally:
-        file_writer.SHARD_BYTES = size
 
 
 def record_with_frames(path):

@@ -209,6 +209,23 @@ def program(*candidates):
     (pytest.fail if os.environ.get("ROLLBOOK_NEED_PROGRAMS") else pytest.skip)(f"needs the program {candidates[0]}")
 
 
+@contextlib.contextmanager
+def publishing_each_episode():
+    """Every episode fills a shard, and the caller waits until it is published."""
+    from rollbook.schema.write import assemble, log, run_writer, shard
+
+    def end_and_wait(self, *args, end=log.Log.end, **kwargs):
+        end(self, *args, **kwargs)
+        self._on_full()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(log.Log, "end", end_and_wait)
+        patch.setattr(shard, "SHARD_BYTES", 1)
+        patch.setattr(assemble, "BATCH_BYTES", 1)
+        patch.setattr(run_writer.RunWriter, "_is_behind", lambda self: True)
+        yield
+
+
 def pictures_in(path):
     """How many pictures a video has, their width, and their rate."""
     import av  # Here, so that the GPU tests run on a machine without it.

@@ -9,10 +9,7 @@ from numpy.typing import NDArray
 
 from ...schema.layout import Node, is_wide
 from ...schema.read import decode
-from ...schema.write.change_rules import ChangeRule
-from ...schema.write.context import WriteContext
-from ...schema.write.encode import ColumnEncoder
-from ...schema.write.episode_arrays import EpisodeArrays
+from ...schema.write.new_run import encode
 from .tracks import TOO_MANY_KEYS
 from .types import MANY_KEYS, NULL, WIDE, FieldKey, SqlType
 
@@ -88,11 +85,9 @@ def from_numpy(values: NDArray[Any]) -> TypedArray:
 
 
 def from_python(values: Sequence[Any], name: str) -> TypedArray:
-    """Python values, such as tags. They pass through the column encoder, to get the types that stored values get."""
-    arrays, column = EpisodeArrays(), ColumnEncoder(("", name), ChangeRule.EXACT, WriteContext())
-    for value in values:
-        column.append(value)
-    return from_stored(column.finish(arrays), arrays, len(values))
+    """Python values, such as tags. They are encoded as a column is, to get the types that stored values get."""
+    encoded = encode(name, values, "never")
+    return from_stored(encoded.node, encoded, len(values))
 
 
 def struct(children: Sequence[TypedArray], keys: Sequence[FieldKey], kind: str = "struct") -> TypedArray:

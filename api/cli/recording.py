@@ -48,7 +48,7 @@ def record(
     options.update(name=name, sweep=sweep, checkpoint_step=checkpoint_step)
     from ..database import check_record_options
     from ..schema.description import check_checkpoint
-    from ..schema.write.run_writer import check_new_name
+    from ..schema.write.new_run import check_new_name
 
     with open_database(database) as db, reporting_interrupts():
         # Check the arguments before loading the policy, which may be slow.

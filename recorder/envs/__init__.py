@@ -1,4 +1,4 @@
 """Makes and describes environments, with an adapter for each kind.
 
-It may import `schema`, `policies`, `agent_state` and `seeding`.
+It may import `schema`, `policies`, `seats` and `seeding`.
 """

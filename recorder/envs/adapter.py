@@ -1,30 +1,39 @@
-"""The interface between an environment and the stepping loop, and its implementation for `gymnasium.Env`."""
+"""An adapter plays episodes in one plain environment. This is their base, and the one for `gymnasium.Env`."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any, Protocol
 
 import numpy as np
-from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 
 from ...schema.errors import Error
+from ...schema.trees import leaves_of
 from ...schema.values import to_numpy
-from ...schema.write.episode_buffer import EpisodeBuffer
-from ..agent_state import AgentSpec, AgentState
+from ...schema.write.checks import FrameSize
+from ...schema.write.flatten import snapshot
+from ..seats import AgentSpec, LoggedSeat, Play
 from .layers import env_name, reset_env, unwrap
-from .spaces import make_action_check, raggedness_of
 
 
-def make_agent_spec(
-    key: Any, agent: str, observation_space: Any, action_space: Any, check_actions: bool = True
-) -> AgentSpec:
-    """An agent's spec. With `check_actions=False` any action is accepted, as it must be in the user's own loop."""
-    raggedness = raggedness_of(observation_space), raggedness_of(action_space)
-    check = make_action_check(action_space if check_actions else None)
-    discrete = isinstance(action_space, Discrete)
-    choices = range(int(action_space.start), int(action_space.start) + int(action_space.n)) if discrete else None
-    return AgentSpec(key, agent, observation_space, action_space, check, raggedness, choices)
+def with_cost_in_info(result: Any) -> Any:
+    """Safety-Gymnasium's six values, which have a cost after the reward, as Gymnasium's five."""
+    if isinstance(result, tuple) and len(result) == 6 and isinstance(result[5], Mapping):
+        return *result[:2], *result[3:5], {**result[5], "cost": result[2]}
+    return result
+
+
+def is_set(name: str, flag: Any) -> bool:
+    """An end flag as one bool. Some environments give one for each of their actors, which must then agree."""
+    if flag is None or type(flag) in (bool, np.bool_):
+        return bool(flag)
+    found = {bool(one) for leaf in leaves_of(flag) for one in to_numpy(leaf).ravel()}
+    if len(found) > 1:
+        raise Error(
+            f"{name} is {flag!r:.80}, so it is unclear whether the episode has ended. Put the environment in a wrapper "
+            "that gives one flag, such as any() or all() of these, or record it as a PettingZoo environment."
+        )
+    return any(found)
 
 
 def _check_frame(frame: Any, env: Any) -> NDArray[Any]:
@@ -37,119 +46,111 @@ def _check_frame(frame: Any, env: Any) -> NDArray[Any]:
     return frame
 
 
-class EnvAdapter(Protocol):
-    """What the stepping loop needs from one environment, whatever its API. It runs one episode at a time.
+class Adapter(Protocol):
+    """Plays one episode at a time. Each method returns whether it goes on, and otherwise has called its `end`.
 
-    `start` and `step` return whether the episode continues.
-
-    - After True, `acting_agents` is not empty, and each has its current observation. The caller has the policy set
-      the `action` of each, and then calls `step`.
-    - After False, the buffer holds the whole episode and its `ended` is set. The caller stores it, and sets `buffer`
-      to None before it starts another.
-
-    The adapter keeps `buffer.length` at the number of environment steps taken.
+    While it goes on, `play.acting` has the seats whose actions the next step needs.
     """
 
-    buffer: EpisodeBuffer | None  # The current episode, or None between episodes.
-    acting_agents: list[AgentState]  # The agents whose actions the next step needs.
+    has_agents: bool
 
-    def start(self, buffer: EpisodeBuffer) -> bool:
-        """Reset the environment with the buffer's seed and options, and begin to store an episode there."""
+    def start(self, play: Play) -> bool:
+        """Reset the environment with the episode's seed and options."""
 
     def step(self) -> bool:
-        """Send the actions of `acting_agents`, and store the result."""
+        """Send the actions of the acting seats, and log the result."""
 
 
-class BaseEnvAdapter(abc.ABC):
-    """The base of the `EnvAdapter` for each environment API.
+class EnvAdapter(abc.ABC):
+    """The base of the `Adapter` for each environment API.
 
-    `start` and `step` call the environment. The `on_*` methods only store what it returned, so `Database.wrap`
+    `start` and `step` call the environment. The `on_*` methods only log what it returned, so `Database.wrap`
     can call them from a loop that the user runs.
     """
+
+    has_agents = True
+    play: Play
 
     def __init__(self, env: Any, max_steps: int | None) -> None:
         self.env = env
         self.max_steps = max_steps
-        self.buffer: EpisodeBuffer | None = None
-        self.acting_agents: list[AgentState] = []
-        self.render: Callable[[], Any] = lambda: env.render()  # Replaced for a sub-environment of a vector.
 
-    def start(self, buffer: EpisodeBuffer) -> bool:
-        self.buffer = buffer
-        return self.on_reset(buffer, reset_env(self.env, buffer.seed, buffer.reset_options))
+    def start(self, play: Play) -> bool:
+        return self.on_reset(play, reset_env(self.env, play.seed, play.reset_options))
 
     @abc.abstractmethod
-    def on_reset(self, buffer: EpisodeBuffer, result: Any) -> bool:
-        """Begin an episode in `buffer` from what `env.reset` returned. Returns whether the episode continues."""
+    def on_reset(self, play: Play, result: Any) -> bool:
+        """Begin an episode from what `env.reset` returned."""
 
     @abc.abstractmethod
-    def step(self) -> bool:
-        """See `EnvAdapter.step`."""
+    def step(self) -> bool: ...
 
-    def store_frame(self, buffer: EpisodeBuffer) -> None:
+    def store_frame(self, frames: FrameSize) -> None:
         """Render the environment, and add the frame to the episode.
 
         A failure on an episode's first frame is reported as an environment that cannot render, unless it looks like a
         bug in code from outside Gymnasium. That, and any later failure, is raised as it is.
         """
         try:
-            frame = self.render()
+            frame = self.env.render()
         except Exception as error:
             unwrapped = unwrap(self.env)
             third_party = not type(unwrapped).__module__.startswith("gymnasium.")
-            if buffer.frames is not None or (third_party and not isinstance(error, NotImplementedError)):
+            if frames.shape is not None or (third_party and not isinstance(error, NotImplementedError)):
                 raise
             cause = str(error) or "it does not implement render()"
             is_mujoco = hasattr(unwrapped, "mujoco_renderer")
             hint = " Without a display, set MUJOCO_GL=egl or MUJOCO_GL=osmesa." if is_mujoco else ""
             raise Error(f"{env_name(self.env)} cannot give frames: {cause}.{hint}") from error
-        buffer.frame(_check_frame(frame, self.env))
+        self.play.add_frame(_check_frame(frame, self.env))
 
     def old_api_error(self, rule: str) -> Error:
         return Error(f"{env_name(self.env)} follows an old API: {rule}. For old Gym code, use db.writer.")
 
 
-class SingleAgentAdapter(BaseEnvAdapter):
-    """Adapts a `gymnasium.Env`, or one sub-environment of a `VectorEnv`."""
+class SingleAgentAdapter(EnvAdapter):
+    """Adapts a `gymnasium.Env`."""
 
-    def __init__(self, env: Any, max_steps: int | None, agent_spec: AgentSpec) -> None:
+    has_agents = False
+    seat: LoggedSeat
+
+    def __init__(self, env: Any, max_steps: int | None, spec: AgentSpec) -> None:
         super().__init__(env, max_steps)
-        self._agent_spec = agent_spec
+        self._spec = spec
 
-    def on_reset(self, buffer: EpisodeBuffer, result: Any) -> bool:
+    def on_reset(self, play: Play, result: Any) -> bool:
         if not isinstance(result, tuple) or len(result) != 2:
             raise self.old_api_error("reset must return (observation, info)")
-        self.buffer = buffer
-        may_be_plain = not buffer.with_frames and self._agent_spec.raggedness == (None, None)
-        agent_state = AgentState(self._agent_spec, buffer, buffer.begin_plain(*result) if may_be_plain else None)
-        agent_state.begin(*result)
-        self.acting_agents = [agent_state]
-        if buffer.with_frames:
-            self.store_frame(buffer)
+        self.play, self.seat = play, play.seat(self._spec)
+        self.seat.begin(*result)
+        play.acting = [self.seat]
+        if play.frames is not None:
+            self.store_frame(play.frames)
         return True
 
     def step(self) -> bool:
-        return self.on_step(self.env.step(self.acting_agents[0].action))
+        return self.on_step(self.env.step(self.seat.action))
 
     def on_step(self, result: Any) -> bool:
-        """Store what `env.step` returned. Returns whether the episode continues."""
-        agent_state = self.acting_agents[0]
-        buffer = agent_state.buffer
+        """Log what `env.step` returned."""
+        play = self.play
         try:
-            observation, reward, terminated, truncated, info = result
+            observation, reward, terminated, truncated, info = result if len(result) == 5 else with_cost_in_info(result)
         except ValueError:
             raise self.old_api_error("step must return (observation, reward, terminated, truncated, info)") from None
-        if agent_state.plain is not None and agent_state.plain.advance(observation, reward, info):
-            agent_state.observation, agent_state.info = observation, info
-        else:
+        if terminated is not False or truncated is not False or play.frames is not None:
             try:
-                agent_state.advance(observation, reward, info)
-                if buffer.with_frames:
-                    self.store_frame(buffer)
+                terminated, truncated = is_set("terminated", terminated), is_set("truncated", truncated)
+                if play.frames is not None:
+                    # The frame comes first, so that no step lacks one. Rendering may change these in place.
+                    observation, reward, info = snapshot((observation, reward, info))
+                    self.store_frame(play.frames)
             except Error as error:
-                raise agent_state.error_at_step(error) from None
-        buffer.length += 1
-        if terminated or truncated or buffer.length == self.max_steps:
-            agent_state.set_done(terminated, truncated or buffer.length == self.max_steps)
-            buffer.ended = True
-        return not buffer.ended
+                raise self.seat.error_at_step(error) from None
+        self.seat.advance(observation, reward, info)
+        play.length = length = play.length + 1
+        if terminated or truncated or length == self.max_steps:
+            play.terminated, play.truncated = terminated, truncated or length == self.max_steps
+            play.end()
+            return False
+        return True

@@ -10,42 +10,45 @@ import gymnasium
 from ...schema.description import as_json
 from ...schema.errors import Error
 from ...schema.records import EnvDescription
-from ..agent_state import AgentSpec
-from .adapter import EnvAdapter, SingleAgentAdapter, make_agent_spec
+from ..policies.dispatch import Setting
+from ..seats import AgentSpec
+from .adapter import EnvAdapter, SingleAgentAdapter
 from .environments import EnvKind, kind_of
 from .layers import env_name, layers_of
 from .multi_agent import AgentSpecs, ParallelAdapter, TurnBasedAdapter
-from .simulators.interface import Simulator
 from .simulators.recognise import simulator_for
-from .spaces import describe_space
+from .spaces import describe_space, make_agent_spec
 
 
-def agent_specs_of(env: Any, check_actions: bool = True) -> dict[Any, AgentSpec]:
+def agent_specs_of(env: Any) -> dict[Any, AgentSpec]:
     """Each agent's spec, by the environment's id for the agent. A single agent has the id ""."""
     match kind_of(env):
         case EnvKind.SINGLE:
-            return {"": make_agent_spec("", "", env.observation_space, env.action_space, check_actions)}
+            return {"": make_agent_spec("", "", env.observation_space, env.action_space)}
         case EnvKind.VECTOR:
-            return simulator_agent_specs(simulator_for(env), check_actions)
+            return {agent: make_agent_spec(agent, agent, *own) for agent, own in simulator_for(env).spaces().items()}
         case EnvKind.PARALLEL | EnvKind.TURN_BASED:
-            return AgentSpecs(env, check_actions)
+            return AgentSpecs(env)
         case kind:
             assert_never(kind)
 
 
-def simulator_agent_specs(simulator: Simulator, check_actions: bool = True) -> dict[Any, AgentSpec]:
-    return {agent: make_agent_spec(agent, agent, *own, check_actions) for agent, own in simulator.spaces().items()}
+def setting_of(envs: list[Any], num_envs: int) -> Setting:
+    """What a policy needs to know of the environments. An array simulator says itself how many it has."""
+    is_simulator = kind_of(envs[0]) is EnvKind.VECTOR
+    count = (is_simulator and simulator_for(envs[0]).num_envs) or num_envs
+    return Setting(list(agent_specs_of(envs[0]).values()), count, layers_of(envs[0]), is_simulator)
 
 
-def adapter_for(env: Any, max_steps: int | None, check_actions: bool = True) -> EnvAdapter:
-    """The adapter for an environment's API. An array simulator has a runner of its own instead."""
+def adapter_for(env: Any, max_steps: int | None) -> EnvAdapter:
+    """The adapter for an environment's API. An array simulator has none."""
     match kind_of(env):
         case EnvKind.SINGLE:
-            return SingleAgentAdapter(env, max_steps, agent_specs_of(env, check_actions)[""])
+            return SingleAgentAdapter(env, max_steps, agent_specs_of(env)[""])
         case EnvKind.PARALLEL:
-            return ParallelAdapter(env, max_steps, AgentSpecs(env, check_actions))
+            return ParallelAdapter(env, max_steps)
         case EnvKind.TURN_BASED:
-            return TurnBasedAdapter(env, max_steps, AgentSpecs(env, check_actions))
+            return TurnBasedAdapter(env, max_steps)
         case EnvKind.VECTOR:
             raise Error(f"{env_name(env)} is an array simulator, which cannot play one episode alone.")
         case kind:

@@ -95,6 +95,11 @@ def check_env(env: Any, frames: bool, closing: contextlib.ExitStack | None = Non
             "this is a gymnax environment, which is pure functions. Put it in gymnax's GymnaxToVectorGymWrapper, "
             "or store the result of your own scan with db.writer and add_rollout."
         )
+    if hasattr(env, "observation_spec") and not hasattr(env, "observation_space"):
+        raise Error(
+            "this is a dm_env environment. Shimmy makes a Gymnasium one of it: pip install shimmy, and pass "
+            "shimmy.DmControlCompatibilityV0(env), or an id such as 'shimmy:dm_control/cartpole-balance-v0'."
+        )
     if not all(hasattr(env, name) for name in ("reset", "step", "action_space", "observation_space")):
         raise Error(
             f"env must be a Gymnasium id, an environment, or a function that makes one, not {env!r:.80}. "

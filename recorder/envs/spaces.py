@@ -15,16 +15,17 @@ from ...schema.layout import NARROW_VALUES
 from ...schema.records import SpaceDescription
 from ...schema.values import NotStorable, normalise, to_numpy
 from ...schema.write.raggedness import Raggedness, Unstacked, VariableTuple
+from ..policies.random_policy import ARRAY_SPACES
+from ..seats import AgentSpec
 
-_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _ATTRIBUTES: Final = ("n", "nvec", "start", "low", "high", "min_length", "max_length", "characters", "stack")
 _CHILD_SPACES: Final = ("feature_space", "node_space", "edge_space")
 
 
 def raggedness_of(space: Any) -> Raggedness:
-    """A hint to the encoder about which parts of a space's values vary in size, nested as the space is.
+    """A hint about which parts of a space's values vary in size, nested as the space is.
 
-    The encoder cannot infer this, since all the values of one episode may happen to have the same size.
+    The values cannot show this, since all the values of one episode may happen to have the same size.
     """
     if isinstance(space, spaces.Dict):
         return {key: raggedness_of(part) for key, part in space.spaces.items()}
@@ -36,31 +37,34 @@ def raggedness_of(space: Any) -> Raggedness:
     return Unstacked() if isinstance(space, spaces.Graph | spaces.OneOf) else None
 
 
-def holds_only_arrays(space: Any) -> bool:
-    """Whether a space's values are arrays of fixed shape, or dicts and tuples of them."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return all(map(holds_only_arrays, space.values() if isinstance(space, spaces.Dict) else space.spaces))
-    return isinstance(space, _ARRAY_SPACES)
+def make_agent_spec(key: Any, agent: str, observation_space: Any, action_space: Any) -> AgentSpec:
+    raggedness = raggedness_of(observation_space), raggedness_of(action_space)
+    discrete = isinstance(action_space, spaces.Discrete)
+    choices = range(int(action_space.start), int(action_space.start) + int(action_space.n)) if discrete else None
+    return AgentSpec(
+        key, agent, (observation_space, action_space), make_action_check(action_space), raggedness, choices
+    )
 
 
-def from_old_gym(space: Any) -> Any:
-    """One of old Gym's spaces as Gymnasium's. Any other is returned as it is."""
+def as_gymnasium_space(space: Any) -> Any:
+    """One of old Gym's or mjlab's spaces as Gymnasium's. Any other is returned as it is."""
     match None if isinstance(space, spaces.Space) else type(space).__name__:
         case "Box":
-            return spaces.Box(space.low, space.high, space.shape, space.dtype)
+            low, high = (np.broadcast_to(np.asarray(end, space.dtype), space.shape) for end in (space.low, space.high))
+            return spaces.Box(low, high, space.shape, space.dtype)
         case "Discrete":
             return spaces.Discrete(space.n)
         case "MultiDiscrete":
             return spaces.MultiDiscrete(space.nvec)
         case "Dict":
-            return spaces.Dict([(key, from_old_gym(part)) for key, part in space.spaces.items()])
+            return spaces.Dict([(key, as_gymnasium_space(part)) for key, part in space.spaces.items()])
     return space
 
 
 def describe_space(space: Any) -> SpaceDescription:
     """A space's description, as docs/format.md defines it. Large attributes are left out."""
     description: SpaceDescription = {"type": type(space).__name__, "text": str(space)[:2000]}
-    if isinstance(space, _ARRAY_SPACES):
+    if isinstance(space, ARRAY_SPACES):
         description |= {"shape": list(space.shape or ()), "dtype": str(space.dtype)}
     for name in _ATTRIBUTES:
         value = np.asarray(getattr(space, name, None))
@@ -148,7 +152,7 @@ def make_action_check(space: Any, name: str = "action") -> Callable[[Any], Any]:
             raise mismatch(action, f"a tuple of {len(checks)}")
         return tuple(checks[position](part) for position, part in enumerate(action))
 
-    if isinstance(space, _ARRAY_SPACES):
+    if isinstance(space, ARRAY_SPACES):
         shape, discrete = space.shape, isinstance(space, spaces.Discrete)
         return check_discrete if discrete else check_array
     if isinstance(space, spaces.Dict | spaces.Tuple):

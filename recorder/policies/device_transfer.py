@@ -3,15 +3,14 @@
 The host buffers are in pinned memory. torch caches them, and reuses one only after its copy has finished.
 """
 
-import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...schema.errors import Error
+from ...schema.trees import Tree, arrays_of, is_jax_array, is_tensor, map_arrays
 from ...schema.values import to_numpy
-from .batches import Batch, is_jax_array, is_tensor, leaves, map_leaves
 
 if TYPE_CHECKING:
     import torch
@@ -35,7 +34,7 @@ def copy_to_device(arrays: Sequence[np.ndarray], device: "torch.device") -> list
     import torch
 
     starts = np.cumsum([0, *(array.nbytes + -array.nbytes % _ALIGNMENT for array in arrays)]).tolist()
-    host = torch.empty(starts[-1], dtype=torch.uint8, pin_memory=device.type == "cuda")
+    host = torch.empty(starts[-1], dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda")
     dtypes = []
     for array, start in zip(arrays, starts, strict=False):
         view_on_host = host.numpy()[start : start + array.nbytes].view(array.dtype).reshape(array.shape)
@@ -48,9 +47,11 @@ def copy_to_device(arrays: Sequence[np.ndarray], device: "torch.device") -> list
     ]
 
 
-def to_tensors(batch: Batch, device: "torch.device", dtype: "torch.dtype | None" = None) -> Batch:
+def to_tensors(batch: Tree, device: "torch.device | str", dtype: "torch.dtype | None" = None) -> Tree:
     """A batch's arrays of numbers as tensors on a device. They may share memory with the originals."""
     import torch
+
+    device = torch.device(device)
 
     def from_jax(value: Any) -> Any:
         if not is_jax_array(value):
@@ -60,17 +61,17 @@ def to_tensors(batch: Batch, device: "torch.device", dtype: "torch.dtype | None"
     def tensor(value: Any) -> Any:
         if _is_numeric(value := from_jax(value)):  # torch takes neither negative strides nor read-only memory.
             value = torch.from_numpy(value if value.flags.c_contiguous and value.flags.writeable else value.copy())
-        return value.to(device, dtype) if isinstance(value, torch.Tensor) else value
+        return value.detach().to(device, dtype) if isinstance(value, torch.Tensor) else value
 
     if device.type == "cuda":
-        batch = map_leaves(from_jax, batch)
-        if on_host := [part for part in leaves(batch) if _is_numeric(part)]:
+        batch = map_arrays(from_jax, batch)
+        if on_host := [part for part in arrays_of(batch) if _is_numeric(part)]:
             sent = iter(copy_to_device(on_host, device))
-            batch = map_leaves(lambda value: next(sent) if _is_numeric(value) else value, batch)
-    return map_leaves(tensor, batch)
+            batch = map_arrays(lambda value: next(sent) if _is_numeric(value) else value, batch)
+    return map_arrays(tensor, batch)
 
 
-def as_kind_of(batch: Batch, example: Any) -> Batch:
+def as_kind_of(batch: Tree, example: Any) -> Tree:
     """A batch as arrays of the same library as `example`, and on the same device."""
     if is_tensor(example):
         return to_tensors(batch, example.device)
@@ -85,27 +86,17 @@ def as_kind_of(batch: Batch, example: Any) -> Batch:
             return jnp.from_dlpack(value.detach().contiguous())
         return jnp.array(to_numpy(value))
 
-    return map_leaves(jax_array, batch)
+    return map_arrays(jax_array, batch)
 
 
-def snapshot(batch: Batch) -> Batch:
-    """A copy of a batch, with each array left on its device. It does not wait."""
-    if isinstance(batch, Mapping):
-        return {key: snapshot(item) for key, item in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(map(snapshot, batch))
-    if is_tensor(batch):
-        return batch.detach().clone()
-    # A JAX array cannot change, but a jitted function that it is donated to deletes it.
-    return batch.copy() if _is_numeric(batch) or is_jax_array(batch) else copy.deepcopy(batch)
-
-
-def to_host(batch: Batch) -> Batch:
+def to_host(batch: Tree) -> Tree:
     """A batch's tensors and other array-likes as NumPy arrays. Those on a GPU come back in one copy."""
-    if on_gpu := [value for value in leaves(batch) if getattr(value, "is_cuda", False)]:
+    if type(batch) is np.ndarray:
+        return batch
+    if on_gpu := [value for value in arrays_of(batch) if getattr(value, "is_cuda", False)]:
         on_host = iter(copy_to_host(on_gpu))
-        batch = map_leaves(lambda value: next(on_host) if getattr(value, "is_cuda", False) else value, batch)
-    return map_leaves(to_numpy, batch)
+        batch = map_arrays(lambda value: next(on_host) if getattr(value, "is_cuda", False) else value, batch)
+    return map_arrays(to_numpy, batch)
 
 
 def copy_to_host(tensors: Sequence["torch.Tensor"]) -> list["torch.Tensor"]:
@@ -115,7 +106,7 @@ def copy_to_host(tensors: Sequence["torch.Tensor"]) -> list["torch.Tensor"]:
     device = tensors[0].device
     parts = [tensor.detach().to(device).clone(memory_format=torch.contiguous_format) for tensor in tensors]
     joined = torch.cat([part.view(-1).view(torch.uint8) for part in parts])
-    host = torch.empty(len(joined), dtype=torch.uint8, pin_memory=device.type == "cuda").copy_(joined)
+    host = torch.empty(len(joined), dtype=torch.uint8, device="cpu", pin_memory=device.type == "cuda").copy_(joined)
     pieces = host.split([part.nbytes for part in parts])
     return [piece.clone().view(part.dtype).reshape(part.shape) for piece, part in zip(pieces, parts, strict=True)]
 

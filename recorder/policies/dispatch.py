@@ -1,181 +1,154 @@
-"""Checks a policy, and adapts each kind to the one function that the stepping loop calls."""
+"""Checks a policy, and adapts each kind to the one protocol, `Decide`."""
 
 import contextlib
 import functools
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from ...schema.errors import Error, listing, suggest
-from ...schema.write.buffer.plain_rows import join_decisions
-from ...schema.write.rows import rows_of
-from ..agent_state import AgentSpec, AgentState
-from .batches import is_tensor
-from .device_transfer import to_host
-from .interface import BatchedPolicy, Context, Decision, JointPolicy, Policy, context_caller, stack
-
-# Asks the policy for an action for each agent, and stores it in the agent's state.
-DecideFunction = Callable[[list[AgentState]], None]
+from ..seats import AgentSpec, Play
+from .interface import BatchedPolicy, Context, JointPolicy, Policy, context_caller, function_of
+from .memory import Memory, memory_of
+from .random_policy import RandomPolicy, holds_only_arrays
+from .turns import Decide, Decision, Turn, off_the_gpu
 
 
-def check_policy(policy: Policy, agent_specs: Collection[AgentSpec] | None = None) -> None:
-    """Raise if `policy` is not a policy, or does not fit these agents.
+class Needs(NamedTuple):
+    """Which turns an agent's policy is to be given."""
 
-    `agent_specs` is empty for an environment that creates its agents as it runs.
-    """
-    agent_specs = agent_specs or ()
-    is_single_agent = any(not spec.agent for spec in agent_specs)
+    arrays: bool  # An array simulator's own arrays, and not seats.
+    all_rows: bool  # A row for every environment on every step.
+
+
+class Setting(NamedTuple):
+    """What a policy is to play in. `specs` is empty for an environment that creates its agents as it runs."""
+
+    specs: Collection[AgentSpec]
+    num_envs: int = 1
+    layers: Collection[object] = ()  # The environments and their wrappers, whose `reset` is never a policy's.
+    is_simulator: bool = False
+
+
+def check_policy(policy: Policy, setting: Setting | None = None) -> None:
+    """Raise if `policy` is not a policy, or does not fit the setting."""
+    specs = setting.specs if setting else ()
+    is_single_agent = any(not spec.agent for spec in specs)
     if isinstance(policy, Mapping | JointPolicy) and is_single_agent:
         raise Error("a joint policy, or a dict of policies, is for several agents, and this environment has one.")
     if isinstance(policy, Mapping):
         by_agent = {str(agent): agent_policy for agent, agent_policy in policy.items()}
-        agents = [spec.agent for spec in agent_specs]
+        agents = [spec.agent for spec in specs]
         for agent in by_agent:
             if agents and agent not in agents:
                 raise Error(f"there is a policy for {agent!r}, but no such agent. {suggest(agent, agents, 'agents')}")
         if missing := [agent for agent in agents if agent not in by_agent]:
             raise Error(f"there is no policy for {listing(missing)}. Give each agent one, or 'random'.")
-        for agent, agent_policy in by_agent.items():
-            if isinstance(agent_policy, Mapping | JointPolicy):
+        for agent, own in by_agent.items():
+            if isinstance(own, Mapping | JointPolicy):
                 raise Error(f"the policy for {agent!r} decides for several agents. Give it one of its own.")
-            check_policy(agent_policy, [spec for spec in agent_specs if spec.agent == agent])
-    elif isinstance(policy, BatchedPolicy):
-        for spec in agent_specs:
+            check_policy(own, setting and setting._replace(specs=[spec for spec in specs if spec.agent == agent]))
+        memories = [memory for own in by_agent.values() if setting and (memory := _memory_of(own, setting))]
+        for memory in memories:
+            if sum(other.owner is memory.owner for other in memories) > 1:
+                raise _shared_memory_error(memory)
+        return
+    if isinstance(policy, BatchedPolicy):
+        for spec in specs:
             policy._check_spaces(spec.observation_space, spec.action_space)
     elif not _is_random(policy):
         context_caller(policy)  # Raises if it is not callable.
+    if setting and (memory := _memory_of(policy, setting)):
+        if len(specs) != 1 and not isinstance(policy, JointPolicy):
+            raise _shared_memory_error(memory)
+        if getattr(policy, "_saliency", None):
+            raise Error(
+                f"saliency runs the module many times a step, which would disturb the memory that "
+                f"{memory.name} clears. Leave saliency out."
+            )
+        memory.check(
+            setting.num_envs, (is_single_agent or setting.is_simulator) and not isinstance(policy, JointPolicy)
+        )
+
+
+def _shared_memory_error(memory: Memory) -> Error:
+    return Error(
+        f"several agents would share the one memory that {memory.name} clears. Give a dict with an object for each "
+        "agent, or keep the state in context.memory. Wrap the policy in a lambda if its reset is not to be called."
+    )
 
 
 def _is_random(policy: Policy) -> bool:
     return isinstance(policy, str) and policy == "random"
 
 
+def _memory_of(policy: Policy, setting: Setting) -> Memory | None:
+    return (
+        None
+        if isinstance(policy, str)
+        else memory_of(policy, setting.layers) or memory_of(function_of(policy), setting.layers)
+    )  # type: ignore[arg-type]
+
+
+def needs_of(policy: Policy, spec: AgentSpec, setting: Setting) -> Needs:
+    if isinstance(policy, Mapping):
+        policy = {str(agent): own for agent, own in policy.items()}.get(spec.agent, "random")
+    if isinstance(policy, str):
+        return Needs(spec.action_space is None or holds_only_arrays(spec.action_space), False)
+    memory = _memory_of(policy, setting)
+    all_rows = getattr(policy, "_is_native", False) is True or (memory is not None and memory.mask_name is not None)
+    return Needs(isinstance(policy, BatchedPolicy) and policy._takes_arrays(), all_rows)
+
+
 @contextlib.contextmanager
-def open_policy(policy: Policy) -> Iterator[DecideFunction]:
-    """Set the policy up for a recording, and yield the function that gets actions from it."""
-    if _is_random(policy):
-        from .random_policy import decide_at_random
-
-        yield decide_at_random
-    elif isinstance(policy, Mapping):
-        with contextlib.ExitStack() as exits:
-            by_agent = {
-                str(agent): exits.enter_context(open_policy(agent_policy)) for agent, agent_policy in policy.items()
-            }
+def open_policy(policy: Policy, setting: Setting) -> Iterator[Decide]:
+    """Set the policy up for a recording, and yield the function that decides its turns."""
+    with contextlib.ExitStack() as exits:
+        decide: Decide
+        if isinstance(policy, Mapping):
+            by_agent = {str(agent): exits.enter_context(open_policy(own, setting)) for agent, own in policy.items()}
             yield functools.partial(_decide_by_agent, by_agent)
-    elif isinstance(policy, JointPolicy):
-        yield functools.partial(_decide_jointly, policy)
-    elif isinstance(policy, BatchedPolicy):
-        with policy._prepared():
-            yield functools.partial(_decide_in_batches, policy)
-    else:
-        call_with_context = context_caller(policy)
-        assert callable(policy)
-        yield functools.partial(_decide_each, policy, call_with_context)
-
-
-def _off_the_gpu(decision: Decision) -> tuple[Any, dict[str, Any]]:
-    """The action and the outputs, with the tensors on a GPU fetched in one wait."""
-    on_gpu = {name: value for name, value in decision.outputs.items() if getattr(value, "is_cuda", False)}
-    if not on_gpu:
-        return decision.action, decision.outputs
-    action, fetched = to_host((decision.action if is_tensor(decision.action) else None, on_gpu))
-    return decision.action if action is None else action, decision.outputs | fetched
-
-
-def _store_result(state: AgentState, result: Any) -> None:
-    if isinstance(result, Decision):
-        state.decide(*_off_the_gpu(result))
-    else:
-        state.decide(result)
-
-
-def _grouped(states: list[AgentState], key: Callable[[AgentState], Hashable]) -> Iterable[list[AgentState]]:
-    groups: dict[Hashable, list[AgentState]] = {}
-    for state in states:
-        groups.setdefault(key(state), []).append(state)
-    return groups.values()
-
-
-def _decide_each(
-    policy: Callable[..., Any], call_with_context: Callable[[Any, Any], Any] | None, states: list[AgentState]
-) -> None:
-    for state in states:
-        if call_with_context is None:
-            _store_result(state, policy(state.observation))
+            return
+        if isinstance(policy, str):
+            decide = RandomPolicy().decide
+        elif isinstance(policy, BatchedPolicy):
+            decide = exits.enter_context(policy._opened())
+        elif isinstance(policy, JointPolicy):
+            decide = functools.partial(_decide_jointly, policy)
         else:
-            _store_result(state, call_with_context(state.observation, Context(state)))
+            decide = _for_each_seat(policy, context_caller(policy))
+        memory = _memory_of(policy, setting)  # Only now, since a module may run as a copy on another device.
+        yield decide if memory is None else memory.before(decide)
 
 
-def _decide_by_agent(by_agent: Mapping[str, DecideFunction], states: list[AgentState]) -> None:
-    for group in _grouped(states, lambda state: state.agent_spec.agent):
-        decide = by_agent.get(group[0].agent_spec.agent)
-        if decide is None:
-            raise group[0].error_at_step("there is no policy for this agent. Give each agent one, or 'random'.")
-        decide(group)
+def _for_each_seat(policy: Callable[..., Any], with_context: Callable[[Any, Any], Any] | None) -> Decide:
+    def decide(turn: Turn) -> None:
+        for seat in turn.seats:
+            result = policy(seat.observation) if with_context is None else with_context(seat.observation, Context(seat))
+            if isinstance(result, Decision):
+                seat.decide(*off_the_gpu(result.action, result.outputs))
+            else:
+                seat.decide(result)
+
+    return decide
 
 
-def _decide_jointly(policy: JointPolicy, states: list[AgentState]) -> None:
-    for group in _grouped(states, lambda state: state.buffer):
-        observations = {state.agent_spec.key: state.observation for state in group}
-        results = policy(observations, {state.agent_spec.key: Context(state) for state in group})
-        for state in group:
-            if not isinstance(results, Mapping) or state.agent_spec.key not in results:
-                raise state.error_at_step(
+def _decide_by_agent(by_agent: Mapping[str, Decide], turn: Turn) -> None:
+    if turn.spec.agent not in by_agent:
+        raise turn.seats[0].error_at_step("there is no policy for this agent. Give each agent one, or 'random'.")
+    by_agent[turn.spec.agent](turn)
+
+
+def _decide_jointly(policy: JointPolicy, turn: Turn) -> None:
+    """Decide for all of an episode's agents on the turn of its first."""
+    plays: list[Play] = [seat.play for seat in turn.seats if seat is seat.play.acting[0]]
+    for seats in (play.acting for play in plays):
+        results = policy(
+            {seat.spec.key: seat.observation for seat in seats}, {seat.spec.key: Context(seat) for seat in seats}
+        )
+        for seat in seats:
+            if not isinstance(results, Mapping) or seat.spec.key not in results:
+                raise seat.error_at_step(
                     f"a joint policy returns a dict with a decision for each agent, not {results!r:.80}."
                 )
-            _store_result(state, results[state.agent_spec.key])
-
-
-def _decide_in_batches(policy: BatchedPolicy, states: list[AgentState]) -> None:
-    """One batch for each agent, across the environments, because agents may have different observation spaces."""
-    if not states[0].agent_spec.agent:  # A single-agent environment.
-        _decide_batch(policy, states)
-        return
-    for group in _grouped(states, lambda state: state.agent_spec.agent):
-        _decide_batch(policy, group)
-
-
-def _decide_batch(policy: BatchedPolicy, states: list[AgentState]) -> None:
-    """Call the policy once, and give each agent its row of the result."""
-    observations = stack([state.observation for state in states], states[0].agent_spec.raggedness[0])
-    result = policy(observations, list(map(Context, states)))
-    actions, outputs = _off_the_gpu(result) if isinstance(result, Decision) else (result, {})
-    if not states[0].agent_spec.agent and (joined := join_decisions(actions, outputs, len(states))):
-        _decide_plain(states, *joined, actions, outputs)
-        return
-    requirement = "a batched policy returns one for each observation"
-    try:
-        actions = [None] * len(states) if actions is None else rows_of("action", actions, len(states), requirement)
-        outputs = {
-            name: rows_of(name, rows, len(states), requirement) for name, rows in outputs.items() if rows is not None
-        }
-    except Error as error:
-        raise states[0].error_at_step(error) from None
-    for state, action, *row in zip(states, actions, *outputs.values(), strict=True):
-        if isinstance(action, Decision):
-            state.decide(action.action, action.outputs)
-        else:
-            state.decide(action, dict(zip(outputs, row, strict=True)))
-
-
-def _decide_plain(
-    states: list[AgentState],
-    dtype: np.dtype,
-    decisions: list[bytes],
-    actions: np.ndarray,
-    outputs: dict[str, np.ndarray],
-) -> None:
-    """Store a batch of plain arrays. Only the first decision of a dtype is checked, since the rest are alike."""
-    checked = states[0].buffer.write_context.checked_decisions
-    is_checked = dtype in checked
-    is_discrete = states[0].agent_spec.choices and actions.dtype == np.int64
-    env_actions = actions.tolist() if is_discrete else list(actions.copy())
-    for i, (state, action, decision) in enumerate(zip(states, env_actions, decisions, strict=True)):
-        if is_checked and state.plain is not None and state.plain.decide(dtype, decision):
-            state.action = action
-        else:
-            state.decide(actions[i], {name: rows[i] for name, rows in outputs.items()})
-            checked.add(dtype)
-            is_checked = True
+            result = results[seat.spec.key]
+            seat.decide(*off_the_gpu(result.action, result.outputs) if isinstance(result, Decision) else (result,))

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypedDict, TypeVar
 
@@ -12,27 +12,15 @@ import numpy as np
 
 from ...schema.errors import Error
 from ...schema.records import PolicyFacts
-from ...schema.write.raggedness import Raggedness
-from ..agent_state import AgentState
+from ...schema.trees import arrays_of
+from ..seats import Seat
 from .device_transfer import as_kind_of
+from .turns import Decide, Rows, SeatTurn, Turn
 
 if TYPE_CHECKING:
     from gymnasium import Space
 
 _ContextT = TypeVar("_ContextT", contravariant=True)
-
-
-class Decision:
-    """An action, with whatever else the policy wants stored on that step: `Decision(1, probs=p)`."""
-
-    __slots__ = ("action", "outputs")
-
-    def __init__(self, action: Any, **outputs: Any) -> None:
-        self.action = action
-        self.outputs = outputs
-
-    def __repr__(self) -> str:
-        return f"Decision({', '.join([repr(self.action), *(f'{k}={v!r}' for k, v in self.outputs.items())])})"
 
 
 class Context:
@@ -42,19 +30,24 @@ class Context:
     `memory` is a dict, and `rng` a NumPy generator, that each belong to one agent in one episode.
     """
 
-    __slots__ = ("_agent_state", "action_mask", "agent", "info", "memory", "t")
+    __slots__ = ("_seat", "action_mask", "agent", "info", "memory", "t")
 
-    def __init__(self, agent_state: AgentState) -> None:
-        self._agent_state = agent_state
-        self.t: int = agent_state.buffer.length
-        self.agent: str = agent_state.agent_spec.agent
-        self.info: Any = agent_state.info
-        self.action_mask: Any = agent_state.action_mask
-        self.memory: dict[Any, Any] = agent_state.memory
+    def __init__(self, seat: Seat) -> None:
+        self._seat = seat
+        self.t: int = seat.play.length
+        self.agent: str = seat.spec.agent
+        self.info: Any = seat.info
+        self.action_mask: Any = seat.action_mask
+        self.memory: dict[Any, Any] = seat.memory
 
     @property
     def rng(self) -> np.random.Generator:
-        return self._agent_state.rng
+        return self._seat.rng
+
+
+def rows_for(contexts: Sequence[Context] | None) -> Rows:
+    """The rows of a built-in policy that the user's own code calls, with the contexts that it was given or none."""
+    return SeatTurn([context._seat for context in contexts]) if contexts else Rows()
 
 
 class _TakesContext(Protocol[_ContextT]):
@@ -111,21 +104,14 @@ class BatchedPolicy:
     def _check_spaces(self, observation_space: "Space[Any] | None", action_space: "Space[Any] | None") -> None:
         """Raise if the policy does not fit the environment. It is called before anything is stored."""
 
-    def _can_open_native(self) -> bool:
+    def _takes_arrays(self) -> bool:
+        """Whether it can decide on an array simulator's own arrays, with no seats."""
         return False
 
-    def _open_native(
-        self, space: Any, rng: np.random.Generator
-    ) -> contextlib.AbstractContextManager[Callable[..., Decision]]:
-        """In place of `_prepared`: a function from all of an array simulator's observations and masks to a decision.
-
-        `space` is one sub-environment's action space, or None.
-        """
-        raise NotImplementedError
-
-    def _prepared(self) -> contextlib.AbstractContextManager[object]:
-        """A context that is entered once for a whole recording, so that setup is not repeated on every step."""
-        return contextlib.nullcontext()
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Decide]:
+        """Set it up for a whole recording."""
+        yield lambda turn: turn.take(self(turn.observations(), list(map(Context, turn.seats))))
 
 
 class _MarkedFunction:
@@ -147,6 +133,13 @@ class _BatchedFunction(_MarkedFunction, BatchedPolicy):
     def __repr__(self) -> str:
         return f"batched({policy_name(self._function)})"
 
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Decide]:
+        yield self._decide
+
+    def _decide(self, turn: Turn) -> None:
+        turn.take(self(turn.observations(), self._call_with_context and list(map(Context, turn.seats))))
+
 
 class NativeContext:
     """The `context` of a `batched(native=True)` policy: one object for all N sub-environments.
@@ -155,34 +148,47 @@ class NativeContext:
     observations. `memory` is a dict, and `rng` a NumPy generator, that last for the whole recording.
     """
 
-    __slots__ = ("_example", "_times", "agent", "info", "memory", "rng")
+    __slots__ = ("_turn", "agent", "memory", "rng")
 
-    def __init__(self, agent: str, rng: np.random.Generator) -> None:
-        self.agent = agent
-        self.rng = rng
+    def __init__(self, turn: Turn) -> None:
+        self._turn = turn
+        self.agent = turn.spec.agent
+        self.rng = turn.generators()[0]
         self.memory: dict[Any, Any] = {}
-        self.info: Any = {}
-        self._times: Any = None
-        self._example: Any = None  # One of the simulator's arrays.
 
     @property
     def t(self) -> Any:
-        return as_kind_of(self._times + 0, self._example)  # A copy, which the policy may change.
+        example = None if self._turn.seats else next(iter(arrays_of(self._turn.observations())), None)
+        return as_kind_of(self._turn.steps() + 0, example)  # A copy, which the policy may change.
+
+    @property
+    def info(self) -> Any:
+        return self._turn.infos()
 
 
 class NativeFunction(_BatchedFunction):
     """A user's function, marked by `batched(native=True)`."""
 
-    def __call__(self, observations: Any, context: Sequence[Context] | None = None) -> Any:
-        if self._call_with_context is not None:
-            raise Error(
-                "the context of a native policy needs the same rows on every step, which only record gives, "
-                "on single-agent environments and array simulators. Leave native out here."
-            )
-        return self._function(observations)
+    _is_native = True
 
-    def decide(self, observations: Any, context: NativeContext) -> Any:
-        return super().__call__(observations, context)
+    def _takes_arrays(self) -> bool:
+        return True
+
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[Decide]:
+        contexts: dict[str, NativeContext] = {}
+
+        def decide(turn: Turn) -> None:
+            if self._call_with_context is not None and not turn.has_all_rows:
+                raise Error(
+                    "the context of a native policy needs the same rows on every step, which only single-agent "
+                    "environments and array simulators give. Leave native out here."
+                )
+            context = contexts.get(turn.spec.agent) or contexts.setdefault(turn.spec.agent, NativeContext(turn))
+            context._turn = turn
+            turn.take(self(turn.observations(), context))
+
+        yield decide
 
 
 def batched(fn: "BatchFunction | _Function[NativeContext]", *, native: bool = False) -> BatchedPolicy:
@@ -245,6 +251,11 @@ def context_caller(function: object) -> Callable[[Any, Any], Any] | None:
     return lambda observation, context: function(observation, context=context)
 
 
+def function_of(policy: Policy) -> Any:
+    """The user's own function, object or module inside a policy, as it runs now."""
+    return policy._function if isinstance(policy, _MarkedFunction) or hasattr(type(policy), "_function") else policy  # type: ignore[union-attr]
+
+
 def policy_name(policy: Policy) -> str:
     """The name that a run stores for its policy. It identifies the policy on resuming, so it must stay stable."""
     if isinstance(policy, str | BatchedPolicy | JointPolicy):
@@ -271,21 +282,3 @@ def policy_facts(policy: Policy) -> PolicyFactsEntry:
         if isinstance(agent_policy, BatchedPolicy)
     }
     return {"policy_facts": facts} if any(facts.values()) else {}
-
-
-def stack(values: list[Any], raggedness: Raggedness = None, ragged: Callable[[list[Any]], Any] = list) -> Any:
-    """Stack values into one batch, keeping the structure of dicts and tuples.
-
-    Arrays gain a first axis. Text and values of unequal shapes are collected by `ragged`, as is any part that
-    `raggedness`, which is derived from the space, marks as varying in shape.
-    """
-    first = values[0]
-    if isinstance(first, Mapping) and (raggedness is None or type(raggedness) is dict):
-        return {key: stack([value[key] for value in values], (raggedness or {}).get(key), ragged) for key in first}
-    if type(first) is tuple and (raggedness is None or type(raggedness) is tuple):
-        parts = dict(enumerate(raggedness or ()))
-        return tuple(stack([value[i] for value in values], parts.get(i), ragged) for i in range(len(first)))
-    if raggedness is None and not isinstance(first, str | bytes):
-        with contextlib.suppress(ValueError):
-            return np.array(values)
-    return ragged(values)

@@ -1,17 +1,16 @@
 """Runs a torch module without leaving a trace on it, or on the global generators."""
 
 import contextlib
-import pickle
-import random
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...schema.errors import Error
-from ..seeding import global_generators_restored, seed_global_generators
-from .batches import Batch
-from .device_transfer import snapshot, to_host
+from ...schema.trees import Tree
+from ...schema.write.flatten import snapshot
+from ..seeding import GlobalState, global_generators_restored, seed_global_generators
+from .device_transfer import to_host
 
 if TYPE_CHECKING:
     import torch
@@ -89,25 +88,24 @@ class SamplingCheck:
     beside a sample. So a call that drew some is repeated with other seeds, and the actions are compared.
     """
 
-    def __init__(self, module: Callable[..., Any], device: "torch.device") -> None:
+    def __init__(self, module: Callable[..., Any]) -> None:
         self._module = module
-        self._device = device
         self._calls_left = _WATCHED_CALLS
 
     @contextlib.contextmanager
-    def watching(self, act: Callable[[Batch], Any], batch: Batch) -> Iterator[None]:
+    def watching(self, act: Callable[[Tree], Any], batch: Tree, device: "torch.device") -> Iterator[None]:
         """Surround a call of the module on `batch`. `act` makes another such call, and returns the actions."""
         if not self._calls_left:
             yield
             return
         self._calls_left -= 1
-        batch, before = snapshot(batch), self._generator_states()
+        batch, before = snapshot(batch), GlobalState()
         yield
-        if self._generator_states() == before:
+        if GlobalState() == before:
             return
         actions = []
         for seed in range(_TRIAL_SEEDS):
-            with global_generators_restored(), preserving_state(self._module, self._device):
+            with global_generators_restored(), preserving_state(self._module, device):
                 seed_global_generators(seed)
                 actions.append(act(snapshot(batch)))
         first, *others = to_host(tuple(actions))
@@ -117,11 +115,3 @@ class SamplingCheck:
                 "deterministic=True cannot be honoured: the module samples its own action. Have it return its "
                 "logits, its mean and std, or its distribution, and name that in output=. Or leave deterministic out."
             )
-
-    def _generator_states(self) -> object:
-        import torch
-
-        states = [torch.get_rng_state()]
-        if self._device.type != "cpu":
-            states.append(torch.get_device_module(self._device).get_rng_state(self._device))
-        return random.getstate(), pickle.dumps([np.random.get_state(legacy=False), *map(np.asarray, states)])

@@ -3,15 +3,16 @@
 Both take any function from a batch of tensors to scores or actions, and leave the maps on the batch's device.
 """
 
+import contextlib
 import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...schema.errors import Error
-from .batches import Batch, leaves, map_leaves
+from ...schema.trees import Tree, arrays_of, map_arrays
 
 if TYPE_CHECKING:
     import torch
@@ -23,7 +24,7 @@ _MASKED_SCORE = -1e7  # Networks rule a choice out with a score below this, such
 _ROUNDING = 2 * float(np.finfo(np.float32).eps)  # Relative to the scores, a smaller change is no evidence.
 
 # From a batch of tensors to the module output that determines the action.
-Score: TypeAlias = Callable[[Batch], "torch.Tensor"]
+Score: TypeAlias = Callable[[Tree], "torch.Tensor"]
 
 
 class Choices(NamedTuple):
@@ -60,17 +61,16 @@ def _margins(scores: "torch.Tensor", baseline: "torch.Tensor", choices: Choices)
     return lead.masked_fill(~rivals.any(dim=-1), 0)
 
 
-def gradient_saliency(score: Score, batch: Batch, choices: Choices | None) -> Batch:
+def gradient_saliency(score: Score, batch: Tree, choices: Choices | None) -> Tree:
     """The absolute gradient of the best choice's lead or, without `choices`, of each action dimension.
 
     The batch must hold floats. The result is summed over heads, action dimensions, colours and stacked frames.
     """
     import torch
 
-    # cuDNN has no backward pass for a recurrent layer in eval mode.
-    with torch.inference_mode(False), torch.enable_grad(), torch.backends.cudnn.flags(enabled=False):
-        inputs = map_leaves(lambda tensor: tensor.detach().clone().requires_grad_(), batch)
-        scores, sources = score(inputs), leaves(inputs)
+    with torch.inference_mode(False), torch.enable_grad(), _without_cudnn():
+        inputs = map_arrays(lambda tensor: tensor.detach().clone().requires_grad_(), batch)
+        scores, sources = score(inputs), arrays_of(inputs)
         if not getattr(scores, "requires_grad", False):
             raise no_gradient_error("the module's output has no gradient")
         if choices is not None:
@@ -90,11 +90,23 @@ def gradient_saliency(score: Score, batch: Batch, choices: Choices | None) -> Ba
     return _as_mask([one.sum(axes) if (axes := _channel_axes(one.shape)) else one for one in magnitudes], batch)
 
 
+@contextlib.contextmanager
+def _without_cudnn() -> Iterator[None]:
+    """cuDNN has no backward pass for a recurrent layer in eval mode. Its `flags` fails once `fp32_precision` is set."""
+    import torch
+
+    was_enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = was_enabled
+
+
 def no_gradient_error(cause: str) -> Error:
     return Error(f"saliency='gradient' is not possible: {cause}. Use saliency='occlusion', which needs no gradient.")
 
 
-def occlusion_saliency(score: Score, batch: Batch, choices: Choices | None) -> Batch:
+def occlusion_saliency(score: Score, batch: Tree, choices: Choices | None) -> Tree:
     """How much the best choice's lead, or the action, changes when each patch is replaced.
 
     An image's patches are replaced by its mean colour, and a vector's by 0.
@@ -102,7 +114,7 @@ def occlusion_saliency(score: Score, batch: Batch, choices: Choices | None) -> B
     import torch
 
     def row_map(row: int, leaf: int) -> torch.Tensor:
-        observation = map_leaves(lambda tensor: tensor[row : row + 1], batch)
+        observation = map_arrays(lambda tensor: tensor[row : row + 1], batch)
         if choices is None or choices.legal is None:
             return _occlusion_map(score, observation, leaf, choices)
         return _occlusion_map(score, observation, leaf, choices._replace(legal=choices.legal[row : row + 1]))
@@ -110,16 +122,16 @@ def occlusion_saliency(score: Score, batch: Batch, choices: Choices | None) -> B
     with torch.no_grad():
         maps = [
             torch.stack([row_map(row, leaf) for row in range(len(tensor))]).to(tensor.device)
-            for leaf, tensor in enumerate(leaves(batch))
+            for leaf, tensor in enumerate(arrays_of(batch))
         ]
     return _as_mask(maps, batch)
 
 
-def _occlusion_map(score: Score, observation: Batch, leaf: int, choices: Choices | None) -> "torch.Tensor":
+def _occlusion_map(score: Score, observation: Tree, leaf: int, choices: Choices | None) -> "torch.Tensor":
     """The occlusion map of array number `leaf` of an observation, which is given as a batch of one."""
     import torch
 
-    original = leaves(observation)[leaf]
+    original = arrays_of(observation)[leaf]
     channel_axes = _channel_axes(original.shape)
     axes = [axis for axis in range(1, original.ndim) if axis not in channel_axes]
     counts = [min(original.shape[axis], round(_PATCHES ** (1 / len(axes)))) for axis in axes]
@@ -129,17 +141,17 @@ def _occlusion_map(score: Score, observation: Batch, leaf: int, choices: Choices
     filler = original.float().mean(axes, keepdim=True) if len(axes) > 1 else original.new_zeros((), dtype=torch.float32)
     filler = (filler if original.is_floating_point() else filler.round()).to(original).expand_as(original)[0]
 
-    def repeated(count: int) -> Batch:
-        return map_leaves(lambda tensor: torch.cat([tensor] * count), observation)
+    def repeated(count: int) -> Tree:
+        return map_arrays(lambda tensor: torch.cat([tensor] * count), observation)
 
     patches = list(itertools.product(*([slice(*pair) for pair in itertools.pairwise(edge)] for edge in edges)))
-    patches_per_pass = max(1, _MAX_BATCH_VALUES // sum(tensor.numel() for tensor in leaves(observation)))
+    patches_per_pass = max(1, _MAX_BATCH_VALUES // sum(tensor.numel() for tensor in arrays_of(observation)))
     changes = []
     for start in range(0, len(patches), patches_per_pass):
         chunk = patches[start : start + patches_per_pass]
         # Row 0 is the unoccluded baseline. Rounding differs between batches, so it must be in the same one.
         copies = repeated(len(chunk) + 1)
-        for copy, patch in zip(leaves(copies)[leaf][1:], chunk, strict=True):
+        for copy, patch in zip(arrays_of(copies)[leaf][1:], chunk, strict=True):
             slices = dict(zip(axes, patch, strict=True))
             where = tuple(slices.get(axis, slice(None)) for axis in range(1, original.ndim))
             copy[where] = filler[where]
@@ -181,7 +193,7 @@ def _channel_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
     return ()
 
 
-def _as_mask(maps: list["torch.Tensor"], batch: Batch) -> Batch:
+def _as_mask(maps: list["torch.Tensor"], batch: Tree) -> Tree:
     """The maps in the observation's structure, each step scaled so that its greatest value is 1."""
     import torch
 
@@ -189,4 +201,4 @@ def _as_mask(maps: list["torch.Tensor"], batch: Batch) -> Batch:
     peaks = rows.amax(dim=1)
     peaks = peaks.masked_fill(peaks == 0, 1)
     scaled = iter((one / peaks.reshape(-1, *[1] * (one.ndim - 1))).float() for one in maps)
-    return map_leaves(lambda _: next(scaled), batch)
+    return map_arrays(lambda _: next(scaled), batch)

@@ -11,7 +11,9 @@ import torch
 from torch import distributions as td
 
 from ...schema.errors import Error
+from .device_transfer import to_tensors
 from .module_state import forked_generators, seed_torch
+from .turns import Rows
 
 _CORRELATED_GAUSSIANS = (td.MultivariateNormal, td.LowRankMultivariateNormal)
 
@@ -71,18 +73,27 @@ def choose(distribution: td.Distribution, draw: Draw | None) -> tuple[torch.Tens
     return action, log_prob
 
 
-def draw_rows(generators: Sequence[np.random.Generator], distribution: td.Distribution) -> torch.Tensor:
-    """A `Draw` that takes each row from its own generator, so that it does not depend on the rest of the batch."""
-    if _behaves_as(distribution, td.Normal):
-        noise = np.array([rng.standard_normal(distribution.batch_shape[1:]) for rng in generators])
-        return distribution.mean + distribution.stddev * distribution.mean.new_tensor(noise)
-    rows = [draw_seeded(rng, _row(distribution, i, len(generators))) for i, rng in enumerate(generators)]
-    if rows[0].shape != (1, *action_shape(distribution)[1:]):
+def draw_rows(rows: Rows, distribution: td.Distribution) -> torch.Tensor:
+    """A `Draw`. Gaussians use the stream. For any other, torch samples each row from its episode's own generator,
+    or all of an array simulator's rows from one."""
+    if _behaves_as(distribution, td.Normal) or _behaves_as(distribution, td.MultivariateNormal):
+        mean = distribution.mean
+        noise = to_tensors(
+            rows.draws(rows.placed({"": mean})[""]).normal(tuple(mean.shape[1:])), mean.device, mean.dtype
+        )
+        if isinstance(distribution, td.MultivariateNormal):
+            return mean + (distribution.scale_tril @ noise[..., None])[..., 0]
+        return mean + distribution.stddev * noise
+    generators = rows.generators()
+    if not rows.seats:
+        return draw_seeded(generators[0], distribution)
+    drawn = [draw_seeded(rng, _row(distribution, i, len(generators))) for i, rng in enumerate(generators)]
+    if drawn[0].shape != (1, *action_shape(distribution)[1:]):
         raise Error(
             f"rollbook cannot sample each row of a {type(distribution).__name__} from its own episode's seed. "
             "Sample it in the module, and say output='action'."
         )
-    return torch.cat(rows)
+    return torch.cat(drawn)
 
 
 def draw_seeded(rng: np.random.Generator, distribution: td.Distribution) -> torch.Tensor:

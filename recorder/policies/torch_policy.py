@@ -10,18 +10,20 @@ import numpy as np
 
 from ...schema.errors import Error, missing_extra
 from ...schema.records import PolicyFacts
+from ...schema.trees import Array, Tree
 from ...schema.values import to_numpy
-from . import distributions
-from .batches import Batch, leaves
-from .device_transfer import as_kind_of, snapshot, to_host, to_tensors
-from .distributions import CHOICE_OUTPUTS, ActionTable, Contexts
-from .interface import BatchedPolicy, Context, Decision, policy_name
+from ...schema.write.flatten import snapshot
+from . import sampling
+from .device_transfer import as_kind_of
+from .interface import BatchedPolicy, Context, policy_name, rows_for
 from .saliency import check_method
+from .sampling import ActionTable
+from .stream import library_of
+from .turns import Decide, Decision, Rows, Turn
 
 if TYPE_CHECKING:
     from torch.types import Device
 
-    from .device_sampling import DeviceSampler
     from .torch_module import ModuleRunner
 
 # The outputs that can determine the action. If a module returns several, the first of these is used.
@@ -98,77 +100,51 @@ class TorchPolicy(BatchedPolicy):
         return f"TorchPolicy({policy_name(self._module)}, {settings})"
 
     def __call__(self, observations: Any, context: Sequence[Context] | None = None) -> Decision:
-        if (runner := self._runner) is None:
-            with self._prepared():
+        if self._runner is None:
+            with self._opened():
                 return self(observations, context)
-        legal = functools.partial(distributions.legal_choices, context, table=self._table)
-        batch = to_tensors(observations, runner.device, runner.input_dtype)
-        output, outputs, distribution = runner.forward(batch, len(context) if context else None, legal)
+        return self._decide(self._runner, observations, rows_for(context))
+
+    @property
+    def _function(self) -> Callable[..., Any]:
+        return self._module if self._runner is None else self._runner.module
+
+    def _takes_arrays(self) -> bool:
+        """Whether the actions are arrays of numbers, and no subclass has a `__call__` that would be passed over."""
+        has_numbers = self._table is None or (isinstance(self._table, np.ndarray) and self._table.dtype.kind in "biuf")
+        return has_numbers and type(self).__call__ is TorchPolicy.__call__
+
+    def _decide(self, runner: "ModuleRunner", observations: Tree, rows: Rows) -> Decision:
+        def legal(scores: Array) -> Array | None:
+            return sampling.legal_choices(rows, rows.placed({"": scores})[""], self._table)
+
+        batch, count = runner.inputs(observations), len(rows.seats) or None
+        if count is None and isinstance(rows, Turn):
+            # A copy, since `preprocess` or the module may work in place, and these may be the simulator's own state.
+            batch, count = snapshot(batch), len(rows.steps())
+        output, outputs, distribution = runner.forward(batch, count, legal)
         if distribution is not None:
-            return self._sample_distribution(distribution, outputs, context)
-        outputs = to_host(outputs)
+            return self._sample_distribution(distribution, outputs, rows)
+        outputs = rows.placed(outputs)
         if output == "action":
             return Decision(outputs.pop("action"), **outputs)
         if output == "mean":
             mean = outputs["mean"]
-            outputs["std"] = np.broadcast_to(outputs["std"], mean.shape)
-            action, log_prob = distributions.sample_gaussian(mean, outputs["std"], context, self._deterministic)
+            outputs["std"] = library_of(mean).broadcast_to(outputs["std"], mean.shape)
+            action, log_prob = sampling.sample_gaussian(mean, outputs["std"], rows, self._deterministic)
             return Decision(action, **{"log_prob": log_prob} | outputs)
-        space = distributions.action_space_of(context)
-        choice, sampled = distributions.choose(output, outputs[output], context, self._table, self._deterministic)
-        self._check_choices(output, outputs[output].shape[-1], space)
-        return _decision_for_choice(self._to_actions(choice, space), choice, outputs, sampled)
-
-    def _can_open_native(self) -> bool:
-        """Whether the actions are arrays of numbers, and no subclass has a `__call__` that would be passed over."""
-        if type(self).__call__ is not TorchPolicy.__call__:
-            return False
-        return self._table is None or (isinstance(self._table, np.ndarray) and self._table.dtype.kind in "biuf")
-
-    @contextlib.contextmanager
-    def _open_native(self, space: Any, rng: np.random.Generator) -> Iterator[Callable[..., Decision]]:
-        """The action is in the observations' kind of array, and the outputs are tensors on the module's device."""
-        with self._prepared() as runner:
-            from .device_sampling import DeviceSampler
-
-            table = None if self._table is None else self._to_actions(np.arange(len(self._table)), space)
-            sampler = DeviceSampler(runner.device, space, table, self._deterministic, rng)
-            yield functools.partial(self._decide_on_device, runner, sampler, space)
-            sampler.finish()
-
-    def _decide_on_device(
-        self, runner: "ModuleRunner", sampler: "DeviceSampler", space: Any, observations: Batch, action_mask: Any = None
-    ) -> Decision:
-        example = leaves(observations)[0]
-        legal = functools.partial(sampler.legal_choices, action_mask)
-        # A copy, since `preprocess` or the module may work in place, and these may be the simulator's own state.
-        batch = snapshot(to_tensors(observations, runner.device, runner.input_dtype))
-        output, outputs, distribution = runner.forward(batch, len(example), legal)
-        outputs = to_tensors(outputs, runner.device)
-        if output == "action":
-            decision = Decision(outputs.pop("action"), **outputs)
-        elif output in CHOICE_OUTPUTS:
-            self._check_choices(output, outputs[output].shape[-1], space)
-            choice, sampled = sampler.choose(output, outputs[output], action_mask)
-            decision = _decision_for_choice(sampler.actions_for(choice), choice, outputs, sampled)
-        else:
-            if output == "mean":
-                outputs["std"] = outputs["std"].broadcast_to(outputs["mean"].shape)
-                action, log_prob = sampler.sample_gaussian(outputs["mean"], outputs["std"])
-            else:
-                action, log_prob = sampler.sample_distribution(distribution)
-                if action_mask is not None and not action.is_floating_point():
-                    raise Error(distributions.cannot_mask(distribution))
-            decision = Decision(action, **{"log_prob": log_prob} | outputs)
-        decision.action = as_kind_of(decision.action, example)
-        return decision
+        choice, sampled = sampling.choose(output, outputs[output], rows, self._table, self._deterministic)
+        self._check_choices(output, outputs[output].shape[-1], rows.action_space)
+        action = self._to_actions(choice, rows.action_space)
+        added = sampled if action is choice else sampled | {"choice": choice}
+        return Decision(action, **outputs, **{name: value for name, value in added.items() if name not in outputs})
 
     def _policy_facts(self) -> PolicyFacts:
-        listed = distributions.discrete_actions(self._table)
+        listed = sampling.discrete_actions(self._table)
         return {} if listed is None else {"action_table": listed.tolist()}
 
     @contextlib.contextmanager
-    def _prepared(self) -> Iterator["ModuleRunner"]:
+    def _opened(self) -> Iterator[Decide]:
         _require_torch()  # Checked again, since a worker on another machine may not have torch.
         from .torch_module import ModuleRunner
 
@@ -184,25 +160,33 @@ class TorchPolicy(BatchedPolicy):
         )
         previous, self._runner = self._runner, runner
         try:
-            with runner.in_eval_mode():
-                yield runner
+            with runner.in_eval_mode(), super()._opened() as through_call:
+                is_subclassed = type(self).__call__ is not TorchPolicy.__call__
+                yield (
+                    through_call
+                    if is_subclassed
+                    else lambda turn: turn.take(self._decide(runner, turn.observations(), turn))
+                )
         finally:
             self._runner = previous
 
-    def _sample_distribution(self, distribution: Any, outputs: dict[str, Any], context: Contexts) -> Decision:
+    def _sample_distribution(self, distribution: Any, outputs: dict[str, Array], rows: Rows) -> Decision:
         import torch
 
-        from .torch_distributions import action_shape, choose, draw_rows
+        from .torch_distributions import choose, draw_rows
 
-        generators = distributions.row_generators(context, action_shape(distribution)[0])
         with torch.no_grad():
-            chosen = choose(distribution, None if self._deterministic else functools.partial(draw_rows, generators))
-        (action, log_prob), outputs = to_host((chosen, outputs))
-        if not np.isfinite(action).all():
-            raise Error(distributions.BAD_SAMPLE)
-        if action.dtype.kind == "i" and any(row.action_mask is not None for row in context or ()):
-            raise Error(distributions.cannot_mask(distribution))
-        return Decision(distributions.clipped(action, context), **{"log_prob": log_prob} | outputs)
+            action, log_prob = choose(distribution, None if self._deterministic else functools.partial(draw_rows, rows))
+        if not action.is_floating_point() and rows.masks() is not None:
+            kind = type(distribution).__name__
+            raise Error(f"an action mask cannot be applied to a {kind}. Return a Categorical, or its logits.")
+        is_float, outputs = action.is_floating_point(), rows.placed({"action": action, "log_prob": log_prob} | outputs)
+        action = outputs.pop("action")
+        problem = "the module's distribution gave NaN or infinity. Check its parameters, and the observations."
+        rows.require(library_of(action).isfinite(action), problem)
+        return Decision(
+            sampling.clipped(sampling.at_least_float32(action) if is_float else action, rows.action_space), **outputs
+        )
 
     def _check_choices(self, output: str, choices: int, space: Any) -> None:
         """Raise unless indices into the module's `choices` scores can be turned into actions."""
@@ -215,23 +199,17 @@ class TorchPolicy(BatchedPolicy):
         if table is None and hasattr(space, "low"):
             raise Error(f"{space} takes no index. Give actions=, a table with the action for each choice.")
 
-    def _to_actions(self, choice: np.ndarray, space: Any) -> Any:
+    def _to_actions(self, choice: Array, space: Any) -> Tree:
         """The environment's actions for indices into the module's scores."""
         table = self._table
         if table is None:
             start = getattr(space, "start", 0)
-            return choice + start if (start.any() if isinstance(start, np.ndarray) else start) else choice
+            has_start = start.any() if isinstance(start, np.ndarray) else start
+            return choice + as_kind_of(np.asarray(start), choice) if has_start else choice
         if isinstance(table, list):
             return [copy.deepcopy(table[index]) for index in choice]
-        if self._table_has_dtype or not hasattr(space, "low"):
-            return table[choice]
-        return table[choice].astype(space.dtype)
-
-
-def _decision_for_choice(action: Any, choice: Any, outputs: dict[str, Any], sampled: dict[str, Any]) -> Decision:
-    """The module's own outputs win over those that describe the sampling."""
-    added = sampled if action is choice else sampled | {"choice": choice}
-    return Decision(action, **outputs, **{name: value for name, value in added.items() if name not in outputs})
+        table = table if self._table_has_dtype or not hasattr(space, "low") else table.astype(space.dtype)
+        return as_kind_of(table, choice)[choice] if table.dtype.kind in "biuf" else table[choice]
 
 
 def _as_action_table(actions: Any) -> ActionTable:

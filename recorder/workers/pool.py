@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from ...schema.errors import Error
-from ..task import Progress
+from ...schema.write.run_writer import Progress
 from . import local_process, worker
 from .status import StatusFile
 
@@ -59,7 +59,13 @@ class WorkerPool(contextlib.ExitStack):
         return self._done + self._status.total()
 
     def submit(
-        self, job: worker.Job[Any], run_id: str, numbers: Sequence[int], num_envs: int, episodes_to_follow: int = 0
+        self,
+        job: worker.Job,
+        run_id: str,
+        numbers: Sequence[int],
+        num_envs: int,
+        episodes_to_follow: int = 0,
+        is_simulator: bool = False,
     ) -> None:
         """Submit a run's episodes as tasks, waiting for free slots as needed.
 
@@ -72,7 +78,7 @@ class WorkerPool(contextlib.ExitStack):
                 f"the environment or the policy cannot be sent to a worker: {error}. "
                 "Pass an id or a function that makes the environment, and keep open files and locks out of the policy."
             ) from error
-        for chunk in _split_episodes(numbers, episodes_to_follow, self._workers, num_envs):
+        for chunk in _split_episodes(numbers, episodes_to_follow, self._workers, num_envs, is_simulator):
             while not self._free_slots:
                 self._collect()
             if run_id in self.failures:
@@ -142,10 +148,14 @@ class WorkerPool(contextlib.ExitStack):
 
 
 def _split_episodes(
-    numbers: Sequence[int], episodes_to_follow: int, workers: int, num_envs: int
+    numbers: Sequence[int], episodes_to_follow: int, workers: int, num_envs: int, is_simulator: bool
 ) -> Iterator[Sequence[int]]:
-    """Split episodes into tasks: large ones first, for few shards, and small last, so that workers end together."""
-    min_size = max(num_envs, len(numbers) // (64 * workers))
+    """Split episodes into tasks: large ones first, for few shards, and small last, so that workers end together.
+
+    An array simulator is slow to build and steps all its rows anyway, so each worker gets one task, of whole rounds.
+    """
+    rounds = math.ceil(len(numbers) / num_envs / workers)
+    min_size = rounds * num_envs if is_simulator else max(num_envs, len(numbers) // (64 * workers))
     start = 0
     while start < len(numbers):
         size = max(min_size, math.ceil((len(numbers) - start + episodes_to_follow) / (2 * workers)))

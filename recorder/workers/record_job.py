@@ -11,9 +11,10 @@ import gymnasium
 
 from ...schema.records import RunDescription
 from ...schema.storage.folder import DatabaseFolder
+from ...schema.write.run_writer import RunWriter
 from ..envs import environments
 from ..options import RecordOptions
-from ..task import Task
+from ..task import open_writer, record_episodes
 
 
 class RecordJob:
@@ -31,15 +32,15 @@ class RecordJob:
         self._options.executor = self._options.constants = None
         self._options.seeds = self._options.reset_options = None  # A task reads them from the run.
 
-    def make_task(self) -> Task:
-        return Task(DatabaseFolder(self._database), self._run, self._options)
+    def open_writer(self) -> RunWriter:
+        return open_writer(DatabaseFolder(self._database), self._run, self._options)
 
-    def run(self, task: Task, numbers: Sequence[int]) -> None:
+    def run(self, writer: RunWriter, numbers: Sequence[int]) -> None:
         options = self._options
         count = min(options.num_envs, len(numbers))
         _register(self._registry)
         with environments.opened(self._env, options.env_kwargs, count, options.with_frames > 0) as envs:
-            task.record(envs, self._policy, numbers)
+            record_episodes(writer, envs, self._policy, numbers, options)
 
 
 def _pickled_registry() -> list[bytes]:

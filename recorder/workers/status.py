@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..task import Progress
+from ...schema.write.run_writer import Progress
 
 _ROW = np.dtype([("episodes", np.int64), ("steps", np.int64), ("total_reward", np.float64), ("stop", np.int64)])
 

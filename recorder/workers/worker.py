@@ -4,13 +4,12 @@ import contextlib
 import os
 import threading
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, NoReturn, Protocol, TypeVar
+from typing import NamedTuple, NoReturn, Protocol
 
 import cloudpickle
 
-from ...schema.write.file_writer import RunFileWriter
+from ...schema.write.run_writer import Progress, RunWriter
 from ..seeding import global_generators_restored
-from ..task import Progress
 from .status import StatusFile
 
 _POLL_SECONDS = 0.1
@@ -18,26 +17,13 @@ _parent_died = threading.Event()
 _task_lock = threading.Lock()
 
 
-class WritingTask(Protocol):
-    """Some of a job's episodes, which go to one writer."""
+class Job(Protocol):
+    """What all the tasks of a run have in common. It is pickled once. A task is some episodes, with one writer."""
 
-    @property
-    def run_writer(self) -> RunFileWriter: ...
+    def open_writer(self) -> RunWriter: ...
 
-    def progress(self) -> Progress:
-        """The progress so far. Another thread polls this."""
-
-
-TaskT = TypeVar("TaskT", bound=WritingTask)
-
-
-class Job(Protocol[TaskT]):
-    """What all the tasks of a run have in common. It is pickled once."""
-
-    def make_task(self) -> TaskT: ...
-
-    def run(self, task: TaskT, numbers: Sequence[int]) -> None:
-        """Do the numbered episodes. The caller closes the task's writer."""
+    def run(self, writer: RunWriter, numbers: Sequence[int]) -> None:
+        """Do the numbered episodes. The caller closes the writer."""
 
 
 class TaskResult(NamedTuple):
@@ -55,28 +41,28 @@ def run_task(pickled_job: bytes, numbers: Sequence[int], status_path: str, slot:
 def _run_task(pickled_job: bytes, numbers: Sequence[int], status: StatusFile, slot: int) -> TaskResult:
     if status.stop_requested(slot):
         return TaskResult(Progress(), [], stopped=True)
-    job: Job[WritingTask] = cloudpickle.loads(pickled_job)
-    task = job.make_task()
+    job: Job = cloudpickle.loads(pickled_job)
+    writer = job.open_writer()
     warnings: list[str] = []
-    task.run_writer.write_context.warn = warnings.append
+    writer.show_warning = warnings.append
     try:
-        with contextlib.closing(task.run_writer), global_generators_restored(), _reporting(task, status, slot):
-            job.run(task, numbers)
+        with contextlib.closing(writer), global_generators_restored(), _reporting(writer, status, slot):
+            job.run(writer, numbers)
     except KeyboardInterrupt:
-        return TaskResult(task.progress(), warnings, stopped=True)
-    return TaskResult(task.progress(), warnings, stopped=False)
+        return TaskResult(writer.progress(), warnings, stopped=True)
+    return TaskResult(writer.progress(), warnings, stopped=False)
 
 
 @contextlib.contextmanager
-def _reporting(task: WritingTask, status: StatusFile, slot: int) -> Iterator[None]:
+def _reporting(writer: RunWriter, status: StatusFile, slot: int) -> Iterator[None]:
     """Run a thread that reports the task's progress, and interrupts it if the parent asks for that or dies."""
     done = threading.Event()
 
     def report() -> None:
         while not done.wait(_POLL_SECONDS):
-            status.report(slot, task.progress())
+            status.report(slot, writer.progress())
             if status.stop_requested(slot) or _parent_died.is_set():
-                task.run_writer.guard.request()
+                writer.request_stop()
                 return
 
     thread = threading.Thread(target=report, daemon=True)

@@ -6,7 +6,8 @@ from typing import Any
 from pettingzoo.utils.wrappers import BaseParallelWrapper, BaseWrapper
 
 from ...schema.errors import Error
-from ..envs.multi_agent import AgentSpecs, ParallelAdapter, TurnBasedAdapter
+from ..envs.multi_agent import ParallelAdapter, TurnBasedAdapter
+from ..seats import NO_OUTPUTS
 from .recorded import Recorded
 from .session import WrapperSession
 
@@ -17,7 +18,7 @@ class RecordedParallelEnv(Recorded, BaseParallelWrapper):  # type: ignore[misc]
     def __init__(self, env: Any, session: WrapperSession) -> None:
         super().__init__(env)
         self._session = session
-        session.adapter = self._adapter = ParallelAdapter(env, None, AgentSpecs(env, check_actions=False))
+        self._adapter = ParallelAdapter(env, None)
 
     def log(self, **outputs: Any) -> None:
         """Store these outputs, each a dict by agent, with the actions of the next `step`."""
@@ -28,27 +29,27 @@ class RecordedParallelEnv(Recorded, BaseParallelWrapper):  # type: ignore[misc]
                 self._session.log(agent, {name: value})
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        with self._session.storing():
+        with self._session:
             result = self.env.reset(seed=seed, options=options)
-            self._session.on_reset(seed, result)
+            self._session.on_reset(self._adapter, seed, result)
         return result
 
     def step(self, actions: Mapping[Any, Any]) -> Any:
         session, adapter = self._session, self._adapter
-        with session.storing():
-            if adapter.buffer is None:
+        with session:
+            if session.play is None:
                 session.on_unrecorded_step()
                 return self.env.step(actions)
-            session.store_actions(
-                [(agent_state.agent_spec.key, agent_state) for agent_state in adapter.acting_agents], actions.get
-            )
+            outputs = session.take_outputs()
+            for seat in session.play.acting:
+                seat.take(actions.get(seat.spec.key), outputs.get(seat.spec.key, NO_OUTPUTS))
             result = self.env.step(actions)
             if not adapter.on_step(result):
-                session.store_episode()
+                session.play = None
         return result
 
     def _known_agents(self) -> set[Any]:
-        return {*self._adapter.agent_specs, *self.env.agents}
+        return {*self._adapter.specs, *self.env.agents}
 
 
 class RecordedTurnBasedEnv(Recorded, BaseWrapper):  # type: ignore[misc]
@@ -61,9 +62,9 @@ class RecordedTurnBasedEnv(Recorded, BaseWrapper):  # type: ignore[misc]
     def __init__(self, env: Any, session: WrapperSession) -> None:
         super().__init__(env)
         self._session = session
-        self._adapter = TurnBasedAdapter(env, None, AgentSpecs(env, check_actions=False))
+        self._adapter = TurnBasedAdapter(env, None)
         self._turn_observed = False
-        session.adapter, session.store_if_ended = self._adapter, self._store_if_ended
+        session.end_if_over = self._end_if_over
 
     def log(self, **outputs: Any) -> None:
         """Store these outputs with the action of the next `step`."""
@@ -71,41 +72,53 @@ class RecordedTurnBasedEnv(Recorded, BaseWrapper):  # type: ignore[misc]
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         session = self._session
-        with session.storing():
-            self._store_if_ended()
+        with session:
+            self._end_if_over()
             self.env.reset(seed=seed, options=options)
             self._turn_observed = False
-            session.on_reset(seed, None)
+            session.on_reset(self._adapter, seed, None)
 
     def observe(self, agent: Any) -> Any:
         observation = self.env.observe(agent)
-        if self._adapter.buffer is not None and not self._turn_observed and agent == self.env.agent_selection:
-            with self._session.storing():
-                self._turn_observed = True
-                self._adapter.on_last(self._adapter.buffer, (observation, *self.env.last(observe=False)[1:]))
+        if self._session.play is not None and not self._turn_observed and agent == self.env.agent_selection:
+            self._on_last(agent, (observation, *self.env.last(observe=False)[1:]))
         return observation
 
+    def last(self, observe: bool = True) -> Any:
+        last = self.env.last(observe)
+        if self._session.play is not None and not self._turn_observed and observe:
+            self._on_last(self.env.agent_selection, last)
+        return last
+
+    def _on_last(self, agent: Any, last: Any) -> None:
+        with self._session:
+            self._turn_observed = True
+            self._adapter.on_last(agent, last)
+
     def step(self, action: Any) -> None:
-        session, adapter = self._session, self._adapter
-        with session.storing():
-            if (buffer := adapter.buffer) is None:
+        session = self._session
+        with session:
+            if (play := session.play) is None:
                 if action is not None:  # A step with None is never recorded, so it needs no warning.
                     session.on_unrecorded_step()
                 return self.env.step(action)
             if not self._turn_observed:
-                self.observe(self.env.agent_selection)
-            session.store_actions([("", agent_state) for agent_state in adapter.acting_agents], lambda key: action)
+                self._adapter.on_last(self.env.agent_selection, self.env.last())
+            outputs = session.take_outputs().get("", NO_OUTPUTS)
+            for seat in play.acting:
+                seat.take(action, outputs)
             self.env.step(action)
             self._turn_observed = False
-            if adapter.acting_agents:
-                adapter.on_action(buffer)
+            if play.acting:
+                self._adapter.on_action()
             if not self.env.agents:
-                self._store_if_ended()
+                self._end_if_over()
 
-    def _store_if_ended(self) -> None:
+    def _end_if_over(self) -> None:
         """Store the episode if every agent is done. Many loops stop there, and omit the final steps with None."""
-        env, buffer = self.env, self._adapter.buffer
-        if buffer is not None and all(env.terminations[key] or env.truncations[key] for key in env.agents):
-            with self._session.storing():
-                self._adapter.end_episode(buffer)
-                self._session.store_episode()
+        env = self.env
+        if self._session.play is not None and all(env.terminations[key] or env.truncations[key] for key in env.agents):
+            try:
+                self._adapter.end_episode()
+            finally:
+                self._session.interrupt_play()

@@ -16,13 +16,13 @@ class RecordedVecEnv(RecordedSimulator, VecEnvWrapper):
         VecEnvWrapper.__init__(self, env)
 
     def step_async(self, actions: Any) -> None:
-        with self._session.storing():
+        with self._session:
             self._before_step(actions)
             self.env.step_async(actions)
 
     def step_wait(self) -> Any:
-        with self._session.storing():
-            result = self.env.step_wait()
+        with self._session.unchecked():
+            with self._simulator.keeping_finals():
+                result = self.env.step_wait()
             self._after_step(result)
-        self._session.check_published()
         return result

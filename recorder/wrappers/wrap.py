@@ -11,7 +11,7 @@ from ...schema.errors import Error
 from ...schema.records import RunDescription
 from ...schema.run import Run
 from ...schema.storage.folder import DatabaseFolder
-from ...schema.write.run_writer import RunWriter
+from ...schema.write.new_run import start_run
 from ..envs import environments
 from ..envs.adapter import SingleAgentAdapter
 from ..envs.describe import agent_specs_of, describe_env, env_modules
@@ -23,6 +23,7 @@ from ..envs.simulators.isaac_lab import RslRl
 from ..envs.simulators.recognise import open_simulator, refuse_for_plain_env
 from ..envs.simulators.vmas import Vmas
 from ..options import episodes_with_frames
+from ..seats import NO_OUTPUTS
 from .recorded import Recorded
 from .session import WrapperSession
 from .simulators import RecordedBatchedEnv, RecordedRslRlEnv, RecordedSimulator, RecordedVectorEnv, RecordedVmasEnv
@@ -71,8 +72,8 @@ def wrap(
         case kind:
             assert_never(kind)
     run = describe_run(**run_fields, modules=env_modules(env), **describe_env(env, None))
-    run_writer = RunWriter(folder, run, constants, flush_every)
-    return wrapper(env, WrapperSession(run_writer, run_for(run), with_frames, autoreset, subset))
+    writer = start_run(folder, run, constants, flush_every, with_frames=with_frames)
+    return wrapper(env, WrapperSession(writer, run_for(run), with_frames, autoreset, subset))
 
 
 def _wrapper_for(simulator: Simulator) -> type[RecordedSimulator]:
@@ -100,26 +101,26 @@ class RecordedEnv(Recorded, gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Any, session: WrapperSession) -> None:
         super().__init__(env)
         self._session = session
-        session.adapter = self._adapter = SingleAgentAdapter(env, None, agent_specs_of(env, check_actions=False)[""])
+        self._adapter = SingleAgentAdapter(env, None, agent_specs_of(env)[""])
 
     def log(self, **outputs: Any) -> None:
         """Store these outputs with the action of the next `step`."""
         self._session.log("", outputs)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        with self._session.storing():
+        with self._session:
             result = self.env.reset(seed=seed, options=options)
-            self._session.on_reset(seed, result)
+            self._session.on_reset(self._adapter, seed, result)
         return result
 
     def step(self, action: Any) -> Any:
         session, adapter = self._session, self._adapter
-        with session.storing():
-            if adapter.buffer is None:
+        with session:
+            if session.play is None:
                 session.on_unrecorded_step()
                 return self.env.step(action)
-            session.store_actions([("", adapter.acting_agents[0])], lambda key: action)
+            adapter.seat.take(action, session.take_outputs()[""] if session.outputs else NO_OUTPUTS)
             result = self.env.step(action)
             if not adapter.on_step(result):
-                session.store_episode()
+                session.play = None
         return result

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..errors import Error
 from ..layout import MAX_DEPTH
-from ..write.shard_writer import DeferredErrorFile
+from ..write.shard import DeferredErrorFile
 from .fields import TEXT, Field, Keys, Position
 from .source import Arrays, check_has_data
 from .step_table import StepTable

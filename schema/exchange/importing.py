@@ -11,7 +11,7 @@ from ..records import RunDescription
 from ..runtime.terminal import progress_bar
 from ..storage.folder import DatabaseFolder
 from ..storage.windows import resolved, with_long_names
-from ..write.run_writer import RunWriter
+from ..write.new_run import start_run
 from .formats import Reader, describe_importable, import_formats
 from .source import SourceDataset, check_has_data
 from .storing import store_episodes
@@ -33,15 +33,14 @@ def import_run(
             )
         # With a planned count, the run shows as incomplete if this process is killed.
         run = describe_run(name=name, planned_episodes=dataset.episode_count, **dataset.provenance)
-        run_writer = RunWriter(folder, run, dataset.constants)
-        if dataset.from_video:
-            run_writer.spill_file.expect_video()
+        run_writer = start_run(folder, run, dataset.constants, from_video=dataset.from_video)
+        run_writer.show_warning = lambda message: warn(f"{source}: {message}")
         try:
             with progress_bar(
                 progress,
                 name,
                 dataset.episode_count,
-                lambda: (run_writer.finished, f"episodes, {run_writer.steps:,} steps"),
+                lambda: (run_writer.finished, f"episodes, {run_writer.progress().steps:,} steps"),
             ):
                 store_episodes(run_writer, dataset)
             run_writer.finish()

@@ -1,128 +1,59 @@
-"""Copies a dataset's episodes into a run, a block of steps at a time.
+"""Copies a dataset's episodes into a run, a block of steps at a time. The writer's thread stores them meanwhile."""
 
-Another thread reads and decodes the next blocks meanwhile, since that takes about as long as storing them.
-"""
-
-import contextlib
 import itertools
 import math
-from collections.abc import Generator, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from queue import SimpleQueue
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ..errors import Error
+from ..trees import Tree, leaves_of, map_leaves
 from ..values import storable_part
-from ..write.buffer.batch_reader import NUMBER_DTYPES, LeftOut
-from ..write.buffer.batches import Rows, partial, size_of
+from ..write.log import Log, OpenEpisode, fields_of
 from ..write.run_writer import RunWriter
-from ..write.track import Track
+from ..write.signature import Field
 from .source import SourceDataset, SourceEpisode
 
 _BLOCK_VALUES = 1 << 22
 _MAX_BLOCK_VALUES = 1 << 26  # A block may grow to this size to match the chunks of an HDF5 dataset.
-_HANDOVER_BYTES = 1 << 21  # Small blocks pass between the threads together, since each switch takes time.
-_READ_AHEAD_BYTES = 1 << 25
+_OBSERVATION = Field("", "observation")
 
-
-class _Block(NamedTuple):
-    """The values of an episode's steps `start` to `stop`."""
-
-    number: int
-    episode: SourceEpisode  # Without its columns, which would keep their files' decoders in memory.
-    start: int
-    stop: int
-    observations: Rows
-    steps: tuple[Rows, Rows, Rows, Rows]  # The actions, rewards, infos and outputs.
-    reset_info: Rows  # Only in the first block.
-    final_observation: Rows  # Only in the last.
+LeftOut = Callable[[str, str], None]  # Is told the path of each part of an info that is not data, and why.
 
 
 def store_episodes(run_writer: RunWriter, dataset: SourceDataset) -> None:
     """Store every episode. Its reader has checked the numbers of rows."""
-    left_out = dataset.findings.not_data
-    blocks = (block for number, episode in enumerate(dataset.episodes) for block in _blocks(number, episode, left_out))
-    with contextlib.closing(_read_ahead(blocks)) as ready:
-        for block in ready:
-            if not block.start:
-                buffer = run_writer.buffer(block.number, block.episode.seed)
-                track = buffer.track()
-            try:
-                _extend(track, block)
-            except Error as error:
-                raise Error(f"cannot import episode {block.number}: {error}") from None
-            buffer.length = block.stop
-            if block.stop == block.episode.length:
-                run_writer.add(buffer, block.episode.interrupted)
+    log = run_writer.log
+    for number, source in enumerate(dataset.episodes):
+        if not source.length:
+            raise Error(f"cannot import episode {number}: an episode needs at least one step, and this one has none.")
+        log.begin(episode := OpenEpisode(number, source.seed))
+        size = _block_steps(leaves_of((source.observation, source.action, source.info, source.outputs)))
+        for start, stop in itertools.pairwise([*range(0, source.length, size), source.length]):
+            if run_writer.alert:
+                run_writer.check()
+            _add_steps(log, episode, source, slice(start, stop), dataset.findings.not_data)
+        episode.terminated, episode.truncated = source.terminated, source.truncated
+        log.end(episode, source.interrupted)
 
 
-def _extend(track: Track, block: _Block) -> None:
-    if not block.start:
-        track.extend_reset(block.reset_info)
-    track.extend_observations(block.observations, block.stop - block.start)
-    track.extend_steps(block.stop - block.start, *block.steps)
-    if block.stop == block.episode.length:
-        track.extend_observations(block.final_observation, 1)
-        track.terminated, track.truncated = block.episode.terminated, block.episode.truncated
-
-
-def _read_ahead(blocks: Iterator[_Block]) -> Generator[_Block, None, None]:
-    """The same blocks, which another thread reads. Closing the generator waits until that thread has stopped."""
-    ready: SimpleQueue[tuple[list[_Block], int] | None] = SimpleQueue()  # Blocks and their bytes. None is the end.
-    taken: SimpleQueue[int | None] = SimpleQueue()  # The bytes of those that have left `ready`. None stops the thread.
-
-    def read() -> None:
-        waiting = 0
-        try:
-            for some, size in _handovers(blocks):
-                ready.put((some, size))
-                waiting += size
-                while waiting >= _READ_AHEAD_BYTES or not taken.empty():
-                    if (freed := taken.get()) is None:
-                        return
-                    waiting -= freed
-        finally:
-            ready.put(None)
-
-    with ThreadPoolExecutor(1, thread_name_prefix="rollbook-import") as thread:
-        try:
-            reading = thread.submit(read)
-            while handover := ready.get():
-                some, size = handover
-                taken.put(size)
-                yield from some
-            reading.result()
-        finally:
-            taken.put(None)
-
-
-def _handovers(blocks: Iterator[_Block]) -> Iterator[tuple[list[_Block], int]]:
-    """Lists of blocks that are worth a switch of threads, with the bytes of each."""
-    some, size = [], 0
-    for block in blocks:
-        some.append(block)
-        size += size_of((block.observations, block.steps, block.reset_info, block.final_observation))
-        if size >= _HANDOVER_BYTES:
-            yield some, size
-            some, size = [], 0
-    yield some, size
-
-
-def _blocks(number: int, episode: SourceEpisode, left_out: LeftOut) -> Iterator[_Block]:
-    if not (length := episode.length):
-        raise Error(f"cannot import episode {number}: an episode needs at least one step, and this one has none.")
-    size = _block_steps(list(_arrays((episode.observation, episode.action, episode.info, episode.outputs))))
-    no_columns = episode._replace(observation=None, action=None, outputs=None, info=None, final_observation=None)
-    for start, stop in itertools.pairwise([*range(0, length, size), length]):
-        rows = slice(start, stop)
-        observations = _read(episode.observation, rows)
-        infos = {} if episode.info is None else _read(episode.info, rows, left_out, "info")
-        steps = _read(episode.action, rows), _read(episode.reward, rows), infos, _read(episode.outputs or {}, rows)
-        reset_info = None if start else [storable_part(episode.reset_info or {}, "reset_info", left_out)]
-        final = _final_observation(episode) if stop == length else None
-        yield _Block(number, no_columns, start, stop, observations, steps, reset_info, final)
+def _add_steps(log: Log, episode: OpenEpisode, source: SourceEpisode, rows: slice, left_out: LeftOut) -> None:
+    columns = {"observation": source.observation, "action": source.action, "outputs": source.outputs or {}}
+    read = {Field("", name): _read(column, rows) for name, column in columns.items()}
+    read[Field("", "info")] = _read_info(source.info, rows, left_out, "info")
+    if source.reward is not None:
+        read[Field("", "reward")] = source.reward[rows]
+    final = _final_observation(source) if rows.stop == source.length else None
+    try:
+        if source.reset_info and not rows.start:
+            log.add(episode, fields_of("", "reset_info"), storable_part(source.reset_info, "reset_info", left_out))
+        log.extend(episode.id, rows.stop - rows.start, read, episode.keys_seen)
+        if rows.stop == source.length:
+            log.extend(episode.id, 1, {_OBSERVATION: final}, episode.keys_seen)
+    except Error as error:
+        raise Error(f"cannot import episode {episode.number}: {error}") from None
+    episode.length = rows.stop
 
 
 def _block_steps(arrays: list[Any]) -> int:
@@ -135,33 +66,27 @@ def _block_steps(arrays: list[Any]) -> int:
     return steps
 
 
-def _final_observation(episode: SourceEpisode) -> Rows:
+def _final_observation(episode: SourceEpisode) -> Tree:
     if episode.final_observation is not None:
         return _read(episode.final_observation, slice(0, 1))
-    if any(data.shape[0] > episode.length for data in _arrays(episode.observation)):
+    if any(data.shape[0] > episode.length for data in leaves_of(episode.observation)):
         return _read(episode.observation, slice(episode.length, episode.length + 1))
     return None
 
 
-def _arrays(column: Any) -> Iterator[Any]:
-    if isinstance(column, dict | tuple):
-        for field in column.values() if isinstance(column, dict) else column:
-            yield from _arrays(field)
-    elif column is not None:
-        yield column
+def _read(column: Tree, rows: slice) -> Tree:
+    """Some rows of a column. An array that ends before them is absent."""
+    return map_leaves(lambda data: data[rows] if data.shape[0] > rows.start else None, column)
 
 
-def _read(column: Any, rows: slice, left_out: LeftOut | None = None, path: str = "") -> Rows:
-    """Some rows of a column. An array that ends before them is absent. With `left_out`, only what is data is kept."""
+def _read_info(column: Tree, rows: slice, left_out: LeftOut, path: str) -> Tree:
+    """As `_read`, with only what is data."""
     if isinstance(column, dict):
-        return {key: _read(field, rows, left_out, f"{path}.{key}") for key, field in column.items()}
-    if isinstance(column, tuple):
-        return tuple(_read(field, rows, left_out, path) for field in column)
-    if column is None or column.shape[0] <= rows.start:
-        return None
-    block = column[rows]
-    if isinstance(block, np.ma.MaskedArray):
-        return partial(block.compressed(), ~np.ma.getmaskarray(block))
-    if isinstance(block, np.ndarray) and block.size and block.dtype in NUMBER_DTYPES:
-        return block
-    return [storable_part(row, path, left_out) for row in block] if left_out else list(block)
+        return {key: _read_info(field, rows, left_out, f"{path}.{key}") for key, field in column.items()}
+    block = _read(column, rows)
+    is_numbers = isinstance(block, np.ndarray) and block.dtype.kind in "biufc" and block.dtype.char not in "gG"
+    return (
+        block
+        if is_numbers or block is None or isinstance(block, tuple)
+        else [storable_part(row, path, left_out) for row in block]
+    )

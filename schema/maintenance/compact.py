@@ -4,7 +4,6 @@ A file is removed only after the same call has published a new copy of everythin
 at worst leaves some episodes stored twice, which are read once, and concurrent compactions lose nothing.
 """
 
-import contextlib
 import functools
 import json
 from collections.abc import Iterator
@@ -16,14 +15,12 @@ from ..read.shard import close_shards
 from ..records import FileDescription
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
-from ..storage.files import writing
 from ..storage.folder import DatabaseFolder
 from ..storage.snapshot import LocatedEpisodes, Snapshot
-from ..write import file_writer
-from ..write.shard_writer import ShardWriter
-from ..write.spill_file import SpillFile
+from ..write import shard as shards
+from ..write.shard import ShardWriter
+from .copying import copy_episodes
 from .delete import free_deleted_run
-from .episode_records import read_records
 from .merge import separate_later_run
 from .notes import compact_notes
 
@@ -113,9 +110,8 @@ def _worth_rewriting(
 
 
 def _is_small(file: FileSummary) -> bool:
-    """Whether a file is under half full. A shard fills with its text uncompressed."""
-    half = file_writer.SHARD_BYTES // 2
-    return file.key.size < half and (file.description["format"] == 1 or file.open().size_with_plain_text() < half)
+    """Whether a file is under half full. A shard fills with its narrow rows uncompressed."""
+    return file.key.size < shards.SHARD_BYTES // 2 and file.open().size_when_read() < shards.SHARD_BYTES // 2
 
 
 def _own_description(file: FileSummary) -> str:
@@ -134,27 +130,23 @@ def _rewrite(folder: DatabaseFolder, run: Snapshot, files: list[int], places: np
         description["run"] = {**run.description, "planned_episodes": run.planned}
         alike = [file for file in files if own_descriptions[file] == own_description]
         its_places = places[np.isin(places["file"], alike)]
-        with writing(folder.path), contextlib.closing(SpillFile(folder.workspace())) as spill_file:
-            # A shard is written even with no episode left, since it may be the only record of how many were planned.
-            if not len(its_places) and description["kind"] != "episodes":
-                continue
-            for shard in _new_shards(run, its_places, spill_file):
+        # A shard is written even with no episode left, since it may be the only record of how many were planned.
+        if len(its_places) or description["kind"] == "episodes":
+            for shard in _new_shards(folder, run, its_places):
                 folder.publish(run.id, description["kind"], functools.partial(shard.write, description=description))
-                spill_file.rotate()
 
 
-def _new_shards(run: Snapshot, places: np.ndarray, spill_file: SpillFile) -> Iterator[ShardWriter]:
+def _new_shards(folder: DatabaseFolder, run: Snapshot, places: np.ndarray) -> Iterator[ShardWriter]:
     """The episodes at `places`, in full shards and a last partial one. There is always at least one."""
-    shard, is_first = ShardWriter(spill_file), True
+    shard, is_first = ShardWriter(folder.workspace()), True
     # File by file, in the order of their first episodes, so that each is read once from end to end.
     files, firsts = np.unique(places["file"], return_index=True)
     order = np.argsort(places["file"], kind="stable")
     groups = np.split(places["position"][order], np.searchsorted(places["file"][order], files[1:]))
     for group in np.argsort(firsts):
-        for record in read_records(run.files[files[group]], groups[group], spill_file):
-            shard.add(record)
-            if shard.size >= file_writer.SHARD_BYTES:
+        for _ in copy_episodes(run.files[files[group]], groups[group], lambda: shard):  # noqa: B023
+            if shard.is_full:
                 yield shard
-                shard, is_first = ShardWriter(spill_file), False
+                shard, is_first = ShardWriter(folder.workspace()), False
     if is_first or len(shard):
         yield shard

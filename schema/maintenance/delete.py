@@ -4,8 +4,11 @@ import functools
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from ..episode import Episode
 from ..errors import Error, FileInUse, warn
+from ..layout import EPISODE_ROW
 from ..read.shard import close_shards
 from ..records import FileDescription
 from ..run import Run
@@ -13,12 +16,7 @@ from ..storage.catalog import Catalog
 from ..storage.folder import LABEL, DatabaseFolder
 from ..storage.parts import new_closing
 from ..storage.snapshot import Snapshot
-from ..write.episode_arrays import EpisodeArrays
-from ..write.episode_buffer import EpisodeRecord
-from ..write.shard_writer import ShardWriter
-from ..write.track import Totals
-
-_NO_TOTALS = Totals(0, 0.0, 0.0, False, False)
+from ..write.shard import ShardWriter
 
 
 class _EpisodeKey(NamedTuple):
@@ -70,12 +68,12 @@ def _runs_and_episodes(catalog: Catalog, what: object) -> tuple[set[str], dict[s
 
 
 def _publish_marker(
-    folder: DatabaseFolder, run: Snapshot, episodes: Iterable[_EpisodeKey], whole_run: bool = False
+    folder: DatabaseFolder, run: Snapshot, episodes: list[_EpisodeKey], whole_run: bool = False
 ) -> None:
     """List all the episodes in one file, so that a kill deletes either all of them or none."""
-    shard = ShardWriter(None)
-    for number, interrupted in episodes:
-        shard.add(EpisodeRecord(number, None, _NO_TOTALS, interrupted, b"", [], EpisodeArrays(), (), ()))
+    shard, rows = ShardWriter(), np.zeros(len(episodes), EPISODE_ROW)
+    rows[["episode", "interrupted"]] = episodes or 0
+    shard.add_bare(rows)
     description: FileDescription = {"kind": "deletion", "run": run.description}
     if whole_run:
         description["whole_run"] = True

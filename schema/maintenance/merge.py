@@ -12,16 +12,14 @@ from ..errors import Error, FileInUse, FileRemoved, listing, warn
 from ..read.shard import close_shards
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
-from ..storage.files import writing
 from ..storage.folder import RUNS, DatabaseFolder
 from ..storage.notes import latest_notes, place_of, precedence
 from ..storage.parts import had_episodes, later_files
 from ..storage.snapshot import Snapshot, conflicting_derived
-from ..write.shard_writer import ShardWriter
-from ..write.spill_file import SpillFile
+from ..write.shard import ShardWriter
+from .copying import copy_episodes
 from .delete import free_deleted_run
 from .destination import destination_of
-from .episode_records import read_records
 from .verify import damage_in
 
 # Deletion markers go first, so that a kill never shows an episode that the source has deleted.
@@ -166,11 +164,10 @@ def _copy_with_id(folder: DatabaseFolder, run_id: str, file: FileSummary, target
     """As `_copy`, for a run that has another id here. Each file states its run's id, so it is written anew."""
     description = file.description.copy()
     description["run"] = {**description["run"], "id": run_id}
-    with writing(folder.path), contextlib.closing(SpillFile(folder.workspace())) as spill_file:
-        shard = ShardWriter(spill_file)
-        for record in read_records(file, np.arange(len(file.episodes)), spill_file):
-            shard.add(record)
-        return shard.write(target, description)
+    shard = ShardWriter(folder.workspace())
+    for _ in copy_episodes(file, np.arange(len(file.episodes)), lambda: shard):
+        pass
+    return shard.write(target, description)
 
 
 def _outdated_notes(theirs: Snapshot, ours: Snapshot) -> Sequence[FileSummary]:

@@ -12,7 +12,7 @@ from ..storage.catalog import Catalog
 from ..storage.folder import DatabaseFolder
 from ..storage.notes import latest_notes, place_of
 from ..storage.snapshot import Snapshot
-from ..write.shard_writer import ShardWriter
+from ..write.shard import ShardWriter
 
 _MAX_TEXT_LENGTH = 100_000
 
@@ -75,4 +75,4 @@ def _check_text(text: object) -> str | None:
 
 def _publish(folder: DatabaseFolder, run: Snapshot, notes: list[Note]) -> None:
     description: FileDescription = {"kind": "notes", "run": run.description, "notes": notes}
-    folder.publish(run.id, "notes", functools.partial(ShardWriter(None).write, description=description))
+    folder.publish(run.id, "notes", functools.partial(ShardWriter().write, description=description))

@@ -10,7 +10,7 @@ from ..records import FileDescription
 from ..storage.catalog import Catalog
 from ..storage.parts import is_in_parts, new_closing
 from ..storage.snapshot import Snapshot
-from ..write.shard_writer import ShardWriter
+from ..write.shard import ShardWriter
 
 
 def rename(catalog: Catalog, run: Snapshot, name: str) -> None:
@@ -23,7 +23,7 @@ def rename(catalog: Catalog, run: Snapshot, name: str) -> None:
         # A deletion of nothing, which every reader of format 1 accepts. It keeps the job's next run out of this one.
         closing = new_closing(name, run.parts, run.recorded_numbers)
         description: FileDescription = {"kind": "deletion", "run": run.description, "closing": closing}
-        folder.publish(run.id, "deletion", functools.partial(ShardWriter(None).write, description=description))
+        folder.publish(run.id, "deletion", functools.partial(ShardWriter().write, description=description))
     folder.write_label(run.id, name, run.label["tags"])
     catalog.refresh_names([name, run.label["name"]])
 

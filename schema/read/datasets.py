@@ -9,11 +9,11 @@ import itertools
 import math
 import operator
 import re
-import zlib
 
 import h5py
 import numpy as np
 import zstandard
+from zlib_ng import zlib_ng
 
 from ..layout import EPISODE_ROW, MAX_ITEMS, MAX_VALUE_BYTES, TRACK_ROW, ZSTD_FILTER, is_wide
 
@@ -24,17 +24,19 @@ _TABLES = {
     "tracks": (TRACK_ROW, ()),
     "offsets": (np.dtype("<i8"), (2,)),
 }
-_NARROW_FILTERS = [h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_FLETCHER32]
+_NARROW_FILTERS = [h5py.h5z.FILTER_DEFLATE], [h5py.h5z.FILTER_DEFLATE, h5py.h5z.FILTER_FLETCHER32]
+BEST_DEFLATE_RATIO = 1032  # A match of 258 bytes takes at least 2 bits.
 BEST_ZSTD_RATIO = 1 << 15  # A block of 128 KiB takes at least 4 bytes.
 
 
 class Dataset:
     """An HDF5 dataset that has been checked to be safe to read, even in a file from someone else.
 
-    `shape` is that of one row. Damage raises ValueError, or whatever h5py, zlib or zstandard raise.
+    `shape` is that of one row, and `unpacked_size` the most bytes that the file's narrow datasets can hold.
+    Damage raises ValueError, or whatever h5py, zlib or zstandard raise.
     """
 
-    def __init__(self, file: h5py.File, name: str, file_size: int, may_compress_text: bool) -> None:
+    def __init__(self, file: h5py.File, name: str, file_size: int, unpacked_size: int) -> None:
         if name not in _TABLES and not re.fullmatch(r"data/(?!\.$)[^/\0]+", name):
             raise ValueError(f"{name!r:.80} is not the name of a dataset")
         for part in dict.fromkeys((name.partition("/")[0], name)):
@@ -57,22 +59,23 @@ class Dataset:
         self._row_bytes = math.prod(self.shape) * self.dtype.itemsize
         filters = [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]
         could_be_text = name not in _TABLES and (self.dtype, self.shape) == (np.dtype("u1"), ())
-        self.compressed = self.wide or (may_compress_text and could_be_text and filters == [ZSTD_FILTER])
-        max_bytes = file_size * (BEST_ZSTD_RATIO if self.compressed else 1)
+        self.compressed = self.wide or (could_be_text and filters == [ZSTD_FILTER])
+        max_bytes = file_size * BEST_ZSTD_RATIO if self.compressed else unpacked_size
+        self.nbytes = self.rows * self._row_bytes
         self._inner_offset = (0,) * len(shape)  # A chunk's offset on every axis but the first.
         self._last_chunk = -1, np.empty(0)
         # Rows of no bytes still take memory once they are turned into lists.
         empty_lists = 0 if self._row_bytes else max(itertools.accumulate(self._id.shape, operator.mul))
-        if empty_lists > max(MAX_ITEMS, file_size) or self.rows * self._row_bytes > max_bytes:
+        if empty_lists > max(MAX_ITEMS, unpacked_size) or self.nbytes > max_bytes:
             raise ValueError(f"{name} declares the shape {self._id.shape}, which is more than the file can hold")
         self.chunk_rows = 1
         if self.rows and self._row_bytes:
-            if layout != h5py.h5d.CHUNKED or filters != ([ZSTD_FILTER] if self.compressed else _NARROW_FILTERS):
+            if layout != h5py.h5d.CHUNKED or filters not in ([[ZSTD_FILTER]] if self.compressed else _NARROW_FILTERS):
                 raise ValueError(f"{name} is not stored under a checksum")
             self.chunk_rows, *chunk_shape = properties.get_chunk()
             if chunk_shape != shape or self.chunk_rows * self._row_bytes > min(MAX_VALUE_BYTES, max_bytes):
                 raise ValueError(f"{name} declares chunks of a size that the format does not allow")
-            if self.compressed and self._id.get_num_chunks() != math.ceil(self.rows / self.chunk_rows):
+            if self.nbytes > file_size and self._id.get_num_chunks() != math.ceil(self.rows / self.chunk_rows):
                 raise ValueError(f"{name} declares more rows than it holds")
 
     def read(self, start: int, stop: int) -> np.ndarray:
@@ -87,6 +90,9 @@ class Dataset:
             rows[low - start : high - start] = self._chunk(first)[low - first : high - first]
         return rows
 
+    def stored_size(self) -> int:
+        return self._id.get_storage_size()
+
     def compressed_size(self, first: int) -> int:
         """The size in the file of the chunk that starts at row `first`."""
         return self._id.get_chunk_info_by_coord((first, *self._inner_offset)).size
@@ -94,7 +100,7 @@ class Dataset:
     def stored(self, first: int) -> memoryview:
         """The compressed bytes of the chunk that starts at row `first`."""
         size = self.chunk_rows * self._row_bytes
-        buffer = np.empty(size + size // 64 + 1024, np.uint8)  # A chunk that claims to be larger is refused.
+        buffer = np.empty(size + size // 4 + 1024, np.uint8)  # A chunk that claims to be larger is refused.
         return self._id.read_direct_chunk((first, *self._inner_offset), out=buffer)[1]
 
     def decompress(self, stored: memoryview) -> np.ndarray:
@@ -106,7 +112,7 @@ class Dataset:
                 raise ValueError(f"a chunk of {self.name} has a wrong header")
             data = zstandard.decompress(stored)
         else:
-            stream = zlib.decompressobj()
+            stream = zlib_ng.decompressobj()
             data = stream.decompress(stored, size + 1)
             if not stream.eof or len(data) != size:
                 raise ValueError(f"a chunk of {self.name} has a wrong size")
@@ -118,7 +124,7 @@ class Dataset:
             return
         for first in range(0, self.rows, self.chunk_rows):
             self.decompress(self.stored(first))
-            if not self.compressed:  # Read it through HDF5 too, as other programs would, to test HDF5's own checksum.
+            if not self.compressed:  # Read it through HDF5 too, as other programs would.
                 h5py.Dataset(self._id)[first]
 
     def _chunk(self, first: int) -> np.ndarray:

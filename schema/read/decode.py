@@ -98,10 +98,14 @@ def rows(node: Node, source: Source, start: int, stop: int) -> list[Any]:
             return rows(node.children[0], source, start, stop)
         case "dict" | "tuple":
             fields = [rows(child, source, start, stop) for child in node.children]
-            found = [_assemble(node, [field[i] for field in fields]) for i in range(stop - start)]
+            found: list[Any] = list(zip(*fields, strict=True)) if fields else [()] * (stop - start)
             if node.kind == "tuple":
-                return found
-            return [{key: item for key, item in row.items() if item is not None} for row in found]
+                return [_assemble(node, row) for row in found] if node.keys else found
+            if not fields:
+                return [{} for _ in found]
+            return [
+                {key: item for key, item in zip(node.keys or (), row, strict=True) if item is not None} for row in found
+            ]
         case "choice":
             found = [None] * (stop - start)
             for member, chosen, first, last in members_of(node, source, start, stop):
@@ -134,7 +138,7 @@ def _named_tuple(names: tuple[str | int, ...]) -> Callable[..., tuple[Any, ...]]
     return collections.namedtuple("Fields", map(str, names), rename=True)
 
 
-def _assemble(node: Node, parts: list[Any]) -> Any:
+def _assemble(node: Node, parts: Sequence[Any]) -> Any:
     """The dict, tuple or named tuple that a node stands for, from the values of its fields."""
     if node.kind == "dict":
         return dict(zip(node.keys or (), parts, strict=True))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import Error
-from ..values import common_dtype, tuple_like
+from ..trees import map_leaves, tuple_like
+from ..values import common_dtype
 
 # A key takes memory on every row, even where it is absent. This many absent rows take about a gigabyte.
 _MAX_ABSENT_ROWS = 100_000_000
@@ -17,10 +18,8 @@ _FEW_KEYS = 100  # Up to this many cost a bounded multiple of the rows, and are 
 
 def expand_masked(dense: Any, present: np.ndarray) -> Any:
     """Expand a column of only the `present` rows to all rows, with the others masked."""
-    if isinstance(dense, dict):
-        return {key: expand_masked(item, present) for key, item in dense.items()}
-    if isinstance(dense, tuple):
-        return tuple_like(dense, [expand_masked(item, present) for item in dense])
+    if isinstance(dense, dict | tuple):
+        return map_leaves(lambda leaf: expand_masked(leaf, present), dense)
     if isinstance(dense, list):
         items = iter(dense)
         return [next(items) if here else None for here in present]
@@ -49,11 +48,7 @@ def split(stored: Any, count: int) -> list[Any]:
 
 def take(stored: Any, order: np.ndarray) -> Any:
     """A column's rows in another order."""
-    if isinstance(stored, dict):
-        return {key: take(item, order) for key, item in stored.items()}
-    if isinstance(stored, tuple):
-        return tuple_like(stored, [take(item, order) for item in stored])
-    return [stored[i] for i in order] if isinstance(stored, list) else stored[order]
+    return map_leaves(lambda leaf: [leaf[i] for i in order] if isinstance(leaf, list) else leaf[order], stored)
 
 
 def concatenate(parts: Sequence[Any], counts: Sequence[int]) -> Any:

@@ -4,7 +4,6 @@ import atexit
 import functools
 import json
 import os
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
@@ -12,19 +11,29 @@ from types import TracebackType
 import h5py
 import numpy as np
 import zstandard
+from zlib_ng import zlib_ng
 
 from ..caching import cached_property
 from ..errors import Damaged, Error, FileRemoved
 from ..layout import MAX_ITEMS, Layout, check_format
 from ..records import FileDescription
-from .datasets import BEST_ZSTD_RATIO, Dataset, wide_chunk
+from .datasets import BEST_DEFLATE_RATIO, BEST_ZSTD_RATIO, Dataset, wide_chunk
 from .decode import item_counts
 
 # Given a file's path or URL and its size, returns what h5py is to open: a path or a file object.
 Opener = Callable[[Path | str, int], object]
 
 # What a damaged file can make h5py, the decompressors or our own checks raise.
-_READ_ERRORS = OSError, LookupError, ValueError, TypeError, RuntimeError, OverflowError, zlib.error, zstandard.ZstdError
+_READ_ERRORS = (
+    OSError,
+    LookupError,
+    ValueError,
+    TypeError,
+    RuntimeError,
+    OverflowError,
+    zlib_ng.error,
+    zstandard.ZstdError,
+)
 
 _MAX_OPEN_DATASETS = 256  # Of one file. HDF5 keeps tens of kilobytes for each, and a thousand agents have thousands.
 _TOTALS_EVERY = 1024  # Rows from one of a column's running totals to the next.
@@ -59,14 +68,15 @@ class Shard:
         self._datasets: dict[str, Dataset] = {}
         self._layouts: dict[int, Layout] = {}
         self.running_totals: dict[tuple[int, int, int | None], np.ndarray] = {}  # See `ShardRows.items_before`.
-        self._format = 1  # Until the description has been read, which every format stores alike.
+        self.unpacked_size = size * BEST_DEFLATE_RATIO  # The most bytes that its narrow datasets can hold.
         with self.checked:
             # No lock, since a finished file never changes and network file systems may have none.
             # No chunk cache, since chunks are read directly.
             self._file = h5py.File(opener(path, size), "r", locking=False, rdcc_nslots=1, rdcc_nbytes=0)
             stored = json.loads(self._read_table("description").tobytes())
             check_format(stored["format"], path)
-            self._format = stored["format"]
+            if stored["format"] < 3:  # They were not compressed.
+                self.unpacked_size = size
             self._layout_json = list(stored.pop("layouts"))
             self.description: FileDescription = stored
 
@@ -103,13 +113,14 @@ class Shard:
             if len(self._datasets) >= _MAX_OPEN_DATASETS:
                 self._datasets.clear()
             with self.checked:
-                found = self._datasets[name] = Dataset(self._file, name, self.size, may_compress_text=self._format >= 2)
+                found = self._datasets[name] = Dataset(self._file, name, self.size, self.unpacked_size)
         return found
 
-    def size_with_plain_text(self) -> int:
-        """About the size that the file would have if its text were not compressed."""
+    def size_when_read(self) -> int:
+        """About the size that the file would have if only its wide rows were compressed."""
         names = {name for position in range(len(self._layout_json)) for name in self.layout(position).arrays}
-        return self.size + sum(found.rows for found in map(self.dataset, names) if found.compressed and not found.wide)
+        datasets = list(map(self.dataset, {*names, "episodes", "tracks", "offsets"}))
+        return sum(found.stored_size() if found.wide else found.nbytes for found in datasets)
 
     def check(self) -> None:
         """Read every byte, and make sure that every episode points to rows that exist."""
@@ -133,9 +144,9 @@ class Shard:
     def _table_with_lengths(self, name: str) -> np.ndarray:
         """Read `episodes` or `tracks`, and check that the file could hold that many steps."""
         rows = self._read_table(name)
-        # Each step has a reward, or else a byte in its place, stored uncompressed. So the file's size bounds the steps.
+        # Each step has a reward, or else a byte in its place. So the file's size bounds the steps.
         # Files of frames or derived columns only repeat their episodes' lengths.
-        max_steps = self.size if self.description.get("kind") == "episodes" else np.inf
+        max_steps = self.unpacked_size if self.description.get("kind") == "episodes" else np.inf
         if len(rows) and (rows["length"].min() < 0 or rows["length"].sum(dtype=float) > max_steps):
             raise ValueError("it declares more steps than it can hold")
         return rows
@@ -200,7 +211,9 @@ class ShardRows:
             if values.size and (array in self.layout.item_sizes or array in self.layout.text_sizes):
                 items = values.reshape(len(values), -1).cumprod(axis=1, dtype=float).max(axis=1).sum()
                 # Text may be compressed. It takes no memory until its bytes are read, which their dataset bounds.
-                most = self.shard.size * (1 if array in self.layout.item_sizes else BEST_ZSTD_RATIO)
+                most = (
+                    self.shard.unpacked_size if array in self.layout.item_sizes else self.shard.size * BEST_ZSTD_RATIO
+                )
                 if values.dtype.kind != "i" or values.min() < 0 or items > max(MAX_ITEMS, most):
                     raise ValueError(f"{self.layout.arrays[array]} declares more items than the file can hold")
             return values
@@ -238,4 +251,6 @@ class ShardRows:
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The concatenation of arange(start, start + count) for each pair."""
     ends = np.cumsum(counts)
-    return np.arange(ends[-1] if len(ends) else 0) + np.repeat(starts - (ends - counts), counts)
+    found = np.repeat(starts - (ends - counts), counts)
+    found += np.arange(len(found))
+    return found

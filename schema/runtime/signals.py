@@ -1,100 +1,79 @@
-"""Defers Ctrl-C and SIGTERM while a step or an episode is being stored, so that nothing is left half written."""
+"""Ctrl-C and SIGTERM: deferring them for a moment, and saving episodes before SIGTERM takes its course."""
 
 import contextlib
+import os
 import signal
 import threading
-import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
 
-# A signal is deferred while code of one of these packages is on the stack. `maintenance` and `exchange` are left out:
-# their loops can run for minutes, and must stay interruptible.
-STORAGE_PACKAGES = frozenset(
-    f"rollbook.schema{part}" for part in ("", ".read", ".runtime", ".storage", ".write", ".write.buffer")
-)
-_REQUESTED = -1  # Pending in place of a signal's number, so that no handler of the process applies to it.
+_Handler = Callable[[int, FrameType | None], object] | int | None
 
 
 class Terminated(KeyboardInterrupt):
     """SIGTERM, which schedulers send before they kill a job."""
 
 
-def _terminate(number: int, frame: FrameType | None) -> None:
-    raise Terminated("stopped by SIGTERM")
+def _on_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
+@contextlib.contextmanager
+def signals_deferred() -> Iterator[None]:
+    """Handle Ctrl-C and SIGTERM only after the block. Other threads never handle them."""
+    arrived: dict[int, None] = {}
+    with contextlib.ExitStack() as restore:
+        restore.callback(lambda: list(map(signal.raise_signal, arrived)))
+        for number in (signal.SIGINT, signal.SIGTERM) if _on_main_thread() else ():
+            if callable(handler := signal.getsignal(number)):
+                restore.callback(signal.signal, number, handler)
+                signal.signal(number, lambda number, frame: arrived.setdefault(number))
+        yield
 
 
 @contextlib.contextmanager
 def sigterm_as_interrupt() -> Iterator[None]:
     """Raise `Terminated` on SIGTERM during the block, unless the program has its own handler."""
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    install = on_main_thread and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+
+    def terminate(number: int, frame: FrameType | None) -> None:
+        raise Terminated("stopped by SIGTERM")
+
+    installed = _on_main_thread() and _ends_process(earlier := signal.getsignal(signal.SIGTERM))
     try:
-        if install:
-            signal.signal(signal.SIGTERM, _terminate)
+        if installed:
+            signal.signal(signal.SIGTERM, terminate)
         yield
     finally:
-        if install:
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        if installed:
+            signal.signal(signal.SIGTERM, earlier)
 
 
-def interrupted_while_storing(error: BaseException) -> bool:
-    """Whether this is an interrupt raised inside storage code, as can happen with no `SignalGuard` installed."""
-    modules = [frame.f_globals for frame, _ in traceback.walk_tb(error.__traceback__)]
-    storing = any(module.get("__package__") in STORAGE_PACKAGES and module is not globals() for module in modules)
-    return isinstance(error, KeyboardInterrupt) and storing
+def _ends_process(handler: _Handler) -> bool:
+    return _ends_process(handler.earlier) if isinstance(handler, BeforeSigterm) else handler == signal.SIG_DFL
 
 
-class SignalGuard:
-    """A signal handler that interrupts the user's code at once, but only sets `pending` while storage code runs.
+class BeforeSigterm:
+    """Calls `save` on SIGTERM, and then the earlier handler, until `remove`. Only the main thread can install one."""
 
-    It inspects the stack to tell the two apart, so the protection adds no cost to storing a step.
-    """
+    def __init__(self, save: Callable[[], None]) -> None:
+        self._save: Callable[[], None] | None = save
+        self.earlier: _Handler = signal.getsignal(signal.SIGTERM)
+        if _on_main_thread() and self.earlier not in (signal.SIG_IGN, None):  # None is a handler from C.
+            signal.signal(signal.SIGTERM, self)
 
-    def __init__(self) -> None:
-        self.pending = 0  # The number of the deferred signal, or 0.
-        self._defer_all = False
-        self._previous_handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
+    def __call__(self, number: int, frame: FrameType | None) -> None:
+        if self._save is not None:
+            self._save()
+        if callable(self.earlier):
+            self.earlier(number, frame)
+        else:
+            signal.signal(number, signal.SIG_DFL)
+            os.kill(os.getpid(), number)
 
-    @contextlib.contextmanager
-    def installed(self, defer: bool = False) -> Iterator[None]:
-        """Handle SIGINT and SIGTERM during the block. With `defer`, defer them in the user's code too."""
-        outermost = not self._previous_handlers and threading.current_thread() is threading.main_thread()
-        was_deferring, self._defer_all = self._defer_all, self._defer_all or defer
-        replaced = {}
-        try:
-            if outermost:
-                for number in (signal.SIGINT, signal.SIGTERM):
-                    previous = signal.getsignal(number)
-                    if callable(previous) or (number == signal.SIGTERM and previous == signal.SIG_DFL):
-                        self._previous_handlers[number] = previous if callable(previous) else _terminate
-                        replaced[number] = signal.signal(number, self._handle)
-            yield
-        finally:
-            self._defer_all = was_deferring
-            for number, previous in replaced.items():
-                signal.signal(number, previous)
-            if replaced:
-                try:
-                    self.release()
-                finally:
-                    self._previous_handlers = {}
-
-    def request(self) -> None:
-        """From any thread, stop the stepping loop with KeyboardInterrupt, even in a process that ignores Ctrl-C."""
-        self.pending = _REQUESTED
-
-    def release(self) -> None:
-        """Deliver the deferred signal, if there is one."""
-        number, self.pending = self.pending, 0
-        if number:
-            self._previous_handlers.get(number, signal.default_int_handler)(number, None)
-
-    def _handle(self, number: int, frame: FrameType | None) -> None:
-        if self.pending != _REQUESTED:
-            self.pending = number
-        while frame is not None:
-            if frame.f_globals.get("__package__") in STORAGE_PACKAGES:
+    def remove(self) -> None:
+        """Stop saving. While a later handler lies over this one, it stays in place and only passes the signal on."""
+        self._save = None
+        while _on_main_thread() and isinstance(top := signal.getsignal(signal.SIGTERM), BeforeSigterm):
+            if top._save is not None:
                 return
-            frame = frame.f_back
-        if not self._defer_all:
-            self.release()
+            signal.signal(signal.SIGTERM, top.earlier)

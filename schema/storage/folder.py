@@ -25,7 +25,6 @@ from .store import ChangeToken, FileStat, Listing, Store
 MARKER = "rollbook.json"
 LABEL = "run.json"
 RUNS = "runs"
-_RAISED = ".format-{}"  # An empty file beside the marker, which says that the marker is to be at least this.
 _RUN_ID = re.compile("[0-9a-f]{32}")
 _MAX_JSON_BYTES = 1 << 26
 
@@ -191,7 +190,7 @@ class DatabaseFolder:
         """Create the database, unless it exists."""
         self.check_writable()
         if not self.store.read(MARKER, 1):
-            self._write_marker(1)
+            self._write_json(MARKER, {"format": FORMAT})
         self.store.make_folder(RUNS)
 
     def create_run(self, run_id: str) -> None:
@@ -228,14 +227,12 @@ class DatabaseFolder:
     def put(self, run_id: str, name: str, write: Callable[[BinaryIO], int], *, may_be_first: bool = True) -> None:
         """Add an HDF5 file to a run atomically. `write` fills it and returns its format.
 
-        The marker is raised to that format before the file appears, so that an older rollbook refuses the database.
+        The marker is raised before a file of a newer format appears, so that an older rollbook refuses the database.
         """
 
         def write_and_mark(file: BinaryIO) -> None:
-            version = write(file)
-            if version > 1 and version > self._format_in(self.store.read(MARKER, _MAX_JSON_BYTES)):
-                self.store.put(_RAISED.format(version), lambda empty: None)
-                self._write_marker(version)
+            if write(file) > self._format_in(self.store.read(MARKER, _MAX_JSON_BYTES)):
+                self._write_json(MARKER, {"format": FORMAT})
 
         self.store.put(f"{RUNS}/{run_id}/{name}", write_and_mark, make_folder=may_be_first)
 
@@ -281,16 +278,9 @@ class DatabaseFolder:
         try:
             version = json.loads(marker_text)["format"]
         except (ValueError, KeyError, TypeError, RecursionError):
-            raise Damaged(f'{marker} is damaged. It should hold {{"format": 1}} or {{"format": 2}}.') from None
+            raise Damaged(f'{marker} is damaged. It should hold {{"format": {FORMAT}}}.') from None
         check_format(version, marker)
         return version
-
-    def _write_marker(self, version: int) -> None:
-        """Write the marker. There is no lock, so if another process raised it meanwhile, raise it again."""
-        self._write_json(MARKER, {"format": version})
-        for newer in range(version + 1, FORMAT + 1):
-            if _RAISED.format(newer) in self.store.list_names(""):
-                self._write_json(MARKER, {"format": newer})
 
     def _write_json(self, name: str, value: object) -> None:
         self.store.put(name, lambda file: file.write(json.dumps(value, indent=2).encode() + b"\n"))

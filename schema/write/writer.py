@@ -1,23 +1,28 @@
 """`Writer`, the public way to store episodes that were collected outside rollbook."""
 
+import contextlib
+import copy
 import enum
+import itertools
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
 from ..arguments import MAX_SEED, whole_number
 from ..errors import Error
 from ..layout import row_count
-from ..values import to_numpy
-from .buffer.batches import Rows
-from .buffer.rollouts import RolloutBuffer, rollout_shape
-from .column_buffer import max_plain_rows
-from .episode_buffer import EpisodeBuffer
-from .rows import counted_column, rows_of
+from ..storage.folder import DatabaseFolder
+from ..trees import Tree, leaves_of, map_leaves, rows_at
+from ..values import as_reward, to_numpy
+from .checks import FrameSize
+from .flatten import rows_of
+from .log import MAX_BLOCK_BYTES, OpenEpisode, fields_of
+from .rollouts import Rollouts, rollout_shape
 from .run_writer import RunWriter
+from .signature import Field
 
 if TYPE_CHECKING:
     from ..run import Run
@@ -29,10 +34,11 @@ class Writer:
     Several threads may share one. It cannot be copied, or used in another process.
     """
 
-    def __init__(self, run_writer: RunWriter, run: "Run") -> None:
+    def __init__(self, folder: DatabaseFolder, run_writer: RunWriter, run: "Run") -> None:
+        self._folder = folder
         self._run_writer = run_writer
         self._run = run
-        self._rollouts: RolloutBuffer | None = None
+        self._rollouts: Rollouts | None = None
         self._lock = threading.RLock()
 
     def __reduce__(self) -> NoReturn:
@@ -44,7 +50,7 @@ class Writer:
     @property
     def run(self) -> "Run":
         """The run, with every episode added so far."""
-        self._run_writer.flush_if_open()
+        self._run_writer.flush()
         return self._run
 
     def add_episode(
@@ -67,23 +73,25 @@ class Writer:
         is None or masked is absent. With `reward=None` the episode has no rewards, and its return is None.
         An episode that is refused leaves the run as it was.
         """
-        run_writer = self._run_writer
+        writer, log = self._run_writer, self._run_writer.log
         seed = None if seed is None else whole_number("seed", seed, 0, MAX_SEED)
-        columns = {"observation": observation, "action": action, "info": info, "frame": frame}
-        with self._turn():
-            buffer = run_writer.buffer(run_writer.next_number, seed)
+        columns = {"observation": observation, "action": action, "reward": reward, "info": info, "frame": frame}
+        columns["outputs"] = {name: column for name, column in outputs.items() if column is not None}
+        with self._adding("episode"):
+            if self._rollouts is not None:
+                writer.catch_up()  # Their episodes are numbered by the writer's thread.
+            log.begin(episode := OpenEpisode(writer.next_number, seed))
             try:
-                with run_writer.write_context.restored_on_error():
-                    _fill_buffer(buffer, reward, columns, outputs, reset_info)
-                    track = buffer.tracks[""]
-                    track.terminated = _end_flag("terminated", terminated, buffer.length)
-                    track.truncated = _end_flag("truncated", truncated, buffer.length)
-            except Error as error:
-                raise Error(f"run {run_writer.run['name']!r}, episode {buffer.number}: {error}") from None
-            with run_writer.guard.installed():
-                buffer.number = int(run_writer.take_numbers(1)[0])
-                run_writer.take(buffer)
-            self._check_published("episode")
+                self._add_columns(episode, columns, reset_info)
+                episode.terminated = _end_flag("terminated", terminated, episode.length)
+                episode.truncated = _end_flag("truncated", truncated, episode.length)
+            except BaseException as error:
+                log.drop(episode)
+                if type(error) is not Error:
+                    raise
+                raise Error(f"run {writer.run['name']!r}, episode {writer.next_number}: {error}") from None
+            writer.next_number += 1
+            log.end(episode)
 
     def add_rollout(
         self,
@@ -110,52 +118,102 @@ class Writer:
         """
         if isinstance(autoreset, enum.Enum):  # Gymnasium's `AutoresetMode`.
             autoreset = autoreset.name.lower()
-        values = {
-            "observation": observation,
-            "action": action,
-            "reward": reward,
-            "terminated": terminated,
-            "truncated": truncated,
-            "final_observation": final_observation,
-            "info": info,
-            "frame": frame,
-        }
-        with self._turn():
+        values = {"observation": observation, "action": action, "reward": reward, "info": info, "frame": frame}
+        values["outputs"] = {name: column for name, column in outputs.items() if column is not None}
+        with self._adding("rollout"):
             steps, num_envs = rollout_shape(terminated)
             rollouts = self._rollouts
             if rollouts is None or not rollouts.started:
-                rollouts = self._rollouts = RolloutBuffer(self._run_writer, num_envs, autoreset, mid_episode)
+                rollouts = self._rollouts = Rollouts(self._run_writer, num_envs, autoreset, mid_episode)
             elif (rollouts.num_envs, rollouts.autoreset) != (num_envs, autoreset):
                 raise Error(
                     f"the first rollout had {rollouts.num_envs} sub-environments and autoreset={rollouts.autoreset!r}, "
                     f"and this one has {num_envs} and {autoreset!r}. Episodes carry over, so use another writer."
                 )
             if steps:
-                rollouts.add(steps, values, outputs)
-            self._check_published("rollout")
+                rollouts.add(steps, values, terminated, truncated, final_observation)
 
     def close(self) -> None:
         """Publish what remains, and mark the run complete. If that fails, as on a full disk, call it again."""
-        if self._run_writer.is_open:
+        if not self._run_writer.is_forked:
             with self._lock:
                 self._run_writer.finish()
-        self._run_writer.retry_failed_flush()
 
-    def _check_published(self, added: str) -> None:
-        """Raise while episodes cannot be published. It comes last, so that a loop that goes on leaves no gap."""
+    @contextlib.contextmanager
+    def _adding(self, added: str) -> Iterator[None]:
+        """Let one thread at a time add. An error of the disk comes last, so that a loop that goes on leaves no gap."""
+        writer = self._run_writer
+        if writer.closed:
+            raise Error(f"the writer of {writer.run['name']!r} is closed, and takes no more episodes.")
+        writer.check_open()  # Before the lock, which a fork may have copied while it was held.
+        with self._lock:
+            self._check_room(f"The {added} was not added, since no more can wait in memory.")
+            fixed = writer.log.checks.fixed
+            try:
+                yield
+            except Error:
+                if writer.log.checks.fixed is not fixed:  # What was refused must not fix any shape or name.
+                    writer.log.checks.fixed = fixed
+                    writer.log.forget_signatures()
+                raise
+            if writer.alert:
+                self._check(f"The {added} is kept in memory for the next attempt, so do not add it again.")
+
+    def _check_room(self, outcome: str) -> None:
+        if self._run_writer.alert and not self._run_writer.can_hold_more:
+            try:
+                self._check(outcome)
+            except Error:
+                if not self._run_writer.can_hold_more:
+                    raise
+
+    def _check(self, outcome: str) -> None:
         try:
-            self._run_writer.retry_failed_flush()
+            self._run_writer.check()
         except Error as error:
-            raise Error(
-                f"{error} The {added} is kept in memory for the next attempt, so do not add it again."
-            ) from error
+            raise Error(f"{error} {outcome}") from error
 
-    def _turn(self) -> "threading.RLock":
-        """The lock that lets one thread at a time add to the run."""
-        if self._run_writer.closed:
-            raise Error(f"the writer of {self._run_writer.run['name']!r} is closed, and takes no more episodes.")
-        self._run_writer.check_open()  # Before the lock, which a fork may have copied while it was held.
-        return self._lock
+    def _add_columns(self, episode: OpenEpisode, columns: dict[str, Tree], reset_info: Any) -> None:
+        """Check the number of rows in each column, and log them a piece at a time."""
+        counted = "action" if columns["reward"] is None else "reward"
+        if counted == "reward" and (
+            not isinstance(reward := columns["reward"], Iterable) or getattr(reward, "ndim", 1) == 0
+        ):
+            raise Error(f"'reward' must have a row for each step, but is {reward!r:.80}.")
+        if counted == "action":
+            del columns["reward"]
+            columns["action"] = map_leaves(_listed, columns["action"])
+        elif not _is_array(columns["reward"]):
+            columns["reward"] = list(map(as_reward, columns["reward"]))
+        lengths = [
+            len(leaf) for leaf in leaves_of(columns[counted]) if isinstance(leaf, Sized) and getattr(leaf, "ndim", 1)
+        ]
+        if not (length := max(lengths, default=0)):
+            raise Error(f"an episode needs at least one step, and {counted!r} is empty.")
+        episode.length, log = length, self._run_writer.log
+        if reset_info is not None:
+            log.add(episode, fields_of("", "reset_info"), reset_info)
+        whole: dict[int, dict[Field, Tree]] = {}
+        for name, column in columns.items():
+            count = row_count(name, length)
+            why = f"{'the first state, and ' if count > length else ''}one for each of the {length} {counted}s"
+            if column is None and name == "frame":
+                continue
+            if column is None and name != "info":
+                raise Error(f"{name!r} is the single value None, but must have {count} rows: {why}.")
+            if _are_arrays(column, count):
+                whole.setdefault(count, {})[Field("", name)] = column
+                continue
+            fields, size = fields_of("", name), FrameSize()
+            for row in rows_of("" if name == "outputs" else name, column, count, why):
+                log.add(episode, fields, size.checked(row) if name == "frame" else row)
+                self._check_room("It was not added, since no more can wait in memory.")
+        for count, arrays in whole.items():
+            piece = max(1, count * (MAX_BLOCK_BYTES // 4) // max(1, sum(leaf.nbytes for leaf in leaves_of(arrays))))
+            for start, stop in itertools.pairwise([*range(0, count, piece), count]):
+                some = arrays if piece >= count else rows_at(arrays, slice(start, stop))
+                log.extend(episode.id, stop - start, some, episode.keys_seen)
+                self._check_room("It was not added, since no more can wait in memory.")
 
     def __enter__(self) -> Self:
         return self
@@ -167,56 +225,26 @@ class Writer:
             self.close()
         elif self._run_writer.is_open:
             with self._lock:
-                self._run_writer.abandon()
+                self._run_writer.close()
+                if self._run_writer.is_empty:
+                    self._folder.discard_run(self._run.id)
 
 
-def _fill_buffer(
-    buffer: EpisodeBuffer, reward: Any, columns: dict[str, Any], outputs: dict[str, Any], reset_info: Any
-) -> None:
-    """Check the number of rows in each column, and append them all to `buffer`."""
-    counted = "reward"
-    if without_rewards := reward is None:
-        action, steps = counted_column(columns["action"])
-        columns, reward, counted = {**columns, "action": action}, np.zeros(steps), "action"
-    if not isinstance(reward, Iterable) or getattr(reward, "ndim", 1) == 0:
-        raise Error(f"'reward' must have a row for each step, but is {reward!r:.80}.")
-    outputs = {name: column for name, column in outputs.items() if column is not None}
-    rewards: Any = reward if _is_plain(reward) else list(reward)
-    length = buffer.length = len(rewards)
-    if not length:
-        raise Error(f"an episode needs at least one step, and {counted!r} is empty.")
-
-    def rows(name: str, column: Any) -> Iterator[Any]:
-        count = row_count(name, length)
-        first = "the first state, and " if count > length else ""
-        return rows_of(name, column, count, f"{first}one for each of the {length} {counted}s")
-
-    track = buffer.track()
-    track.without_rewards = without_rewards
-    observations, actions = rows("observation", columns["observation"]), rows("action", columns["action"])
-    infos = [None] * length if columns["info"] is None else rows("info", columns["info"])
-    output_rows = rows("", outputs)
-    required = columns["observation"], columns["action"], rewards
-    plain = all(map(_is_plain, (*required, *outputs.values()))) and np.ndim(rewards) == 1
-    if plain and columns["info"] is None and reset_info is None:
-        track.extend_reset({})
-        track.extend_observations(columns["observation"], length + 1)
-        track.extend_steps(length, columns["action"], rewards, {}, cast(Rows, outputs))
-    else:
-        track.begin(next(observations), reset_info)
-        for action, step_outputs, step_reward, info, observation in zip(
-            actions, output_rows, rewards, infos, observations, strict=True
-        ):
-            track.act(action, step_outputs)
-            track.advance(observation, step_reward, info)
-    if columns["frame"] is not None:
-        for image in rows("frame", columns["frame"]):
-            buffer.frame(image)
+def _is_array(value: object) -> bool:
+    return hasattr(value, "nbytes") and getattr(value, "ndim", 0) > 0 and not hasattr(value, "iloc")
 
 
-def _is_plain(column: Any) -> bool:
-    """Whether a column is an array that can be stored whole, with no check of each row."""
-    return type(column) is np.ndarray and column.ndim > 0 and max_plain_rows(column.dtype, column.shape[1:]) > 0
+def _are_arrays(column: Tree, count: int, depth: int = 0) -> bool:
+    """Whether a column is arrays of `count` rows, which can be logged whole."""
+    if isinstance(column, Mapping | tuple):
+        parts = column.values() if isinstance(column, Mapping) else column
+        return depth < 8 and all(_are_arrays(part, count, depth + 1) for part in parts)
+    return column is None or (_is_array(column) and len(column) == count)
+
+
+def _listed(column: Any) -> Any:
+    """A column whose length can be asked for. A generator may reuse an array, so its rows are copied."""
+    return list(map(copy.deepcopy, column)) if isinstance(column, Iterator) else column
 
 
 def _end_flag(name: str, value: Any, length: int) -> bool:

@@ -5,21 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from ....schema.trees import Tree, arrays_of, is_tensor, on_accelerator
 from ....schema.values import to_numpy
-from ...policies.batches import Batch, is_jax_array, is_tensor, leaves
-
-
-def on_accelerator(array: object) -> bool:
-    """Whether reading an array means waiting for a device."""
-    if type(array) is np.ndarray:
-        return False
-    if is_jax_array(array):
-        return any(device.platform != "cpu" for device in array.devices())  # type: ignore[attr-defined]
-    return is_tensor(array) and array.device.type != "cpu"  # type: ignore[attr-defined]
 
 
 def flags(values: Any) -> Any:
     """Flags of any dtype, [N] or [N, 1], as new booleans [N]. They are NumPy's unless they lie on an accelerator."""
+    if type(values) is np.ndarray and values.dtype == bool and values.ndim == 1:
+        return values.copy()
     return (values if on_accelerator(values) else to_numpy(values)).reshape(-1) != 0
 
 
@@ -36,17 +29,17 @@ def mask_of(indices: Any, count: int) -> np.ndarray:
     return mask
 
 
-def has_rows(batch: Batch, count: int) -> bool:
+def has_rows(batch: Tree, count: int) -> bool:
     """Whether every array and list has this many rows."""
     if isinstance(batch, Mapping | tuple):
-        parts: Iterable[Batch] = batch.values() if isinstance(batch, Mapping) else batch
+        parts: Iterable[Tree] = batch.values() if isinstance(batch, Mapping) else batch
         return all(has_rows(part, count) for part in parts)
     return (isinstance(batch, list) or getattr(batch, "ndim", 0) > 0) and len(batch) == count
 
 
-def shares_memory(first: Batch, second: Batch) -> bool:
+def shares_memory(first: Tree, second: Tree) -> bool:
     """Whether writing to an array of one could have changed an array of the other."""
-    return any(_overlap(a, b) for a, b in zip(leaves(first), leaves(second), strict=False))
+    return any(_overlap(a, b) for a, b in zip(arrays_of(first), arrays_of(second), strict=False))
 
 
 def _overlap(a: Any, b: Any) -> bool:

@@ -6,9 +6,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ...policies.batches import Batch
+from ....schema.trees import Tree
 from ..layers import comes_from, layers_of, unwrap
-from ..spaces import from_old_gym
+from ..spaces import as_gymnasium_space
 from .arrays import has_rows, split_done
 from .interface import Autoreset, Reset, Simulator, Step, small_seed
 
@@ -38,7 +38,7 @@ class _Brax(Simulator):
     def _has_wrapper(self, name: str) -> bool:
         return any(name in kind.__name__ for layer in layers_of(self._functional) for kind in type(layer).__mro__)
 
-    def _own_info(self, info: Mapping[str, Any]) -> Batch:
+    def _own_info(self, info: Mapping[str, Any]) -> Tree:
         """The entries that are one row for each sub-environment. Tasks keep all kinds of state beside them."""
         kept = {key: value for key, value in info.items() if not key.startswith(_BOOKKEEPING)}
         return self.rows_of_info({key: value for key, value in kept.items() if has_rows(value, self.num_envs)})
@@ -76,7 +76,7 @@ class FunctionalBrax(_Brax):
         self._state = self._reset(key if self.count_sub_envs() else jax.random.split(key, self.num_envs))
         return Reset(self._state.obs, {})
 
-    def step(self, actions: Batch) -> Step:
+    def step(self, actions: Tree) -> Step:
         self._state = self._step(self._state, actions)
         return self.read_step(self._state)
 
@@ -101,7 +101,7 @@ class BraxGymWrapper(_Brax):
         return unwrap(self.env)._env
 
     def spaces(self) -> dict[str, tuple[Any, Any]]:
-        batched = from_old_gym(self.env.observation_space), from_old_gym(self.env.action_space)
+        batched = as_gymnasium_space(self.env.observation_space), as_gymnasium_space(self.env.action_space)
         observation_space, action_space = (gymnasium.spaces.Box(box.low[0], box.high[0]) for box in batched)
         return {"": (observation_space, action_space)}
 

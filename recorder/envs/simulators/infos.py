@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ....schema.values import to_numpy
-from ....schema.write.buffer.batches import Sparse
-from ...agent_state import find_action_mask
-from ...policies.batches import Batch, rows_at
+from ....schema.trees import Tree, on_accelerator, rows_at
+from ....schema.write.flatten import Sparse
+from ...seats import find_action_mask
 from .arrays import has_rows
 
 FINAL_KEYS = ("final_obs", "final_observation", "final_info")
@@ -24,7 +23,9 @@ def without(info: Mapping[Any, Any], keys: Collection[str]) -> dict[Any, Any]:
     return {key: value for key, value in info.items() if str(key).removeprefix("_") not in keys}
 
 
-def one_row_each(info: Batch, count: int, left_out: Callable[[str], None], path: str = "info") -> Batch:
+def one_row_each(
+    info: Tree, count: int, left_out: Callable[[str], None], path: str = "info", parents: tuple[int, ...] = ()
+) -> Tree:
     """An info in which every entry has `count` rows.
 
     A single number or text is repeated. Any other entry that has not that many rows is named to `left_out`.
@@ -40,7 +41,10 @@ def one_row_each(info: Batch, count: int, left_out: Callable[[str], None], path:
         if type(value) is np.ndarray and value.shape[:1] == (count,):
             kept[key] = value
         elif isinstance(value, Mapping):
-            kept[key] = one_row_each(value, count, left_out, f"{path}.{key}")
+            if id(value) in (inside := (*parents, id(info))):
+                left_out(f"{path}.{key}")
+            else:
+                kept[key] = one_row_each(value, count, left_out, f"{path}.{key}", inside)
         elif has_rows(value, count):
             kept[key] = value
         elif isinstance(value, tuple) and len(value) == count:
@@ -60,19 +64,21 @@ def _is_mask(key: Any, info: Mapping[Any, Any]) -> bool:
     return isinstance(key, str) and key[:1] == "_" and key[1:] in info
 
 
-def masks_applied(info: Batch) -> Batch:
-    """An info with each entry that has a mask as a `Sparse`. It may have a first axis of steps."""
+def masks_applied(info: Tree) -> Tree:
+    """An info with each entry that has a mask as a `Sparse`."""
     if not isinstance(info, Mapping):
         return info
     applied = {key: value if type(value) is np.ndarray else masks_applied(value) for key, value in info.items()}
     for mask in [key for key in info if _is_mask(key, info)]:
         if mask[1:] in applied:
-            applied[mask[1:]] = Sparse(applied[mask[1:]], to_numpy(info[mask]).astype(bool, copy=False))
+            applied[mask[1:]] = Sparse(
+                applied[mask[1:]], np.asarray(info[mask]) if isinstance(info[mask], list) else info[mask]
+            )
         del applied[mask]
     return applied
 
 
-def info_at(info: Batch, index: int) -> dict[Any, Any]:
+def info_at(info: Tree, index: int) -> dict[Any, Any]:
     """One sub-environment's info."""
     if not isinstance(info, Mapping):
         return dict(info[index])
@@ -83,7 +89,7 @@ def info_at(info: Batch, index: int) -> dict[Any, Any]:
     }
 
 
-def action_masks(observation: Batch, info: Batch) -> Batch:
+def action_masks(observation: Tree, info: Tree) -> Tree:
     """The masks of legal actions, or None. Where only some rows have one, it is a list with None for the others."""
     masks = find_action_mask(observation, None)
     if masks is not None:
@@ -92,7 +98,9 @@ def action_masks(observation: Batch, info: Batch) -> Batch:
         count = len(observation if isinstance(observation, list) else info)
     elif "_action_mask" in info:
         count = len(info["_action_mask"])
-        if info["_action_mask"].all() and not isinstance(info["action_mask"], Mapping):
+        if (on_accelerator(info["_action_mask"]) or info["_action_mask"].all()) and not isinstance(
+            info["action_mask"], Mapping
+        ):
             return info["action_mask"]
     else:
         return info.get("action_mask")

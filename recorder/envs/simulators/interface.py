@@ -1,23 +1,25 @@
 """What the recorder needs of an array simulator, whatever its own conventions."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from ....schema.errors import Error, warn
+from ....schema.trees import Array, Tree, is_jax_array, is_tensor, map_arrays
 from ....schema.values import to_numpy
-from ...policies.batches import Batch, is_jax_array, is_tensor, map_leaves, rows_at
-from ...policies.device_transfer import as_kind_of, snapshot, to_host
+from ....schema.write.episodes import Autoreset
+from ....schema.write.flatten import snapshot
+from ...policies.device_transfer import as_kind_of
 from ..layers import env_name, render_mode_problem, unwrap
+from ..spaces import as_gymnasium_space
 from .arrays import has_rows, shares_memory
 from .infos import one_row_each
 
-# When an ended sub-environment starts again: within the step that ended it, in the following step, or only on request.
-Autoreset: TypeAlias = Literal["same_step", "next_step", "disabled"]
-
+_NOTHING = contextlib.nullcontext()
 FIVE_VALUES = "observation, reward, terminated, truncated, info"
 
 
@@ -34,11 +36,10 @@ def autoreset_named(mode: object) -> Autoreset | None:
 class Reset(NamedTuple):
     """What a reset returned. Values have all N rows, though only those in `rows` may be read."""
 
-    observation: Batch
-    info: Batch
+    observation: Tree
+    info: Tree
     rows: np.ndarray | None = None  # bool [N]: the sub-environments that were reset. None for all.
     seeds: Sequence[int | None] | None = None  # Only where a plain environment with that seed repeats the episode.
-    others_changed: bool = False  # Whether the sub-environments outside `rows` may have been reset as well.
 
 
 class Step(NamedTuple):
@@ -48,14 +49,14 @@ class Step(NamedTuple):
     under same-step autoreset, and only in the rows that ended, where `observation` begins the next episode.
     """
 
-    observation: Batch
-    reward: Batch
+    observation: Tree
+    reward: Tree
     terminated: Any  # bool [N], as `arrays.flags` gives.
     truncated: Any
-    info: Batch
-    final_observation: Batch = None  # None if it is lost.
+    info: Tree
+    final_observation: Tree = None  # None if it is lost.
     has_final: Any = None  # bool [N]: the rows in which `final_observation` can be trusted. None for all.
-    final_info: Batch = None  # If given, this is the step's info in the rows that ended, and `info` is the reset's.
+    final_info: Tree = None  # If given, this is the step's info in the rows that ended, and `info` is the reset's.
 
 
 class Simulator(abc.ABC):
@@ -67,7 +68,7 @@ class Simulator(abc.ABC):
 
     # Sub-environments are ordinary environments, stepped one by one. Each takes a seed, and can be reset alone.
     has_plain_sub_envs: ClassVar[bool] = False
-    can_reset_rows: ClassVar[bool] = False
+    can_reset_rows = False  # Only where its source is known to leave the other rows alone.
     takes_seed: ClassVar[bool] = True
     # Methods other than `reset` and `step` that move the simulator. A wrapper refuses them, as it would miss a step.
     unrecorded_methods: ClassVar[tuple[str, ...]] = ()
@@ -90,7 +91,8 @@ class Simulator(abc.ABC):
     def spaces(self) -> dict[str, tuple[Any, Any]]:
         """One sub-environment's observation and action space, either of which may be None, by agent. "" is the only."""
         source = self.env if hasattr(self.env, "single_action_space") else unwrap(self.env)
-        return {"": (getattr(source, "single_observation_space", None), getattr(source, "single_action_space", None))}
+        observed, acted = (getattr(source, f"single_{name}_space", None) for name in ("observation", "action"))
+        return {"": (as_gymnasium_space(observed), as_gymnasium_space(acted))}
 
     def name(self) -> str | None:
         """The name to store, if it is not where Gymnasium keeps it."""
@@ -128,8 +130,17 @@ class Simulator(abc.ABC):
         """Reset some sub-environments, if `can_reset_rows`. The observation is current in all rows."""
         raise NotImplementedError
 
-    def step(self, actions: Batch) -> Step:
-        return self.read_step(self.env.step(actions))
+    def step(self, actions: Tree) -> Step:
+        with self.keeping_finals():
+            return self.read_step(self.env.step(actions))
+
+    def keeping_finals(self) -> contextlib.AbstractContextManager[None]:
+        """Surrounds each step, to keep what a reset within it would overwrite."""
+        return _NOTHING
+
+    def clocks(self) -> Array | None:
+        """The steps that the simulator counts for each episode so far, where a time limit may not start from 0."""
+        return None
 
     def call_reset(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:
         """Call `env.reset` with the user's arguments, if `wrap` takes it. Returns its result, as it is and read."""
@@ -138,18 +149,13 @@ class Simulator(abc.ABC):
     @abc.abstractmethod
     def read_step(self, result: Any) -> Step: ...
 
-    def read_actions(self, actions: Any) -> Batch:
+    def read_actions(self, actions: Any) -> Tree:
         """The actions that `env.step` is given, as a batch to store."""
         return actions
 
-    def read_observations(self, observation: Batch) -> Batch:
+    def read_observations(self, observation: Tree) -> Tree:
         """`Step.observation` as a batch to store."""
         return observation
-
-    def split(self, observation: Batch) -> list[Any]:
-        """Each sub-environment's observation, for a policy that takes one at a time."""
-        observation = snapshot(to_host(observation))  # A copy, which a policy may keep.
-        return [rows_at(observation, index) for index in range(self.num_envs)]
 
     def render(self, count: int) -> Any:
         """The frames of the first `count` sub-environments, or of all."""
@@ -164,20 +170,20 @@ class Simulator(abc.ABC):
             raise self.error("cannot give frames: render() returned no image for each sub-environment.")
         return frames
 
-    def actions_to_send(self, actions: Batch, example: Any) -> Batch:
+    def actions_to_send(self, actions: Tree, example: Any) -> Tree:
         """A policy's actions in the kind of array, and on the device, of `example`, which is an observation's."""
         if type(actions) is np.ndarray and not (is_tensor(example) or is_jax_array(example)):
             return actions
         actions = as_kind_of(actions, example)
         if is_tensor(example) and example.dtype.itemsize < 8:  # torch does not mix NumPy's float64 with float32.
-            return map_leaves(lambda part: part.float() if str(part.dtype) == "torch.float64" else part, actions)
+            return map_arrays(lambda part: part.float() if str(part.dtype) == "torch.float64" else part, actions)
         return actions
 
-    def rows_of_info(self, info: Batch) -> Batch:
+    def rows_of_info(self, info: Tree) -> Tree:
         """An info with one row for each sub-environment in every entry."""
         return {} if type(info) is dict and not info else one_row_each(info, self.num_envs, self._warn_left_out)
 
-    def whole_final_observation(self, final: Batch, observation: Batch) -> Batch:
+    def whole_final_observation(self, final: Tree, observation: Tree) -> Tree:
         """A batch of final observations, or None if it lacks rows or is the buffer that the reset wrote into."""
         return final if has_rows(final, self.num_envs) and not shares_memory(final, observation) else None
 
@@ -219,16 +225,34 @@ class Simulator(abc.ABC):
         )
 
 
+@contextlib.contextmanager
+def copying_last_steps(envs: Sequence[Any]) -> Iterator[None]:
+    """In this block, plain environments return a copy of a step that ends an episode. They may reuse their arrays."""
+
+    def copying(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
+        return lambda action: snapshot(result) if any((result := step(action))[-3:-1]) else result
+
+    own_steps = [vars(env).get("step") for env in envs]
+    try:
+        for env in envs:
+            vars(env)["step"] = copying(env.step)
+        yield
+    finally:
+        for env, own in zip(envs, own_steps, strict=True):
+            vars(env).pop("step", None)
+            vars(env).update({} if own is None else {"step": own})
+
+
 def small_seed(seed: int) -> int:
     """A seed that fits the signed 32-bit integer which most simulators take."""
     return seed % 2**31
 
 
-def by_agent(agents: Sequence[str], value: Batch) -> Mapping[str, Batch]:
+def by_agent(agents: Sequence[str], value: Tree) -> Mapping[str, Tree]:
     """A value of a `Step` as a dict by agent, even if there is only one."""
     return {"": value} if agents[0] == "" else value
 
 
-def from_agents(values: Mapping[str, Batch]) -> Batch:
+def from_agents(values: Mapping[str, Tree]) -> Tree:
     """The inverse of `by_agent`."""
     return values.get("", values)

@@ -1,4 +1,4 @@
-"""Isaac Lab, and the environments written for rsl_rl: Isaac Lab's wrapper, Genesis's examples, MuJoCo Playground's."""
+"""Isaac Lab and mjlab, and the environments written for rsl_rl: Isaac Lab's wrapper, Genesis's examples and more."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,8 +7,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from ....schema.values import to_numpy
-from ...policies.batches import Batch
+from ....schema.trees import Array, Tree, map_arrays
 from ..layers import comes_from, layers_of, unwrap
 from .arrays import flags, mask_of, split_done
 from .infos import FINAL_KEYS, final_key, without
@@ -19,11 +18,14 @@ _NOT_INFO = (*FINAL_KEYS, "log", "episode", "time_outs", "observations")
 
 
 class IsaacLab(Simulator):
-    """A `gymnasium.Env` whose `is_vector_env` is true."""
+    """An environment whose `is_vector_env` is true. mjlab's is no `gymnasium.Env`."""
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._core = unwrap(env)
+        self._is_discrete = isinstance(
+            getattr(self._core, "single_action_space", None), gymnasium.spaces.Discrete
+        )  # It takes [N, 1].
         # `extras` keeps its entries, so one that this configuration does not renew is stale. Nor does a wrapper that
         # changes the observation change the final one.
         self._gives_final = getattr(getattr(self._core, "cfg", None), "compute_final_obs", True) and not any(
@@ -32,8 +34,17 @@ class IsaacLab(Simulator):
 
     @staticmethod
     def recognises(env: Any) -> bool:
-        is_plain_class = isinstance(env, gymnasium.Env) and not isinstance(env, VectorEnv)
-        return is_plain_class and bool(getattr(env.unwrapped, "is_vector_env", False))
+        if isinstance(env, VectorEnv) or (not isinstance(env, gymnasium.Env) and unwrap(env) is not env):
+            return False
+        has_agents = hasattr(unwrap(env), "possible_agents") and hasattr(unwrap(env), "action_spaces")
+        return bool(getattr(unwrap(env), "is_vector_env", False) or (has_agents and hasattr(unwrap(env), "num_envs")))
+
+    def check(self) -> None:
+        if hasattr(self._core, "possible_agents"):
+            raise self.error(
+                "is a DirectMARLEnv, whose agents have end flags of their own. Record isaaclab.envs."
+                "multi_agent_to_single_agent(env), or store each agent's steps with db.writer and add_rollout."
+            )
 
     def count_sub_envs(self) -> int:
         return int(unwrap(self.env).num_envs)
@@ -42,11 +53,26 @@ class IsaacLab(Simulator):
         return getattr(self._core, "step_dt", None) or getattr(self._core, "dt", None)
 
     def declared_autoreset(self) -> Autoreset:
-        return "same_step"
+        return "same_step" if getattr(getattr(self._core, "cfg", None), "auto_reset", True) else "disabled"
+
+    def clocks(self) -> Array | None:
+        return getattr(self._core, "episode_length_buf", getattr(self.env, "episode_length_buf", None))
+
+    def actions_to_send(self, actions: Tree, example: Any) -> Tree:
+        actions = super().actions_to_send(actions, example)
+        return actions[:, None] if self._is_discrete else actions
+
+    def read_actions(self, actions: Any) -> Tree:
+        return map_arrays(lambda rows: rows.reshape(-1), actions) if self._is_discrete else actions
 
     def call_reset(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:
+        return self._read_reset(self.env.reset(*args, **kwargs), args, kwargs)
+
+    def call_reset_to(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:
+        return self._read_reset(self._core.reset_to(*args, **kwargs), args, kwargs)
+
+    def _read_reset(self, result: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> tuple[Any, Reset]:
         chosen = kwargs.get("env_ids", args[1] if len(args) > 1 else None)
-        result = self.env.reset(*args, **kwargs)
         observation, _ = self.values_of(result, "reset", "observation, extras")  # Those extras are the last step's.
         return result, Reset(observation, {}, None if chosen is None else mask_of(chosen, self.num_envs))
 
@@ -57,7 +83,7 @@ class IsaacLab(Simulator):
     def how_to_keep_final_observation(self) -> str:
         return "To keep it, have it put a copy in extras['final_obs'], as Isaac Lab does with cfg.compute_final_obs."
 
-    def _step_from(self, observation: Batch, reward: Any, terminated: Any, truncated: Any, extras: Any) -> Step:
+    def _step_from(self, observation: Tree, reward: Any, terminated: Any, truncated: Any, extras: Any) -> Step:
         info = self.rows_of_info(without(extras, _NOT_INFO))
         terms = getattr(self._core, "termination_manager", None)
         if "success" in getattr(terms, "active_terms", ()):  # Some versions keep a term set until the next ending.
@@ -103,13 +129,12 @@ class RslRl(IsaacLab):
             )
         return result, Reset(_observation_in(result), {})
 
-    def read_observations_call(self, result: Any, has_started: bool) -> Reset | None:
-        """The reset that `get_observations` shows, if any. rsl_rl's runner calls that in place of `reset`."""
-        if hasattr(self.env, "reset_fn"):  # MuJoCo Playground's wrapper resets there.
-            return Reset(_observation_in(result), {})
-        if has_started or not hasattr(self.env, "episode_length_buf"):
-            return None
-        return Reset(_observation_in(result), {}, to_numpy(self.env.episode_length_buf) == 0)
+    def call_get_observations(self) -> tuple[Any, Reset]:
+        """rsl_rl's runner calls this in place of `reset`. Only MuJoCo Playground's wrapper really resets here."""
+        result = self.env.get_observations()
+        return result, Reset(
+            _observation_in(result), {}, None if hasattr(self.env, "reset_fn") else np.zeros(self.num_envs, bool)
+        )
 
     def read_step(self, result: Any) -> Step:
         if isinstance(result, tuple) and len(result) == 5:  # Before rsl_rl 2, the critic's observation came second.
@@ -123,5 +148,5 @@ class RslRl(IsaacLab):
         return self._step_from(observation, reward, *ends, extras)
 
 
-def _observation_in(result: Any) -> Batch:
+def _observation_in(result: Any) -> Tree:
     return result[0] if isinstance(result, tuple) else result

@@ -33,6 +33,11 @@ class ManiSkill(Simulator):
         resets = any(vars(layer).get("auto_reset") for layer in layers_of(self.env))
         return "same_step" if resets else "disabled"
 
+    def check(self) -> None:
+        core = unwrap(self.env)
+        if self.num_envs > 1 and getattr(core, "reconfiguration_freq", 0):  # It refuses to reset only some rows.
+            self.can_reset_rows = False
+
     def check_can_render(self) -> None:
         if unwrap(self.env).render_mode in (None, "human"):
             raise self.error("cannot give frames. Make it with render_mode='rgb_array', or record without frames.")

@@ -5,7 +5,6 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from ..spaces import from_old_gym
 from .arrays import flags
 from .interface import FIVE_VALUES, Autoreset, Reset, Simulator, Step
 
@@ -22,9 +21,6 @@ class PufferLib(Simulator):
 
     def count_sub_envs(self) -> int:
         return int(self.env.num_agents)
-
-    def spaces(self) -> dict[str, tuple[Any, Any]]:
-        return {"": (from_old_gym(self.env.single_observation_space), from_old_gym(self.env.single_action_space))}
 
     def declared_autoreset(self) -> Autoreset | None:
         return "next_step" if self.env.emulated else None  # Each native environment has its own way.

@@ -58,7 +58,7 @@ def refuse_for_plain_env(env: Any, **options: object) -> None:
 
 
 def check_max_steps(simulator: Simulator) -> None:
-    if not (simulator.has_plain_sub_envs or (simulator.can_reset_rows and simulator.autoreset == "disabled")):
+    if not simulator.has_plain_sub_envs and simulator.autoreset != "disabled":
         raise simulator.error(
             "cannot reset one sub-environment alone, which max_steps needs. Give the environment its own time limit."
         )
@@ -79,6 +79,10 @@ def open_simulator(env: Any, autoreset: object, with_frames: bool, num_envs: int
     simulator, given = simulator_for(env), check_autoreset(autoreset)
     if comes_from(env, "skrl"):
         raise Error("skrl's wrapper resets only the first time that it is asked to. Use the environment inside it.")
+    if comes_from(env, "rl_games"):
+        raise Error(
+            "rl_games' wrapper hides the two end flags. Use the environment inside it, and put the wrapper around that."
+        )
     simulator.num_envs = simulator.num_envs or num_envs
     if num_envs not in (1, simulator.num_envs):
         raise Error(f"this VectorEnv has {simulator.num_envs} environments of its own. Leave num_envs out.")

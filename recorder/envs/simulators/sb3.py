@@ -1,5 +1,6 @@
 """Stable-Baselines3's `VecEnv`."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,15 +10,16 @@ from gymnasium.vector import VectorEnv
 from ..layers import comes_from, unwrap
 from .arrays import split_done
 from .infos import without
-from .interface import Autoreset, Reset, Simulator, Step, small_seed
-from .overwrites import OverwriteCheck, equals_next_first
+from .interface import Autoreset, Reset, Simulator, Step, copying_last_steps, small_seed
 
 
 class Sb3VecEnv(Simulator):
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._core = unwrap(env)
-        self._overwrites = OverwriteCheck(self.warn_once)
+        # Without a final observation of Isaac Lab's own, its wrapper gives the next episode's first in that place.
+        inner = unwrap(getattr(self._core, "env", self._core))
+        self._gives_final = not getattr(inner, "is_vector_env", False) or getattr(inner.cfg, "compute_final_obs", False)
         self._seeds_each = any(kind.__name__ in ("DummyVecEnv", "SubprocVecEnv") for kind in type(self._core).__mro__)
 
     @staticmethod
@@ -40,7 +42,6 @@ class Sb3VecEnv(Simulator):
     def call_reset(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:
         seeds = list(self._core._seeds) if self._seeds_each else None
         observation = self.env.reset(*args, **kwargs)
-        self._overwrites.remember(observation)
         return observation, Reset(observation, self._reset_infos(), None, seeds)
 
     def read_step(self, result: Any) -> Step:
@@ -50,17 +51,14 @@ class Sb3VecEnv(Simulator):
         latest, finals, reset_infos = list(own), [None] * self.num_envs, self._reset_infos()
         for index in np.flatnonzero(done).tolist():
             latest[index] = reset_infos[index]
-            # Only a copy arrives. It equals the next observation where the environment reuses its array, and where
-            # Isaac Lab's wrapper has no final observation to give.
-            final = infos[index].get("terminal_observation")
-            finals[index] = None if equals_next_first(final, observation, index) else final
-        if np.any(done):
-            finals = self._overwrites.without_overwritten(finals, observation)
-        self._overwrites.remember(observation)
-        return Step(observation, reward, *ends, latest, finals, np.array([row is not None for row in finals]), own)
+            finals[index] = infos[index].get("terminal_observation") if self._gives_final else None
+        return Step(observation, reward, *ends, latest, finals, None, own)
+
+    def keeping_finals(self) -> contextlib.AbstractContextManager[None]:
+        return copying_last_steps(vars(self._core).get("envs", ()))
 
     def how_to_keep_final_observation(self) -> str:
-        return "It is taken to be lost when it equals the next episode's first. To keep it, wrap each environment."
+        return "To keep it, have it give a terminal_observation, as Isaac Lab does with cfg.compute_final_obs."
 
     def _reset_infos(self) -> list[Any]:
         return list(getattr(self._core, "reset_infos", None) or [{}] * self.num_envs)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from ...policies.batches import Batch
-from ..spaces import from_old_gym
+from ....schema.trees import Tree
+from ..spaces import as_gymnasium_space
 from .arrays import flags, mask_of, split_done
 from .interface import FIVE_VALUES, Autoreset, Reset, Simulator, Step
 
@@ -26,7 +26,9 @@ class Vmas(Simulator):
         observed, acted = (
             self._by_agent(space.spaces) for space in (self.env.observation_space, self.env.action_space)
         )
-        return {agent: (from_old_gym(observed[agent]), from_old_gym(acted[agent])) for agent in self._agents}
+        return {
+            agent: (as_gymnasium_space(observed[agent]), as_gymnasium_space(acted[agent])) for agent in self._agents
+        }
 
     def name(self) -> str:
         # VMAS loads its scenarios from files, as modules without a name, and calls each class `Scenario`.
@@ -47,7 +49,7 @@ class Vmas(Simulator):
             self.env.reset_at(index, return_observations=False)
         return self._read_reset(self._observe(), rows)
 
-    def step(self, actions: Batch) -> Step:
+    def step(self, actions: Tree) -> Step:
         # As views, because VMAS adds an axis in place.
         return self.read_step(self.env.step([actions[agent][...] for agent in self._agents]))
 
@@ -69,7 +71,7 @@ class Vmas(Simulator):
         infos = {agent: self.rows_of_info(own) for agent, own in self._by_agent(info).items()}
         return Step(self._by_agent(observation), self._by_agent(reward), *ends, infos)
 
-    def read_actions(self, actions: Any) -> Batch:
+    def read_actions(self, actions: Any) -> Tree:
         return self._by_agent(actions)
 
     def render(self, count: int) -> Any:

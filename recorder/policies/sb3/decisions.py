@@ -13,12 +13,12 @@ from stable_baselines3.common.distributions import Distribution, StateDependentN
 from stable_baselines3.common.type_aliases import PyTorchObs
 from torch.distributions import Bernoulli, Normal
 
-from ....schema.errors import Error, warn
+from ....schema.errors import Error
 from ....schema.values import to_numpy
 from ..device_transfer import to_host
-from ..distributions import Contexts, log_prob_of, row_generators, sample_choices
-from ..interface import Decision
+from ..sampling import flat_masks, log_prob_of, sample_choices
 from ..torch_distributions import pad_and_stack
+from ..turns import Decision, Rows
 from .families import SOFT_ACTOR_CRITICS, Family, family_of
 from .network import uses_sb3_methods
 
@@ -46,38 +46,37 @@ class ActionSelector:
         self._is_standard_actor_critic = self.family is Family.ACTOR_CRITIC and uses_sb3_methods(
             network, "get_distribution", "predict_values", "extract_features"
         )
-        self._warned_of_masks = False
 
-    def __call__(self, observations: Any, contexts: Contexts) -> Decision:
+    def __call__(self, observations: Any, rows: Rows) -> Decision:
         network, space = self._network, self._network.action_space
-        if contexts is None and self.family is Family.RECURRENT:
+        if not rows.seats and self.family is Family.RECURRENT:
             raise Error("a recurrent agent keeps its state in the context, so it can run only inside a recording.")
-        memories = [context.memory for context in contexts or ()]
-        masks = [context.action_mask for context in contexts or ()]
+        memories = [seat.memory for seat in rows.seats]
+        masks = [seat.action_mask for seat in rows.seats]
         with torch.no_grad():
             try:
-                action, outputs = self.run(network.obs_to_tensor(observations)[0], contexts, memories, masks)
+                action, outputs = self.run(network.obs_to_tensor(observations)[0], rows, memories, masks)
             except ValueError as error:
                 if "to satisfy the constraint" not in str(error):  # torch's distributions say this of a NaN.
                     raise
-                raise _nan_error(contexts) from None
+                raise _nan_error(rows) from None
         arrays = to_host({"action": action, **outputs})
         action = arrays.pop("action").reshape(-1, *(space.shape or ()))
         if np.isnan(arrays.get("q_values", arrays.get("scores", action))).any():
-            raise _nan_error(contexts)
+            raise _nan_error(rows)
         if isinstance(space, spaces.Box):
             action = network.unscale_action(action) if network.squash_output else np.clip(action, space.low, space.high)
         return Decision(action, **arrays)
 
-    def run(self, batch: PyTorchObs, contexts: Contexts, memories: list[Memory], masks: list[Any]) -> ActionsAndOutputs:
+    def run(self, batch: PyTorchObs, rows: Rows, memories: list[Memory], masks: list[Any]) -> ActionsAndOutputs:
         """The network's actions and outputs. `memories` and `masks` have each row's state and action mask."""
         network, logits = self._network, None
         match self.family:
             case Family.DQN:
-                return self._epsilon_greedy(network.q_net(batch), {}, contexts)
+                return self._epsilon_greedy(network.q_net(batch), {}, rows)
             case Family.QRDQN:
                 quantiles = network.quantile_net(batch)  # [N, quantiles, actions]
-                return self._epsilon_greedy(quantiles.mean(dim=1), {"quantiles": quantiles}, contexts)
+                return self._epsilon_greedy(quantiles.mean(dim=1), {"quantiles": quantiles}, rows)
             case Family.ARS:
                 values = network.action_net(network.extract_features(batch, network.features_extractor))
                 is_box = isinstance(network.action_space, spaces.Box)
@@ -85,16 +84,16 @@ class ActionSelector:
             case Family.RECURRENT:
                 distribution, value = self._recurrent(batch, memories)
             case Family.MASKABLE:
-                distribution = network.get_distribution(batch, self._flat_masks(masks, warn_if_none=bool(contexts)))
+                distribution = network.get_distribution(batch, self._flat_masks(masks, rows))
                 value = network.predict_values(batch)
             case Family.ACTOR_CRITIC:
                 distribution, value, logits = self._actor_critic(batch)
             case _:
-                return self._actor_and_q(batch, contexts)
+                return self._actor_and_q(batch, rows)
         if isinstance(network.action_space, spaces.Box):
-            action, outputs = self._gaussian(distribution, network.log_std, contexts)
+            action, outputs = self._gaussian(distribution, network.log_std, rows)
         else:
-            action, outputs = self._discrete(distribution, logits, contexts)
+            action, outputs = self._discrete(distribution, logits, rows)
         return action, outputs | {"value": value.flatten()}
 
     def _actor_critic(self, batch: PyTorchObs) -> tuple[Distribution, torch.Tensor, torch.Tensor | None]:
@@ -124,19 +123,17 @@ class ActionSelector:
             memory[_LSTM_KEY] = state
         return network.action_dist, value  # The call has left this step's distribution there.
 
-    def _flat_masks(self, masks: list[Any], warn_if_none: bool) -> np.ndarray | None:
+    def _flat_masks(self, masks: list[Any], rows: Rows) -> np.ndarray | None:
         """The rows' action masks as MaskablePPO takes them, with the choices of all action dimensions on one axis."""
-        if masks and all(mask is not None for mask in masks):
-            return np.array([np.concatenate([np.ravel(part) for part in mask]) for mask in masks], bool)
-        if warn_if_none and not self._warned_of_masks:
-            self._warned_of_masks = True
-            warn(
-                "a MaskablePPO agent got no action mask, so it may choose illegal actions. Give the environment a "
-                "method action_masks(), or put 'action_mask' in its info."
-            )
-        return None
+        for seat in rows.seats:
+            if seat.action_mask is None:
+                raise seat.error_at_step(
+                    "a MaskablePPO agent got no action mask, so it would choose illegal actions. Give the environment "
+                    "a method action_masks(), or put 'action_mask' in its info."
+                )
+        return flat_masks(masks, None) if masks and all(mask is not None for mask in masks) else None
 
-    def _epsilon_greedy(self, q_values: torch.Tensor, outputs: dict[str, Any], contexts: Contexts) -> ActionsAndOutputs:
+    def _epsilon_greedy(self, q_values: torch.Tensor, outputs: dict[str, Any], rows: Rows) -> ActionsAndOutputs:
         """DQN and QR-DQN. Sampling uses the exploration rate that the model was saved with."""
         best = to_numpy(q_values.argmax(dim=1))
         outputs = {"q_values": q_values, **outputs}
@@ -144,16 +141,16 @@ class ActionSelector:
             return best, outputs
         probs = np.full(q_values.shape, self._exploration_rate / q_values.shape[1])
         probs[np.arange(len(best)), best] += 1 - self._exploration_rate
-        action = sample_choices(probs, contexts)
+        action = sample_choices(probs, rows)
         return action, outputs | {"probs": probs, "log_prob": np.log(probs[np.arange(len(best)), action])}
 
-    def _actor_and_q(self, batch: PyTorchObs, contexts: Contexts) -> ActionsAndOutputs:
+    def _actor_and_q(self, batch: PyTorchObs, rows: Rows) -> ActionsAndOutputs:
         """SAC, CrossQ, TD3 and DDPG, whose value is the smallest Q-value, and TQC, whose value is the mean quantile."""
         network = self._network
         if self.family in SOFT_ACTOR_CRITICS:
             mean, log_std, extra = network.actor.get_action_dist_params(batch)
             distribution = network.actor.action_dist.proba_distribution(mean, log_std, **extra)
-            action, outputs = self._gaussian(distribution, log_std, contexts)
+            action, outputs = self._gaussian(distribution, log_std, rows)
         else:
             action, outputs = network.actor(batch), {}
         estimates = network.critic(batch, action)
@@ -161,7 +158,7 @@ class ActionSelector:
             return action, outputs | {"value": estimates.mean(dim=(1, 2)), "quantiles": estimates}
         return action, outputs | {"value": torch.cat(estimates, dim=1).amin(dim=1)}
 
-    def _discrete(self, distribution: Any, logits: torch.Tensor | None, contexts: Contexts) -> ActionsAndOutputs:
+    def _discrete(self, distribution: Any, logits: torch.Tensor | None, rows: Rows) -> ActionsAndOutputs:
         """Discrete, MultiDiscrete or MultiBinary actions. `logits` are the network's raw ones, if known."""
         inner = getattr(distribution, "distributions", None) or distribution.distribution
         if isinstance(inner, Bernoulli):
@@ -178,11 +175,11 @@ class ActionSelector:
             logits = log_probs if logits is None else logits
         action = to_numpy(distribution.mode())
         if not self._deterministic:
-            action = sample_choices(to_numpy(probs), contexts).astype(action.dtype)
+            action = sample_choices(to_numpy(probs), rows).astype(action.dtype)
         log_prob = log_prob_of(to_numpy(log_probs), action.astype(np.int64))
         return action, {"logits": logits, "probs": probs, "log_prob": log_prob}
 
-    def _gaussian(self, distribution: Distribution, log_std: torch.Tensor, contexts: Contexts) -> ActionsAndOutputs:
+    def _gaussian(self, distribution: Distribution, log_std: torch.Tensor, rows: Rows) -> ActionsAndOutputs:
         """Box actions, from a Gaussian that may be squashed by tanh or use state-dependent noise (gSDE)."""
         normal = distribution.distribution
         if not isinstance(normal, Normal):
@@ -192,10 +189,10 @@ class ActionSelector:
             )
         sample = normal.mean
         if not self._deterministic and isinstance(distribution, StateDependentNoiseDistribution):
-            matrices = self._noise_matrices(distribution.get_std(log_std), contexts, len(sample))
+            matrices = self._noise_matrices(distribution.get_std(log_std), rows, sample)
             sample = sample + torch.bmm(distribution._latent_sde[:, None], matrices)[:, 0]
         elif not self._deterministic:
-            noise = np.array([rng.standard_normal(sample.shape[1]) for rng in row_generators(contexts, len(sample))])
+            noise = rows.draws(sample).normal((sample.shape[1],))
             sample = sample + normal.stddev * sample.new_tensor(noise)
         action, log_prob = sample, normal.log_prob(sample).sum(dim=1)
         if getattr(distribution, "bijector", None) is not None or hasattr(distribution, "gaussian_actions"):
@@ -204,19 +201,19 @@ class ActionSelector:
         shape = (-1, *(self._network.action_space.shape or ()))
         return action, {"mean": normal.mean.reshape(shape), "std": normal.scale.reshape(shape), "log_prob": log_prob}
 
-    def _noise_matrices(self, std: torch.Tensor, contexts: Contexts, count: int) -> torch.Tensor:
+    def _noise_matrices(self, std: torch.Tensor, rows: Rows, like: torch.Tensor) -> torch.Tensor:
         """Each row's gSDE matrix, which maps the last layer to noise. It is resampled every `sde_sample_freq` steps."""
-        memories = [context.memory for context in contexts] if contexts else [{} for _ in range(count)]
-        matrices = []
-        for memory, rng in zip(memories, row_generators(contexts, count), strict=True):
+        matrices, noise = [], None
+        for row, memory in enumerate([seat.memory for seat in rows.seats] or [{} for _ in like]):
             matrix, uses = memory.get(_NOISE_KEY, (None, 0))
             if matrix is None or uses == self._sde_sample_freq:
-                matrix, uses = std * std.new_tensor(rng.standard_normal(tuple(std.shape))), 0
+                noise = rows.draws(like).normal(tuple(std.shape)) if noise is None else noise
+                matrix, uses = std * std.new_tensor(noise[row]), 0
             memory[_NOISE_KEY] = matrix, uses + 1
             matrices.append(matrix)
         return torch.stack(matrices)
 
 
-def _nan_error(contexts: Contexts) -> Error:
+def _nan_error(rows: Rows) -> Error:
     problem = "the network gave NaN. Either its training diverged, or an observation holds NaN or infinity."
-    return contexts[0]._agent_state.error_at_step(problem) if contexts and len(contexts) == 1 else Error(problem)
+    return rows.seats[0].error_at_step(problem) if len(rows.seats) == 1 else Error(problem)

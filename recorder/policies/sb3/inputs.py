@@ -1,7 +1,7 @@
 """Preprocesses observations as Stable-Baselines3's wrappers did in training, and checks that the spaces match."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from gymnasium import spaces
 from stable_baselines3.common.preprocessing import is_image_space
 
 from ....schema.errors import Error
-from ..distributions import Contexts
+from ...seats import Seat
 from .archive import Archive
 from .normalizer import Moments, Normalizer
 from .pickles import PartKey, parts_of
@@ -68,11 +68,11 @@ class Preprocessor:
                 f"and this one takes {action_space}. {self._advice()}"
             )
 
-    def __call__(self, observations: Any, contexts: Contexts) -> Any:
+    def __call__(self, observations: Any, seats: Sequence[Seat]) -> Any:
         given = dict(observations) if isinstance(observations, Mapping) else {None: observations}
         if not self._trained_spaces.keys() <= given.keys():
             raise self._observation_mismatch("arrays" if None in given else f"dicts of {list(given)}")
-        inputs = {key: self._prepare(key, np.asarray(given[key]), contexts) for key in self._trained_spaces}
+        inputs = {key: self._prepare(key, np.asarray(given[key]), seats) for key in self._trained_spaces}
         return inputs.get(None, inputs)
 
     def differentiable(
@@ -106,9 +106,9 @@ class Preprocessor:
             inputs[key] = batch if batch.shape[1:] == trained.shape else batch.permute(0, 3, 1, 2)
         return inputs.get(None, inputs)
 
-    def _prepare(self, key: PartKey, batch: np.ndarray, contexts: Contexts) -> np.ndarray:
+    def _prepare(self, key: PartKey, batch: np.ndarray, seats: Sequence[Seat]) -> np.ndarray:
         transform = self._find_transform(key, batch.shape[1:]) if batch.ndim else None
-        if transform is None and contexts is None and self._find_transform(key, batch.shape) is not None:
+        if transform is None and not seats and self._find_transform(key, batch.shape) is not None:
             raise Error(
                 "the policy that load_sb3 returns takes a batch of observations, and this is a single one, or a batch "
                 "from another environment. "
@@ -121,21 +121,21 @@ class Preprocessor:
         if self._normalizer is not None and key in self._moments:
             batch = self._normalizer.apply(key, batch)
         if transform.stack_axis is not None:
-            batch = self._stacked(key, batch, transform.stack_axis, contexts)
+            batch = self._stacked(key, batch, transform.stack_axis, seats)
         if self._normalizer is not None and key in self._stack_moments:
             batch = self._normalizer.apply(key, batch)
         return batch
 
-    def _stacked(self, key: PartKey, batch: np.ndarray, axis: int, contexts: Contexts) -> np.ndarray:
+    def _stacked(self, key: PartKey, batch: np.ndarray, axis: int, seats: Sequence[Seat]) -> np.ndarray:
         """Each row joined to its earlier frames. Those before the reset are zeros, as in VecFrameStack."""
-        if contexts is None:
+        if not seats:
             raise Error(
                 f"{self._archive.path} stacks {self._frame_stack} frames, so it can run only inside a recording."
             )
         stacks = []
-        for frame, context in zip(batch, contexts, strict=True):
-            earlier = context.memory.get((_FRAMES_KEY, key)) or [np.zeros_like(frame)] * self._frame_stack
-            frames = context.memory[_FRAMES_KEY, key] = [*earlier[1:], frame.copy()]
+        for frame, seat in zip(batch, seats, strict=True):
+            earlier = seat.memory.get((_FRAMES_KEY, key)) or [np.zeros_like(frame)] * self._frame_stack
+            frames = seat.memory[_FRAMES_KEY, key] = [*earlier[1:], frame.copy()]
             stacks.append(np.concatenate(frames, axis=axis))
         return np.array(stacks)
 

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ....schema.errors import Error, missing_extra, suggest, warn
 from ....schema.records import PolicyFacts
 from ..device_transfer import resolve_device
-from ..interface import BatchedPolicy, Context, Decision, EnvSettings
+from ..interface import BatchedPolicy, Context, EnvSettings, rows_for
 from ..saliency import check_method
+from ..turns import Decision
 
 if TYPE_CHECKING:
     from gymnasium import Space
@@ -184,10 +185,12 @@ class Sb3Policy(BatchedPolicy):
         self._preprocessor.check(observation_space, action_space)
 
     def __call__(self, observations: Any, context: Sequence[Context] | None = None) -> Decision:
-        inputs = self._preprocessor(observations, context)
+        rows = rows_for(context)
+        inputs = self._preprocessor(observations, rows.seats)
         if self._saliency is None:
-            return self._select_actions(inputs, context)
+            return self._select_actions(inputs, rows)
         count = len(next(iter(inputs.values())) if isinstance(inputs, dict) else inputs)
-        memories = [dict(row.memory) for row in context] if context else [{} for _ in range(count)]
-        decision = self._select_actions(inputs, context)
-        return Decision(decision.action, **decision.outputs, mask=self._saliency.masks(observations, context, memories))
+        memories = [dict(seat.memory) for seat in rows.seats] or [{} for _ in range(count)]
+        decision = self._select_actions(inputs, rows)
+        mask = self._saliency.masks(observations, rows.seats, memories)
+        return Decision(decision.action, **decision.outputs, mask=mask)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
+from ....schema.trees import Tree, map_arrays
 from ....schema.values import to_numpy
-from ..batches import Batch, map_leaves
-from ..interface import Context
+from ...seats import Seat
 from ..saliency import Choices, gradient_saliency, occlusion_saliency
+from ..turns import Rows
 from .decisions import ActionSelector, Memory
 from .inputs import Preprocessor
 
@@ -24,13 +25,13 @@ class Saliency:
         self._preprocessor = preprocessor
         self._greedy = greedy
 
-    def masks(self, observations: Any, contexts: Sequence[Context] | None, memories: list[Memory]) -> Any:
-        """The mask of each row. `memories` are the contexts' after preprocessing, and before the network ran."""
+    def masks(self, observations: Any, seats: Sequence[Seat], memories: list[Memory]) -> Any:
+        """The mask of each row. `memories` are the seats' after preprocessing, and before the network ran."""
         given = observations if isinstance(observations, dict) else {None: observations}
         rows = []
         for row, memory in enumerate(memories):
             observation = {key: np.asarray(part)[row : row + 1] for key, part in given.items()}
-            rows.append(self._mask(observation, contexts[row].action_mask if contexts else None, memory))
+            rows.append(self._mask(observation, seats[row].action_mask if seats else None, memory))
         masks = {key: np.concatenate([to_numpy(row[key]) for row in rows]) for key in rows[0]}
         return masks.get(None, masks)
 
@@ -39,12 +40,12 @@ class Saliency:
             count = len(next(iter(varied.values())))
             inputs = self._preprocessor.differentiable(varied, observation, memory)
             action, outputs = self._greedy.run(
-                inputs, None, [dict(memory) for _ in range(count)], [action_mask] * count
+                inputs, Rows(), [dict(memory) for _ in range(count)], [action_mask] * count
             )
             return outputs | {"action": action}
 
         floats = {key: observation[key].astype(np.float32) for key in self._preprocessor.box_keys}
-        batch: Batch = map_leaves(lambda array: torch.as_tensor(array, device=self._greedy.device), floats)
+        batch: Tree = map_arrays(lambda array: torch.as_tensor(array, device=self._greedy.device), floats)
         with torch.no_grad():
             outputs = decide(batch)
         name = next(name for name in (*_SCORES, "mean", "action") if name in outputs)

@@ -232,7 +232,7 @@ def test_a_failure_keeps_every_step_taken(db, kind):
     careless = ArrayReusingPolicy()
 
     def policy(observation, context):
-        if context._agent_state.buffer.number >= EPISODES - NUM_ENVS and context.t > 1:
+        if context._seat.play.number >= EPISODES - NUM_ENVS and context.t > 1:
             raise ZeroDivisionError
         return careless.one(observation, context)
 

@@ -120,7 +120,6 @@ def dataset(root, version, listed=(0, 1, 2), cameras=CAMERAS, **more):
 @pytest.mark.parametrize("version", ["v2.1", "v3.0"])
 def test_each_picture_is_on_its_own_step(db, tmp_path, monkeypatch, version, listed):
     monkeypatch.setattr(storing, "_BLOCK_VALUES", 20_000)
-    monkeypatch.setattr(storing, "_HANDOVER_BYTES", 1)
     monkeypatch.setattr(tables, "_NARROW_BATCH_ROWS", 4)
     run, warned = import_with_warnings(db, dataset(tmp_path / "arm", version, listed))
     assert [episode.reset_info["source_episode"] for episode in run] == sorted(listed) and run.complete

@@ -67,7 +67,7 @@ def test_text_that_does_not_halve_the_shard_stays_in_format_1(db):
 
 
 def test_compact_leaves_full_shards_of_compressed_text_alone(db, monkeypatch):
-    monkeypatch.setattr("rollbook.schema.write.file_writer.SHARD_BYTES", 500_000)
+    monkeypatch.setattr("rollbook.schema.write.shard.SHARD_BYTES", 500_000)
     talk(db, lengths=(60, 60))
     before = shards(db)
     db.compact()

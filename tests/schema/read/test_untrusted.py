@@ -11,7 +11,7 @@ import pytest
 import rollbook
 from rollbook.schema.description import describe_run
 from rollbook.schema.storage.folder import DatabaseFolder
-from rollbook.schema.write.run_writer import create_run
+from rollbook.schema.write.new_run import create_run
 from support import shards, write
 
 

@@ -100,7 +100,7 @@ def test_a_shard_is_published_after_flush_every_with_no_further_call(db):
 
 
 def test_full_shards_are_published_and_never_touched_again(db, monkeypatch):
-    monkeypatch.setattr("rollbook.schema.write.file_writer.SHARD_BYTES", 200_000)
+    monkeypatch.setattr("rollbook.schema.write.shard.SHARD_BYTES", 200_000)
     with db.writer("big") as writer:
         for number in range(20):
             writer.add_episode(np.full((51, 100), float(number)), np.zeros(50), np.ones(50), **ENDED)

@@ -1,0 +1,277 @@
+"""An episode that is being played, and each agent's seat in it: what the agent sees now, and where its steps go."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from ..schema.errors import Error
+from ..schema.trees import Tree
+from ..schema.values import as_reward
+from ..schema.write.checks import FrameSize
+from ..schema.write.flatten import flatten, snapshot
+from ..schema.write.log import Ending, Log, OpenEpisode, fields_of
+from ..schema.write.raggedness import Raggedness
+from .seeding import policy_generator
+
+if TYPE_CHECKING:
+    from gymnasium import Space
+
+Outputs = Mapping[str, Tree]
+Reward = float | np.ndarray
+NO_OUTPUTS: Outputs = {}
+_DECISION = ("action", "outputs")
+
+
+class AgentSpec:
+    """What stays the same for an agent from one episode to the next.
+
+    Attributes:
+        key: The environment's own id for the agent.
+        agent: The name that it is stored under: "" in a single-agent environment.
+        check_action: Returns the action to send and store, or raises if it does not fit the space.
+        raggedness: Which parts of an observation, and of an action, vary in size.
+        choices: The values of a Discrete action space.
+    """
+
+    def __init__(
+        self,
+        key: Hashable,
+        agent: str,
+        spaces: "tuple[Space[Any] | None, Space[Any] | None]",
+        check_action: Callable[[Tree], Tree],
+        raggedness: tuple[Raggedness, Raggedness],
+        choices: range | None,
+    ) -> None:
+        self.key, self.agent, self.check_action, self.raggedness, self.choices = (
+            key,
+            agent,
+            check_action,
+            raggedness,
+            choices,
+        )
+        self.observation_space, self.action_space = spaces
+        result = ("observation", "info", "reward", "t") if agent else ("observation", "info", "reward")
+        self.first_fields = fields_of(agent, "observation", "reset_info")
+        self.step_fields, self.result_fields = fields_of(agent, *_DECISION, *result), fields_of(agent, *result)
+
+
+def find_action_mask(observation: Tree, info: Tree) -> Tree:
+    """The mask of legal actions in an observation or, failing that, in its info. None if there is none."""
+    mask = observation.get("action_mask") if type(observation) is dict or _is_mapping(observation) else None
+    return info.get("action_mask") if mask is None and isinstance(info, dict) else mask
+
+
+def _is_mapping(value: object) -> bool:
+    return type(value) is not np.ndarray and type(value) is not int and isinstance(value, Mapping)
+
+
+class Play(OpenEpisode):
+    """One episode. `length` counts the environment's steps, and `acting` has the seats that the next step needs.
+
+    `policy_seed` keys the policy's random numbers, and `global_seed` seeds the global generators before the reset.
+    """
+
+    __slots__ = ("acting", "frames", "global_seed", "held", "log", "policy_seed", "reset_options")
+
+    seat_type: ClassVar["type[LoggedSeat]"]
+
+    def __init__(
+        self, log: Log, number: int, seed: int | None, policy_seed: int = 0, with_frames: bool = False
+    ) -> None:
+        OpenEpisode.__init__(self, number, seed)
+        self.log = log
+        self.policy_seed = self.global_seed = policy_seed
+        self.reset_options: dict[Any, Any] | None = None
+        self.frames = FrameSize() if with_frames else None
+        self.acting: Sequence[Seat] = ()
+        # The last reward of each agent that is done. It is logged when the episode ends, since more may be added.
+        self.held: dict[str, Reward] = {}
+
+    def seat(self, spec: AgentSpec) -> "LoggedSeat":
+        if spec.agent not in self.log.raggedness:
+            self.log.raggedness[spec.agent] = spec.raggedness
+        return self.seat_type(spec, self)
+
+    def add_frame(self, image: np.ndarray) -> None:
+        assert self.frames is not None
+        self.log.add(self, fields_of("", "frame"), self.frames.checked(image))
+
+    def end(self, interrupted: bool = False) -> None:
+        while self.held:
+            agent, reward = self.held.popitem()
+            self.log.add(self, fields_of(agent, "reward"), reward)
+        self.acting = ()
+        self.log.end(self, interrupted)
+
+
+class Seat:
+    """One agent in one episode, as a policy sees it. `decide` keeps a copy of the decision for the environment."""
+
+    __slots__ = (
+        "_rng",
+        "action",
+        "action_mask",
+        "ahead",
+        "ahead_from",
+        "info",
+        "memory",
+        "observation",
+        "outputs",
+        "play",
+        "spec",
+        "stored_mask",
+        "stream_key",
+    )
+    is_idle = False
+
+    def __init__(self, spec: AgentSpec, play: Play) -> None:
+        self.spec, self.play = spec, play
+        self.memory: dict[Any, Any] = {}
+        self.action: Tree = None
+        self._rng: np.random.Generator | None = None
+        self.stream_key: int | None = None
+        # The random policy's draws for some steps to come, and the first of those steps.
+        self.ahead: Sequence[Any] = ()
+        self.ahead_from = 0
+
+    @property
+    def rng(self) -> np.random.Generator:
+        if self._rng is None:
+            self._rng = policy_generator(self.play.policy_seed, self.spec.agent)
+        return self._rng
+
+    def show(self, observation: Tree, info: Tree) -> None:
+        """Set what the policy will be given next. The mask is stored with the action, so a copy of it is kept."""
+        self.observation, self.info = observation, info
+        if type(observation) is np.ndarray and not info:
+            self.action_mask = self.stored_mask = None
+        else:
+            self.action_mask = mask = find_action_mask(observation, info)
+            self.stored_mask = None if mask is None else snapshot(mask)
+
+    def decide(self, action: Tree, outputs: Outputs = NO_OUTPUTS) -> None:
+        """Take the policy's decision, before the environment or the policy can change it."""
+        if type(action) is not int or self.spec.choices is None:
+            try:
+                action = snapshot(self.spec.check_action(action))
+            except Error as error:
+                raise self.error_at_step(error) from None
+        self.take(action, outputs)
+
+    def take(self, action: Tree, outputs: Outputs = NO_OUTPUTS) -> None:
+        """As `decide`, for an action that needs no check and no copy."""
+        self.action, self.outputs = action, snapshot(self._with_mask(outputs))
+
+    def _with_mask(self, outputs: Outputs) -> Outputs:
+        return (
+            outputs
+            if self.stored_mask is None or outputs.get("action_mask") is not None
+            else {**outputs, "action_mask": self.stored_mask}
+        )
+
+    def error_at_step(self, problem: Error | str) -> Error:
+        """The error, with the episode, step and agent in front of its message."""
+        agent = f", agent {self.spec.agent!r}" if self.spec.agent else ""
+        kind = type(problem) if isinstance(problem, Error) else Error
+        return kind(f"episode {self.play.number}, step {self.play.length}{agent}: {problem}")
+
+
+class IdleSeat(Seat):
+    """Fills a row that has no episode, for a policy that needs every row. What it decides there is dropped."""
+
+    __slots__ = ()
+    is_idle = True
+
+    def __init__(self, example: Seat) -> None:
+        super().__init__(example.spec, Play(example.play.log, -1, None))
+        self.play.length, self.play.acting = 1, [self]
+        self.show(*snapshot((example.observation, example.info)))
+
+    def decide(self, action: Tree, outputs: Outputs = NO_OUTPUTS) -> None:
+        pass
+
+    take = decide
+
+
+class LoggedSeat(Seat):
+    """A seat whose steps go to the log: `begin`, and then `decide` and `advance` for each step.
+
+    With a named agent, its adapter sets `t` to the environment's step whenever the agent acts.
+    A step is appended whole, once its result is in. Only a batch of decisions is logged ahead of its results.
+    """
+
+    __slots__ = ("_early_reward", "_key", "_leaves", "t")
+
+    def begin(self, observation: Tree, info: Tree) -> None:
+        self._key: list[Hashable] | None = None
+        self._early_reward: Reward = 0.0
+        try:
+            self.play.log.add(self.play, self.spec.first_fields, observation, info)
+        except Error as error:
+            raise self.error_at_step(error) from None
+        self.show(observation, info)
+
+    def take(self, action: Tree, outputs: Outputs = NO_OUTPUTS) -> None:
+        self.action = action
+        self._key = key = [self.spec.step_fields]
+        self._leaves = leaves = [self.play.id]
+        flatten((action, outputs if self.stored_mask is None else self._with_mask(outputs)), key, leaves)
+
+    def advance(self, observation: Tree, reward: Any, info: Tree, is_last: bool = False) -> None:
+        """Store the result of the agent's action. `is_last` says that a named agent is done."""
+        play, key = self.play, self._key
+        key, leaves = ([self.spec.result_fields], [play.id]) if key is None else (key, self._leaves)
+        self._key = None
+        try:
+            if type(reward) is not float:
+                reward = as_reward(reward)
+            if not self.spec.agent:
+                flatten((observation, info, reward), key, leaves)
+            else:
+                self._flatten_named(observation, info, reward, is_last, key, leaves)
+            play.log.append(play, key, leaves)
+        except Error as error:
+            raise self.error_at_step(error) from None
+        self.show(observation, info)
+
+    def _flatten_named(
+        self, observation: Tree, info: Tree, reward: Reward, is_last: bool, key: list[Any], leaves: list[Any]
+    ) -> None:
+        if type(self._early_reward) is not float or self._early_reward:
+            reward, self._early_reward = _sum_rewards(self._early_reward, reward), 0.0
+        if is_last:
+            self.play.held[self.spec.agent] = reward
+            key[0] = fields_of(self.spec.agent, *(field.name for field in key[0].fields if field.name != "reward"))
+        flatten((observation, info, self.t) if is_last else (observation, info, reward, self.t), key, leaves)
+
+    def add_reward(self, reward: Any) -> None:
+        """Add a reward that follows no action of this agent's: to its last step if it is done, or else to its first."""
+        play, agent = self.play, self.spec.agent
+        if not np.any(reward := as_reward(reward)):
+            return
+        if agent in play.held:
+            play.held[agent] = _sum_rewards(play.held[agent], reward)
+        else:
+            self._early_reward = _sum_rewards(self._early_reward, reward)
+            if play.endings is not None and agent in play.endings:
+                self.set_done(*play.endings[agent][:2])
+
+    def set_done(self, terminated: bool, truncated: bool) -> None:
+        """Store how the episode ended for a named agent."""
+        assert self.play.endings is not None
+        early = (
+            self._early_reward if type(self._early_reward) is float else float(np.sum(self._early_reward, dtype=float))
+        )
+        self.play.endings[self.spec.agent] = Ending(terminated, truncated, early)
+
+
+Play.seat_type = LoggedSeat
+
+
+def _sum_rewards(first: Reward, second: Reward) -> Reward:
+    """Their shapes may differ only if the one with fewer axes is zero."""
+    if np.shape(first) != np.shape(second) and np.any(first if np.ndim(first) < np.ndim(second) else second):
+        shapes = f"{np.shape(first)} and {np.shape(second)}"
+        raise Error(f"rewards of the shapes {shapes} fall on one row. Give all one shape.")
+    return first + second

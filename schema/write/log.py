@@ -1,0 +1,281 @@
+"""The log: rows are appended as they arrive, and handed to the writer's thread a block at a time.
+
+Each append changes the log in one operation on a list. So Ctrl-C, wherever it falls, leaves no row half stored.
+"""
+
+import functools
+import itertools
+import sys
+import threading
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import Error
+from ..trees import Array, Tree, is_jax_array, is_tensor
+from .checks import Checks, KeysSeen
+from .flatten import Irregular, flatten, flatten_rows, rows_of
+from .raggedness import AgentRaggedness
+from .signature import Field, Signature, parse, signature_of
+
+# A block is full at the smaller size once it has this many appends, so that an episode's piece of it is worth a read.
+MIN_BLOCK_BYTES, MAX_BLOCK_BYTES, _APPENDS = 2 << 20, 24 << 20, 32
+_LEAF_OVERHEAD, _BATCH_OVERHEAD, _SIGNATURE_OVERHEAD = 32, 512, 4096  # The memory of Python's objects, roughly.
+_MAX_SIGNATURES = 4096
+
+
+class Fields:
+    """Which columns a row has: the first token of its key. Get one from `fields_of`."""
+
+    def __init__(self, agent: str, *names: str) -> None:
+        self.fields = tuple(Field(agent, name) for name in names)
+
+
+fields_of = functools.cache(Fields)
+
+
+class Ending(NamedTuple):
+    """How an episode ended for one of several agents. One that never acted has no row for its `reward`."""
+
+    terminated: bool = False
+    truncated: bool = False
+    reward: float = 0.0
+
+
+class OpenEpisode:
+    """An episode that rows are being added to. Its caller keeps `length`, and `endings` if the agents have names."""
+
+    __slots__ = ("endings", "id", "keys_seen", "length", "number", "seed", "terminated", "truncated")
+
+    def __init__(self, number: int, seed: int | None) -> None:
+        self.id = -1  # Until a log begins it.
+        self.number = number  # Below 0, it is played and not stored.
+        self.seed = seed
+        self.length = 0
+        self.terminated = self.truncated = False
+        self.endings: dict[str, Ending] | None = None
+        self.keys_seen: KeysSeen = {}
+
+
+class Batch(NamedTuple):
+    """Rows of one signature. Each leaf is an array with the rows on its first axis, or a list of `flatten`'s leaves.
+
+    `owners` has each row's episode id, or one for all. It is None for sub-environments, whose ticks say whose they are.
+    """
+
+    signature: Signature
+    owners: int | Sequence[int] | np.ndarray | None
+    ticks: Sequence[int]
+    leaves: list[Any]
+
+
+@functools.lru_cache(maxsize=256)
+def _joined_signature(*signatures: Signature) -> Signature:
+    return signature_of(tuple((field, form) for one in signatures for field, (form, _) in one.columns.items()))
+
+
+def joined(first: list[Batch], second: list[Batch]) -> list[Batch]:
+    """Two results of `Log.batches` for the same rows, as one."""
+    a, b = first[-1], second[-1]
+    return [
+        *first[:-1],
+        *second[:-1],
+        Batch(_joined_signature(a.signature, b.signature), a.owners, a.ticks, a.leaves + b.leaves),
+    ]
+
+
+class Block(NamedTuple):
+    """What was appended since the last block. `arrivals` wait until its arrays have come from a GPU."""
+
+    batches: list[Batch]
+    ended: list[tuple[OpenEpisode, bool]]  # With whether it was interrupted.
+    size: int
+    arrivals: list[Callable[[], None]]
+
+
+class _Table:
+    """The single rows of one key, end to end: the episode's id, the leaves, and the tick."""
+
+    __slots__ = ("items", "row_bytes", "signature")
+
+    def __init__(self, signature: Signature) -> None:
+        self.signature = signature
+        self.items: list[Any] = []
+        self.row_bytes = signature.row_bytes + _LEAF_OVERHEAD * (len(signature.leaves) + 1)
+
+    def take(self) -> Batch:
+        items, width = self.items.copy(), len(self.signature.leaves) + 2
+        self.items.clear()
+        owners, *leaves, ticks = (items[position::width] for position in range(width))
+        return Batch(self.signature, owners, ticks, leaves)
+
+
+class Log:
+    """Takes rows from one thread at a time. `on_full` is then to call `take_block`, which any thread may."""
+
+    def __init__(self, checks: Checks, on_full: Callable[[], None]) -> None:
+        self.checks = checks
+        self.raggedness: dict[str, AgentRaggedness] = {}  # By agent, to be set before its first row.
+        self.lock = threading.RLock()
+        self.open: dict[int, OpenEpisode] = {}
+        self.ended_steps = 0
+        self.room = MIN_BLOCK_BYTES  # Another thread may set it to 0, to have the block handed over soon.
+        self._on_full = on_full
+        self._tables: dict[tuple[Hashable, ...], _Table] = {}
+        self._batches: list[Batch] = []
+        self._ended: list[tuple[OpenEpisode, bool]] = []
+        self._ids = itertools.count(0, 2)  # The odd ones are for sub-environments.
+        self._tick = self._size = self._appends = 0
+
+    def begin(self, episode: OpenEpisode) -> None:
+        episode.id = next(self._ids)
+        self.open[episode.id] = episode
+
+    def end(self, episode: OpenEpisode, interrupted: bool = False) -> None:
+        """Store an episode, unless it was ended before. An interrupted one that never took a step is dropped."""
+        with self.lock:
+            if episode.id in self.open:
+                self._ended.append((episode, interrupted))
+                del self.open[episode.id]
+                self.ended_steps += episode.length
+
+    def drop(self, episode: OpenEpisode) -> None:
+        if episode.id in self.open:
+            episode.number, episode.length = -1, 0
+            self.end(episode)
+
+    def append(self, episode: OpenEpisode, key: list[Any], leaves: list[Any]) -> None:
+        """Add a row. `key` starts with its `Fields`, `leaves` with the episode's id, and `flatten` added the rest."""
+        table = self._tables.get(tuple(key)) or self._new_table(key[0].fields, key, episode.keys_seen)
+        with self.lock:
+            self._tick = tick = self._tick + 1
+            leaves.append(tick)
+            table.items.extend(leaves)
+            self._size = size = self._size + table.row_bytes
+        if size >= self.room:
+            self._on_full()
+
+    def add(self, episode: OpenEpisode, fields: Fields, *values: Any) -> None:
+        """Flatten a row, and append it."""
+        key: list[Hashable] = [fields]
+        leaves = [episode.id]
+        flatten(values, key, leaves)
+        self.append(episode, key, leaves)
+
+    def extend(self, owners: int | np.ndarray, count: int, columns: Mapping[Field, Tree], keys_seen: KeysSeen) -> None:
+        """Add `count` rows: the next ones of one episode, or one each for several. An owner below 0 is none."""
+        first, self._tick = self._tick + 1, self._tick + count
+        self.add_batches(self.batches(owners, range(first, first + count), columns, keys_seen))
+
+    def batches(
+        self, owners: int | np.ndarray | None, ticks: range, columns: Mapping[Field, Tree], keys_seen: KeysSeen
+    ) -> list[Batch]:
+        """Copy and check many rows, without adding them yet. The regular columns make one batch, which comes last."""
+        batches: list[Batch] = []
+        fields: list[Field] = []
+        key: list[Hashable] = [None]
+        leaves: list[Array] = []
+        for field, column in columns.items():
+            tokens, arrays = len(key), len(leaves)
+            try:
+                flatten_rows(field.name, column, len(ticks), key, leaves)
+                fields.append(field)
+            except Irregular:
+                del key[tokens:], leaves[arrays:]
+                batches += self._row_by_row(owners, ticks, field, column, keys_seen)
+        key[0] = regular = tuple(fields)
+        table = self._tables.get(tuple(key)) or self._new_table(regular, key, keys_seen)
+        return [*batches, Batch(table.signature, owners, ticks, leaves)]
+
+    def _row_by_row(
+        self, owners: int | np.ndarray | None, ticks: range, field: Field, column: Tree, keys_seen: KeysSeen
+    ) -> Iterable[Batch]:
+        by_table: dict[_Table, tuple[list[int], list[list[Any]]]] = {}
+        name = "" if field.name == "outputs" else field.name
+        for position, value in enumerate(rows_of(name, column, len(ticks), "one for each environment")):
+            key: list[Hashable] = [(field,)]
+            leaves: list[Any] = []
+            flatten((value,), key, leaves)
+            table = self._tables.get(tuple(key)) or self._new_table((field,), key, keys_seen)
+            positions, rows = by_table.get(table) or by_table.setdefault(table, ([], []))
+            positions.append(position)
+            rows.append(leaves)
+        for table, (positions, rows) in by_table.items():
+            own = owners[positions] if isinstance(owners, np.ndarray) else owners
+            yield Batch(table.signature, own, [ticks[i] for i in positions], list(map(list, zip(*rows, strict=True))))
+
+    def add_batches(self, batches: list[Batch]) -> None:
+        size = sum([len(batch.ticks) * batch.signature.row_bytes + _BATCH_OVERHEAD for batch in batches])
+        with self.lock:
+            self._batches.extend(batches)
+            self._size += size
+            self._appends += 1
+        if self._size >= self.room and (self._appends >= _APPENDS or self._size >= MAX_BLOCK_BYTES or not self.room):
+            self._on_full()
+
+    @property
+    def has_endings(self) -> bool:
+        """Whether an episode may have ended since the last block."""
+        return bool(self._ended or self._batches)
+
+    def wait_for_devices(self) -> None:
+        """Another thread than the caller's has another CUDA stream, which would not wait for the copies made here."""
+        for device in {
+            leaf.device for batch in self._batches for leaf in batch.leaves if getattr(leaf, "is_cuda", False)
+        }:
+            sys.modules["torch"].cuda.synchronize(device)
+
+    def take_block(self) -> Block:
+        """Empty the log. The caller holds `lock` until it has queued the block."""
+        batches, arrivals = _on_their_way_to_host(self._batches)
+        batches += [table.take() for table in list(self._tables.values()) if table.items]
+        block = Block(batches, self._ended.copy(), self._size, arrivals)
+        self._batches.clear()
+        self._ended.clear()
+        self._size, self._appends, self.room = 0, 0, MIN_BLOCK_BYTES
+        return block
+
+    def forget_signatures(self) -> None:
+        """Check every signature anew when it next appears."""
+        self._on_full()
+        self._tables = {}
+
+    def _new_table(self, fields: tuple[Field, ...], key: list[Hashable], keys_seen: KeysSeen) -> _Table:
+        if len(self._tables) >= _MAX_SIGNATURES:
+            self.forget_signatures()
+        tokens, fixed = iter(key[1:]), self.checks.fixed
+        self.checks.fixed = fixed.copy()
+        try:
+            columns = tuple((field, self.checks.checked(field, parse(tokens), keys_seen)) for field in fields)
+        except Error:
+            self.checks.fixed = fixed
+            raise
+        self._tables[tuple(key)] = table = _Table(signature_of(columns))
+        self._size += _SIGNATURE_OVERHEAD
+        return table
+
+
+def _on_their_way_to_host(batches: list[Batch]) -> tuple[list[Batch], list[Callable[[], None]]]:
+    """Start to copy the arrays that lie on a GPU, with one copy for each leaf of a signature. Nothing waits."""
+    on_host, groups = [], {}  # type: list[Batch], dict[Hashable, list[Batch]]
+    for batch in batches:
+        places = [None if type(leaf) in (np.ndarray, list) else (type(leaf), str(leaf.device)) for leaf in batch.leaves]
+        (groups.setdefault((batch.signature, *places), []) if any(places) else on_host).append(batch)
+    devices = set()
+    for group in groups.values():
+        by_leaf = []
+        for arrays in zip(*(batch.leaves for batch in group), strict=True):
+            if is_tensor(arrays[0]):
+                import torch
+
+                devices |= {arrays[0].device} if arrays[0].is_cuda else set()
+                # A copy that does not block goes to pinned memory, which torch allocates and reuses.
+                joined = torch.cat(arrays).to("cpu", non_blocking=arrays[0].is_cuda).numpy()
+                arrays = tuple(np.split(joined, np.cumsum([len(array) for array in arrays[:-1]], dtype=int)))
+            elif is_jax_array(arrays[0]):
+                for array in arrays:
+                    array.copy_to_host_async()
+            by_leaf.append(arrays)
+        on_host += [batch._replace(leaves=leaves) for batch, *leaves in zip(group, *by_leaf, strict=True)]
+    return on_host, [torch.cuda.current_stream(device).record_event().synchronize for device in devices]

@@ -1,0 +1,172 @@
+"""What the writer's thread does: it takes the log's blocks, assembles the episodes that end, and publishes shards.
+
+To publish a file is to put it into the database, complete, in one atomic step.
+"""
+
+import collections
+import functools
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from ..errors import Error, suggest
+from ..records import FileDescription
+from ..storage.files import writing
+from ..storage.folder import DatabaseFolder
+from .assemble import ENDED, Ended, Settings, assemble
+from .layouts import Plan
+from .log import Block
+from .shard import ShardWriter
+from .spill import Spill, tables_of
+from .vector_log import VectorLog
+
+MAX_HELD_BYTES = 256 << 20  # What may wait in memory while the disk takes nothing.
+_PIECES_AT_ONCE = 1 << 18
+
+
+class Pipeline:
+    """Only one thread at a time may use it. Others may read its counts and its `failure`.
+
+    `failure` says why shards cannot be published, or why too much is in memory. Nothing is lost by that.
+    """
+
+    def __init__(
+        self,
+        folder: DatabaseFolder,
+        description: FileDescription,
+        settings: Settings,
+        warn: Callable[[str], None],
+        from_video: bool,
+    ) -> None:
+        self.finished = self.interrupted = 0
+        self.total_reward = 0.0
+        self.failure: Error | None = None
+        self.vector: VectorLog | None = None
+        self._folder, self._description, self._settings, self._warn = folder, description, settings, warn
+        self._spill = Spill(folder.workspace(), from_video)
+        self._shard = ShardWriter(folder.workspace())
+        self._unpublished: list[ShardWriter] = []
+        self._publish_error: Error | None = None
+        self._ended: collections.deque[Ended] = collections.deque()
+        self._assembly: Iterator[tuple[int, list[tuple[Plan, np.ndarray]]]] | None = None
+        # A branch has its parent's labels, though its policy may have other outputs.
+        has_own_labels = description["kind"] == "episodes" and "parent" not in description["run"]
+        self._unchecked_labels = list(description["run"]["labels"]) if has_own_labels else []
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._ended or self._assembly)
+
+    @property
+    def holds_too_much(self) -> bool:
+        shards = [*self._unpublished, self._shard]
+        scratches = [self._spill.scratch, self._spill.wide.waiting, *(shard.scratch for shard in shards)]
+        return sum(scratch.in_memory for scratch in scratches if scratch.error) > MAX_HELD_BYTES
+
+    def add(self, block: Block) -> None:
+        """Take a block, and assemble twice its size. So a burst of endings neither stalls the loop nor piles up."""
+        for wait in block.arrivals:
+            wait()
+        tables = list(tables_of(batch for batch in block.batches if batch.owners is not None))
+        rows = [
+            (
+                e.id,
+                e.number,
+                e.seed or 0,
+                e.seed is not None,
+                e.length if e.endings is not None else -1,
+                e.terminated,
+                e.truncated,
+                cut,
+            )
+            for e, cut in block.ended
+        ]
+        ended = np.array(rows, ENDED)
+        if of_vector := [batch for batch in block.batches if batch.owners is None]:
+            assert self.vector is not None
+            routed, more = self.vector.route(of_vector)
+            tables, ended = tables + routed, np.concatenate([ended, more])
+            del routed
+        block.batches.clear()
+        self._spill.add(tables)
+        del tables, of_vector
+        if len(ended):
+            self._ended.append(Ended(ended, {e.id: e.endings for e, _ in block.ended if e.endings is not None}))
+        self.work(2 * block.size)
+        self._tidy()
+
+    def work(self, size: float) -> None:
+        """Assemble about this many bytes of the episodes that have ended."""
+        while size > 0 and self.is_busy:
+            if self._assembly is None:
+                rows, endings = self._ended.popleft()
+                if len(rows) > (
+                    most := _PIECES_AT_ONCE // max(1, len({one.block for one in self._spill.segments})) + 1
+                ):
+                    self._ended.appendleft(Ended(rows[most:], endings))
+                self._assembly = assemble(Ended(rows[:most], endings), self._spill, lambda: self._shard, self._settings)
+            if (step := next(self._assembly, None)) is None:
+                self._assembly = None
+                continue
+            size -= step[0]
+            for plan, episodes in step[1]:
+                self._count(plan, episodes)
+            if step[1] and self._shard.is_full:
+                self._close_shard()
+                self.retry()
+
+    def publish(self, even_if_empty: bool = False) -> None:
+        """Publish every episode that has ended."""
+        self.work(np.inf)
+        self.retry()
+        if (len(self._shard) or even_if_empty) and not self._unpublished:
+            self._close_shard()
+            self.retry()
+
+    def retry(self) -> None:
+        """Publish the shards that wait, in order."""
+        self._publish_error = None
+        try:
+            while self._unpublished:
+                write = functools.partial(self._unpublished[0].write, description=self._description)
+                self._folder.publish(self._description["run"]["id"], self._description["kind"], write)
+                del self._unpublished[0]
+        except Error as error:
+            self._publish_error = error
+        self._tidy()
+
+    def release(self) -> None:
+        """Free the temporary files of episodes that will never end."""
+        self._spill, self._assembly = Spill(None), None
+        self._ended.clear()
+
+    def _close_shard(self) -> None:
+        self._unpublished.append(self._shard)
+        self._shard = ShardWriter(self._folder.workspace())
+
+    def _tidy(self) -> None:
+        scratches = [
+            self._spill.scratch,
+            self._spill.wide.waiting,
+            *(one.scratch for one in (*self._unpublished, self._shard)),
+        ]
+        for scratch in scratches:
+            scratch.tidy()
+        try:
+            with writing(self._folder.path):
+                for scratch in scratches if self.holds_too_much else ():
+                    if scratch.error is not None:
+                        raise scratch.error
+            self.failure = self._publish_error
+        except Error as error:
+            self.failure = error
+
+    def _count(self, plan: Plan, episodes: np.ndarray) -> None:
+        finished = episodes["interrupted"] == 0
+        self.total_reward += sum(episodes["total_reward"][finished].tolist())
+        self.finished += int(finished.sum())
+        self.interrupted += int((~finished).sum())
+        while finished.any() and self._unchecked_labels:
+            column, names = self._unchecked_labels.pop(0), [name for own in plan.layout.agents.values() for name in own]
+            if column.partition(".")[0] not in [*names, "derived"]:
+                self._warn(f"labels names {column!r}, which is not recorded. {suggest(column, names, 'columns')}")
