@@ -13,7 +13,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 from ..errors import Error, FileRemoved, missing_extra
-from ..runtime.library_random import isolate_library_random
 from .files import writing
 from .store import FileStat, Listing
 
@@ -37,7 +36,6 @@ def _connect(pid: int, aws_variables: tuple[tuple[str, str], ...]) -> Any:
         import s3fs
     except ImportError:
         raise missing_extra("an s3:// database", "s3") from None
-    isolate_library_random()
     return s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True)
 
 

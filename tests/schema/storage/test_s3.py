@@ -1,7 +1,6 @@
 """Databases under an s3:// prefix, on a real server."""
 
 import io
-import random
 import secrets
 import threading
 
@@ -79,7 +78,7 @@ def test_the_viewer_serves_a_prefix(remote, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ["legacy", "standard"])
-def test_an_upload_that_is_retried_changes_no_episode(remote, monkeypatch, mode):
+def test_an_upload_that_is_retried_changes_no_episode(remote, db, monkeypatch, mode):
     """The client waits a random time before it tries again, while the second episode is being recorded."""
     send, second, puts, retried = AIOHTTPSession.send, threading.Event(), [], threading.Event()
 
@@ -96,14 +95,13 @@ def test_an_upload_that_is_retried_changes_no_episode(remote, monkeypatch, mode)
         if context.t == 0 and started.setdefault("first", context.memory) is not context.memory:
             second.set()
             assert retried.wait(60)
-        return rollbook.Decision(0, draw=random.random())
+        return rollbook.Decision(0, draw=context.rng.random())
 
     started = {}
     monkeypatch.setattr(AIOHTTPSession, "send", fail_first_upload)
     monkeypatch.setenv("AWS_RETRY_MODE", mode)
     run = remote.record(Counter, policy, episodes=2, seed=7, flush_every=0.01)
-    generator = random.Random(8)
-    assert run[1]["draw"].tolist() == [generator.random() for _ in range(len(run[1]))]
+    assert_same_runs(run, db.record(Counter, policy, episodes=2, seed=7))
 
 
 def test_maintenance_commands_work_as_on_disk(remote, db, tmp_path):
