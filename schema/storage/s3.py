@@ -7,6 +7,7 @@ import hashlib
 import io
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -140,10 +141,15 @@ class S3Store:
                     client.pipe_file(self.locate(name), file.read(), chunksize=_MAX_SINGLE_UPLOAD_BYTES)
                     return
                 # Left uncommitted, an upload that fails midway never becomes an object.
-                with client.open(self.locate(name), "wb", autocommit=False) as upload:
-                    while block := file.read(_MAX_FETCH_BYTES):
-                        upload.write(block)
-                upload.commit()
+                upload = client.open(self.locate(name), "wb", autocommit=False)
+                try:
+                    with upload:
+                        shutil.copyfileobj(file, upload, _MAX_FETCH_BYTES)
+                    upload.commit()
+                except BaseException:
+                    with contextlib.suppress(Exception):  # The first failure matters more.
+                        upload.discard()  # Or the server keeps its parts, unlisted, and charges for them.
+                    raise
 
     def remove(self, name: str) -> None:
         with _client("write to", self.path) as client:

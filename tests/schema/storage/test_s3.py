@@ -37,6 +37,15 @@ def client():
     return s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
 
 
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """A database with one shard of over 128 MB."""
+    noise = np.random.default_rng(0).integers(0, 256, (44, 1024, 1024, 3), np.uint8)
+    with rollbook.open(tmp_path_factory.mktemp("large")) as database:
+        write(database, lengths=[43], frame=lambda _: noise)
+        yield database
+
+
 @pytest.fixture
 def fetched(monkeypatch):
     """The path and size of everything that is downloaded."""
@@ -102,6 +111,26 @@ def test_an_upload_that_is_retried_changes_no_episode(remote, db, monkeypatch, m
     monkeypatch.setenv("AWS_RETRY_MODE", mode)
     run = remote.record(Counter, policy, episodes=2, seed=7, flush_every=0.01)
     assert_same_runs(run, db.record(Counter, policy, episodes=2, seed=7))
+
+
+@pytest.mark.parametrize(
+    ("method", "query"), [("PUT", "partNumber=2"), ("PUT", "partNumber=3"), ("POST", "uploadId")], ids=str
+)
+def test_a_large_upload_that_fails_leaves_no_parts_on_the_server(remote, large, client, monkeypatch, method, query):
+    send, refused = AIOHTTPSession.send, []
+
+    async def failing(self, request):
+        if request.method == method and query in request.url:
+            refused.append(request.url)
+            raise PermissionError("not now")
+        return await send(self, request)
+
+    with monkeypatch.context() as patch, pytest.raises(rollbook.Error, match=r"cannot write to .*not now"):
+        patch.setattr(AIOHTTPSession, "send", failing)
+        remote.merge(large)
+    assert refused and client.list_multipart_uploads("lab") == [] and len(remote.run("run")) == 0
+    remote.merge(large)
+    assert_same_runs(remote.run("run"), large.run("run"))
 
 
 def test_maintenance_commands_work_as_on_disk(remote, db, tmp_path):
