@@ -169,7 +169,11 @@ def _warn_of_unused_options(catalog: Catalog, stored: Snapshot, run: RunDescript
 
 
 def _id_for_parts(catalog: Catalog, run: RunDescription) -> str:
-    """A run id that every `part` computes alike, without coordination. It skips ids of deleted or renamed runs."""
+    """A run id that every `part` computes alike, without coordination. It skips ids of deleted or renamed runs.
+
+    The random id that `run` came with stays in it, as the id of this part.
+    """
+    run["parts"] = [run["id"]]
 
     def is_free(run_id: str) -> bool:
         label = catalog.folder.label(run_id)

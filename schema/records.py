@@ -103,15 +103,18 @@ class RunDescription(RunLabel, EnvDescription, PolicyDescription):
     seeds: NotRequired[list[int]]
     reset_options: NotRequired[dict[str, Any] | list[Any]]  # For all episodes, or for each.
     parent: NotRequired[Parent]
+    parts: NotRequired[list[str]]  # Of a `part=` job: those that the run was known to have when the file was written.
 
 
 class Closing(TypedDict):
-    """What a run had when it was deleted or renamed. It tells the run's own parts from its job run again."""
+    """What a run had when it was deleted or renamed."""
 
-    at: str
     name: str  # The run's name from then on.
-    parts: list[str]  # The `created_at` of each.
     episodes: list[list[int]] | None  # The first and last of each range of numbers, or None if they are unknown.
+    number: NotRequired[int]  # How many closings the run had before.
+    # In place of `number`, formats 1 and 2 have the time, and the `created_at` of each part.
+    at: NotRequired[str]
+    parts: NotRequired[list[str]]
 
 
 class Note(TypedDict):

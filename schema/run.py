@@ -49,9 +49,8 @@ class Run:
     def provenance(self) -> dict[str, Any]:
         """How the run was made: environment, policy, checkpoint, settings and package versions."""
         snapshot = self._current_snapshot()
-        shown = {
-            key: value for key, value in snapshot.description.items() if key not in ("id", "name", "tags", "labels")
-        }
+        hidden = ("id", "name", "tags", "labels", "parts")
+        shown = {key: value for key, value in snapshot.description.items() if key not in hidden}
         return copy.deepcopy(shown | {"planned_episodes": snapshot.planned})
 
     @property

@@ -42,6 +42,8 @@ def check_description(description: Any) -> FileDescription:
         if not isinstance(run[key], types) or (type(run[key]) is int and not -(2**63) <= run[key] < 2**64):
             raise ValueError(f"its {key} is not valid")
     _check_format_2_keys(run)
+    if "parts" in run and not (type(run["parts"]) is list and set(map(type, run["parts"])) == {str}):
+        raise ValueError("its parts are not valid")
     for facts in (run.get("policy_facts", {}), description.get("policy_facts", {})):
         _check_policy_facts(facts)
     has_name = isinstance(description.get("name"), str)
@@ -95,7 +97,9 @@ def _check_note(note: Any) -> None:
 
 def _check_closing(closing: Any) -> None:
     check_label({"name": closing["name"], "tags": {}})
-    for moment in (closing["at"], *closing["parts"]):
-        datetime.fromisoformat(moment)
-    if not closing["parts"] or not all(_is_count(first) and _is_count(last) for first, last in closing["episodes"]):
+    if "at" in closing:
+        for moment in (closing["at"], max(closing["parts"]), *closing["parts"]):
+            datetime.fromisoformat(moment)
+    counts = [closing.get("number", 0), *(number for first, last in closing["episodes"] for number in (first, last))]
+    if ("at" in closing) != ("parts" in closing) or not all(map(_is_count, counts)):
         raise ValueError("its closing is not valid")

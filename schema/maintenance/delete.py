@@ -11,7 +11,6 @@ from ..records import FileDescription
 from ..run import Run
 from ..storage.catalog import Catalog
 from ..storage.folder import LABEL, DatabaseFolder
-from ..storage.parts import new_closing
 from ..storage.snapshot import Snapshot
 from ..write.episode_arrays import EpisodeArrays
 from ..write.episode_buffer import EpisodeRecord
@@ -76,10 +75,10 @@ def _publish_marker(
     shard = ShardWriter(None)
     for number, interrupted in episodes:
         shard.add(EpisodeRecord(number, None, _NO_TOTALS, interrupted, b"", [], EpisodeArrays(), (), ()))
-    description: FileDescription = {"kind": "deletion", "run": run.description}
+    description: FileDescription = {"kind": "deletion", "run": {**run.description, "planned_episodes": run.planned}}
     if whole_run:
         description["whole_run"] = True
-        description["closing"] = new_closing(run.label["name"], run.parts, run.recorded_numbers)
+        description["closing"] = run.closing(run.label["name"])
     folder.publish(run.id, "deletion", functools.partial(shard.write, description=description))
 
 

@@ -15,12 +15,12 @@ from ..storage.file_summary import FileSummary
 from ..storage.files import writing
 from ..storage.folder import RUNS, DatabaseFolder
 from ..storage.notes import latest_notes, place_of, precedence
-from ..storage.parts import had_episodes, later_files
+from ..storage.parts import linked, overlapping
 from ..storage.snapshot import Snapshot, conflicting_derived
 from ..write.shard_writer import ShardWriter
 from ..write.spill_file import SpillFile
 from .delete import free_deleted_run
-from .destination import destination_of
+from .destination import destinations_of
 from .episode_records import read_records
 from .verify import damage_in
 
@@ -51,25 +51,30 @@ def merge(catalog: Catalog, other: object) -> None:
     folder.create()
     close_shards()
     problems = []
-    merged = source.snapshots()
+    merged = sorted(source.snapshots(), key=lambda run: not run.closings)
+    kept_apart = {part for run in merged if run.closings for part in run.parts}
     for message in source.folder.misnamed_folders():
         warn(message)
     for theirs in merged:
         while True:
             with contextlib.suppress(FileRemoved):
-                problems += _merge_run(catalog, source.folder, theirs)
+                problems += _merge_run(catalog, source.folder, theirs, kept_apart)
                 break
             [theirs] = source.snapshots([theirs.id])
+    if any(run.was_deleted for run in merged):  # A deletion spares the parts that its run did not have.
+        problems += [
+            problem for run in catalog.snapshots() if run.later for problem in separate_later_run(catalog, run)
+        ]
     catalog.refresh_names([run.label["name"] for run in merged])
     if problems:
-        raise Error("\n".join([f"all of {source.folder.path} was merged, except for this:", *problems]))
+        raise Error("\n".join([f"all of {source.folder.path} was merged, except for this:", *dict.fromkeys(problems)]))
 
 
 def separate_later_run(catalog: Catalog, run: Snapshot) -> list[str]:
-    """Move the files of a job that was run again out of its earlier run's folder. Returns the problems found."""
+    """Move the files of other parts out of a deleted or renamed run's folder. Returns the problems found."""
     folder = catalog.folder
     try:
-        problems = _merge_run(catalog, folder, Snapshot(run.id, None, run.later, []))
+        problems = _merge_later(catalog, folder, run)
     except FileRemoved:  # Another process is doing the same.
         return []
     if not problems:
@@ -84,32 +89,46 @@ def separate_later_run(catalog: Catalog, run: Snapshot) -> list[str]:
     return problems
 
 
-def _merge_run(catalog: Catalog, source: DatabaseFolder, theirs: Snapshot) -> list[str]:
+def _merge_later(catalog: Catalog, source: DatabaseFolder, run: Snapshot) -> list[str]:
+    """Merge the files that a run leaves out. That they were copied into one folder does not make them one run."""
+    parts = (Snapshot(run.id, None, files, []) for files in linked(run.later))
+    return [problem for part in parts for problem in _merge_run(catalog, source, part, set())]
+
+
+def _merge_run(catalog: Catalog, source: DatabaseFolder, theirs: Snapshot, kept_apart: set[str]) -> list[str]:
     """Copy what is new in one run of the source, and return the problems that were found."""
     if not theirs.files:
         return theirs.damage
-    ours = destination_of(catalog, theirs)
-    # The source may have joined parts of the run here with parts of the same job run again.
-    later = later_files(theirs.files, ours.closings)
-    later_keys = {file.key for file in later}
-    own = [file for file in theirs.files if file.key not in later_keys]
-    if later and own:
-        parts = [Snapshot(theirs.id, theirs.label, files, theirs.damage) for files in (own, later)]
-        problems = [problem for part in parts for problem in _merge_run(catalog, source, part)]
-    elif ours.was_deleted:
-        _warn_if_unseen(ours, theirs, source)
-        problems = []
+    runs, name = destinations_of(catalog, theirs, kept_apart)
+    problems = []
+    # The source may have joined parts that are kept apart here.
+    if (len(runs) > 1 or runs[0].closings) and len(groups := linked(theirs.files)) > 1:
+        for files in groups:
+            problems += _merge_run(catalog, source, Snapshot(theirs.id, theirs.label, files, theirs.damage), kept_apart)
+    elif len(runs) > 1 and theirs.exists and any(run.exists for run in runs):
+        problems.append(f"the run {name!r} joins parts of {len(runs)} runs here. Merge it into another database.")
     else:
-        problems = _copy_new_files(catalog.folder, source, theirs, ours)
-        if theirs.was_deleted:
-            free_deleted_run(catalog, ours.id)
-        catalog.snapshots([ours.id])
-    if theirs.later:
-        problems += _merge_run(catalog, source, Snapshot(theirs.id, None, theirs.later, []))
-    return problems
+        for ours in runs:
+            if ours.was_deleted and (theirs.exists or theirs.parts <= ours.parts):
+                _warn_if_unseen(ours, theirs, source)
+                continue
+            problems += _copy_new_files(catalog.folder, source, theirs, ours, name)
+            if theirs.was_deleted:
+                free_deleted_run(catalog, ours.id)
+            catalog.snapshots([ours.id])
+    if name != theirs.label["name"]:
+        catalog.refresh_names([name])
+        warn(
+            f"{source.path} has a part of the job {theirs.label['name']!r} that could be of more than one of its runs, "
+            f"such as one that was deleted or renamed while incomplete. It is kept in the run {name!r}. Parts that "
+            "you know to be of one run stay together if you merge them into a new database."
+        )
+    return problems + _merge_later(catalog, source, theirs)
 
 
-def _copy_new_files(folder: DatabaseFolder, source: DatabaseFolder, theirs: Snapshot, ours: Snapshot) -> list[str]:
+def _copy_new_files(
+    folder: DatabaseFolder, source: DatabaseFolder, theirs: Snapshot, ours: Snapshot, name: str
+) -> list[str]:
     files = [file for file in theirs.files if file.description.get("whole_run")] or theirs.files
     problems = [] if theirs.was_deleted else list(theirs.damage)
     conflicts = conflicting_derived(files, ours.files)
@@ -149,7 +168,7 @@ def _copy_new_files(folder: DatabaseFolder, source: DatabaseFolder, theirs: Snap
             added_episodes |= kind == "episodes"
             planned = file_planned if planned is None else max(planned, file_planned or 0)
         if not labelled and kind != "deletion":
-            folder.write_label(ours.id, theirs.label["name"], theirs.label["tags"])
+            folder.write_label(ours.id, name, theirs.label["tags"])
             labelled = True
     if added_episodes and ours.exists:
         _warn_if_unlike(ours, theirs, source)
@@ -190,9 +209,9 @@ def _outdated_notes(theirs: Snapshot, ours: Snapshot) -> Sequence[FileSummary]:
 
 def _warn_if_unseen(deleted: Snapshot, theirs: Snapshot, source: DatabaseFolder) -> None:
     """Warn if a deleted run has episodes in the source that it did not have here, since nobody chose to lose those."""
-    closing = deleted.closings[-1]
-    is_known = closing["episodes"] is None and theirs.parts <= deleted.parts
-    unseen = 0 if is_known or not theirs.exists else int((~had_episodes(closing, theirs.numbers)).sum())
+    is_known = deleted.closings[-1]["episodes"] is None and theirs.parts <= deleted.parts
+    seen = overlapping(deleted.ranges, np.column_stack([theirs.numbers] * 2))
+    unseen = 0 if is_known or not theirs.exists else int((~seen).sum())
     if unseen:
         warn(
             f"the run {theirs.label['name']!r} was deleted here, so {unseen:,} more episodes of it in {source.path} "
@@ -208,7 +227,7 @@ def _warn_if_unlike(ours: Snapshot, theirs: Snapshot, source: DatabaseFolder) ->
     if len(differing):
         warn(
             f"{source.path} has other versions of episode {listing(differing.tolist())} of run {ours.label['name']!r}, "
-            "and one version of each counts. If they are from another policy, delete the run and merge only one job."
+            "and one version of each counts. If they are from another policy, merge each job into a new database."
         )
     elif ours.description.get("wrappers") != theirs.description.get("wrappers"):
         warn(

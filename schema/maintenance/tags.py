@@ -8,7 +8,7 @@ from ..description import check_name, check_tags
 from ..errors import Error
 from ..records import FileDescription
 from ..storage.catalog import Catalog
-from ..storage.parts import is_in_parts, new_closing
+from ..storage.parts import is_in_parts
 from ..storage.snapshot import Snapshot
 from ..write.shard_writer import ShardWriter
 
@@ -20,9 +20,8 @@ def rename(catalog: Catalog, run: Snapshot, name: str) -> None:
     if any(other.id != run.id for other in catalog.named([name])):
         raise Error(f"a run named {name!r} already exists in {folder.path}. Choose another name.")
     if name != run.label["name"] and is_in_parts(run.description):
-        # A deletion of nothing, which every reader of format 1 accepts. It keeps the job's next run out of this one.
-        closing = new_closing(name, run.parts, run.recorded_numbers)
-        description: FileDescription = {"kind": "deletion", "run": run.description, "closing": closing}
+        # A deletion of nothing. It keeps the job's next run out of this one.
+        description: FileDescription = {"kind": "deletion", "run": run.description, "closing": run.closing(name)}
         folder.publish(run.id, "deletion", functools.partial(ShardWriter(None).write, description=description))
     folder.write_label(run.id, name, run.label["tags"])
     catalog.refresh_names([name, run.label["name"]])

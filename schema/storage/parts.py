@@ -1,8 +1,9 @@
 """What makes the parts of a `part=` job one run, and keeps them apart from the same job run again.
 
 Parts share no lock and may share no disk, so each computes the run's id from the job: its name, settings, policy and
-wrappers. A job that is run again computes the same id. So a part is known by the time at which it was created, and
-deleting or renaming a run stores a `Closing`, which says which parts the run had. docs/format.md has the rules.
+wrappers. A job that is run again computes the same id. So each part also draws an id of its own, and a file names the
+parts that its run had when it was written. A run that is deleted or renamed is closed: it keeps the parts that it had,
+and gains no others. docs/format.md has the rules.
 """
 
 import collections
@@ -14,7 +15,6 @@ from datetime import UTC, datetime
 
 import numpy as np
 
-from ..description import timestamp
 from ..layout import abridged
 from ..records import Closing, RunDescription
 from .file_summary import FileSummary
@@ -32,10 +32,10 @@ def job_of(run: RunDescription) -> str:
     return _hash([run["name"], settings, run["policy"], wrappers])[:16]
 
 
-def job_ids(run: RunDescription) -> Iterator[str]:
-    """The ids for a job's first run, its second, and so on."""
+def job_ids(run: RunDescription, unplaced: bool = False) -> Iterator[str]:
+    """The ids for a job's first run, its second, and so on. Those for `unplaced` parts are others."""
     job = job_of(run)
-    return (_hash([job, attempt])[:16] + job for attempt in itertools.count())
+    return (_hash([job, ~attempt if unplaced else attempt])[:16] + job for attempt in itertools.count())
 
 
 def ids_of_job(run: RunDescription, run_ids: Iterable[str]) -> list[str]:
@@ -52,20 +52,28 @@ def is_in_parts(run: RunDescription) -> bool:
     return bool(ids_of_job(run, [run["id"]]))
 
 
-def part_of(file: FileSummary) -> str:
-    """The part that a file came from. One that compaction joined counts as from the earliest."""
-    return file.description["run"]["created_at"]
+def parts_of(file: FileSummary) -> frozenset[str]:
+    """The parts that a file shows to be of one run. A part with no id is known by the time at which it was created."""
+    run, closing = file.description["run"], file.description.get("closing")
+    return frozenset([*run.get("parts", [run["created_at"]]), *(closing.get("parts", ()) if closing else ())])
 
 
-def new_closing(name: str, parts: Iterable[str], numbers: np.ndarray) -> Closing:
-    """The `Closing` of a run that has these parts, and episodes with these ascending numbers."""
-    ranges = np.split(numbers, np.flatnonzero(np.diff(numbers) != 1) + 1)
-    return {
-        "at": timestamp(),
-        "name": name,
-        "parts": sorted(parts),
-        "episodes": [[int(some[0]), int(some[-1])] for some in ranges if len(some)],
-    }
+def linked(files: Sequence[FileSummary]) -> list[list[FileSummary]]:
+    """The files in groups that have no part in common."""
+    group_of: dict[str, frozenset[str]] = {}
+    for parts in set(map(parts_of, files)):
+        joined = parts.union(*{group_of.get(part, parts) for part in parts})
+        group_of |= dict.fromkeys(joined, joined)
+    groups = collections.defaultdict(list)
+    for file in files:
+        groups[group_of[min(parts_of(file))]].append(file)
+    return [groups[parts] for parts in sorted(groups, key=min)]
+
+
+def overlapping(ranges: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each of `others`, whether it has a number in common with any of `ranges`. Both are rows of [first, last]."""
+    firsts, lasts = np.sort(ranges, axis=0).T
+    return np.searchsorted(firsts, others[:, 1], "right") > np.searchsorted(lasts, others[:, 0])
 
 
 def closings_in(files: Iterable[FileSummary]) -> list[Closing]:
@@ -77,37 +85,48 @@ def closings_in(files: Iterable[FileSummary]) -> list[Closing]:
         elif file.description.get("whole_run"):
             # On S3 a file's version is not a time.
             at = datetime.max if isinstance(file.path, str) else datetime.fromtimestamp(file.key.version / 1e9, UTC)
-            found.append({"at": at.isoformat(), "name": "", "parts": [part_of(file)], "episodes": None})
-    return sorted(found, key=lambda closing: closing["at"])
+            found.append({"at": at.isoformat(), "name": "", "parts": [*parts_of(file)], "episodes": None})
+    return sorted(found, key=lambda closing: (closing.get("number", -1), closing.get("at", "")))
 
 
-def had_episodes(closing: Closing, numbers: np.ndarray) -> np.ndarray:
-    """For each number, whether the run is known to have had that episode when it was closed."""
-    firsts, lasts = np.array(closing["episodes"] or [], np.int64).reshape(-1, 2).T
-    return np.searchsorted(firsts, numbers, "right") > np.searchsorted(lasts, numbers)
+def is_dated(closing: Closing) -> bool:
+    """Whether a closing is of the kind in formats 1 and 2, which tell a run's parts by their times."""
+    return "at" in closing
 
 
-def is_run_again(closing: Closing, part: str, numbers: np.ndarray) -> bool:
-    """Whether a part that a closed run lacked is of another run: it started later, or repeats an episode."""
-    return part > closing["at"] or bool(had_episodes(closing, numbers).any())
-
-
-def later_files(files: Sequence[FileSummary], closings: Sequence[Closing]) -> list[FileSummary]:
-    """Those files that come from running the job again, and so are no part of the closed run."""
-    if not closings:
+def later_files(files: Sequence[FileSummary]) -> list[FileSummary]:
+    """Those files in the folder of a closed run that are of other parts than it had."""
+    if not (closings := closings_in(files)):
         return []
-    numbers: dict[str, list[np.ndarray]] = collections.defaultdict(lambda: [np.empty(0, np.int64)])
+    closed = [group for group in linked(files) if closings_in(group)]
+    # Another run's deletion may have been copied in too, and must not take a renamed run with it.
+    renamed = [group for group in closed if not any(file.description.get("whole_run") for file in group)]
+    own = {file.key for group in renamed[:1] or closed for file in group}
+    if all(map(is_dated, closings)):
+        old = [file for file in files if "parts" not in file.description["run"]]
+        own = own.difference(file.key for file in old) | {file.key for file in _in_time(old, closings)}
+    return [file for file in files if file.key not in own]
+
+
+def _in_time(files: Sequence[FileSummary], closings: Sequence[Closing]) -> Iterator[FileSummary]:
+    """The rule of formats 1 and 2: a part is another run's if it started after a closing, or repeats an episode."""
+    by_part = collections.defaultdict(list)
     for file in files:
-        if file.description["kind"] == "episodes":
-            numbers[part_of(file)].append(file.episodes["episode"])
-    later = {
-        part
-        for part in set(map(part_of, files))
-        for closing in closings
-        # An earlier part may stand for the run's own, in a file that compaction joined.
-        if part > max(closing["parts"]) and is_run_again(closing, part, np.concatenate(numbers[part]))
-    }
-    return [file for file in files if part_of(file) in later]
+        by_part[file.description["run"]["created_at"]].append(file)
+    for part, group in by_part.items():
+        shards = (file.episodes["episode"] for file in group if file.description["kind"] == "episodes")
+        numbers = np.concatenate([np.empty(0, np.int64), *shards])
+        if not any(
+            part > max(closing["parts"])  # An earlier part may stand for the run's own, in a compacted file.
+            and (part > closing["at"] or overlapping(ranges_in([closing]), np.column_stack([numbers] * 2)).any())
+            for closing in closings
+        ):
+            yield from group
+
+
+def ranges_in(closings: Iterable[Closing]) -> np.ndarray:
+    """The episodes that a run is known to have had when it was closed, as rows of [first, last]."""
+    return np.array([pair for closing in closings for pair in closing["episodes"] or ()], np.int64).reshape(-1, 2)
 
 
 def _hash(value: object) -> str:

@@ -9,10 +9,10 @@ from ..caching import cached_property
 from ..errors import listing
 from ..layout import EPISODE_ROW
 from ..read.shard import ShardRows
-from ..records import Note, RunDescription, RunLabel, policy_identity
+from ..records import Closing, Note, RunDescription, RunLabel, policy_identity
 from .file_summary import FileKey, FileSummary
 from .notes import latest_notes
-from .parts import closings_in, later_files, part_of
+from .parts import closings_in, later_files, parts_of, ranges_in
 
 # Where an episode is stored: an index into `Snapshot.files`, a row of that file's table, and one of its layouts.
 _PLACE = np.dtype([("file", "i8"), ("position", "i8"), ("layout", "i8")])
@@ -37,13 +37,14 @@ class Snapshot:
             episode. Its `file` is -1 where the episode has none.
         planned: How many episodes were asked for, or None if that is unknown.
         damage: A message for each file that is left out.
-        later: The files of the same job run again, which were copied into this run's folder. They do not count.
+        parts: The parts of the run. A run that was not recorded with `part=` has one.
+        later: The files of parts that a deleted or renamed run did not have, copied into its folder. They do not count.
         exists: Whether the run has a readable file and was not deleted.
     """
 
     def __init__(self, run_id: str, label: RunLabel | None, files: list[FileSummary], damage: list[str]) -> None:
         self.id = run_id
-        self.later = later_files(files, closings_in(files))
+        self.later = later_files(files)
         left_out = {file.key for file in self.later}
         files = [file for file in files if file.key not in left_out]
         self.closings = closings_in(files)
@@ -54,6 +55,9 @@ class Snapshot:
         # A run recorded in parts has a "run" file for each. Use the earliest, which later files cannot displace.
         headers = [file.description["run"] for file in self.files if file.description["kind"] == "run"]
         self.description = min(headers or described, key=lambda run: run["created_at"], default=_NO_DESCRIPTION)
+        self.parts = {part for parts in set(map(parts_of, files)) for part in parts}
+        if len(self.parts) > 1:  # So that a file that joins their episodes, or closes the run, names them all.
+            self.description = self.description | {"parts": sorted(self.parts)}
         self.label: RunLabel = label or {
             "name": self.description.get("name", ""),
             "tags": self.description.get("tags", {}),
@@ -98,9 +102,16 @@ class Snapshot:
         return np.union1d(self.numbers, self.deleted)
 
     @cached_property
-    def parts(self) -> set[str]:
-        """When each part of the run was created. A run that was not recorded with `part=` has one."""
-        return set(map(part_of, self.files)).union(*(closing["parts"] for closing in self.closings))
+    def ranges(self) -> np.ndarray:
+        """`recorded_numbers` as rows of [first, last]. Of a deleted run, those that it had."""
+        if self.was_deleted:
+            return ranges_in(self.closings)
+        numbers = self.recorded_numbers
+        return np.column_stack([np.setdiff1d(numbers, numbers + 1), np.setdiff1d(numbers, numbers - 1)])
+
+    def closing(self, name: str) -> Closing:
+        """What to store as the run is deleted, or gets this name."""
+        return {"number": len(self.closings), "name": name, "episodes": self.ranges.tolist()}
 
     @cached_property
     def notes(self) -> list[Note]:
@@ -117,14 +128,14 @@ class Snapshot:
         found = []
         if self.later:
             found.append(
-                f"the job {self.description['name']!r} was run again, and its files were copied into the folder of "
-                "a run that was deleted or renamed. They are left out until compact makes a run of them."
+                f"files of the job {self.description['name']!r}, which came late or was run again, are in the folder "
+                "of a run that was deleted or renamed. They are left out until compact makes a run of them."
             )
         policies = {str(file.description["run"]["policy"]) for file in self.files}
         if self.exists and len(policies) > 1:
             found.append(
                 f"the run {self.label['name']!r} has parts from the policies {listing(sorted(policies))}. "
-                "Unless these are one policy, delete the run, and bring the parts together with merge."
+                "Unless these are one policy, merge the parts into a new database."
             )
         return found
 

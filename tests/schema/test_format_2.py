@@ -168,7 +168,7 @@ def test_the_other_kinds_of_file_are_as_they_were_written(lab):
     assert episode["frame"][:, 0, 0, 0].tolist() == [7, 7, None]
     assert [(one["action"].tolist(), one._notes()[0]["text"]) for one in run.interrupted] == [([7], "cut short")]
     [closing] = lab.run("closings")._current_snapshot().closings
-    assert (closing["name"], len(closing["parts"]), closing["episodes"]) == ("closings", 1, [[0, 1]])
+    assert (closing["name"], closing["episodes"]) == ("closings", [[0, 1]])
     assert [episode.seed for episode in lab.run("closings")] == [8, 9]
     assert "deleted job" not in [run.name for run in lab.runs()]
 

@@ -3,13 +3,20 @@
 import hashlib
 import itertools
 import json
+import os
+import random
 import shutil
+import warnings
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import gymnasium as gym
 import pytest
 
 import rollbook
 from support import Counter, contents
+
+UNPLACED = "kept in the run 'job-unplaced'"
 
 
 def left(observation):
@@ -25,14 +32,21 @@ def anonymous(action):
     return lambda observation: action
 
 
+@pytest.fixture(params=[1, -1, 0], ids=["ahead", "behind", "stopped"])
+def clocks(request, monkeypatch):
+    """Each recording reads a clock that is a day ahead of the one before, a day behind it, or the very same."""
+    start, days = datetime.now(UTC), itertools.count(request.param, request.param)
+    monkeypatch.setattr("rollbook.schema.description.timestamp", lambda: (start + timedelta(next(days))).isoformat())
+
+
 @pytest.fixture
-def node(tmp_path):
+def node(tmp_path, clocks):
     """Records a part of the job on a new disk."""
     numbers = itertools.count()
 
-    def record(part, policy=left, env=Counter, **options):
+    def record(part, policy=left, env=Counter, parts=2, **options):
         place = rollbook.open(tmp_path / f"node{next(numbers)}")
-        place.record(env, policy, episodes=4, seed=0, name="job", part=(part, 2), **options)
+        place.record(env, policy, episodes=2 * parts, seed=0, name="job", part=(part, parts), **options)
         return place
 
     return record
@@ -124,7 +138,7 @@ def test_a_job_run_again_and_copied_in_is_named_and_compact_makes_it_a_run(db, n
 
 
 @pytest.mark.parametrize("close", ["delete", "rename"])
-def test_a_job_run_again_in_a_shared_folder_is_a_new_run(db, close):
+def test_a_job_run_again_in_a_shared_folder_is_a_new_run(db, clocks, close):
     for action in (0, 1):
         for part in (0, 1):
             db.record(Counter, anonymous(action), episodes=4, seed=0, name="job", part=(part, 2))
@@ -133,38 +147,225 @@ def test_a_job_run_again_in_a_shared_folder_is_a_new_run(db, close):
     assert actions(db) == [("job", [1] * 4), *([("old", [0] * 4)] if close == "rename" else [])]
 
 
-def test_a_late_part_joins_its_renamed_run_and_not_the_next(db, node):
+def copy_and_compact(db, *others):
+    copy(db, *others)
+    db.compact()
+
+
+@pytest.mark.parametrize("bring", [merge, copy_and_compact])
+@pytest.mark.parametrize("close", ["delete", "rename"])
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)], ids=str)
+def test_a_part_that_may_be_late_or_new_joins_neither_run(db, node, tmp_path, bring, close, order):
     first, late = node(0, anonymous(0)), node(1, anonymous(0))
     merge(db, first)
-    db.rename("job", "old")
-    merge(db, node(1, anonymous(1)), late, node(0, anonymous(1)))
+    db.delete("job") if close == "delete" else db.rename("job", "old")
+    parts = [late, node(0, anonymous(1)), node(1, anonymous(1))]
+    with pytest.warns(rollbook.DataWarning, match=UNPLACED):
+        bring(db, *(parts[position] for position in order))
+    expected = [("job", [1, 1]), ("job-unplaced", [0, 0]), ("job-unplaced", [1, 1])]
+    expected += [("old", [0, 0])] * (close == "rename")
+    merge(db, first, *parts)
     db.compact()
-    assert actions(db) == [("job", [1] * 4), ("old", [0] * 4)]
+    merge(backup := rollbook.open(tmp_path / "backup"), db)
+    assert actions(db) == actions(backup) == expected and db.verify() == []
+    assert {run.id for run in backup.runs()} == {run.id for run in db.runs()}
+    assert not any(run.complete for run in db.runs())
 
 
-def test_a_late_part_of_a_deleted_run_is_named_and_left_out(db, node):
-    first, late = node(0), node(1)
+def test_parts_that_were_merged_into_a_new_database_stay_together(db, node, tmp_path):
+    merge(db, node(0, anonymous(0)))
+    db.delete("job")
+    merge(together := rollbook.open(tmp_path / "together"), node(1, anonymous(1)), node(0, anonymous(1)))
+    merge(db, together)
+    assert actions(db) == [("job", [1] * 4)]
+
+
+def test_the_late_parts_of_a_run_share_one_unplaced_run(db, node):
+    first, *late = (node(part, parts=3) for part in range(3))
+    merge(db, first)
+    db.rename("job", "old")
+    with pytest.warns(rollbook.DataWarning, match=UNPLACED):
+        merge(db, *late)
+    assert {run.name: [one.index for one in run] for run in db.runs()} == {"old": [0, 3], "job-unplaced": [1, 2, 4, 5]}
+
+
+def test_a_backup_keeps_a_run_that_its_source_knows_to_be_new(db, node, tmp_path):
+    merge(db, node(0))
+    db.delete("job")
+    merge(backup := rollbook.open(tmp_path / "backup"), db)
+    db.record(Counter, left, episodes=4, seed=0, name="job", part=(1, 2))
+    merge(backup, db)
+    assert actions(backup) == [("job", [0, 0])]
+
+
+@pytest.mark.parametrize("bring", [merge, copy])
+@pytest.mark.parametrize("compacted", [False, True])
+def test_a_deleted_run_does_not_come_back_from_a_copy_that_has_more_parts(db, node, bring, compacted):
+    first, second = node(0), node(1)
     merge(db, first)
     db.delete("job")
-    with pytest.warns(rollbook.DataWarning, match="deleted here, so 2 more episodes"):
-        merge(db, late)
-    assert db.runs() == []
+    merge(first, second)
+    if compacted:
+        first.compact()
+    with warnings.catch_warnings(record=True, action="always") as warned:
+        bring(db, first)
+        db.compact()
+    said = "\n".join(str(one.message) for one in warned)
+    assert actions(db) == ([] if compacted else [("job-unplaced", [0, 0])])
+    assert (UNPLACED in said) != compacted and ("2 more episodes" in said) == (compacted and bring is merge)
+    assert [episode.index for run in db.runs() for episode in run] in ([], [1, 3])
 
 
-def test_a_source_that_joined_an_old_part_and_a_new_one_gives_only_the_new(db, node):
-    old = node(0, anonymous(0))
-    merge(db, old)
+def test_a_merged_deletion_spares_the_parts_that_its_run_did_not_have(db, node):
+    first = node(0, anonymous(0))
+    merge(db, first, node(1, anonymous(1)))
+    first.delete("job")
+    with pytest.warns(rollbook.DataWarning, match=UNPLACED):
+        merge(db, first)
+    assert actions(db) == [("job-unplaced", [1, 1])] and db.verify() == []
+
+
+@pytest.mark.filterwarnings(f"ignore:.*{UNPLACED}")
+@pytest.mark.parametrize("renamed", [False, True])
+def test_another_runs_deletion_that_is_copied_in_removes_nothing(db, node, renamed):
+    merge(db, node(0), node(1))
+    if renamed:
+        db.rename("job", "old")
+    other = node(0)
+    other.delete("job")
+    copy_and_compact(db, other)
+    assert actions(db) == ([("old", [0] * 4)] if renamed else [("job", [0, 0]), ("job-unplaced", [0, 0])])
+    assert db.verify() == []
+
+
+def test_a_source_that_compacted_parts_of_two_runs_together_is_refused(db, node):
+    first, second = node(0), node(1)
+    merge(db, first)
+    db.rename("job", "old")
+    with pytest.warns(rollbook.DataWarning, match=UNPLACED):
+        merge(db, second)
+    merge(first, second)
+    merge(db, first)
+    first.compact()
+    with pytest.raises(rollbook.Error, match="joins parts of 2 runs here"):
+        merge(db, first)
+    assert actions(db) == [("job-unplaced", [0, 0]), ("old", [0, 0])]
+
+
+def test_a_job_that_was_deleted_on_every_node_and_run_again(db, node):
+    nodes = [node(part, anonymous(0), parts=3) for part in range(3)]
+    for part, used in enumerate(nodes):
+        used.delete("job")
+        used.record(Counter, anonymous(1), episodes=6, seed=0, name="job", part=(part, 3))
+    merge(db, *nodes)
+    assert actions(db) == [("job", [1] * 6)]
+
+
+def test_a_run_that_is_renamed_twice_gets_its_last_name_back_after_a_copy(db, node):
+    merge(db, node(0), node(1))
+    for old, new in itertools.pairwise(["job", "c", "a", "b"]):
+        db.rename(old, new)
+    copy_and_compact(db, node(0), node(1))
+    assert actions(db) == [("b", [0] * 4), ("job", [0] * 4)]
+
+
+@pytest.mark.filterwarnings(f"ignore:.*{UNPLACED}")
+@pytest.mark.parametrize("seed", range(4))
+def test_however_parts_arrive_none_is_lost_mixed_in_or_brought_back(db, node, seed):
+    """The job runs three times. Each time, some parts are in before its run is closed, and the rest come later."""
+    rng, arrived, waiting, kept = random.Random(seed), [], [], []
+
+    def bring(part):
+        action, number, place = part
+        if part not in arrived:
+            arrived.append(part)
+            kept.extend([(action, number), (action, number + 3)])
+        merge(db, place)
+        if rng.random() < 0.3:
+            db.compact()
+
+    def episodes(run):
+        return [(int(episode["action"][0]), episode.index) for episode in run]
+
+    for action in range(3):
+        waiting += [(action, number, node(number, anonymous(action), parts=3)) for number in range(3)]
+        rng.shuffle(waiting)
+        for _ in range(rng.randint(1, len(waiting))):
+            bring(waiting.pop())
+            bring(rng.choice(arrived))
+        while waiting and "job" not in [run.name for run in db.runs()]:  # There is no run to close yet.
+            bring(waiting.pop())
+        for run in [run for run in db.runs() if run.name == "job"]:
+            if rng.random() < 0.5:
+                db.rename(run, f"old {action}")
+            else:
+                kept[:] = set(kept) - set(episodes(run))
+                db.delete(run)
+    for part in [*waiting, *arrived]:
+        bring(part)
+    assert sorted(episode for run in db.runs() for episode in episodes(run)) == sorted(kept)
+    for run in db.runs():
+        assert "unplaced" in run.name or len({action for action, _ in episodes(run)}) == 1
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Opens a copy of a database that an earlier release wrote. Its name ends in that release's format."""
+    return lambda name: rollbook.open(shutil.copytree(Path(__file__).parent / "old-jobs" / name, tmp_path / name))
+
+
+def cart_pole(db, part, action):
+    db.record("CartPole-v1", lambda _: action, episodes=4, seed=0, name="job", part=(part, 2), max_steps=2)
+    return db
+
+
+def test_format_2_still_tells_its_parts_by_their_times(stored):
+    """Part 0 was merged and renamed. Part 1, which began before that, and a whole new run were then copied in."""
+    db = stored("renamed-2")
+    with pytest.warns(rollbook.DataWarning, match="run again.*compact"):
+        assert actions(db) == [("job", [0] * 4)]
+    db.compact()
+    assert actions(db) == [("job", [1] * 4), ("old", [0] * 4)]
+    db.delete("old")
+    assert actions(db) == [("job", [1] * 4)] and db.verify() == []
+
+
+def test_a_new_part_never_joins_a_run_that_format_2_closed(stored, tmp_path, monkeypatch):
+    db = stored("renamed-2")
+    db.compact()
     db.delete("job")
-    merge(old, node(1, anonymous(1)))
-    merge(db, old)
-    assert actions(db) == [("job", [1, 1])]
+    monkeypatch.setattr("rollbook.schema.description.timestamp", lambda: "2001-01-01T00:00:00+00:00")
+    copy_and_compact(db, cart_pole(rollbook.open(tmp_path / "slow"), 1, 1))
+    assert actions(db) == [("job", [1, 1]), ("old", [0] * 4)]
+
+
+def test_a_deletion_in_format_1_covers_all_the_old_parts_and_no_new_one(stored, tmp_path, monkeypatch):
+    db, old = stored("deleted-1"), stored("part-1")
+    deleted_at = datetime.fromisoformat(old.run("job").provenance["created_at"]).timestamp() + 60
+    os.utime(*db.path.glob("runs/*/*"), (deleted_at, deleted_at))  # Git does not keep a file's time.
+    with pytest.warns(rollbook.DataWarning, match="deleted here, so 2 more episodes"):
+        merge(db, old)
+    copy(db, old)
+    assert db.runs() == []
+    monkeypatch.setattr("rollbook.schema.description.timestamp", lambda: "2001-01-01T00:00:00+00:00")
+    merge(db, *(cart_pole(rollbook.open(tmp_path / f"slow{part}"), part, 1) for part in (0, 1)))
+    assert actions(db) == [("job", [1] * 4)]
+
+
+def test_a_part_in_format_1_joins_a_new_one_and_is_deleted_with_it(db, stored, tmp_path):
+    parts = [stored("part-1"), cart_pole(rollbook.open(tmp_path / "new"), 0, 0)]
+    merge(db, *parts)
+    assert actions(db) == [("job", [0] * 4)]
+    db.delete("job")
+    merge(db, *parts)
+    assert db.runs() == []
 
 
 @pytest.mark.parametrize("bring", [merge, copy])
 @pytest.mark.parametrize("other", [{"policy": right}, {"env": lambda: gym.wrappers.ClipReward(Counter(), 0, 0.5)}])
 def test_parts_with_another_policy_or_other_wrappers_are_another_run(db, node, bring, other):
     bring(db, node(0), node(1, **other))
-    assert [[episode.index for episode in run] for run in db.runs()] == [[0, 2], [1, 3]]
+    assert sorted([episode.index for episode in run] for run in db.runs()) == [[0, 2], [1, 3]]
 
 
 def test_parts_whose_wrappers_have_other_arguments_are_named(db, node):
@@ -192,7 +393,7 @@ def test_parts_with_short_ids_resume_and_merge_with_others(db, node, short_ids):
         old.runs()
 
 
-def test_a_sweep_run_again_in_parts(db, tmp_path):
+def test_a_sweep_run_again_in_parts(db, clocks, tmp_path):
     (tmp_path / "model_1.pt").write_text("weights")
     for action in (0, 1):
         for part in (0, 1):
