@@ -1,9 +1,11 @@
 """Deletes runs and episodes by publishing a deletion marker: a file that tells every reader to ignore them."""
 
+import errno
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from ..description import random_id
 from ..episode import Episode
 from ..errors import Error, FileInUse, warn
 from ..read.shard import close_shards
@@ -35,10 +37,11 @@ def delete(catalog: Catalog, what: object) -> None:
     for run_id, run in found.items():
         if not run.files:
             raise Error(f"the run with the id {run_id} is not in {folder.path}, so nothing was deleted.")
-    for run_id, run in found.items():
+    room = _make_room(folder, [found[run_id] for run_id in runs if not found[run_id].was_deleted])
+    for run_id, run in sorted(found.items(), key=lambda item: item[0] not in runs):  # Whole runs free space at once.
         if run_id in runs:
             if not run.was_deleted:
-                _publish_marker(folder, run, [], whole_run=True)
+                _mark_deleted(folder, run, room)
             free_deleted_run(catalog, run_id)
         elif not run.was_deleted:
             marked = run.gather("deletion").rows[["episode", "interrupted"]].tolist()
@@ -68,6 +71,41 @@ def _runs_and_episodes(catalog: Catalog, what: object) -> tuple[set[str], dict[s
     return runs, episodes
 
 
+def _mark_deleted(folder: DatabaseFolder, run: Snapshot, room: Iterator[bool]) -> None:
+    """Publish a run's marker. On a full disk, take a step of `room` after each attempt."""
+    while True:
+        try:
+            return _publish_marker(folder, run, [], whole_run=True)
+        except Error as error:
+            if folder.is_remote or getattr(error.__cause__, "errno", None) not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            if not next(room, False):
+                error.add_note(
+                    "What was to be deleted is removed, but there is still no room to mark it as deleted. "
+                    "If a merge or a copy brings it back, delete it again."
+                )
+                raise
+
+
+def _make_room(folder: DatabaseFolder, runs: Sequence[Snapshot]) -> Iterator[bool]:
+    """Remove the files of runs that are to be deleted, one at each step.
+
+    A kill leaves a run that shows as incomplete: its episodes go first, and of those, the files that say that more
+    were planned go last. The markers of deleted episodes outlast the episodes.
+    """
+    close_shards()  # A removed file takes up space for as long as it is open.
+    for run in runs:
+        folder.drop_cache(run.id)
+        folder.remove_leftovers(run.id)
+        yield True
+        files = sorted(run.files, key=lambda file: file.description["run"]["planned_episodes"] or 0)
+        shards = [file.key.name for file in files if file.description["kind"] == "episodes"]
+        others = [file.key.name for file in files if file.description["kind"] != "episodes"]
+        for name in (*shards, LABEL, *others):  # A run.json that was left alone would keep the name in use.
+            folder.remove(run.id, name)
+            yield True
+
+
 def _publish_marker(
     folder: DatabaseFolder, run: Snapshot, episodes: Iterable[_EpisodeKey], whole_run: bool = False
 ) -> None:
@@ -79,7 +117,8 @@ def _publish_marker(
     if whole_run:
         description["whole_run"] = True
         description["closing"] = run.closing(run.label["name"])
-    folder.publish(run.id, "deletion", functools.partial(shard.write, description=description))
+    # Not `publish`, which refuses a run that has no file left.
+    folder.put(run.id, f"deletion-{random_id()[:16]}.h5", functools.partial(shard.write, description=description))
 
 
 def free_deleted_run(catalog: Catalog, run_id: str) -> None:
