@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec, WrapperSpec
@@ -11,10 +11,10 @@ from gymnasium.wrappers import TimeLimit
 from ...schema.description import as_json
 from ...schema.errors import Error, listing, warn
 from ...schema.records import RunDescription
-from ..policies.interface import BatchedPolicy, EnvSettings, WrapperSetting
+from ..policies.interface import BatchedPolicy, EnvSettings
 from . import environments
 from .environments import EnvKind, kind_of
-from .layers import env_name, layers_of
+from .layers import layers_of
 from .zoo_wrappers import Wrappers, ZooWrappers, applied_by_rollbook, is_applied, is_known, is_same
 
 
@@ -26,65 +26,54 @@ class TrainingEnv:
         self._env_kwargs = env_kwargs
 
     @functools.cached_property
-    def _sample(self) -> Any:
-        """One environment as it was given. It is only inspected, so it may be closed."""
+    def _layers(self) -> list[Any]:
+        """The layers of one environment as it was given. They are only inspected, so it may be closed."""
         with environments.opened(self.given, self._env_kwargs, 1, False) as [env]:
-            return env
+            return layers_of(env)
 
     def for_policy(self, policy: object) -> Any:
-        """`env` with the wrappers and arguments that the policy was trained with, or as it is with a warning.
-
-        An environment that the policy fits already is left alone, unless it is an id and the settings are `preferred`.
-        The caller's `env_kwargs` are passed when it is made, so they win.
-        """
-        if not isinstance(policy, BatchedPolicy) or (settings := policy._env_settings()) is None:
+        """An id with the wrappers and arguments that the policy was trained with. Any other `env` is only checked."""
+        if (settings := _settings_of(policy)) is None:
             return self.given
-        if not (settings.wrappers or settings.env_kwargs or settings.masks):
+        masks = mask_wrappers(policy)
+        if isinstance(self.given, str | EnvSpec):
+            return self._as_in_training(environments.resolve_id(self.given), settings, masks)
+        known = [wrapper for wrapper in settings.wrappers if is_known(wrapper.name)]
+        if not (known or masks) or kind_of(self._layers[-1]) is not EnvKind.SINGLE:  # Its sub-environments are hidden.
             return self.given
-        sample, is_id = self._sample, isinstance(self.given, str | EnvSpec)
-        missing = _not_in(sample, settings, self._env_kwargs or {})
-        if kind_of(sample) is not EnvKind.SINGLE:  # Its sub-environments cannot be wrapped, nor always inspected.
-            _warn_of_left_out(missing.wrappers, missing.env_kwargs, "may lack")
-            return self.given
-        unknown = [wrapper.name for wrapper in missing.wrappers if not is_known(wrapper.name)]
-        if _fits(policy, sample) and not (is_id and settings.preferred and not unknown):
-            _warn_of_left_out(missing.wrappers, missing.env_kwargs, "lacks")
-            return self._with(mask_wrappers(policy), {})
-        if unknown:
+        if lacking := [wrapper.name for wrapper in known if not is_applied(wrapper, self._layers)]:
             raise Error(
-                f"the agent was trained in an environment wrapped in {listing(unknown)}, which rollbook does not know "
-                "and will not import. Pass env as a function that makes the environment with its wrappers."
+                f"the agent was trained in an environment wrapped in {listing(lacking)}, which this one lacks. "
+                "Wrap it so, or pass its id as env, to which rollbook applies the agent's settings."
             )
-        if not is_id:
-            _warn_of_left_out([], missing.env_kwargs, "lacks")
-        is_atari = any(wrapper.name.endswith("AtariWrapper") for wrapper in missing.wrappers)
-        if is_atari and settings.env_id not in (None, env_name(sample)):
+        if not masks or kind_of(self._layers[0]) is not EnvKind.SINGLE:
+            return self.given
+        if environments.is_instance(self.given):
+            return ZooWrappers(self.given, masks)
+        return functools.partial(_make_wrapped, self.given, masks)
+
+    def _as_in_training(self, spec: EnvSpec, settings: EnvSettings, masks: Wrappers) -> EnvSpec:
+        """The caller's `env_kwargs` are passed when it is made, so they win."""
+        kwargs = {key: value for key, value in settings.env_kwargs.items() if key != "render_mode"}
+        limit = kwargs.pop("max_episode_steps", spec.max_episode_steps)  # `make` takes it, and not the environment.
+        spec = dataclasses.replace(spec, kwargs=spec.kwargs | kwargs, max_episode_steps=limit)
+        if not (settings.wrappers or masks):
+            return spec
+        with environments.opened(spec, self._env_kwargs, 1, False) as [env]:  # An id may come with wrappers.
+            missing = [wrapper for wrapper in settings.wrappers if not is_applied(wrapper, layers_of(env))]
+            is_single = kind_of(env) is EnvKind.SINGLE
+        if refused := [wrapper.name for wrapper in missing if not (is_single and is_known(wrapper.name))]:
+            why = "does not know and will not import" if is_single else f"cannot apply to {spec.id}"
+            raise Error(
+                f"the agent was trained in an environment wrapped in {listing(refused)}, which rollbook {why}. "
+                "Pass env as a function that makes the environment with its wrappers."
+            )
+        if any(wrapper.name.endswith("AtariWrapper") for wrapper in missing) and settings.env_id not in (None, spec.id):
             warn(
-                f"the agent was trained in {settings.env_id!r}, and this is {env_name(sample)!r}. Atari's ids differ "
+                f"the agent was trained in {settings.env_id!r}, and this is {spec.id!r}. Atari's ids differ "
                 "in frame skip and sticky actions, which change the score. Give the first to match training."
             )
-        return self._with([*map(list, missing.wrappers), *mask_wrappers(policy)], missing.env_kwargs if is_id else {})
-
-    def _with(self, wrappers: Wrappers, kwargs: dict[str, Any]) -> Any:
-        """`env` in these wrappers. Only an id or a spec takes `kwargs`."""
-        env = self.given
-        if not wrappers and not kwargs:
-            return env
-        if environments.is_instance(env):
-            return ZooWrappers(env, wrappers)
-        if not isinstance(env, str | EnvSpec):
-            return functools.partial(_make_wrapped, env, wrappers)
-        spec, kwargs = environments.resolve_id(env), dict(kwargs)
-        limit = kwargs.pop("max_episode_steps", spec.max_episode_steps)  # `make` takes it, and not the environment.
-        return _with_wrappers(dataclasses.replace(spec, kwargs=spec.kwargs | kwargs, max_episode_steps=limit), wrappers)
-
-
-def _fits(policy: BatchedPolicy, env: Any) -> bool:
-    try:
-        policy._check_spaces(env.observation_space, env.action_space)
-    except Error:
-        return False
-    return True
+        return _with_wrappers(spec, [*map(list, missing), *masks] if is_single else [])
 
 
 def _settings_of(policy: object) -> EnvSettings | None:
@@ -100,14 +89,17 @@ def warn_if_trained_otherwise(policy: object, env: Any) -> None:
     """Warn where the environment of a branch, which must be its parent's, is not that of the policy's training."""
     if (settings := _settings_of(policy)) is None:
         return
-    missing, differences = _not_in(env, settings, {}), []
-    if lacking := _names(missing.wrappers, missing.env_kwargs):
+    layers, differences = layers_of(env), []
+    limit = next((layer._max_episode_steps for layer in layers if isinstance(layer, TimeLimit)), None)
+    made_with = {**getattr(getattr(layers[-1], "spec", None), "kwargs", {}), "max_episode_steps": limit}
+    other = {k: v for k, v in settings.env_kwargs.items() if k != "render_mode" and made_with.get(k, ...) != v}
+    if lacking := [wrapper.name for wrapper in settings.wrappers if not is_applied(wrapper, layers)] + _names(other):
         differences.append(f"with {listing(lacking)}")
     extra = [
-        f"{name}({', '.join(_names([], kwargs))})"
-        for name, kwargs in applied_by_rollbook(layers_of(env))
+        f"{name}({', '.join(_names(kwargs))})"
+        for name, kwargs in applied_by_rollbook(layers)
         if not name.endswith("ActionMasks")
-        and not any(is_same(name, other) and as_json(kwargs) == as_json(given) for other, given in settings.wrappers)
+        and not any(is_same(name, own) and as_json(kwargs) == as_json(given) for own, given in settings.wrappers)
     ]
     if extra:
         differences.append(f"without {listing(extra)}")
@@ -118,16 +110,8 @@ def warn_if_trained_otherwise(policy: object, env: Any) -> None:
         )
 
 
-def _names(wrappers: Sequence[WrapperSetting], kwargs: Mapping[str, Any]) -> list[str]:
-    return [*(wrapper.name for wrapper in wrappers), *(f"{key}={value!r}" for key, value in kwargs.items())]
-
-
-def _warn_of_left_out(wrappers: Sequence[WrapperSetting], kwargs: Mapping[str, Any], lacks: str) -> None:
-    if left_out := _names(wrappers, kwargs):
-        warn(
-            f"the agent was trained with {listing(left_out)}, which this environment {lacks}. It is recorded as given: "
-            "to match training, pass env_kwargs, or pass env as a function that applies the wrappers."
-        )
+def _names(kwargs: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={value!r}" for key, value in kwargs.items()]
 
 
 def with_stored_wrappers(run: RunDescription) -> EnvSpec:
@@ -143,7 +127,7 @@ def stored_wrappers(run: RunDescription) -> Wrappers:
 
 def with_missing(env: Any, wrappers: Wrappers) -> Any:
     """An environment in those of these wrappers that it does not have already. They apply only to a single agent's."""
-    missing = [wrapper for wrapper in wrappers if not is_applied(wrapper[0], layers_of(env))]
+    missing = [wrapper for wrapper in wrappers if not is_applied(wrapper, layers_of(env))]
     return ZooWrappers(env, missing) if missing and kind_of(env) is EnvKind.SINGLE else env
 
 
@@ -154,18 +138,3 @@ def _with_wrappers(spec: EnvSpec, wrappers: Wrappers) -> EnvSpec:
 
 def _make_wrapped(make: Callable[..., Any], wrappers: Wrappers, /, **kwargs: Any) -> ZooWrappers:
     return ZooWrappers(make(**kwargs), wrappers)
-
-
-def _not_in(env: Any, settings: EnvSettings, given_kwargs: Mapping[str, Any]) -> EnvSettings:
-    """The settings that an environment does not have already, and that the caller has not overridden."""
-    layers = layers_of(env)
-    limit = next((layer._max_episode_steps for layer in layers if isinstance(layer, TimeLimit)), None)
-    made_with = {**getattr(getattr(layers[-1], "spec", None), "kwargs", {}), "max_episode_steps": limit}
-    return settings._replace(
-        wrappers=[wrapper for wrapper in settings.wrappers if not is_applied(wrapper.name, layers)],
-        env_kwargs={
-            key: value
-            for key, value in settings.env_kwargs.items()
-            if key not in given_kwargs and key != "render_mode" and (key not in made_with or made_with[key] != value)
-        },
-    )

@@ -52,10 +52,14 @@ def applied_by_rollbook(layers: Sequence[Any]) -> Wrappers:
     ]
 
 
-def is_applied(name: str, layers: Sequence[Any]) -> bool:
-    """Whether one of an environment's layers is this wrapper."""
-    present = {type(layer).__name__ for layer in layers} - {"TimeLimit"}  # `gymnasium.make` adds one by itself.
-    return any(is_same(name, other) for other in present | {wrapper[0] for wrapper in applied_by_rollbook(layers)})
+def is_applied(wrapper: Sequence[Any], layers: Sequence[Any]) -> bool:
+    """Whether one of an environment's layers is this wrapper, which is a name and its arguments."""
+    name, kwargs = wrapper
+    if is_same(name, "TimeLimit"):  # `gymnasium.make` adds one by itself.
+        limits = (layer._max_episode_steps for layer in layers if isinstance(layer, gymnasium.wrappers.TimeLimit))
+        return kwargs.get("max_episode_steps") in limits
+    present = {type(layer).__name__ for layer in layers}
+    return any(is_same(name, other) for other in present | {own for own, _ in applied_by_rollbook(layers)})
 
 
 class History(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -84,7 +84,6 @@ class EnvSettings(NamedTuple):
 
     wrappers: Sequence[WrapperSetting]
     env_kwargs: dict[str, Any]
-    preferred: bool  # Whether they apply even to an id whose bare environment fits the policy.
     masks: bool  # Whether the policy needs the result of the environment's `action_masks()`.
     env_id: str | None
 

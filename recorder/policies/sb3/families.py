@@ -20,7 +20,6 @@ class Family(enum.Enum):
 
 ON_POLICY = (Family.ACTOR_CRITIC, Family.RECURRENT, Family.MASKABLE)
 SOFT_ACTOR_CRITICS = (Family.SAC, Family.TQC, Family.CROSSQ)
-CORE = (Family.ACTOR_CRITIC, Family.DQN, Family.SAC, Family.TD3)  # Those that need no sb3-contrib.
 
 
 def is_from_sb3(definition: object) -> bool:

@@ -171,14 +171,12 @@ class Sb3Policy(BatchedPolicy):
         return facts
 
     def _env_settings(self) -> EnvSettings | None:
-        from .families import CORE, Family
+        from .families import Family
 
-        config, family = self._config, self._select_actions.family
-        if config.env_kwargs is None and family is not Family.MASKABLE:  # It has no config.yml.
+        config, masks = self._config, self._select_actions.family is Family.MASKABLE
+        if config.env_kwargs is None and not masks:  # It has no config.yml.
             return None
-        # Programs already record the core algorithms in a bare id that fits them, and must keep their results.
-        preferred, masks = family not in CORE, family is Family.MASKABLE
-        return EnvSettings(config.wrappers, config.env_kwargs or {}, preferred, masks, config.env_id)
+        return EnvSettings(config.wrappers, config.env_kwargs or {}, masks, config.env_id)
 
     def _check_spaces(self, observation_space: "Space[Any] | None", action_space: "Space[Any] | None") -> None:
         self._preprocessor.check(observation_space, action_space)

@@ -391,10 +391,10 @@ def test_a_refusal_names_the_wrappers_of_the_zoo(db, load, tmp_path):
     model = tiny_model("PPO", RandomObservationEnv(spaces.Box(0, 1, (9,))))
     write_zoo_config(tmp_path, env_wrapper="sb3_contrib.common.wrappers.TimeFeatureWrapper", gamma=0.9)
     with pytest.raises(rollbook.Error, match=r"wrapped in sb3_contrib.common.wrappers.TimeFeatureWrapper: do the same"):
-        db.record(RandomObservationEnv(), load(model))
+        db.record("CartPole-v1", load(model))
     write_zoo_config(tmp_path, env_wrapper="- stable_baselines3.common.atari_wrappers.AtariWrapper", frame_stack=4)
     with pytest.raises(rollbook.Error, match="AtariWrapper, which cannot be applied here"):
-        db.record(RandomObservationEnv(), load(model))
+        db.record("CartPole-v1", load(model))
 
 
 def test_observations_are_checked_where_no_space_is_known(load):

@@ -1,11 +1,14 @@
 """The RL Zoo's env_wrapper, env_kwargs, frame_stack and normalize, as the Zoo writes them."""
 
+import contextlib
 from collections import OrderedDict
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.classic_control import PendulumEnv
+from gymnasium.envs.registration import EnvSpec
 
 import rollbook
 from support import assert_same, plain_loop
@@ -27,7 +30,7 @@ def zoo_agent(tmp_path):
         (tmp_path / "Env-v0").mkdir(exist_ok=True)
         for name, values in (("config", settings), ("args", arguments or {})):
             (tmp_path / "Env-v0" / f"{name}.yml").write_text(yaml.dump(OrderedDict(sorted(values.items()))))
-        options = {"buffer_size": 10} if algorithm is contrib.TQC else {}
+        options = {"buffer_size": 10} if algorithm in (contrib.TQC, sb3.SAC, sb3.DQN) else {}
         model = algorithm("MlpPolicy", env, seed=0, policy_kwargs={"net_arch": [4]}, **options)
         model.save(tmp_path / "Env-v0.zip")
         return model, rollbook.load_sb3(tmp_path / "Env-v0.zip")
@@ -53,7 +56,7 @@ def observing(size):
     "spelling",
     [TIME_FEATURE, [TIME_FEATURE], "utils.wrappers.TimeFeatureWrapper", [{TIME_FEATURE: None}], TimeFeatureWrapper],
 )
-@pytest.mark.parametrize("env", ["Pendulum-v1", lambda: gym.make("Pendulum-v1"), gym.make("Pendulum-v1")])
+@pytest.mark.parametrize("env", ["Pendulum-v1", gym.spec("Pendulum-v1")], ids=["id", "spec"])
 def test_a_wrapper_is_applied(db, zoo_agent, spelling, env):
     wrapped = TimeFeatureWrapper(gym.make("Pendulum-v1"))
     model, policy = zoo_agent(wrapped, env_wrapper=spelling)
@@ -66,12 +69,12 @@ def test_a_wrapper_that_the_caller_applied_is_not_applied_again(db, zoo_agent):
     assert_plays(db.record(wrapped, policy, seed=1, max_steps=4)[0], model, wrapped)
 
 
-def test_a_replay_takes_the_environment_that_record_was_given(db, zoo_agent):
+def test_a_replay_adds_the_runs_wrappers_to_an_environment_that_lacks_them(db, zoo_agent):
     def make():
         return gym.make("Pendulum-v1", render_mode="rgb_array", max_episode_steps=3)
 
     policy = zoo_agent(observing(4), env_wrapper=TIME_FEATURE)[1]
-    first, second = db.record(make, policy, seed=0, episodes=2)
+    first, second = db.record("Pendulum-v1", policy, seed=0, episodes=2, env_kwargs={"max_episode_steps": 3})
     db.render(first, env=make)
     db.render(second, env=TimeFeatureWrapper(make()))
     assert len(first["frame"]) == len(second["frame"]) == 4
@@ -91,16 +94,17 @@ def test_a_branch_names_the_settings_in_which_its_agent_differs(db, zoo_agent):
         (skipping, agent(), r"without '.*FrameSkip\(skip=2\)'"),
     ):
         with pytest.warns(rollbook.DataWarning, match=f"trained {difference}, unlike"):
-            db.branch(parent, 1, policy)
+            branch = db.branch(parent, 1, policy)
+        assert all(branch.provenance[key] == parent.run.provenance[key] for key in ("wrappers", "env_kwargs"))
 
 
-def test_a_sweep_inspects_the_bare_environment_once(db, zoo_agent, tmp_path):
+def test_a_sweep_inspects_the_callers_environment_once(db, zoo_agent, tmp_path):
     policy, made = zoo_agent(observing(4), env_wrapper=TIME_FEATURE)[1], []
     for step in range(3):
         (tmp_path / f"{step}.pt").write_text(str(step))
 
     def make():
-        made.append(gym.make("Pendulum-v1"))
+        made.append(TimeFeatureWrapper(gym.make("Pendulum-v1")))
         return made[-1]
 
     db.sweep(make, lambda path: policy, tmp_path / "{step}.pt", name="zoo", max_steps=1)
@@ -132,12 +136,61 @@ def test_env_kwargs_apply_and_the_callers_win(db, zoo_agent, where, spelling):
         assert_plays(run[0], model, gym.make("Pendulum-v1", g=gravity))
 
 
-def test_a_core_agent_that_fits_the_bare_id_is_recorded_in_it_with_a_warning(db, zoo_agent):
-    model, policy = zoo_agent("Pendulum-v1", env_kwargs={"g": 2.0}, env_wrapper="rl_zoo3.wrappers.FrameSkip")
-    with pytest.warns(
-        rollbook.DataWarning, match=r"'rl_zoo3.wrappers.FrameSkip', 'g=2.0', which this environment lacks"
-    ):
-        assert_plays(db.record("Pendulum-v1", policy, seed=0, max_steps=3)[0], model, gym.make("Pendulum-v1"))
+class FrameSkip(gym.Wrapper):
+    """A user's own copy of the Zoo's wrapper, with a skip of 2."""
+
+    def step(self, action):
+        first, (observation, reward, *rest) = self.env.step(action), self.env.step(action)
+        return observation, first[1] + reward, *rest
+
+
+SKIP = [{"rl_zoo3.wrappers.FrameSkip": {"skip": 2}}]
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "kwargs"),
+    [
+        (sb3.PPO, "Pendulum-v1", {"g": 2.0}),
+        (sb3.SAC, "Pendulum-v1", {"g": 2.0}),
+        (sb3.DQN, "MountainCar-v0", {"goal_velocity": 0.1}),
+    ],
+)
+def test_settings_apply_to_an_id_whose_spaces_fit_without_them(db, zoo_agent, algorithm, env, kwargs):
+    model, policy = zoo_agent(env, algorithm, env_kwargs=kwargs, env_wrapper=SKIP)
+    run = db.record(env, policy, seed=0, max_steps=3)
+    assert_plays(run[0], model, FrameSkip(gym.make(env, **kwargs)))
+    assert run.provenance["env_kwargs"] == kwargs
+
+
+def test_an_id_that_needs_the_zoos_arguments_and_brings_its_own_wrapper(db, zoo_agent, monkeypatch):
+    spec = EnvSpec("Own-v0", lambda g: FrameSkip(PendulumEnv(g=g)))
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    model, policy = zoo_agent("Pendulum-v1", env_kwargs={"g": 2.0}, env_wrapper=SKIP)
+    assert_plays(db.record("Own-v0", policy, seed=0, max_steps=3)[0], model, FrameSkip(PendulumEnv(g=2.0)))
+
+
+@pytest.mark.parametrize(
+    "given",
+    [lambda make: make, lambda make: make(), lambda make: gym.vector.SyncVectorEnv([make])],
+    ids=["function", "instance", "vector"],
+)
+def test_the_callers_environment_is_taken_as_given_unless_it_lacks_a_known_wrapper(db, zoo_agent, given):
+    def bare():
+        return gym.make("Pendulum-v1", max_episode_steps=6)
+
+    model, policy = zoo_agent("Pendulum-v1", env_kwargs={"g": 2.0}, env_wrapper=[*SKIP, "mine.Unknown"])
+    with pytest.raises(rollbook.Error, match=r"in 'rl_zoo3.wrappers.FrameSkip', which this one lacks.*pass its id"):
+        db.record(given(bare), policy, seed=0)
+    assert not db.path.exists()
+    assert_plays(db.record(given(lambda: FrameSkip(bare())), policy, seed=0)[0], model, FrameSkip(bare()))
+
+
+def test_a_time_limit_among_the_wrappers(db, zoo_agent):
+    policy = zoo_agent("Pendulum-v1", env_wrapper=[{"gymnasium.wrappers.TimeLimit": {"max_episode_steps": 3}}])[1]
+    assert len(db.record("Pendulum-v1", policy, seed=0)[0]) == 3
+    assert len(db.record(gym.make("Pendulum-v1", max_episode_steps=3), policy, seed=0)[0]) == 3
+    with pytest.raises(rollbook.Error, match="TimeLimit', which this one lacks"):
+        db.record(gym.make("Pendulum-v1"), policy)
 
 
 def test_a_time_limit_among_the_env_kwargs(db, zoo_agent):
@@ -146,11 +199,11 @@ def test_a_time_limit_among_the_env_kwargs(db, zoo_agent):
     assert len(db.record("Pendulum-v1", policy, seed=0, env_kwargs={"max_episode_steps": 2})[0]) == 2
 
 
-def test_a_vector_is_warned_of_the_settings_that_it_lacks(db, zoo_agent):
-    policy = zoo_agent("Pendulum-v1", env_kwargs={"g": 2.0, "max_episode_steps": 2})[1]
-    db.record(gym.make_vec("Pendulum-v1", 2, g=2.0, max_episode_steps=2), policy, seed=0)
-    with pytest.warns(rollbook.DataWarning, match=r"with 'g=2\.0', which this environment may lack"):
-        db.record(gym.make_vec("Pendulum-v1", 2, max_episode_steps=2), policy, seed=0)
+def test_a_vector_in_other_processes_is_taken_as_given(db, zoo_agent):
+    model, policy = zoo_agent("Pendulum-v1", env_wrapper=SKIP)
+    vector = gym.make_vec("Pendulum-v1", 1, "async", wrappers=[FrameSkip], max_episode_steps=4)
+    with contextlib.closing(vector):
+        assert_plays(db.record(vector, policy, seed=0)[0], model, FrameSkip(gym.make("Pendulum-v1")))
 
 
 def test_the_zoos_environments_without_velocities(db, zoo_agent):
@@ -163,7 +216,7 @@ def test_nothing_in_the_settings_is_imported_or_evaluated(db, zoo_agent, tmp_pat
     (tmp_path / "mine.py").write_text("raise SystemExit")
     monkeypatch.syspath_prepend(tmp_path)
     with pytest.raises(rollbook.Error, match=r"'mine\.HistoryWrapper', which rollbook does not know"):
-        db.record("Pendulum-v1", zoo_agent(observing(8), env_wrapper="mine.HistoryWrapper")[1])
+        db.record("Pendulum-v1", zoo_agent("Pendulum-v1", env_wrapper="mine.HistoryWrapper")[1])
     with pytest.raises(rollbook.Error, match="must hold plain values"):
         zoo_agent("Pendulum-v1", env_kwargs="dict(g=__import__('mine'))")
 
