@@ -1,10 +1,9 @@
 """Recording from inside a training loop."""
 
-import importlib.util
 from typing import TYPE_CHECKING, Any
 
 from .database import Database, check_sweep_options
-from .schema.errors import Error, missing_extra
+from .schema.errors import Error, naming_extras
 from .schema.records import RunDescription
 
 if TYPE_CHECKING:
@@ -26,12 +25,11 @@ def sb3_callback(db: Database, env: Any, *, name: str, every: int, **record_opti
         every: The number of training steps, over all the training environments, between two runs.
         record_options: Those of `Database.record`, and `deterministic`, `device` and `saliency` of `load_sb3`.
     """
-    if importlib.util.find_spec("stable_baselines3") is None:
-        raise missing_extra("sb3_callback", "sb3")
+    with naming_extras("sb3_callback"):
+        from .recorder.policies.sb3.callback import RecordingCallback
     from .recorder.envs import environments
     from .recorder.envs.describe import agent_specs_of
     from .recorder.policies.dispatch import check_policy
-    from .recorder.policies.sb3.callback import RecordingCallback
     from .schema.arguments import whole_number
     from .schema.description import check_name
 

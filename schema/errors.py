@@ -1,10 +1,22 @@
 """rollbook's exceptions, which all derive from `Error`, its one warning, and helpers for wording messages."""
 
+import contextlib
 import difflib
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from types import FrameType
+
+# The extra that installs each optional package, by its import name.
+_EXTRAS = {
+    **{name: name for name in ("torch", "pettingzoo", "mujoco", "minari", "tensorboard")},
+    **dict.fromkeys(("stable_baselines3", "sb3_contrib", "yaml"), "sb3"),
+    **dict.fromkeys(("ale_py", "cv2"), "atari"),
+    **dict.fromkeys(("dask", "distributed"), "dask"),
+    "Box2D": "box2d",
+    "psycopg": "postgres",
+    "s3fs": "s3",
+}
 
 
 class Error(Exception):
@@ -72,3 +84,15 @@ def suggest(name: str, known: Iterable[str], plural: str) -> str:
 def missing_extra(purpose: str, extra: str) -> Error:
     """The error for an optional dependency that is not installed."""
     return Error(f"{purpose} needs the {extra} extra: pip install 'rollbook[{extra}]'")
+
+
+@contextlib.contextmanager
+def naming_extras(purpose: str) -> Iterator[None]:
+    """Name the extra if the block fails to import an optional package, or raises another error from that."""
+    try:
+        yield
+    except Exception as error:
+        for cause in (error, error.__cause__):
+            if isinstance(cause, ModuleNotFoundError) and (extra := _EXTRAS.get(str(cause.name).partition(".")[0])):
+                raise missing_extra(f"{purpose}, which imports {cause.name},", extra) from None
+        raise

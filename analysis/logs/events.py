@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from ...schema.errors import Error, missing_extra, warn
+from ...schema.errors import Error, naming_extras, warn
 from .column_names import EVENT_STEP
 
 _FRAMING_BYTES = 16  # Around each record: its length, and two checksums.
@@ -57,11 +57,9 @@ def read_events(files: Sequence[str]) -> pa.Table:
 
 def _read_file(file: str) -> tuple[list[_Scalar], int | None]:
     """A file's scalars, and the step from which it says that earlier ones are void, as `purge_step` does."""
-    try:
+    with naming_extras("reading TensorBoard event files"):
         from tensorboard.compat.proto.event_pb2 import Event, SessionLog
         from tensorboard.util.tensor_util import make_ndarray
-    except ImportError:
-        raise missing_extra("reading TensorBoard event files", "tensorboard") from None
     scalars: list[_Scalar] = []
     restart = None
     plugins: dict[str, str] = {}  # Only a tag's first value need say what kind it is.

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from .. import __version__
-from ..schema.errors import DataWarning, Error
+from ..schema.errors import DataWarning, Error, naming_extras
 from ..schema.runtime.terminal import printable
 from . import branch, diff, drawing, exchange, maintenance, reading, recording, statistics, web
 from .options import expand_flag_groups
@@ -61,7 +61,7 @@ def main() -> None:
 
     warnings.showwarning = show_warning  # type: ignore[assignment]
     try:
-        with checked_stdout():
+        with checked_stdout(), naming_extras("this command"):
             # On Windows, Typer would expand *, ~ and %NAME% in every argument, even in a query or a run's name.
             app(prog_name="rollbook", windows_expand_args=False)
     except Error as error:

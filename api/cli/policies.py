@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from ..schema.errors import Error, suggest, warn
+from ..schema.errors import Error, naming_extras, suggest, warn
 
 if TYPE_CHECKING:
     from ..recorder.policies.interface import Policy
@@ -115,7 +115,8 @@ def _load_module(name: str) -> ModuleType:
         raise missing
     sys.path.append(os.getcwd())
     try:
-        return importlib.import_module(name)
+        with naming_extras(name):
+            return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise

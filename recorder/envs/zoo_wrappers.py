@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from ...schema.errors import Error
+from ...schema.errors import Error, naming_extras
 
 Env = gymnasium.Env[Any, Any]
 Step = tuple[Any, Any, bool, bool, dict[str, Any]]
@@ -30,7 +30,8 @@ class ZooWrappers(gymnasium.Wrapper[Any, Any, Any, Any], gymnasium.utils.RecordC
             if not is_known(name):
                 raise Error(f"rollbook does not know the wrapper {name!r}. Pass env as a function that applies it.")
             try:
-                env = _WRAPPERS[name.rpartition(".")[2]](env, **kwargs)
+                with naming_extras(f"the agent's wrapper {name}"):
+                    env = _WRAPPERS[name.rpartition(".")[2]](env, **kwargs)
             except (ImportError, TypeError, AssertionError, AttributeError, gymnasium.error.Error) as error:
                 raise Error(f"the agent was trained in {name}, which cannot be applied here: {error}") from error
         super().__init__(env)
@@ -141,6 +142,7 @@ class WholeAtariGame(gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Env, **kwargs: Any) -> None:
         from stable_baselines3.common.atari_wrappers import AtariWrapper
 
+        importlib.import_module("cv2")  # Without it, the wrapper only fails an assertion.
         self._per_life = kwargs.get("terminal_on_life_loss", True)
         self._score = gymnasium.wrappers.RecordEpisodeStatistics(env)  # It also counts rewards during those resets.
         super().__init__(AtariWrapper(self._score, **kwargs | {"clip_reward": False}))

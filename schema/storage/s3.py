@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
-from ..errors import Error, FileRemoved, missing_extra
+from ..errors import Error, FileRemoved, naming_extras
 from .files import writing
 from .store import FileStat, Listing
 
@@ -33,10 +33,8 @@ _ADVICE = "Check the address, your AWS credentials and, for a service other than
 @functools.cache
 def _connect(pid: int, aws_variables: tuple[tuple[str, str], ...]) -> Any:
     """An s3fs client. The arguments are only the cache key: a client survives no fork, and reads its settings once."""
-    try:
+    with naming_extras("an s3:// database"):
         import s3fs
-    except ImportError:
-        raise missing_extra("an s3:// database", "s3") from None
     return s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True)
 
 

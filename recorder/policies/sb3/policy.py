@@ -1,13 +1,12 @@
 """A Stable-Baselines3 agent as a policy. The heavy libraries are imported only when one is loaded."""
 
-import importlib.util
 import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ....schema.errors import Error, missing_extra, suggest, warn
+from ....schema.errors import Error, naming_extras, suggest, warn
 from ....schema.records import PolicyFacts
 from ..device_transfer import resolve_device
 from ..interface import BatchedPolicy, Context, Decision, EnvSettings
@@ -51,12 +50,11 @@ def load_sb3(
         device: Where the network runs, by default on the CPU.
         saliency: "gradient" or "occlusion" stores a `mask` over the observation, as `TorchPolicy` does.
     """
-    if importlib.util.find_spec("stable_baselines3") is None:
-        raise missing_extra("load_sb3", "sb3")
-    from stable_baselines3.common.base_class import BaseAlgorithm
+    with naming_extras("load_sb3"):
+        from stable_baselines3.common.base_class import BaseAlgorithm
 
-    from .archive import Archive
-    from .saved_files import check_needs_no_normalizer, find_zoo_config
+        from .archive import Archive
+        from .saved_files import check_needs_no_normalizer, find_zoo_config
 
     check_method(saliency)
     if isinstance(path, BaseAlgorithm):
