@@ -182,9 +182,11 @@ class DiskStore:
             return is_network_share(self.path)
         import psutil
 
+        # Before version 6, the public function asks every mount for its limits, and so waits for a dead network one.
+        mounts = psutil.disk_partitions if psutil.version_info >= (6,) else psutil._psplatform.disk_partitions
         above = []
         with contextlib.suppress(OSError):  # A container may hide the table of mounts.
-            above = [mount for mount in psutil.disk_partitions(all=True) if self.path.is_relative_to(mount.mountpoint)]
+            above = [mount for mount in mounts(all=True) if self.path.is_relative_to(mount.mountpoint)]
         # The deepest mount point applies, and of two at the same place the later one.
         mount = max(reversed(above), key=lambda mount: len(mount.mountpoint), default=None)
         return mount is not None and bool(_NETWORK_FILE_SYSTEMS.fullmatch(mount.fstype))
