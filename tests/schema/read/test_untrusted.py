@@ -95,6 +95,8 @@ def test_a_forged_dataset_is_refused_before_memory_is_taken(db, outside, forge):
         {"parent": []},
         {"seeds": [1, "two"]},
         {"reset_options": 3},
+        {"parts": []},
+        {"parts": ["a", 1]},
         {"policy_facts": {"": 0.99}},
     ],
 )
