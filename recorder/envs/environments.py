@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
 
-from ...schema.errors import Error, missing_extra, suggest
+from ...schema.errors import Error, missing_extra, naming_extras, suggest
 from .layers import comes_from, env_name, render_mode_problem, unwrap
 from .simulators.recognise import simulator_class
 
@@ -136,14 +136,15 @@ def _find_spec(env_id: str) -> EnvSpec:
     module, _, name = env_id.rpartition(":")
     if module:
         try:
-            importlib.import_module(module)
+            with naming_extras(env_id):
+                importlib.import_module(module)
         except ModuleNotFoundError as error:
             raise Error(f"cannot import {module!r} for the environment {env_id!r}: {error}.") from None
     if name not in gymnasium.registry and importlib.util.find_spec("ale_py"):
         importlib.import_module("ale_py")  # This import registers the Atari environments.
     if name in gymnasium.registry:
         return gymnasium.registry[name]
-    if name.startswith("ALE/") and not importlib.util.find_spec("ale_py"):
+    if (name.startswith("ALE/") or "NoFrameskip-" in name) and not importlib.util.find_spec("ale_py"):
         raise missing_extra(name, "atari")
     with contextlib.suppress(gymnasium.error.Error):
         namespace, stem, version = parse_env_id(name)

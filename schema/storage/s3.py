@@ -7,12 +7,13 @@ import hashlib
 import io
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
-from ..errors import Error, FileRemoved, missing_extra
+from ..errors import Error, FileRemoved, naming_extras
 from .files import writing
 from .store import FileStat, Listing
 
@@ -32,10 +33,8 @@ _ADVICE = "Check the address, your AWS credentials and, for a service other than
 @functools.cache
 def _connect(pid: int, aws_variables: tuple[tuple[str, str], ...]) -> Any:
     """An s3fs client. The arguments are only the cache key: a client survives no fork, and reads its settings once."""
-    try:
+    with naming_extras("an s3:// database"):
         import s3fs
-    except ImportError:
-        raise missing_extra("an s3:// database", "s3") from None
     return s3fs.S3FileSystem(use_listings_cache=False, skip_instance_cache=True)
 
 
@@ -140,10 +139,15 @@ class S3Store:
                     client.pipe_file(self.locate(name), file.read(), chunksize=_MAX_SINGLE_UPLOAD_BYTES)
                     return
                 # Left uncommitted, an upload that fails midway never becomes an object.
-                with client.open(self.locate(name), "wb", autocommit=False) as upload:
-                    while block := file.read(_MAX_FETCH_BYTES):
-                        upload.write(block)
-                upload.commit()
+                upload = client.open(self.locate(name), "wb", autocommit=False)
+                try:
+                    with upload:
+                        shutil.copyfileobj(file, upload, _MAX_FETCH_BYTES)
+                    upload.commit()
+                except BaseException:
+                    with contextlib.suppress(Exception):  # The first failure matters more.
+                        upload.discard()  # Or the server keeps its parts, unlisted, and charges for them.
+                    raise
 
     def remove(self, name: str) -> None:
         with _client("write to", self.path) as client:

@@ -1,13 +1,12 @@
 """A Stable-Baselines3 agent as a policy. The heavy libraries are imported only when one is loaded."""
 
-import importlib.util
 import io
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ....schema.errors import Error, missing_extra, suggest, warn
+from ....schema.errors import Error, naming_extras, suggest, warn
 from ....schema.records import PolicyFacts
 from ..device_transfer import resolve_device
 from ..interface import BatchedPolicy, Context, EnvSettings, rows_for
@@ -52,12 +51,11 @@ def load_sb3(
         device: Where the network runs, by default on the CPU.
         saliency: "gradient" or "occlusion" stores a `mask` over the observation, as `TorchPolicy` does.
     """
-    if importlib.util.find_spec("stable_baselines3") is None:
-        raise missing_extra("load_sb3", "sb3")
-    from stable_baselines3.common.base_class import BaseAlgorithm
+    with naming_extras("load_sb3"):
+        from stable_baselines3.common.base_class import BaseAlgorithm
 
-    from .archive import Archive
-    from .saved_files import check_needs_no_normalizer, find_zoo_config
+        from .archive import Archive
+        from .saved_files import check_needs_no_normalizer, find_zoo_config
 
     check_method(saliency)
     if isinstance(path, BaseAlgorithm):
@@ -172,14 +170,12 @@ class Sb3Policy(BatchedPolicy):
         return facts
 
     def _env_settings(self) -> EnvSettings | None:
-        from .families import CORE, Family
+        from .families import Family
 
-        config, family = self._config, self._select_actions.family
-        if config.env_kwargs is None and family is not Family.MASKABLE:  # It has no config.yml.
+        config, masks = self._config, self._select_actions.family is Family.MASKABLE
+        if config.env_kwargs is None and not masks:  # It has no config.yml.
             return None
-        # Programs already record the core algorithms in a bare id that fits them, and must keep their results.
-        preferred, masks = family not in CORE, family is Family.MASKABLE
-        return EnvSettings(config.wrappers, config.env_kwargs or {}, preferred, masks, config.env_id)
+        return EnvSettings(config.wrappers, config.env_kwargs or {}, masks, config.env_id)
 
     def _check_spaces(self, observation_space: "Space[Any] | None", action_space: "Space[Any] | None") -> None:
         self._preprocessor.check(observation_space, action_space)

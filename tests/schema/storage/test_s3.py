@@ -1,7 +1,6 @@
 """Databases under an s3:// prefix, on a real server."""
 
 import io
-import random
 import secrets
 import threading
 
@@ -36,6 +35,15 @@ def remote():
 @pytest.fixture
 def client():
     return s3fs.S3FileSystem(skip_instance_cache=True, use_listings_cache=False)
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """A database with one shard of over 128 MB."""
+    noise = np.random.default_rng(0).integers(0, 256, (44, 1024, 1024, 3), np.uint8)
+    with rollbook.open(tmp_path_factory.mktemp("large")) as database:
+        write(database, lengths=[43], frame=lambda _: noise)
+        yield database
 
 
 @pytest.fixture
@@ -79,7 +87,7 @@ def test_the_viewer_serves_a_prefix(remote, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ["legacy", "standard"])
-def test_an_upload_that_is_retried_changes_no_episode(remote, monkeypatch, mode):
+def test_an_upload_that_is_retried_changes_no_episode(remote, db, monkeypatch, mode):
     """The client waits a random time before it tries again, while the second episode is being recorded."""
     send, second, puts, retried = AIOHTTPSession.send, threading.Event(), [], threading.Event()
 
@@ -96,14 +104,33 @@ def test_an_upload_that_is_retried_changes_no_episode(remote, monkeypatch, mode)
         if context.t == 0 and started.setdefault("first", context.memory) is not context.memory:
             second.set()
             assert retried.wait(60)
-        return rollbook.Decision(0, draw=random.random())
+        return rollbook.Decision(0, draw=context.rng.random())
 
     started = {}
     monkeypatch.setattr(AIOHTTPSession, "send", fail_first_upload)
     monkeypatch.setenv("AWS_RETRY_MODE", mode)
     run = remote.record(Counter, policy, episodes=2, seed=7, flush_every=0.01)
-    generator = random.Random(8)
-    assert run[1]["draw"].tolist() == [generator.random() for _ in range(len(run[1]))]
+    assert_same_runs(run, db.record(Counter, policy, episodes=2, seed=7))
+
+
+@pytest.mark.parametrize(
+    ("method", "query"), [("PUT", "partNumber=2"), ("PUT", "partNumber=3"), ("POST", "uploadId")], ids=str
+)
+def test_a_large_upload_that_fails_leaves_no_parts_on_the_server(remote, large, client, monkeypatch, method, query):
+    send, refused = AIOHTTPSession.send, []
+
+    async def failing(self, request):
+        if request.method == method and query in request.url:
+            refused.append(request.url)
+            raise PermissionError("not now")
+        return await send(self, request)
+
+    with monkeypatch.context() as patch, pytest.raises(rollbook.Error, match=r"cannot write to .*not now"):
+        patch.setattr(AIOHTTPSession, "send", failing)
+        remote.merge(large)
+    assert refused and client.list_multipart_uploads("lab") == [] and len(remote.run("run")) == 0
+    remote.merge(large)
+    assert_same_runs(remote.run("run"), large.run("run"))
 
 
 def test_maintenance_commands_work_as_on_disk(remote, db, tmp_path):
