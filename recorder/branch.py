@@ -34,7 +34,8 @@ from .forced_actions import forced_actions
 from .loop import run_loop
 from .options import episodes_with_frames
 from .policies.dispatch import check_policy, open_policy
-from .policies.interface import Policy, checkpoint_of, policy_facts, policy_name
+from .policies.identity import describe_policy
+from .policies.interface import Policy
 from .policies.turns import Decide, Turn
 from .replay import (
     Diverged,
@@ -94,15 +95,13 @@ def branch(
             gamma=before["gamma"],
             labels=before["labels"],
             max_steps=before["max_steps"],
-            checkpoint=checkpoint_of(policy, checkpoint),
-            policy=policy_name(policy),
             seed=seed,
             planned_episodes=episodes,
             modules=env_modules(replay_env.get()),
             parent={"run_id": before["id"], "episode": parent.index, "step": step},
             **env_description,
-            **policy_facts(policy),
         )
+        run.update(describe_policy(policy, checkpoint))  # type: ignore[typeddict-item]
         if (options := stored_options_of(before, parent.index)) is not None:
             run["reset_options"] = options
         writer = start_run(catalog.folder, run, None)
@@ -116,6 +115,7 @@ def branch(
                 brancher = _Brancher(writer, parent, step, action, decide)
                 for number in range(episodes):
                     replay_env.play(functools.partial(brancher.play, number, seed + number, number < with_frames))
+                writer.close()  # If Ctrl-C falls just before this one, the block's end still closes it.
         except Diverged as error:
             catalog.folder.discard_run(run["id"])
             raise Error(

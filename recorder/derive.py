@@ -9,9 +9,8 @@ from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
 from ..schema.arguments import whole_number
-from ..schema.description import describe_run
 from ..schema.errors import Error, warn
-from ..schema.records import AgentSpaces, FileDescription, policy_identity
+from ..schema.records import AgentSpaces, FileDescription, PolicyDescription, policy_identity
 from ..schema.run import Run
 from ..schema.runtime.signals import sigterm_as_interrupt
 from ..schema.runtime.terminal import progress_bar
@@ -26,7 +25,8 @@ from .envs.spaces import make_agent_spec, rebuild_space
 from .loop import run_loop
 from .options import check_executor
 from .policies.dispatch import Setting, check_policy, needs_of, open_policy
-from .policies.interface import Policy, checkpoint_of, policy_facts, policy_name
+from .policies.identity import describe_policy, policy_change
+from .policies.interface import Policy
 from .seats import NO_OUTPUTS, AgentSpec, LoggedSeat, Outputs, Play
 from .seeding import global_generators_restored
 from .stored import StoredTrack, addition_writer, stored_episodes
@@ -50,13 +50,16 @@ def derive(
     workers, executor = whole_number("workers", workers, 1), check_executor(executor)
     folder.check_writable()
     snapshot = run._current_snapshot()
-    description = _describe_derived_file(snapshot, name, policy, checkpoint_of(policy, checkpoint))
-    _check_name_is_usable(snapshot, description)
     check_policy(policy, Setting(list(_StoredAgentSpecs(snapshot.description["spaces"]).values()), num_envs))
+    description = _description_under(name, snapshot, describe_policy(policy, checkpoint))
 
     locations = snapshot.added.get(f"derived.{name}")
     missing = (snapshot.numbers if locations is None else snapshot.numbers[locations["file"] < 0]).tolist()
-    _warn_of_kept_values(snapshot, description, policy, len(snapshot.numbers) - len(missing))
+    if len(snapshot.numbers) and not missing and not any(policy_identity(description)[::2]):
+        warn(
+            f"nothing was computed: every episode already has derived.{name} of the run {snapshot.label['name']!r}, "
+            "from a function of the same name. If this is another function, choose another name."
+        )
     job = _DeriveJob(run, policy, description, num_envs)
     with contextlib.ExitStack() as stack:
         stack.callback(run._current_snapshot)  # Refresh, so that existing Episode objects see the new columns.
@@ -115,49 +118,20 @@ def _derive_in_workers(
         raise error
 
 
-def _warn_of_kept_values(run: Snapshot, new: FileDescription, policy: Policy, kept: int) -> None:
-    """Warn where `kept` episodes have these columns already, and they may be another policy's of the same name."""
-    if not kept or checkpoint_of(policy) is not None:
-        return
-    columns = f"derived.{new['name']} of the run {run.label['name']!r}"
-    cure = "If this policy is not the one that gave them, choose another name."
-    if kept == len(run.numbers):
-        warn(f"nothing was computed: every episode already has {columns}, and its values are never replaced. {cure}")
-    elif "<lambda>" in str(new["policy"]) and not new["checkpoint_sha256"]:
-        warn(f"{kept:,} episodes keep the values of {columns} that an earlier lambda gave. {cure}")
-
-
-def _describe_derived_file(
-    run: Snapshot, name: str, policy: Policy, checkpoint: str | os.PathLike[str] | None
-) -> FileDescription:
-    source = describe_run(checkpoint=checkpoint, policy=policy_name(policy), **policy_facts(policy))
-    description: FileDescription = {
-        "kind": "derived",
-        "run": run.description,
-        "name": name,
-        "policy": source["policy"],
-        "checkpoint": source["checkpoint"],
-        "checkpoint_sha256": source["checkpoint_sha256"],
-    }
-    if "policy_facts" in source:
-        description["policy_facts"] = source["policy_facts"]
-    return description
-
-
-def _check_name_is_usable(run: Snapshot, new: FileDescription) -> None:
+def _description_under(name: str, run: Snapshot, policy: PolicyDescription) -> FileDescription:
     """Refuse a name that holds another policy's columns, or that differs from an existing one only in case."""
+    description: FileDescription = {"kind": "derived", "run": run.description, "name": name, **policy}
     for old in (file.description for file in run.files if file.description["kind"] == "derived"):
-        if old["name"] != new["name"] and old["name"].lower() == new["name"].lower():
-            raise Error(f"{old['name']!r} and {new['name']!r} differ only in case, which SQL ignores. Choose another.")
-        if old["name"] == new["name"] and policy_identity(old) != policy_identity(new):
-            if old["checkpoint_sha256"] == new["checkpoint_sha256"]:
-                differs, source = "policy", old["policy"]
-            else:
-                differs, source = "checkpoint", old["checkpoint"]
+        if old["name"] != name and old["name"].lower() == name.lower():
+            raise Error(f"{old['name']!r} and {name!r} differ only in case, which SQL ignores. Choose another.")
+        if old["name"] == name and (change := policy_change(old, policy)):
             raise Error(
-                f"derived.{new['name']} of the run {run.label['name']!r} came from another {differs} "
-                f"({source or 'none was named'}), and is never replaced. Choose another name."
+                f"derived.{name} of the run {run.label['name']!r} came from another policy, and is never replaced: "
+                f"{change}. Choose another name."
             )
+        if old["name"] == name:  # Readers take a name's files only if they all describe the policy alike.
+            description = {**old, "run": run.description}
+    return description
 
 
 class _StoredAgentSpecs(dict[str, AgentSpec]):

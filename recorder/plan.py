@@ -19,9 +19,12 @@ from ..schema.values import NotStorable, equals_stored
 from ..schema.write.new_run import create_run
 from ..schema.write.run_writer import RunWriter
 from .options import RecordOptions
+from .policies.identity import policy_change
 from .seeding import first_seed
 
 _MAX_SHOWN = 400  # Characters of a setting, in a message.
+# Gymnasium's wrappers that change nothing in an episode.
+_PASSIVE_WRAPPERS = {"OrderEnforcing", "PassiveEnvChecker", "RecordVideo", "HumanRendering"}
 # Inside `names_read_once`: the catalog, and the ids of its runs by name.
 _names_read: ContextVar[tuple[Catalog, dict[str | None, list[str]]] | None] = ContextVar("names_read", default=None)
 
@@ -79,7 +82,6 @@ def plan_run(catalog: Catalog, run: RunDescription, options: RecordOptions) -> R
         return RunPlan(run, range(part, options.episodes, parts), options.part is None)
 
     _check_settings(stored, run)
-    _check_policy(stored.description, run, options)
     _warn_of_unused_options(catalog, stored, run, options)
     planned = max(stored.planned or 0, options.episodes)
     if "seeds" not in stored.description:
@@ -96,7 +98,9 @@ def plan_run(catalog: Catalog, run: RunDescription, options: RecordOptions) -> R
 
 
 def _settings_as_json(run: RunDescription) -> dict[str, str]:
-    return {key: json.dumps(run.get(key), sort_keys=True) for key in FIXED_SETTINGS}
+    settings: dict[str, object] = {key: run.get(key) for key in FIXED_SETTINGS if key != "checkpoint_sha256"}
+    settings["wrappers"] = [wrapper for wrapper in run["wrappers"] if wrapper["name"] not in _PASSIVE_WRAPPERS]
+    return {key: json.dumps(value, sort_keys=True) for key, value in settings.items()}
 
 
 def _change(key: str, old: str, new: str) -> str:
@@ -109,7 +113,7 @@ def _change(key: str, old: str, new: str) -> str:
 
 
 def _check_settings(stored: Snapshot, run: RunDescription) -> None:
-    """Refuse to add to a run whose settings differ. Other package versions or wrappers only cause a warning."""
+    """Refuse to add to a run whose settings differ. Other package versions only cause a warning."""
     before = stored.description
     if "parent" in before:
         raise Error(f"the run {run['name']!r} is a branch, so it cannot be resumed. Choose another name.")
@@ -120,7 +124,8 @@ def _check_settings(stored: Snapshot, run: RunDescription) -> None:
         if "seeds" in before:
             run["seeds"] = before["seeds"]
     old, new = _settings_as_json(before), _settings_as_json(run)
-    if changed := [_change(key, old[key], new[key]) for key in FIXED_SETTINGS if old[key] != new[key]]:
+    changed = [_change(key, old[key], new[key]) for key in old if old[key] != new[key]]
+    if changed := changed + list(filter(None, [policy_change(before, run)])):
         raise Error(
             f"the run {run['name']!r} was recorded with other settings: {'; '.join(changed)}. "
             "Give the same ones, or choose another name."
@@ -132,18 +137,6 @@ def _check_settings(stored: Snapshot, run: RunDescription) -> None:
     ]
     if versions:
         warn(f"the run {run['name']!r} continues with other packages than it was started with: {'; '.join(versions)}.")
-    if before["wrappers"] != run["wrappers"]:
-        warn(f"the run {run['name']!r} continues in an environment with other wrappers than it was started with.")
-
-
-def _check_policy(before: RunDescription, run: RunDescription, options: RecordOptions) -> None:
-    """A policy of another name may be the same one, so `resume` only warns. The parts of one job never differ so."""
-    if before["policy"] == run["policy"]:
-        return
-    change = f"the run {run['name']!r} was started with the policy {before['policy']!r}, and this is {run['policy']!r}."
-    if not options.resume:
-        raise Error(f"{change} Choose another name, or add resume=True (--resume) if the two are one policy.")
-    warn(f"{change} Its episodes all count as the first one's. Unless the two are one policy, choose another name.")
 
 
 def _warn_of_unused_options(catalog: Catalog, stored: Snapshot, run: RunDescription, options: RecordOptions) -> None:

@@ -21,7 +21,8 @@ from .envs.training_env import TrainingEnv
 from .options import RecordOptions
 from .plan import RunPlan, plan_run
 from .policies.dispatch import Setting, check_policy
-from .policies.interface import Policy, checkpoint_of, policy_facts, policy_name
+from .policies.identity import describe_policy
+from .policies.interface import Policy
 from .seeding import global_generators_restored
 from .task import open_writer, record_episodes
 
@@ -87,16 +88,14 @@ class Recording(contextlib.ExitStack):
                 tags=options.tags,
                 gamma=options.gamma,
                 labels=options.labels,
-                checkpoint=checkpoint_of(policy, checkpoint),
-                policy=policy_name(policy),
                 seed=options.seed,
                 max_steps=options.max_steps,
                 sweep=sweep,
                 checkpoint_step=checkpoint_step,
                 modules=env_modules(envs[0]),
                 **describe_env(envs[0], options.env_kwargs),
-                **policy_facts(policy),
             )
+            run.update(describe_policy(policy, checkpoint))  # type: ignore[typeddict-item]
             if options.seeds is not None:
                 run["seeds"] = options.seeds
             if options.reset_options is not None:
@@ -157,6 +156,7 @@ class Recording(contextlib.ExitStack):
         try:
             with contextlib.closing(writer):
                 record_episodes(writer, envs, policy, plan.numbers, self._options)
+                writer.close()  # If Ctrl-C falls just before this one, the block's end still closes it.
         finally:
             self._progress, self._writer = self._progress + writer.progress(), None
 

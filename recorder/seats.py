@@ -202,9 +202,10 @@ class LoggedSeat(Seat):
     """
 
     __slots__ = ("_early_reward", "_key", "_leaves", "t")
+    t: int
 
     def begin(self, observation: Tree, info: Tree) -> None:
-        self._key: list[Hashable] | None = None
+        self._key: list[Any] | None = None
         self._early_reward: Reward = 0.0
         try:
             self.play.log.add(self.play, self.spec.first_fields, observation, info)
@@ -214,14 +215,14 @@ class LoggedSeat(Seat):
 
     def take(self, action: Tree, outputs: Outputs = NO_OUTPUTS) -> None:
         self.action = action
-        self._key = key = [self.spec.step_fields]
-        self._leaves = leaves = [self.play.id]
+        key: list[Any] = [self.spec.step_fields]
+        self._key, self._leaves = key, (leaves := [self.play.id])
         flatten((action, outputs if self.stored_mask is None else self._with_mask(outputs)), key, leaves)
 
     def advance(self, observation: Tree, reward: Any, info: Tree, is_last: bool = False) -> None:
         """Store the result of the agent's action. `is_last` says that a named agent is done."""
-        play, key = self.play, self._key
-        key, leaves = ([self.spec.result_fields], [play.id]) if key is None else (key, self._leaves)
+        play = self.play
+        key, leaves = ([self.spec.result_fields], [play.id]) if self._key is None else (self._key, self._leaves)
         self._key = None
         try:
             if type(reward) is not float:

@@ -11,7 +11,6 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -66,6 +65,7 @@ def describe_run(
     run_id = random_id()
     if not isinstance(gamma, numbers.Real) or not 0 <= float(gamma) <= 1:
         raise Error(f"gamma must be a number from 0 to 1, not {gamma!r}.")
+    path, sha256 = describe_checkpoint(checkpoint)
     return {
         "id": run_id,
         "name": check_name(f"{(env or 'run')[:100]}-{run_id[:8]}" if name is None else name),
@@ -78,8 +78,8 @@ def describe_run(
         "spaces": {},
         "fps": None if fps is None else positive_number("fps", fps),
         "policy": None,
-        "checkpoint": None if checkpoint is None else os.path.abspath(checkpoint),
-        "checkpoint_sha256": None if checkpoint is None else _sha256(Path(checkpoint)),
+        "checkpoint": path,
+        "checkpoint_sha256": sha256,
         "sweep": None,
         "checkpoint_step": None,
         "seed": None,
@@ -160,11 +160,14 @@ def check_checkpoint(path: str | os.PathLike[str] | None) -> None:
         raise Error(f"the checkpoint {os.fspath(path)} is not a file. Check the path.")
 
 
-def _sha256(path: Path) -> str:
+def describe_checkpoint(path: str | os.PathLike[str] | None) -> tuple[str | None, str | None]:
+    """A checkpoint's absolute path and its hash."""
+    if path is None:
+        return None, None
     check_checkpoint(path)
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        with open(path, "rb") as file:
+            return os.path.abspath(path), hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
         raise Error(f"cannot read the checkpoint {path}: {error.strerror}.") from error
 

@@ -74,6 +74,7 @@ class PolicyDescription(TypedDict):
     policy: str | None
     checkpoint: str | None
     checkpoint_sha256: str | None
+    policy_digest: NotRequired[str]  # Of its weights, and of the options that its name leaves out.
     policy_facts: NotRequired[dict[str, PolicyFacts]]  # By agent, with "" for all.
 
 
@@ -141,13 +142,13 @@ class FileDescription(TypedDict):
     policy: NotRequired[str | None]
     checkpoint: NotRequired[str | None]
     checkpoint_sha256: NotRequired[str | None]
+    policy_digest: NotRequired[str]
     policy_facts: NotRequired[dict[str, PolicyFacts]]
 
 
-def policy_identity(description: FileDescription | PolicyDescription) -> tuple[str, str]:
-    """The checkpoint's hash and the policy's name. Two descriptions are of the same policy if these are equal.
+def policy_identity(description: FileDescription | PolicyDescription) -> tuple[str, ...]:
+    """Two descriptions are of the same policy if this is equal. It sorts as docs/format.md requires.
 
-    The checkpoint's path does not count, since a file may be moved. Identities sort as docs/format.md requires:
-    by hash, with no checkpoint first, and then by name.
+    The checkpoint's path does not count, since a file may be moved.
     """
-    return str(description.get("checkpoint_sha256") or ""), str(description.get("policy"))
+    return tuple(str(description.get(key) or "") for key in ("checkpoint_sha256", "policy", "policy_digest"))

@@ -82,11 +82,7 @@ def _is_random(policy: Policy) -> bool:
 
 
 def _memory_of(policy: Policy, setting: Setting) -> Memory | None:
-    return (
-        None
-        if isinstance(policy, str)
-        else memory_of(policy, setting.layers) or memory_of(function_of(policy), setting.layers)
-    )  # type: ignore[arg-type]
+    return memory_of(policy, setting.layers) or memory_of(function_of(policy), setting.layers)
 
 
 def needs_of(policy: Policy, spec: AgentSpec, setting: Setting) -> Needs:

@@ -3,10 +3,9 @@
 import contextlib
 import functools
 import inspect
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypedDict, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -95,6 +94,10 @@ class BatchedPolicy:
     def _policy_facts(self) -> PolicyFacts:
         """What analysis needs in order to interpret the outputs. See `policy_facts` in docs/format.md."""
         return {}
+
+    def _options(self) -> object:
+        """What sets it apart from other policies of its name: numbers, text and arrays, in lists and dicts."""
+        return None
 
     def _env_settings(self) -> EnvSettings | None:
         """The wrappers and arguments of its training environment, if it knows of any."""
@@ -229,12 +232,6 @@ def joint(fn: JointFunction) -> JointPolicy:
 Policy: TypeAlias = str | StepFunction | BatchedPolicy | JointPolicy | Mapping[Any, Any]
 
 
-class PolicyFactsEntry(TypedDict, total=False):
-    """The one key that `policy_facts` adds to a description."""
-
-    policy_facts: dict[str, PolicyFacts]  # By agent, with "" for all.
-
-
 def context_caller(function: object) -> Callable[[Any, Any], Any] | None:
     """A function of (observation, context) that calls the policy, or None if the policy takes no context."""
     if not callable(function):
@@ -264,20 +261,3 @@ def policy_name(policy: Policy) -> str:
     if isinstance(policy, functools.partial):
         return policy_name(policy.func)
     return getattr(policy, "__qualname__", type(policy).__qualname__).rpartition("<locals>.")[2]
-
-
-def checkpoint_of(policy: Policy, given: str | os.PathLike[str] | None = None) -> str | os.PathLike[str] | None:
-    """The checkpoint that was given, or else the file that the policy was loaded from."""
-    loaded_from = getattr(policy, "_checkpoint", None)  # A user's wrapper may pass on a loaded policy's attributes.
-    return loaded_from if given is None and isinstance(loaded_from, str | os.PathLike) else given
-
-
-def policy_facts(policy: Policy) -> PolicyFactsEntry:
-    """Each agent's `PolicyFacts`, to merge into a description. It is empty if no agent has any."""
-    by_agent = policy if isinstance(policy, Mapping) else {"": policy}
-    facts = {
-        str(agent): agent_policy._policy_facts()
-        for agent, agent_policy in by_agent.items()
-        if isinstance(agent_policy, BatchedPolicy)
-    }
-    return {"policy_facts": facts} if any(facts.values()) else {}

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -49,7 +49,7 @@ class Memory:
 
     def before(self, decide: Decide) -> Decide:
         """`decide`, after a call of `reset` wherever an episode starts."""
-        plays: Sequence[Play] = ()
+        plays: Sequence[Play | None] = ()
 
         def reset_and_decide(turn: Turn) -> None:
             nonlocal plays
@@ -102,7 +102,7 @@ def _grad_mode(modules: list[Any]) -> contextlib.AbstractContextManager[object]:
     )
 
 
-def memory_of(function: Callable[..., Any], envs: Collection[object]) -> Memory | None:
+def memory_of(function: object, envs: Collection[object]) -> Memory | None:
     """The memory of a callable object, or of a bound method's object, unless that is an environment."""
     while isinstance(function, functools.partial):
         function = function.func

@@ -35,7 +35,7 @@ def flat_masks(masks: Tree, like: Array) -> Array:
     ]
     if len(sizes := {row.size for row in rows if row is not None}) > 1:
         raise Error(f"the action masks have different sizes: {sorted(sizes)}.")
-    return as_kind_of(np.array([np.ones(*sizes, bool) if row is None else row != 0 for row in rows]), like)
+    return as_kind_of(np.array([np.ones(max(sizes), bool) if row is None else row != 0 for row in rows]), like)
 
 
 def legal_choices(rows: Rows, like: Array, table: ActionTable | None = None) -> Array | None:

@@ -139,6 +139,9 @@ class TorchPolicy(BatchedPolicy):
         added = sampled if action is choice else sampled | {"choice": choice}
         return Decision(action, **outputs, **{name: value for name, value in added.items() if name not in outputs})
 
+    def _options(self) -> object:
+        return self._table, self._preprocess, self._preprocess and policy_name(self._preprocess)
+
     def _policy_facts(self) -> PolicyFacts:
         listed = sampling.discrete_actions(self._table)
         return {} if listed is None else {"action_table": listed.tolist()}

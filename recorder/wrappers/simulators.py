@@ -41,10 +41,11 @@ class RecordedSimulator(Recorded):
 
     def __init__(self, env: Any, session: WrapperSession) -> None:
         simulator = open_simulator(env, session.autoreset, with_frames=False)
-        log = session.writer and SimulatorLog(simulator, session.writer, session.with_frames, subset=session.subset)
-        vars(self).update(env=env, _session=session, _simulator=simulator, _log=log, _state=_State())
-        if log is not None:
+        log = None
+        if session.writer is not None:
+            log = SimulatorLog(simulator, session.writer, session.with_frames, subset=session.subset)
             session.interrupt = log.interrupt
+        vars(self).update(env=env, _session=session, _simulator=simulator, _log=log, _state=_State())
 
     def log(self, **outputs: Any) -> None:
         """Store these outputs, each with a row for each sub-environment, with the actions of the next `step`.

@@ -46,12 +46,12 @@ class Spans(NamedTuple):
     """The episodes of a block of T ticks. The first N were under way before it, and the others are in order of start.
 
     Attributes:
-        index: [T + 1, N]. Row t has the episode that takes the step of tick t, and row t + 1 the one in play after it.
+        episode_at: [T + 1, N]. Row t has the episode that takes the step of tick t, and row t + 1 the one after it.
         starts: For each episode but the first N, the cell of the flattened block that starts it.
         ends: For each episode, the cell on which it ends, or T * N if it goes on.
     """
 
-    index: np.ndarray
+    episode_at: np.ndarray
     starts: np.ndarray
     ends: np.ndarray
 

@@ -7,7 +7,7 @@ import copy
 import functools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,8 @@ _LONG_DTYPES = frozenset(map(np.dtype, ("i8", "u8")))
 _SMALL_NEGATIVE = Form("array", np.dtype("i8"), extent=NEGATIVE)
 _MIN_TEXT_BYTES = 64
 
+Key: TypeAlias = list[object]  # Its tokens are hashable.
+
 
 @dataclass(frozen=True, slots=True)
 class Sparse:
@@ -38,7 +40,7 @@ class Irregular(Exception):
     """Rows that are not arrays of numbers, and must be flattened one at a time."""
 
 
-def flatten(values: Iterable[Any], key: list[Hashable], leaves: list[Any], parents: tuple[int, ...] = ()) -> None:
+def flatten(values: Iterable[Any], key: Key, leaves: list[Any], parents: tuple[int, ...] = ()) -> None:
     """Add one row of each value. A leaf is a number, or the bytes of an array. `parents` are the containers' ids."""
     for value in values:
         kind = type(value)
@@ -60,7 +62,7 @@ def flatten(values: Iterable[Any], key: list[Hashable], leaves: list[Any], paren
             _flatten_any(value, key, leaves, parents)
 
 
-def _flatten_any(raw: Any, key: list[Hashable], leaves: list[Any], parents: tuple[int, ...]) -> None:
+def _flatten_any(raw: Any, key: Key, leaves: list[Any], parents: tuple[int, ...]) -> None:
     try:
         value = raw if type(raw) is np.ndarray and raw.dtype in _LONG_DTYPES else normalise(raw)
         if isinstance(value, dict | tuple | list) and (id(raw) in parents or len(parents) >= MAX_DEPTH - 1):
@@ -105,7 +107,7 @@ def _array_form(array: np.ndarray, shape: tuple[int, ...]) -> Form:
     return Form("array", array.dtype, shape, extent=extent)
 
 
-def flatten_rows(name: str, value: Tree, count: int, key: list[Hashable], leaves: list[Array], depth: int = 0) -> None:
+def flatten_rows(name: str, value: Tree, count: int, key: Key, leaves: list[Array], depth: int = 0) -> None:
     """Add `count` rows of a value. A leaf is a copy of an array, on its own device. May raise `Irregular`."""
     is_ready = type(value) is np.ndarray and value.shape[:1] == (count,) and value.nbytes <= MAX_VALUE_BYTES
     if is_ready and (value.dtype in _SHORT_DTYPES or value.dtype in _LONG_DTYPES):

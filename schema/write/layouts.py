@@ -167,7 +167,7 @@ def _variants(found: Mapping[int, Value], widening: Widening) -> list[dict[int, 
         )
         if form.kind != "absent":
             groups.setdefault((form.kind, detail), {})[slot] = value
-    variants = []
+    variants: list[dict[int, Value]] = []
     for group in groups.values():
         by_dtype: dict[np.dtype | None, dict[int, Value]] = {}
         conflict = widened(value.form for value in group.values()) is None

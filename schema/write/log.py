@@ -7,7 +7,7 @@ import functools
 import itertools
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ import numpy as np
 from ..errors import Error
 from ..trees import Array, Tree, is_jax_array, is_tensor
 from .checks import Checks, KeysSeen
-from .flatten import Irregular, flatten, flatten_rows, rows_of
+from .flatten import Irregular, Key, flatten, flatten_rows, rows_of
 from .raggedness import AgentRaggedness
 from .signature import Field, Signature, parse, signature_of
 
@@ -122,7 +122,7 @@ class Log:
         self.ended_steps = 0
         self.room = MIN_BLOCK_BYTES  # Another thread may set it to 0, to have the block handed over soon.
         self._on_full = on_full
-        self._tables: dict[tuple[Hashable, ...], _Table] = {}
+        self._tables: dict[tuple[object, ...], _Table] = {}
         self._batches: list[Batch] = []
         self._ended: list[tuple[OpenEpisode, bool]] = []
         self._ids = itertools.count(0, 2)  # The odd ones are for sub-environments.
@@ -158,7 +158,7 @@ class Log:
 
     def add(self, episode: OpenEpisode, fields: Fields, *values: Any) -> None:
         """Flatten a row, and append it."""
-        key: list[Hashable] = [fields]
+        key: Key = [fields]
         leaves = [episode.id]
         flatten(values, key, leaves)
         self.append(episode, key, leaves)
@@ -174,7 +174,7 @@ class Log:
         """Copy and check many rows, without adding them yet. The regular columns make one batch, which comes last."""
         batches: list[Batch] = []
         fields: list[Field] = []
-        key: list[Hashable] = [None]
+        key: Key = [None]
         leaves: list[Array] = []
         for field, column in columns.items():
             tokens, arrays = len(key), len(leaves)
@@ -194,7 +194,7 @@ class Log:
         by_table: dict[_Table, tuple[list[int], list[list[Any]]]] = {}
         name = "" if field.name == "outputs" else field.name
         for position, value in enumerate(rows_of(name, column, len(ticks), "one for each environment")):
-            key: list[Hashable] = [(field,)]
+            key: Key = [(field,)]
             leaves: list[Any] = []
             flatten((value,), key, leaves)
             table = self._tables.get(tuple(key)) or self._new_table((field,), key, keys_seen)
@@ -241,7 +241,7 @@ class Log:
         self._on_full()
         self._tables = {}
 
-    def _new_table(self, fields: tuple[Field, ...], key: list[Hashable], keys_seen: KeysSeen) -> _Table:
+    def _new_table(self, fields: tuple[Field, ...], key: Key, keys_seen: KeysSeen) -> _Table:
         if len(self._tables) >= _MAX_SIGNATURES:
             self.forget_signatures()
         tokens, fixed = iter(key[1:]), self.checks.fixed
@@ -258,7 +258,7 @@ class Log:
 
 def _on_their_way_to_host(batches: list[Batch]) -> tuple[list[Batch], list[Callable[[], None]]]:
     """Start to copy the arrays that lie on a GPU, with one copy for each leaf of a signature. Nothing waits."""
-    on_host, groups = [], {}  # type: list[Batch], dict[Hashable, list[Batch]]
+    on_host, groups = [], {}  # type: list[Batch], dict[object, list[Batch]]
     for batch in batches:
         places = [None if type(leaf) in (np.ndarray, list) else (type(leaf), str(leaf.device)) for leaf in batch.leaves]
         (groups.setdefault((batch.signature, *places), []) if any(places) else on_host).append(batch)

@@ -114,15 +114,14 @@ class VectorLog:
         ended["terminated"], ended["truncated"] = how & TERMINATED != 0, how & TRUNCATED != 0
         ended["interrupted"] |= how & DONE == 0
         episodes["id"][has_ended] = episodes["episode"][has_ended] = -1
-        self.open = episodes.take(spans.index[-1])
-        self.ages = (
-            np.concatenate([self.ages, -(spans.starts // self.num_envs)])[spans.index[-1]] + len(spans.index) - 1
-        )
+        self.open = episodes.take(spans.episode_at[-1])
+        ages_before = np.concatenate([self.ages, -(spans.starts // self.num_envs)])
+        self.ages = ages_before[spans.episode_at[-1]] + size // self.num_envs
         return routed, ended
 
     def _episodes(self, events: np.ndarray, spans: Spans, others: Mapping[Field, np.ndarray]) -> np.ndarray:
         """A row of ENDED for each of the block's episodes. Those that take their first step get their numbers."""
-        lanes, before = self.num_envs, spans.index.reshape(-1)
+        lanes, before = self.num_envs, spans.episode_at.reshape(-1)
         episodes = np.zeros(lanes + len(spans.starts), ENDED)
         episodes[:lanes], new = self.open, episodes[lanes:]
         new["id"] = self._next_id + 2 * np.arange(len(new))
@@ -133,7 +132,7 @@ class VectorLog:
         episodes["interrupted"][before.take(np.flatnonzero(events & PARTIAL != 0))] = True
         unnumbered = np.flatnonzero(episodes["episode"] == _UNNUMBERED)
         ticks, lane = np.divmod(np.concatenate([np.arange(-lanes, 0), spans.starts])[unnumbered], lanes)
-        step_ticks = np.append(np.flatnonzero((events.reshape(-1, lanes) & STEP).any(axis=1)), len(spans.index))
+        step_ticks = np.append(np.flatnonzero((events.reshape(-1, lanes) & STEP).any(axis=1)), len(spans.episode_at))
         cells = step_ticks[step_ticks.searchsorted(ticks, "right")] * lanes + lane
         has_stepped = (cells <= spans.ends[unnumbered]) & (cells < len(events))
         has_stepped &= events.take(cells, mode="clip") & STEP != 0
@@ -195,7 +194,7 @@ class _Owners(dict[str, np.ndarray]):
     def __missing__(self, role: str) -> np.ndarray:
         events, spans = self._events, self._spans
         if role in ("before", "after"):
-            index = (spans.index[:-1] if role == "before" else spans.index[1:]).reshape(-1)
+            index = (spans.episode_at[:-1] if role == "before" else spans.episode_at[1:]).reshape(-1)
             owners, is_taken = self._ids.take(index), np.arange(len(index)) <= spans.ends.take(index)
         elif role == "started":
             owners, is_taken = self["after"], events & START != 0

@@ -41,7 +41,7 @@ class Stream:
         chunks, places = np.divmod(numbers, self.chunk_rows)
         rows = np.empty((len(numbers), *self.leaf.shape), self.leaf.dtype)
         for chunk in np.unique(chunks).tolist():
-            data = np.frombuffer(zstandard.decompress(self.chunks[chunk].read()), rows.dtype)  # type: ignore[arg-type]
+            data = np.frombuffer(zstandard.decompress(self.chunks[chunk].read()), rows.dtype)
             rows[chunks == chunk] = data.reshape(-1, *self.leaf.shape)[places[chunks == chunk]]
         return rows
 

@@ -185,9 +185,8 @@ class Writer:
             columns["action"] = map_leaves(_listed, columns["action"])
         elif not _is_array(columns["reward"]):
             columns["reward"] = list(map(as_reward, columns["reward"]))
-        lengths = [
-            len(leaf) for leaf in leaves_of(columns[counted]) if isinstance(leaf, Sized) and getattr(leaf, "ndim", 1)
-        ]
+        sized = (leaf for leaf in leaves_of(columns[counted]) if isinstance(leaf, Sized))
+        lengths = [len(leaf) for leaf in sized if getattr(leaf, "ndim", None) != 0]
         if not (length := max(lengths, default=0)):
             raise Error(f"an episode needs at least one step, and {counted!r} is empty.")
         episode.length, log = length, self._run_writer.log

@@ -7,10 +7,11 @@ import gymnasium
 import numpy as np
 
 from ....schema.trees import Tree
+from ....schema.write.episodes import Autoreset
 from ..layers import comes_from, layers_of, unwrap
 from ..spaces import as_gymnasium_space
 from .arrays import has_rows, split_done
-from .interface import Autoreset, Reset, Simulator, Step, small_seed
+from .interface import Reset, Simulator, Step, small_seed
 
 # What the wrappers keep in `info` for their own use, including each sub-environment's whole first state.
 _BOOKKEEPING = ("first_", "AutoResetWrapper_", "eval_metrics", "episode_metrics", "episode_done", "truncation", "rng")

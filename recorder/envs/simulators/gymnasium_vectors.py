@@ -14,12 +14,13 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics, VectorizeTransfor
 
 from ....schema.trees import Tree, map_arrays, rows_at
 from ....schema.values import to_numpy
+from ....schema.write.episodes import Autoreset
 from ...policies.random_policy import holds_only_arrays
 from ..adapter import with_cost_in_info
 from ..layers import comes_from, layers_of, unwrap
 from .arrays import flags, mask_of, shares_memory
 from .infos import FINAL_KEYS, final_key, without
-from .interface import FIVE_VALUES, Autoreset, Reset, Simulator, Step, autoreset_named, copying_last_steps, small_seed
+from .interface import FIVE_VALUES, Reset, Simulator, Step, autoreset_named, copying_last_steps, small_seed
 
 
 class GymnasiumVector(Simulator):
@@ -80,9 +81,8 @@ class GymnasiumVector(Simulator):
             final = has_final = None
         elif isinstance(final, list) or getattr(final, "dtype", None) == np.dtype(object):
             firsts, has_final = self.read_observations(observation), None
-            final = [
-                None if row is None or shares_memory(row, rows_at(firsts, i)) else row for i, row in enumerate(final)
-            ]  # type: ignore[arg-type]
+            rows = enumerate(final if final is not None else ())
+            final = [None if row is None or shares_memory(row, rows_at(firsts, i)) else row for i, row in rows]
         else:
             final = self.whole_final_observation(final, observation)
             has_final = None if present is None else flags(present)

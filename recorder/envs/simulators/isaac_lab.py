@@ -8,10 +8,11 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from ....schema.trees import Array, Tree, map_arrays
+from ....schema.write.episodes import Autoreset
 from ..layers import comes_from, layers_of, unwrap
 from .arrays import flags, mask_of, split_done
 from .infos import FINAL_KEYS, final_key, without
-from .interface import FIVE_VALUES, Autoreset, Reset, Simulator, Step, small_seed
+from .interface import FIVE_VALUES, Reset, Simulator, Step, small_seed
 
 # Besides the final observation: means over all sub-environments, and copies of the flags and observations.
 _NOT_INFO = (*FINAL_KEYS, "log", "episode", "time_outs", "observations")

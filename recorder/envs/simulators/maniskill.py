@@ -7,9 +7,10 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from ....schema.write.episodes import Autoreset
 from ..layers import layers_of, unwrap
 from .arrays import flags, mask_of
-from .interface import FIVE_VALUES, Autoreset, Reset, Simulator, Step
+from .interface import FIVE_VALUES, Reset, Simulator, Step
 
 
 class ManiSkill(Simulator):
@@ -35,7 +36,7 @@ class ManiSkill(Simulator):
 
     def check(self) -> None:
         core = unwrap(self.env)
-        if self.num_envs > 1 and getattr(core, "reconfiguration_freq", 0):  # It refuses to reset only some rows.
+        if self.num_envs > 1 and getattr(core, "reconfiguration_freq", None):  # It refuses to reset only some.
             self.can_reset_rows = False
 
     def check_can_render(self) -> None:

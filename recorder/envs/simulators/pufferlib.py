@@ -5,8 +5,9 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
+from ....schema.write.episodes import Autoreset
 from .arrays import flags
-from .interface import FIVE_VALUES, Autoreset, Reset, Simulator, Step
+from .interface import FIVE_VALUES, Reset, Simulator, Step
 
 
 class PufferLib(Simulator):

@@ -3,10 +3,11 @@
 from typing import Any
 
 from ....schema.errors import Error
+from ....schema.write.episodes import Autoreset
 from ..layers import comes_from, env_name
 from .brax import BraxGymWrapper, FunctionalBrax
 from .gymnasium_vectors import AleVector, Envpool, GymnasiumVector, Gymnax, SyncOrAsyncVector
-from .interface import Autoreset, Simulator, autoreset_named
+from .interface import Simulator, autoreset_named
 from .isaac_lab import IsaacLab, RslRl
 from .maniskill import ManiSkill
 from .pufferlib import PufferLib

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
+from ....schema.write.episodes import Autoreset
 from ..layers import comes_from, unwrap
 from .arrays import split_done
 from .infos import without
-from .interface import Autoreset, Reset, Simulator, Step, copying_last_steps, small_seed
+from .interface import Reset, Simulator, Step, copying_last_steps, small_seed
 
 
 class Sb3VecEnv(Simulator):

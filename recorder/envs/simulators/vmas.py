@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ....schema.trees import Tree
+from ....schema.write.episodes import Autoreset
 from ..spaces import as_gymnasium_space
 from .arrays import flags, mask_of, split_done
-from .interface import FIVE_VALUES, Autoreset, Reset, Simulator, Step
+from .interface import FIVE_VALUES, Reset, Simulator, Step
 
 
 class Vmas(Simulator):

@@ -160,6 +160,10 @@ class Sb3Policy(BatchedPolicy):
         more = f", saliency={saliency}" if saliency else ""
         return f"load_sb3({archive.path.name}, normalize={normalize}, deterministic={deterministic}{more})"
 
+    def _options(self) -> object:
+        archive, normalizer, config, *_ = self._arguments
+        return archive.weights(), normalizer and normalizer.moments, config.frame_stack
+
     def _policy_facts(self) -> PolicyFacts:
         archive, normalizer, *_ = self._arguments
         facts: PolicyFacts = {}

@@ -1,0 +1,87 @@
+"""What a run stores about its policy, so that a later call can tell whether it has the same one."""
+
+import functools
+import inspect
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from ...schema.description import describe_checkpoint
+from ...schema.records import FileDescription, PolicyDescription
+from ...schema.trees import is_tensor
+from .interface import BatchedPolicy, Policy, function_of, policy_name
+
+
+def describe_policy(policy: Policy, checkpoint: str | os.PathLike[str] | None = None) -> PolicyDescription:
+    """`checkpoint` is by default the file that the policy was loaded from."""
+    loaded_from = getattr(policy, "_checkpoint", None)  # A user's wrapper may pass on a loaded policy's attributes.
+    if checkpoint is None and isinstance(loaded_from, str | os.PathLike):
+        checkpoint = loaded_from
+    path, sha256 = describe_checkpoint(checkpoint)
+    description = PolicyDescription(policy=policy_name(policy), checkpoint=path, checkpoint_sha256=sha256)
+    by_agent = {str(agent): own for agent, own in policy.items()} if isinstance(policy, Mapping) else {"": policy}
+    facts = {agent: own._policy_facts() for agent, own in by_agent.items() if isinstance(own, BatchedPolicy)}
+    if any(facts.values()):
+        description["policy_facts"] = facts
+    digest, is_empty = xxhash.xxh3_128(), True
+    for agent in sorted(by_agent):
+        for piece in _pieces(by_agent[agent]):
+            digest.update(piece)
+            is_empty = False
+    if not is_empty:
+        description["policy_digest"] = digest.hexdigest()
+    return description
+
+
+def policy_change(before: PolicyDescription | FileDescription, now: PolicyDescription | FileDescription) -> str | None:
+    """How a policy differs from a stored one, or None. What the stored description lacks is not compared."""
+    if before["policy"] != now["policy"]:
+        return f"the policy was {before['policy']!r} and is now {now['policy']!r}"
+    if before["checkpoint_sha256"] not in (None, now["checkpoint_sha256"]):
+        other = f"{now['checkpoint']}, with other contents" if now["checkpoint"] else "left out"
+        return f"the checkpoint was {before['checkpoint']} and is now {other}"
+    if "policy_digest" in before and before["policy_digest"] != now.get("policy_digest"):
+        return f"the policy {now['policy']!r} has other weights or options"
+    return None
+
+
+def _pieces(policy: Any) -> Iterator[bytes | memoryview]:
+    """The bytes of the options that a policy's name leaves out, and of the weights of its torch modules."""
+    if isinstance(policy, BatchedPolicy):
+        yield from _bytes_of(policy._options())
+    function = function_of(policy)
+    while isinstance(function, functools.partial):
+        yield from _bytes_of([function.args, sorted(function.keywords.items())])
+        function = function.func
+    owner = function.__self__ if inspect.ismethod(function) else function
+    if function is not policy and isinstance(owner, BatchedPolicy):
+        yield from _pieces(owner)
+    else:
+        held = [owner] if _is_module(owner) else list(getattr(owner, "__dict__", {}).values())
+        yield from _bytes_of(list(filter(_is_module, held)))
+
+
+def _is_module(value: object) -> bool:
+    return hasattr(type(value), "named_buffers") and hasattr(type(value), "state_dict")
+
+
+def _bytes_of(value: Any) -> Iterator[bytes | memoryview]:
+    """Numbers, text, arrays and weights count. Other objects, which may hold state, do not."""
+    if _is_module(value):  # The buffers of a module with `reset` may be its memory.
+        yield from _bytes_of(dict(value.named_parameters()) if hasattr(value, "reset") else value.state_dict())
+    elif is_tensor(value):
+        import torch
+
+        if not (torch.nn.parameter.is_lazy(value) or value.is_meta):
+            dense = value.detach().dequantize() if value.is_quantized else value.detach().to_dense()
+            yield dense.cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+    elif isinstance(value, np.ndarray) and value.dtype != object:
+        yield value.tobytes()
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _bytes_of(item)
+    elif isinstance(value, int | float | str | np.generic):
+        yield f"{value!s};".encode(errors="replace")
