@@ -55,8 +55,8 @@ $(WINDOWS)/wine:
 	micromamba create --yes --quiet --prefix $(WINDOWS)/python --channel conda-forge --platform win-64 python=3.11
 	$(WINE) wine winecfg -v win10
 
-# The last release is installed beside this code, with the one dependency that this code has dropped.
-RELEASE := 85daea5
+# A release is installed beside this code. RELEASE=85daea5 is the first, which needs imageio.
+RELEASE := afddba8
 released: $(VENV)/.with-dev $(LINKED) $(VENV)/$(RELEASE)/site
 	ROLLBOOK_RELEASED=$(VENV)/$(RELEASE) $(BIN)/python -m pytest tests/release $(ARGS)
 

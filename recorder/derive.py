@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from ..schema.arguments import whole_number
 from ..schema.errors import Error, warn
-from ..schema.records import AgentSpaces, FileDescription, PolicyDescription, policy_identity
+from ..schema.records import AgentSpaces, FileDescription, PolicyDescription
 from ..schema.run import Run
 from ..schema.runtime.signals import sigterm_as_interrupt
 from ..schema.runtime.terminal import progress_bar
@@ -55,11 +55,7 @@ def derive(
 
     locations = snapshot.added.get(f"derived.{name}")
     missing = (snapshot.numbers if locations is None else snapshot.numbers[locations["file"] < 0]).tolist()
-    if len(snapshot.numbers) and not missing and not any(policy_identity(description)[::2]):
-        warn(
-            f"nothing was computed: every episode already has derived.{name} of the run {snapshot.label['name']!r}, "
-            "from a function of the same name. If this is another function, choose another name."
-        )
+    _warn_of_kept_values(snapshot, description, len(snapshot.numbers) - len(missing))
     job = _DeriveJob(run, policy, description, num_envs)
     with contextlib.ExitStack() as stack:
         stack.callback(run._current_snapshot)  # Refresh, so that existing Episode objects see the new columns.
@@ -118,9 +114,22 @@ def _derive_in_workers(
         raise error
 
 
+def _warn_of_kept_values(run: Snapshot, new: FileDescription, kept: int) -> None:
+    """Warn where `kept` episodes have these columns already, from a function of which only the name is known."""
+    if not kept or new["checkpoint_sha256"] or "policy_digest" in new:
+        return
+    columns = f"derived.{new['name']} of the run {run.label['name']!r}"
+    cure = "If this policy is not the one that gave them, choose another name."
+    if kept == len(run.numbers):
+        warn(f"nothing was computed: every episode already has {columns}, and its values are never replaced. {cure}")
+    elif "<lambda>" in str(new["policy"]):
+        warn(f"{kept:,} episodes keep the values of {columns} that an earlier lambda gave. {cure}")
+
+
 def _description_under(name: str, run: Snapshot, policy: PolicyDescription) -> FileDescription:
     """Refuse a name that holds another policy's columns, or that differs from an existing one only in case."""
-    description: FileDescription = {"kind": "derived", "run": run.description, "name": name, **policy}
+    description: FileDescription = {"kind": "derived", "run": run.description, "name": name}
+    description.update(policy)  # type: ignore[typeddict-item]
     for old in (file.description for file in run.files if file.description["kind"] == "derived"):
         if old["name"] != name and old["name"].lower() == name.lower():
             raise Error(f"{old['name']!r} and {name!r} differ only in case, which SQL ignores. Choose another.")

@@ -24,7 +24,7 @@ from .seeding import first_seed
 
 _MAX_SHOWN = 400  # Characters of a setting, in a message.
 # Gymnasium's wrappers that change nothing in an episode.
-_PASSIVE_WRAPPERS = {"OrderEnforcing", "PassiveEnvChecker", "RecordVideo", "HumanRendering"}
+_PASSIVE_WRAPPERS = {"OrderEnforcing", "PassiveEnvChecker", "RecordVideo", "HumanRendering", "SyncVectorEnv"}
 # Inside `names_read_once`: the catalog, and the ids of its runs by name.
 _names_read: ContextVar[tuple[Catalog, dict[str | None, list[str]]] | None] = ContextVar("names_read", default=None)
 

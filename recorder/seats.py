@@ -222,6 +222,7 @@ class LoggedSeat(Seat):
     def advance(self, observation: Tree, reward: Any, info: Tree, is_last: bool = False) -> None:
         """Store the result of the agent's action. `is_last` says that a named agent is done."""
         play = self.play
+        key: list[Any]
         key, leaves = ([self.spec.result_fields], [play.id]) if self._key is None else (self._key, self._leaves)
         self._key = None
         try:

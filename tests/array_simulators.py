@@ -22,7 +22,7 @@ def host(value):
     """A copy, in NumPy."""
     if hasattr(value, "keys"):
         return {key: host(item) for key, item in value.items()}
-    return None if value is None else np.array(value.numpy() if isinstance(value, torch.Tensor) else value)
+    return None if value is None else np.array(value.cpu().numpy() if isinstance(value, torch.Tensor) else value)
 
 
 class Log:
@@ -91,11 +91,23 @@ def assert_wrapped(run, log, final=True, agent=""):
 class World:
     """N bodies whose state depends on every action. Each falls at random, or runs out of time after 4 steps."""
 
+    device = "cpu"  # Of its tensors.
+
     def __init__(self, count, key=None):
         self.count, self.key, self.log, self.rng = count, key, Log(count), np.random.default_rng(0)
         self.state, self.reward = np.zeros((count, 3), np.float32), np.zeros(count, np.float32)
         self.fell, self.late, self.won = np.zeros((3, count), bool)
-        self.clock = np.zeros(count, int)
+        self.clock, self.buffers = np.zeros(count, int), {}
+
+    def tensor(self, name):
+        """One of its arrays as a tensor, which stays the same object and is kept up to date."""
+        if name not in self.buffers:
+            self.buffers[name] = torch.tensor(getattr(self, name), device=self.device)
+        return self.buffers[name]
+
+    def update_tensors(self):
+        for name, tensor in self.buffers.items():
+            tensor.copy_(torch.from_numpy(getattr(self, name)))
 
     def seen(self, state):
         return state if self.key is None else {self.key: state}
@@ -104,8 +116,11 @@ class World:
         for i in range(self.count) if rows is None else np.arange(self.count)[host(rows)]:
             self.state[i], self.clock[i] = self.rng.random(3), 0
             self.log.begin(i, self.seen(self.state[i]))
+        self.update_tensors()
 
     def step(self, actions, skipped=(), tells=False):
+        assert not isinstance(actions, torch.Tensor) or actions.device.type == self.device
+        sent, actions = actions, host(actions)
         for i in range(self.count):
             self.reward[i], self.fell[i], self.late[i] = 0, False, False
             if i not in skipped:
@@ -117,11 +132,12 @@ class World:
                 info = {"success": self.won[i]} if tells else {}
                 own = self.reward[i], self.seen(self.state[i]), self.fell[i], self.late[i]
                 self.log.step(i, actions[i], *own, **info)
-        actions[...] = 0  # As a simulator that clips in place.
+        sent[...] = 0  # As a simulator that clips in place.
+        self.update_tensors()
         return self.fell | self.late
 
     def tensors(self):
-        return map(torch.from_numpy, (self.state, self.reward, self.fell, self.late))
+        return map(self.tensor, ("state", "reward", "fell", "late"))
 
 
 class IsaacLab(gym.Env):
@@ -135,9 +151,9 @@ class IsaacLab(gym.Env):
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(PUSH, num_envs)
         self.state, self.reward, self.reset_terminated, self.reset_time_outs = self.world.tensors()
-        self.extras = {"final_obs": {"policy": torch.zeros(num_envs, 3)}} if final == "stale" else {}
+        self.extras = {"final_obs": {"policy": torch.zeros_like(self.state)}} if final == "stale" else {}
         self.termination_manager = SimpleNamespace(
-            active_terms=["success"], get_term=lambda name: torch.from_numpy(self.world.won)
+            active_terms=["success"], get_term=lambda name: self.world.tensor("won")
         )
 
     def reset(self, seed=None, env_ids=None, options=None):
@@ -164,7 +180,7 @@ class RslRlWrapper:
 
     @property
     def episode_length_buf(self):
-        return torch.from_numpy(self.world.clock)
+        return self.world.tensor("clock")
 
     def seed(self, seed=-1):
         return seed
@@ -198,7 +214,7 @@ class Genesis:
         done = self.world.step(actions)
         self.extras |= {"time_outs": self.late.float(), "episode": {"rew_alive": 0.5}}
         self.world.reset(done)
-        return {"policy": self.state}, self.reward, torch.from_numpy(done), self.extras
+        return {"policy": self.state}, self.reward, torch.tensor(done, device=World.device), self.extras
 
 
 class ManiSkill(gym.Env):
@@ -212,11 +228,12 @@ class ManiSkill(gym.Env):
 
     def reset(self, seed=None, options=None):
         self.world.reset((options or {}).get("env_idx"))
-        return torch.tensor(self.world.state), {"success": torch.zeros(self.num_envs, dtype=bool), "reconfigure": False}
+        info = {"success": torch.zeros_like(self.world.tensor("won")), "reconfigure": False}
+        return self.world.tensor("state").clone(), info
 
     def step(self, action):
         self.world.step(action, tells=True)
-        info = {"success": torch.tensor(self.world.won), "elapsed_steps": torch.from_numpy(self.world.clock)}
+        info = {"success": self.world.tensor("won").clone(), "elapsed_steps": self.world.tensor("clock")}
         return *(tensor.clone() for tensor in self.world.tensors()), info
 
     def render(self):
@@ -286,6 +303,52 @@ class SameStepVector(VectorEnv):
         info = {"success": world.won, self.key: world.state.copy(), f"_{self.key}": done} | self.info
         world.reset(done)
         return world.state, world.reward, world.fell, world.late, info
+
+
+class Robots(gym.Env):
+    """Isaac Lab's interface in torch alone, which never waits for its device. Each step pays 1, until the time limit.
+
+    Row i's limit is `limits[i]`. An observation is the row, the episode's true step, and the sum of its actions.
+    """
+
+    is_vector_env, single_observation_space, single_action_space = True, spaces.Dict(policy=STATE), PUSH
+
+    def __init__(self, limits, device="cpu", random_clocks=False):
+        self.num_envs, self.device, self.random_clocks, self.steps_taken = len(limits), device, random_clocks, 0
+        self.limits = torch.tensor(limits, device=device)
+        self.episode_length_buf = torch.zeros_like(self.limits)
+        self.state = torch.zeros(self.num_envs, 3, device=device)
+        self.state[:, 0] = torch.arange(self.num_envs, device=device)
+
+    def reset(self, seed=None, env_ids=None, options=None):
+        rows = slice(None) if env_ids is None else env_ids
+        self.state[rows, 1:], self.episode_length_buf[rows] = 0, 0
+        if self.random_clocks and env_ids is None:
+            self.episode_length_buf[:] = torch.rand(self.num_envs, device=self.device) * self.limits
+        return {"policy": self.state}, {}
+
+    def reset_to(self, state, env_ids):
+        self.reset(env_ids=env_ids)
+        self.state[env_ids, 2] = state
+        return {"policy": self.state}, {}
+
+    def step(self, action):
+        self.steps_taken += 1
+        self.episode_length_buf += 1
+        self.state[:, 1] += 1
+        self.state[:, 2] += action.sum(1)
+        late, extras = self.episode_length_buf >= self.limits, {"final_obs": {"policy": self.state.clone()}}
+        self.state[:, 1:] *= ~late[:, None]
+        self.episode_length_buf *= ~late
+        return {"policy": self.state}, torch.ones_like(self.state[:, 0]), torch.zeros_like(late), late, extras
+
+
+def assert_robots_played(episodes, start=0.0):
+    """Each observation follows from the actions before it."""
+    for episode in episodes:
+        states, pushes = episode["observation.policy"], episode["action"].reshape(len(episode), -1).sum(1)
+        assert len(set(states[:, 0])) == 1 and states[:, 1].tolist() == list(range(len(episode) + 1))
+        np.testing.assert_allclose(states[:, 2], start + np.r_[0, pushes.cumsum()], atol=1e-3)
 
 
 def replayed(run, reset, step, count, mode, limit=400):

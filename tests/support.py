@@ -8,6 +8,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 import warnings
 from pathlib import Path
 
@@ -196,7 +197,10 @@ def contents(db):
         tracks = [episode.agent(agent) for agent in episode.agents if agent] + [episode]
         columns = [(name, track[name]) for track in tracks for name in sorted(track.columns)]
         with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
-            texts = [(name, rows.tobytes() if type(rows) is np.ndarray else rows) for name, rows in columns]
+            is_bytes = [type(rows) is np.ndarray and rows.dtype.kind in "biufc" for _, rows in columns]
+            texts = [
+                (name, rows.tobytes() if own else rows) for (name, rows), own in zip(columns, is_bytes, strict=True)
+            ]
             return hashlib.sha256(repr((episode.seed, episode.total_reward, texts)).encode()).hexdigest()
 
     return {(run.name, episode.index): digest(episode) for run in db.runs() for episode in run}
@@ -212,7 +216,7 @@ def program(*candidates):
 @contextlib.contextmanager
 def publishing_each_episode():
     """Every episode fills a shard, and the caller waits until it is published."""
-    from rollbook.schema.write import assemble, log, run_writer, shard
+    from rollbook.schema.write import log, pipeline, run_writer, shard
 
     def end_and_wait(self, *args, end=log.Log.end, **kwargs):
         end(self, *args, **kwargs)
@@ -221,9 +225,38 @@ def publishing_each_episode():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(log.Log, "end", end_and_wait)
         patch.setattr(shard, "SHARD_BYTES", 1)
-        patch.setattr(assemble, "BATCH_BYTES", 1)
+        patch.setattr(pipeline.Pipeline, "work", lambda self, _, work=pipeline.Pipeline.work: work(self, np.inf))
         patch.setattr(run_writer.RunWriter, "_is_behind", lambda self: True)
         yield
+
+
+@contextlib.contextmanager
+def blocks_of(size):
+    """The log hands its rows over, and episodes are assembled, this many bytes at a time. None changes nothing."""
+    from rollbook.schema.write import assemble, log, rollouts, spill, writer
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module, name in (
+            []
+            if size is None
+            else [
+                (log, "MIN_BLOCK_BYTES"),
+                (log, "MAX_BLOCK_BYTES"),
+                (rollouts, "MAX_BLOCK_BYTES"),
+                (writer, "MAX_BLOCK_BYTES"),
+                (assemble, "BATCH_BYTES"),
+                (spill, "_MEMORY"),
+            ]
+        ):
+            patch.setattr(module, name, size)
+        yield
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def pictures_in(path):

@@ -24,14 +24,14 @@ from .decode import item_counts
 Opener = Callable[[Path | str, int], object]
 
 # What a damaged file can make h5py, the decompressors or our own checks raise.
-_READ_ERRORS: tuple[type[Exception], ...] = (
+_READ_ERRORS: tuple[type[Exception], ...] = (  # type: ignore[assignment]
     OSError,
     LookupError,
     ValueError,
     TypeError,
     RuntimeError,
     OverflowError,
-    zlib_ng.error,  # type: ignore[arg-type]
+    zlib_ng.error,
     zstandard.ZstdError,
 )
 

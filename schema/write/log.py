@@ -267,8 +267,7 @@ def _on_their_way_to_host(batches: list[Batch]) -> tuple[list[Batch], list[Calla
         by_leaf = []
         for arrays in zip(*(batch.leaves for batch in group), strict=True):
             if is_tensor(arrays[0]):
-                import torch
-
+                torch = sys.modules["torch"]
                 devices |= {arrays[0].device} if arrays[0].is_cuda else set()
                 # A copy that does not block goes to pinned memory, which torch allocates and reuses.
                 joined = torch.cat(arrays).to("cpu", non_blocking=arrays[0].is_cuda).numpy()

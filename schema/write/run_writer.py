@@ -210,6 +210,7 @@ class RunWriter:
                     lambda: self._pipeline.publish(even_if_empty or self._must_mark_complete), even_after_crash=True
                 )
                 self._must_mark_complete &= self._pipeline.failure is not None
+        self._sigterm.remove()
         self._report()
 
     def finish(self) -> None:
@@ -231,7 +232,6 @@ class RunWriter:
             self._jobs.put(None)
             self._thread.join()
             self._pipeline.release()
-            self._sigterm.remove()
             atexit.unregister(self.close)
 
     def _report(self) -> None:

@@ -13,13 +13,10 @@ import numpy as np
 import pytest
 
 import rollbook
-from rollbook.recorder.envs.simulators import arrays
-from rollbook.recorder.policies import step_blocks
 from rollbook.schema.storage.folder import DatabaseFolder
-from rollbook.schema.write import file_writer
-from rollbook.schema.write.buffer import step_buffer
-from rollbook.schema.write.run_writer import RunWriter
-from support import assert_same, python
+from rollbook.schema.write import pipeline, shard
+from rollbook.schema.write.log import Log
+from support import assert_same, blocks_of, publishing_each_episode, python
 
 RECORD = """
 import resource, sys, time
@@ -88,10 +85,10 @@ def disk(monkeypatch):
 
 
 @pytest.fixture
-def small_shards(monkeypatch):
+def small_shards():
     """Every episode fills a shard, and a rollout is added a step at a time."""
-    monkeypatch.setattr(file_writer, "SHARD_BYTES", 1)
-    monkeypatch.setattr(step_buffer, "CUT_BYTES", 1)
+    with blocks_of(1), publishing_each_episode():
+        yield
 
 
 widths = pytest.mark.parametrize("width", [4, 1600], ids=["narrow", "wide"])
@@ -188,7 +185,7 @@ def test_episodes_that_wait_for_room_share_a_shard(db, disk):
 def test_a_writer_that_failed_to_close_can_be_closed_again(db, disk, monkeypatch, width):
     writer = db.writer(name="run")
     add_rollout(writer, 0, 30, width)
-    monkeypatch.setattr(file_writer, "SHARD_BYTES", 1)
+    monkeypatch.setattr(shard, "SHARD_BYTES", 1)
     disk.full = True
     for _ in range(2):
         with pytest.raises(rollbook.Error, match="No space left on device"):
@@ -228,47 +225,53 @@ def test_a_wrapper_that_failed_to_close_can_be_closed_again(db, disk, width, vec
     assert_counts_on(db.run("run"), 3, width)
 
 
-def test_a_reset_that_raises_can_be_repeated(db, disk, small_shards):
-    env = db.wrap(Counter(4), name="run")
+def test_a_reset_or_a_step_that_raises_has_not_been_taken(db, disk, small_shards):
+    env = db.wrap(inner := Counter(4), name="run")
     env.reset()
-    env.step(0)
     disk.full = True
-    with pytest.raises(rollbook.Error, match="No space left on device"):
-        env.reset()
-    env.reset()
-    for _ in range(LENGTH - 2):
+    for _ in range(LENGTH):
         env.step(0)
+    for call in (env.reset, lambda: env.step(0)):
+        with pytest.raises(rollbook.Error, match="No space left on device"):
+            call()
+    assert inner.time == LENGTH
     disk.full = False
-    env.step(0)
+    env.reset()
+    for _ in range(LENGTH):
+        env.step(0)
     env.close()
-    (episode,) = db.run("run")
-    assert_same(episode["observation"], counting(1, LENGTH + 1, 4))
+    assert_counts_on(db.run("run"), 2, 4)
 
 
-@pytest.mark.parametrize("on_device", [False, True], ids=["host", "device"])
-@pytest.mark.parametrize("room_after", [30, 1000], ids=["steps", "close"])
-def test_a_simulator_goes_on_recording_through_the_errors(db, disk, monkeypatch, on_device, room_after):
-    monkeypatch.setattr(arrays, "on_accelerator", lambda array: on_device)
-    monkeypatch.setattr(step_blocks._Block, "has_arrived", lambda self: False)
+def test_a_simulator_loses_no_step_to_the_errors(db, disk):
     env = db.wrap(gym.vector.SyncVectorEnv([lambda: Counter(4)]), name="run")
     env.reset()
-    errors = 0
     for step in range(40 * (LENGTH + 1) - 1):  # The step after an end is a reset.
         if step == 25:
             disk.full = True
-            with pytest.raises(rollbook.Error):
-                len(env.run)
-        disk.full &= step < 25 + room_after
-        try:
-            env.step(np.zeros(1, int))
-        except rollbook.Error:
-            errors += 1
-    assert errors == min(room_after, step + 1 - 25)
-    with pytest.raises(rollbook.Error) if disk.full else contextlib.nullcontext():
-        env.close()
-    disk.full = False
+            for call in (lambda: env.run, *[lambda: env.step(np.zeros(1, int))] * 3):
+                with pytest.raises(rollbook.Error, match="No space left on device"):
+                    call()
+            disk.full = False
+        env.step(np.zeros(1, int))
     env.close()
     assert_counts_on(db.run("run"), 40, 4)
+
+
+def test_while_the_disk_stays_full_memory_has_a_cap(db, disk, monkeypatch):
+    monkeypatch.setattr(pipeline, "MAX_HELD_BYTES", 20 << 20)
+    noise, kept = np.random.default_rng(0).random((101, 1000)), 0
+    with db.writer(name="run") as writer:
+        disk.full = True
+        for _ in range(200):
+            try:
+                writer.add_episode(noise, np.zeros(100), np.ones(100), terminated=True, truncated=False)
+                kept += 1
+            except rollbook.Error as error:
+                kept += "is kept" in str(error)
+                assert "is kept" in str(error) or "was not added" in str(error)
+        disk.full = False
+    assert len(db.run("run")) == kept and 20 << 20 < kept * noise.nbytes < 64 << 20
 
 
 def fail_once(monkeypatch, owner, method, after):
@@ -284,7 +287,7 @@ def fail_once(monkeypatch, owner, method, after):
 
 
 def test_no_episode_spans_the_gap_that_a_failed_rollout_leaves(db, small_shards, monkeypatch):
-    fail_once(monkeypatch, step_buffer.StepBuffer, "_append", after=24)
+    fail_once(monkeypatch, Log, "add_batches", after=24)
     with db.writer(name="run") as writer:
         with pytest.raises(MemoryError):
             add_rollout(writer, 0, 35, 4)
@@ -293,8 +296,7 @@ def test_no_episode_spans_the_gap_that_a_failed_rollout_leaves(db, small_shards,
     assert times == [list(range(start, start + LENGTH + 1)) for start in (0, 10, 40)]
 
 
-@pytest.mark.parametrize(("owner", "method"), [(step_buffer.StepBuffer, "_append"), (RunWriter, "flush_later")])
-def test_a_failed_rollout_finishes_no_episode_early(db, monkeypatch, owner, method):
+def test_a_failed_rollout_finishes_no_episode_early(db, monkeypatch):
     def add(start, stop):
         times = np.arange(start, stop)[:, None]
         ends = times % (LENGTH + 1) == LENGTH - 1
@@ -302,8 +304,7 @@ def test_a_failed_rollout_finishes_no_episode_early(db, monkeypatch, owner, meth
 
     with db.writer(name="run") as writer:
         add(0, 5)
-        fail_once(monkeypatch, owner, method, after=0)
+        fail_once(monkeypatch, Log, "add_batches", after=0)
         with pytest.raises(MemoryError):
             add(5, 21)
-    times = [episode["observation"][:LENGTH].tolist() for episode in db.run("run")]
-    assert times == ([] if method == "_append" else [list(range(10)), list(range(11, 21))])
+    assert not len(db.run("run")) and list(map(len, db.run("run").interrupted)) == [5]

@@ -1,5 +1,6 @@
 """Runs that are recorded in pieces: resumed, or in parts."""
 
+import functools
 import random
 import shutil
 import signal
@@ -7,8 +8,10 @@ import subprocess
 import sys
 import time
 
+import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import rollbook
 from support import Counter, assert_same_runs, shards
@@ -21,7 +24,7 @@ def noisy(observation, context):
 
 def failing_after(steps):
     left = iter(range(steps))
-    return lambda observation, context: (next(left, None) is None and 1 / 0) or noisy(observation, context)
+    return functools.wraps(noisy)(lambda seen, context: (next(left, None) is None and 1 / 0) or noisy(seen, context))
 
 
 def test_a_resumed_run_equals_an_unbroken_one(db):
@@ -30,8 +33,7 @@ def test_a_resumed_run_equals_an_unbroken_one(db):
         db.record("CartPole-v1", failing_after(len(whole[0]) + len(whole[1]) + 4), episodes=8, seed=3, name="cut")
     assert "2 finished and 1 interrupted" in failure.value.__notes__[0]
     assert not db.run("cut").complete
-    with pytest.warns(rollbook.DataWarning, match="policy '<lambda>', and this is 'noisy'"):
-        resumed = db.record("CartPole-v1", noisy, episodes=8, name="cut", resume=True)
+    resumed = db.record("CartPole-v1", noisy, episodes=8, name="cut", resume=True)
     assert resumed.complete and not resumed.interrupted and db.verify() == []
     assert_same_runs(resumed, whole)
 
@@ -39,8 +41,7 @@ def test_a_resumed_run_equals_an_unbroken_one(db):
 def test_resume_starts_raises_and_never_lowers_the_count(db):
     run = db.record(Counter, "random", episodes=2, name="r", resume=True)
     seed, files = run[0].seed, shards(db)
-    with pytest.warns(rollbook.DataWarning, match="policy 'random'"):
-        db.record(Counter, lambda observation: 1 / 0, episodes=1, name="r", resume=True)
+    db.record(Counter, "random", episodes=1, name="r", resume=True)
     assert shards(db) == files and run.complete
     db.record(Counter, "random", episodes=5, name="r", resume=True)
     assert [episode.seed for episode in run] == list(range(seed, seed + 5))
@@ -63,9 +64,66 @@ def test_other_settings_are_refused_by_name(db, tmp_path, joining, change):
     settings = {"env": Counter, "policy": "random", "seed": 0, "name": "r", "checkpoint": weights}
     run = db.record(**settings)
     weights.write_text("one" if change else "two")
-    with pytest.raises(rollbook.Error, match=f"other settings: {next(iter(change), 'checkpoint_sha256')} was"):
+    with pytest.raises(rollbook.Error, match=f"other settings: {next(iter(change), 'the checkpoint')} was"):
         db.record(**settings | change | joining, episodes=3)
     assert len(run) == 1 and run.complete
+
+
+def net(seed=0):
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        return torch.nn.Linear(1, 3)
+
+
+class Agent:
+    def __init__(self, seed):
+        self.net, self.calls = net(seed), seed
+
+    def act(self, observation):
+        self.calls += 1
+        return int(self.net(torch.tensor(observation)).argmax())
+
+
+def greedy(observation, epsilon):
+    return 0
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda i: rollbook.TorchPolicy(net(i), output="logits"),
+        lambda i: rollbook.TorchPolicy(net(), output="logits", deterministic=bool(i)),
+        lambda i: rollbook.TorchPolicy(net(), output="logits", actions=[i, 1, 2]),
+        lambda i: rollbook.TorchPolicy(net(), output="logits", preprocess=[torch.abs, torch.neg][i]),
+        lambda i: Agent(i).act,
+        lambda i: functools.partial(greedy, epsilon=i / 10),
+    ],
+)
+def test_a_run_and_a_derived_name_are_one_policys(db, make):
+    run = db.record(Counter, make(0), episodes=2, name="r")
+    db.derive(run, make(0), name="d")
+    with pytest.raises(rollbook.Error, match=r"other settings: the policy .*choose another name"):
+        db.record(Counter, make(1), episodes=3, name="r", resume=True)
+    db.record(Counter, make(0), episodes=3, name="r", resume=True)
+    with pytest.raises(rollbook.Error, match=r"derived\.d of the run 'r' came from another policy"):
+        db.derive(run, make(1), name="d")
+    assert len(db.derive(run, make(0), name="d").read("derived.d.action")) == 9
+
+
+def test_parts_with_other_weights_are_not_merged_into_one_run(db, tmp_path):
+    for part in range(2):
+        with rollbook.open(tmp_path / str(part)) as node:
+            policy = rollbook.TorchPolicy(net(part), output="logits")
+            node.record(Counter, policy, episodes=2, seed=0, name="job", part=(part, 2))
+        shutil.copytree(node.path / "runs", db.path / "runs", dirs_exist_ok=True)
+    assert list(map(len, db.runs())) == [1, 1]
+
+
+@pytest.mark.parametrize("other", [Counter, lambda: gym.wrappers.TimeLimit(Counter(), 1)])
+def test_other_wrappers_are_refused(db, other):
+    db.record(lambda: gym.wrappers.TimeLimit(Counter(), 2), "random", name="r")
+    with pytest.raises(rollbook.Error, match="wrappers was"):
+        db.record(other, "random", episodes=2, name="r", resume=True)
 
 
 def test_parts_recorded_apart_and_copied_together_equal_one_process(db, tmp_path):

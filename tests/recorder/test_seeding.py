@@ -24,7 +24,7 @@ def test_a_generator_that_appears_during_a_recording_is_seeded_and_then_restored
     assert torch.equal(generator.get_state(), before)
 
 
-@pytest.mark.cuda
+@pytest.mark.cuda(real=True)
 def test_cuda_keeps_the_users_seed_if_it_starts_during_a_recording(tmp_path):
     script = """
 import rollbook, torch

@@ -75,7 +75,7 @@ def test_parts_resume_merge_and_compact(db, tmp_path):
 
 def test_a_job_that_is_deleted_and_run_again_is_another_run(db, tmp_path):
     job = {"seeds": SEEDS, "reset_options": GOALS, "name": "goals"}
-    db.delete(db.record(Goal, "random", part=(0, 2), **job))
+    db.delete([db.record(Goal, "random", part=(part, 2), **job) for part in range(2)][0])
     for part in range(2):
         with rollbook.open(tmp_path / str(part)) as other:
             other.record(Goal, "random", part=(part, 2), **job)
@@ -187,9 +187,6 @@ def test_diff_and_statistics_warn_of_runs_with_different_options(db):
 def test_a_resume_that_leaves_seeds_out_is_refused_on_a_vector_that_cannot_seed_each_episode(db):
     db.record("CartPole-v1", "random", seeds=[9, 3, 5, 11], name="run", part=(0, 2))
     vector = gym.vector.SyncVectorEnv([lambda: gym.make("CartPole-v1")], autoreset_mode="SameStep")
-    with (
-        pytest.warns(rollbook.DataWarning, match="other wrappers"),
-        pytest.raises(rollbook.Error, match="cannot seed each episode"),
-    ):
+    with pytest.raises(rollbook.Error, match="cannot seed each episode"):
         db.record(vector, "random", name="run", resume=True)
     assert [episode.seed for episode in db.record("CartPole-v1", "random", name="run", resume=True)] == [9, 3, 5, 11]

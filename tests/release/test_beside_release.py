@@ -5,7 +5,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -82,7 +81,7 @@ def test_the_two_versions_are_different_programs(tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_a_released_page_makes_the_same_files_and_both_versions_read_them_alike(page, tmp_path):
+def test_a_released_page_makes_the_same_files_and_its_databases_are_read_alike(page, tmp_path):
     made = {}
     for version in ("released", "present"):
         folder = tmp_path / version
@@ -92,41 +91,27 @@ def test_a_released_page_makes_the_same_files_and_both_versions_read_them_alike(
         made[version] = sorted(path.name for path in folder.iterdir())
         databases = [marker.parent for marker in folder.glob("*/rollbook.json")]
         assert databases
-        for database in databases:
+        for database in databases if version == "released" else ():
             assert read_all("present", database) == read_all("released", database)
     assert made["present"] == made["released"]
 
 
-@pytest.mark.parametrize(("first", "second"), [("released", "present"), ("present", "released")])
-def test_a_run_that_one_version_began_is_finished_by_the_other(first, second, tmp_path):
-    python(first, "-c", RECORD, "whole", 0, cwd=tmp_path)
-    assert "KeyboardInterrupt" in python(first, "-c", RECORD, "resumed", 150, cwd=tmp_path, check=False).stderr
+def test_a_run_that_the_release_began_is_finished(tmp_path):
+    python("released", "-c", RECORD, "whole", 0, cwd=tmp_path)
+    assert "KeyboardInterrupt" in python("released", "-c", RECORD, "resumed", 150, cwd=tmp_path, check=False).stderr
     assert 0 < len(rollbook.open(tmp_path / "resumed", read_only=True).run("run")) < 8
-    python(second, "-c", RECORD, "resumed", 0, cwd=tmp_path)
+    python("present", "-c", RECORD, "resumed", 0, cwd=tmp_path)
     assert contents(rollbook.open(tmp_path / "resumed")) == contents(rollbook.open(tmp_path / "whole"))
 
 
 @pytest.mark.parametrize(
-    "command", ["ls lab", "compact lab", "merge other lab", "record lab CartPole-v1 --name seeds --resume"]
+    "command", ["ls lab", "compact lab", "merge other lab", "record lab CartPole-v1 --name r --resume"]
 )
-def test_the_release_refuses_format_2_and_changes_nothing(command, tmp_path):
-    shutil.copytree(ROOT / "tests/schema/format-2", tmp_path / "lab")
-    before = files_of(tmp_path / "lab")
+@pytest.mark.parametrize("marker", [3, 1], ids=["whole", "copied without its marker"])
+def test_the_release_refuses_the_new_format_and_changes_nothing(db, command, marker, tmp_path):
+    db.record("CartPole-v1", "random", name="r")
+    (db.path / "rollbook.json").write_text(json.dumps({"format": marker}))
+    before = files_of(db.path)
     done = python("released", "-m", "rollbook", *command.split(), cwd=tmp_path, check=False)
-    assert done.returncode == 1 and "is in format 2" in done.stderr and "Upgrade rollbook" in done.stderr
-    assert files_of(tmp_path / "lab") == before and not files_of(tmp_path / "other")
-
-
-def test_the_release_misreads_no_run_of_format_2_that_was_copied_into_its_database(tmp_path):
-    """As rsync of runs/ would copy it, without the marker that says format 2."""
-    golden = ROOT / "tests/schema/format-2"
-    shutil.copytree(golden, tmp_path / "golden")
-    for run in rollbook.open(tmp_path / "golden").runs():
-        database = tmp_path / run.id
-        shutil.copytree(golden / "runs" / run.id, database / "runs" / run.id)
-        (database / "rollbook.json").write_text('{"format": 1}')
-        done = python("released", "-c", READ_ALL, database, cwd=tmp_path, check=False)
-        if done.returncode:
-            assert "Upgrade rollbook" in done.stderr, run.name
-        else:
-            assert json.loads(done.stdout) == read_all("present", database), run.name
+    assert done.returncode == 1 and "is in format 3" in done.stderr and "Upgrade rollbook" in done.stderr
+    assert files_of(db.path) == before and not files_of(tmp_path / "other")

@@ -1,12 +1,9 @@
 """The folder format-2 stands for users' stored data, so none of its files is ever written again.
 
-Each function in `RUNS` made the run of its name. To add a feature, add a function and a test of what it stored, and
-run `PYTHONPATH=tests python tests/schema/test_format_2.py`, which adds only the runs that the folder lacks.
+Each function in `RUNS` made the run of its name.
 """
 
-import json
 import shutil
-import tempfile
 from pathlib import Path
 
 import h5py
@@ -119,7 +116,6 @@ def lab(request, tmp_path_factory):
 
 def test_every_value_is_as_it_was_written(lab):
     assert {run.name for run in lab.runs()} >= {make.__name__ for make in RUNS} and lab.verify() == []
-    assert json.loads((lab.path / "rollbook.json").read_text()) == {"format": 2}
     run = lab.run("text")
     assert [episode["observation"].tolist() for episode in run] == PROMPTS
     assert run.read("action").tolist() == [""] * 121
@@ -201,15 +197,3 @@ def test_the_reader_in_the_docs_agrees(lab):
     assert read("read_description", "seeds")["seeds"] == [2**64 - 1, 0, 7]
     assert repr(read("read_description", "reset_options")["reset_options"]) == repr(OPTIONS)
     assert repr(read("read_description", "precisions")["reset_options"]) == repr(SHARED_OPTIONS)
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        if GOLDEN.exists():
-            shutil.copytree(GOLDEN, folder, dirs_exist_ok=True)
-        with rollbook.open(folder) as db:
-            present = {run.name for run in db.runs()} if GOLDEN.exists() else set()
-            for make in RUNS:
-                if make.__name__ not in present:
-                    make(db)
-        shutil.copytree(folder, GOLDEN, ignore=shutil.ignore_patterns("index.sqlite*", "cache*"), dirs_exist_ok=True)

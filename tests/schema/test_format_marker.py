@@ -1,5 +1,6 @@
-"""A file is in the oldest format that can hold it, and the marker never states an older one than a file."""
+"""Every new file is in the newest format, and the marker never states an older one than a file."""
 
+import contextlib
 import json
 import shutil
 import sqlite3
@@ -8,20 +9,9 @@ import h5py
 import pytest
 
 import rollbook
-from rollbook.schema.description import describe_run
-from rollbook.schema.layout import format_needed
 from rollbook.schema.storage import index
 from rollbook.schema.storage.disk import DiskStore
-from rollbook.schema.storage.folder import DatabaseFolder
-from support import write
-
-PROMPT = "Go to the red door. " * 500
-
-
-def talk(db, name="talk", steps=40):
-    with db.writer(name) as writer:
-        writer.add_episode([PROMPT] * (steps + 1), [0] * steps, [1.0] * steps, terminated=True, truncated=False)
-    return writer.run
+from support import ROOT, write
 
 
 def marker(path):
@@ -29,68 +19,49 @@ def marker(path):
 
 
 def formats(db):
-    found = []
-    for path in sorted(db.path.glob("runs/*/episodes-*.h5")):
+    found = set()
+    for path in db.path.glob("runs/*/*.h5"):
         with h5py.File(path, locking=False) as file:
-            found.append(json.loads(file["description"][()].tobytes())["format"])
-    return sorted(found)
+            found.add(json.loads(file["description"][()].tobytes())["format"])
+    return found
 
 
-def test_only_a_file_that_needs_format_2_is_in_it(db):
+def old_database(path):
+    shutil.copytree(ROOT / "tests/schema/format-1", path)
+    return rollbook.open(path)
+
+
+def test_reading_leaves_an_old_database_in_its_format(tmp_path):
+    with old_database(tmp_path / "lab") as db:
+        assert db.verify() == [] and sum(map(len, db.runs()))
+        assert (marker(db.path), formats(db)) == (1, {1})
+        write(db)
+        assert (marker(db.path), formats(db)) == (3, {1, 3})
+
+
+@pytest.mark.parametrize("by_merge", [False, True])
+def test_the_marker_is_raised_before_a_file_appears(db, tmp_path, monkeypatch, by_merge):
     write(db)
-    talk(db, "short", steps=1)
-    assert (marker(db.path), formats(db)) == (1, [1, 1])
-    talk(db)
-    write(db, "later")
-    db.compact()
-    assert (marker(db.path), formats(db)) == (2, [1, 1, 1, 2])
-
-
-@pytest.mark.parametrize("key", ["seeds", "reset_options", "parent"])
-def test_a_key_of_the_run_can_need_format_2(key):
-    assert format_needed({"kind": "deletion", "run": describe_run(**{key: {}})}, False) == 2
-    assert format_needed({"kind": "deletion", "run": describe_run(**{key: None})}, False) == 1
-
-
-def test_the_marker_is_raised_before_the_file_appears_also_by_merge(db, tmp_path, monkeypatch):
     put, seen = DiskStore.put, []
 
     def watching(store, name, write, **options):
         put(store, name, write, **options)
-        if name == "rollbook.json":
-            seen.append((marker(store.path), len(list(store.path.glob("runs/*/episodes-*")))))
+        seen.append((marker(store.path), max(formats(old))))
 
-    monkeypatch.setattr(DiskStore, "put", watching)
-    talk(db)
-    with rollbook.open(tmp_path / "other") as other:
-        other.merge(db.path)
-    assert seen == [(1, 0), (2, 0)] * 2
+    with old_database(tmp_path / "old") as old:
+        monkeypatch.setattr(DiskStore, "put", watching)
+        old.merge(db.path) if by_merge else write(old)
+    assert (3, 1) in seen and (1, 3) not in seen and seen[-1] == (3, 3)
 
 
-def test_a_slow_creator_does_not_lower_the_marker(db, monkeypatch):
-    slow = DatabaseFolder(db.path)
-    put = slow.store.put
-
-    def overtaken(name, write):
-        if not db.path.exists():
-            talk(db)
-        put(name, write)
-
-    monkeypatch.setattr(slow.store, "put", overtaken)
-    slow.create()
-    assert marker(db.path) == 2
-
-
-def test_a_reader_of_format_1_refuses_a_copied_run_even_if_it_is_in_the_index(db, tmp_path, monkeypatch):
-    run = talk(db)
-    with rollbook.open(tmp_path / "other") as other:
-        write(other)
-        shutil.copytree(db.path / "runs" / run.id, other.path / "runs" / run.id)
-        assert len(other.runs()) == 2 and marker(other.path) == 1
-    connection = sqlite3.connect(tmp_path / "other/index.sqlite")
-    assert connection.execute("select count(*) from rollbook_files_1").fetchall() == [(4,)]
-    connection.close()
-    monkeypatch.setattr("rollbook.schema.layout.FORMAT", 1)
-    monkeypatch.setattr(index, "_FORMAT_OFFSETS", (0,))
+def test_an_older_reader_refuses_a_copied_run_even_if_it_is_in_the_index(db, tmp_path, monkeypatch):
+    run = write(db)
+    with old_database(tmp_path / "old") as old:
+        shutil.copytree(db.path / "runs" / run.id, old.path / "runs" / run.id)
+        assert len(old.run(run.id)) == 1 and marker(old.path) == 1
+    with contextlib.closing(sqlite3.connect(old.path / "index.sqlite")) as connection:
+        assert connection.execute("select count(*) from rollbook_files_1 where run_id = ?", [run.id]).fetchone() == (2,)
+    monkeypatch.setattr("rollbook.schema.layout.FORMAT", 2)
+    monkeypatch.setattr(index, "_FORMAT_OFFSETS", index._FORMAT_OFFSETS[:2])
     with pytest.raises(rollbook.Error, match="Upgrade rollbook"):
-        rollbook.open(tmp_path / "other").runs()
+        rollbook.open(old.path).runs()

@@ -1,7 +1,5 @@
 """Episodes with `reward=None` have no return, wherever one would be shown or used."""
 
-import json
-
 import h5py
 import numpy as np
 import pytest
@@ -22,7 +20,6 @@ def demos(db, name="demos", rewards=(None, None)):
 
 def test_returns_are_none_and_null_also_after_merge_and_compact(db, tmp_path):
     run = demos(db, rewards=(None, [1, 2, 3], [np.nan] * 3))
-    assert json.loads((db.path / "rollbook.json").read_text()) == {"format": 2}
     assert "reward" not in run[0] and run[0]["terminated"].tolist() == [False, False, True]
     assert "no rewards" in repr(run[0]) and "no rewards" in run[0]._repr_html_()
     assert run.read("reward").tolist()[:6] == [None] * 3 + [1, 2, 3]
@@ -32,7 +29,6 @@ def test_returns_are_none_and_null_also_after_merge_and_compact(db, tmp_path):
         other.merge(db.path)
         other.delete(other.run("demos")[1])
         other.compact()
-        assert json.loads((other.path / "rollbook.json").read_text()) == {"format": 2}
         for lab in (db, other):
             assert lab.verify() == [] and lab.run("demos")[0].total_reward is None
             for table in ("episodes", "agent_episodes", "outcomes"):

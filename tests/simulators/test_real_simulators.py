@@ -60,6 +60,17 @@ def test_envpool(db, policy):
     check_wrap(db, make, lambda env: env.reset()[0], five_values, "next_step", actions)
 
 
+def test_envpool_never_plays_the_same_starts_twice(db):
+    envpool = pytest.importorskip("envpool")
+    make = partial(envpool.make_gymnasium, "CartPole-v1", num_envs=COUNT)
+    for options in ({"workers": 2}, {"part": (0, 2)}):
+        with pytest.raises(rollbook.Error, match="takes its seed when it is made"):
+            db.record(make, "random", episodes=6, seed=0, name="r", **options)
+    for episodes in (3, 9):
+        run = db.record(make, "random", episodes=episodes, seed=0, name="r", resume=True)
+    assert len({episode["observation"][0].tobytes() for episode in run}) == 9
+
+
 def test_envpools_partial_reset_and_asynchronous_mode(db):
     envpool = pytest.importorskip("envpool")
     with contextlib.closing(db.wrap(envpool.make_gymnasium("CartPole-v1", num_envs=COUNT))) as env:

@@ -42,7 +42,7 @@ def one_row_each(
             kept[key] = value
         elif isinstance(value, Mapping):
             if id(value) in (inside := (*parents, id(info))):
-                left_out(f"{path}.{key}")
+                kept[key] = [value] * count  # The log leaves out what contains itself, and says so.
             else:
                 kept[key] = one_row_each(value, count, left_out, f"{path}.{key}", inside)
         elif has_rows(value, count):

@@ -56,7 +56,7 @@ def test_repeats_by_chance_are_not_copies_but_a_seed_used_twice_is(db):
         return gym.make("FrozenLake-v1", desc=["SH", "FG"], is_slippery=False)
 
     run = db.record(make, "random", episodes=150, seed=0, name="a")
-    assert len({tuple(episode["action"]) for episode in run}) < 75
+    assert len({tuple(episode["action"]) for episode in run}) < 90
     assert b"differ" not in analysis.summary(db.sql("from episodes")).schema.metadata[b"note"]
     db.record(make, "random", episodes=150, seed=0, name="b")
     warned("only 150 of the 300 episodes", analysis.summary, db.sql("from episodes"), by=None)

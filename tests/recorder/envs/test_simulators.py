@@ -4,7 +4,6 @@ import contextlib
 import sys
 import time
 from functools import partial
-from types import SimpleNamespace
 
 import gymnasium as gym
 import numpy as np
@@ -21,15 +20,15 @@ from array_simulators import (
     Puffer,
     RslRlWrapper,
     SameStepVector,
+    World,
     assert_recorded,
     assert_wrapped,
     host,
     replayed,
 )
 from reference_envs import Solo, assert_episode, replaying, solo_loop
-from rollbook.recorder.envs.simulators import arrays
 from rollbook.recorder.envs.simulators.infos import one_row_each
-from rollbook.schema.write.buffer.vector import VectorBuffer
+from rollbook.schema.write.vector_log import VectorLog
 from support import Counter, assert_same, data_warnings
 
 # How to make each, whether its final observation is kept, and the arguments that it needs.
@@ -62,9 +61,8 @@ def final_is(kept):
 
 
 @pytest.fixture
-def in_blocks(monkeypatch):
-    """Treats every tensor as a GPU's."""
-    monkeypatch.setattr(arrays, "on_accelerator", lambda array: isinstance(array, torch.Tensor))
+def on_device(monkeypatch, device):
+    monkeypatch.setattr(World, "device", device)
 
 
 def state_in(observation):
@@ -106,13 +104,8 @@ def check_record(db, make, final, options, policy):
 
 @every_stand_in
 @pytest.mark.parametrize("policy", POLICIES)
-def test_record(db, make, final, options, policy):
+def test_record(db, on_device, make, final, options, policy):
     check_record(db, make, final, options, policy)
-
-
-@every_stand_in
-def test_record_in_blocks(db, in_blocks, make, final, options):
-    check_record(db, make, final, options, "native")
 
 
 def play(env, inner, steps=14):
@@ -120,16 +113,14 @@ def play(env, inner, steps=14):
     for _ in range(steps):
         actions = rng.uniform(-1, 1, (count, 2)).astype(np.float32)
         env.log(first=actions[:, 0])
-        result = env.step(actions if isinstance(inner, Puffer | SameStepVector) else torch.from_numpy(actions))
+        takes_numpy = isinstance(inner, Puffer | SameStepVector)
+        result = env.step(actions if takes_numpy else torch.tensor(actions, device=World.device))
         if isinstance(inner, ManiSkill) or getattr(inner, "auto_reset", True) is False:
             env.reset(options={"env_idx": (result[2] | result[3]).nonzero()[:, 0]})
 
 
 @every_stand_in
-@pytest.mark.parametrize("blocks", [False, True])
-def test_wrap(db, request, make, final, options, blocks):
-    if blocks:
-        request.getfixturevalue("in_blocks")
+def test_wrap(db, on_device, make, final, options):
     inner = make()
     with final_is(final), contextlib.closing(db.wrap(inner, **options)) as env:
         env.reset()
@@ -141,7 +132,7 @@ def test_wrap(db, request, make, final, options, blocks):
     assert db.verify() == []
 
 
-def test_subset(db):
+def test_subset(db, on_device):
     inner = ManiSkillVector(5)
     with contextlib.closing(db.wrap(inner, subset=2)) as env:
         env.reset()
@@ -150,7 +141,7 @@ def test_subset(db):
     assert_wrapped(env.run, inner.world.log)
 
 
-def test_a_partial_reset_interrupts_only_its_rows(db):
+def test_a_partial_reset_interrupts_only_its_rows(db, on_device):
     inner = IsaacLab(final="copy")
     with contextlib.closing(db.wrap(inner)) as env:
         env.reset()
@@ -164,7 +155,7 @@ def test_a_partial_reset_interrupts_only_its_rows(db):
     assert sorted(map(len, env.run.interrupted)) == sorted(len(one.action) for one in cut)
 
 
-def test_rsl_rls_runner_never_calls_reset(db):
+def test_rsl_rls_runner_never_calls_reset(db, on_device):
     inner = RslRlWrapper(IsaacLab(final="copy"))
     inner.reset()
     with contextlib.closing(db.wrap(inner)) as env:
@@ -176,7 +167,7 @@ def test_rsl_rls_runner_never_calls_reset(db):
 
 
 @pytest.mark.parametrize("policy", ["native", "by-row"])
-def test_max_steps_and_frames_without_autoreset(db, policy):
+def test_max_steps_and_frames_without_autoreset(db, on_device, policy):
     run = db.record(ManiSkill(), POLICIES[policy], episodes=7, max_steps=2, frames=4)
     assert len(run) == 7 and {len(episode) for episode in run} == {1, 2}
     for episode in run:
@@ -227,7 +218,7 @@ def test_actions_of_the_wrong_shape_are_refused(db):
         db.record(ManiSkill(), rollbook.batched(lambda batch: batch, native=True))
 
 
-def test_a_failure_keeps_the_steps_that_are_still_on_the_device(db, in_blocks):
+def test_a_failure_keeps_the_steps_that_are_still_on_the_device(db, on_device):
     def policy(observations, context):
         context.memory["calls"] = context.memory.get("calls", 0) + 1
         return observations[:, :2] / 64 if context.memory["calls"] < 10 else 1 / 0
@@ -276,15 +267,6 @@ def test_max_steps_leaves_the_other_rows_statistics_right(db, policy):
     assert [(one["info.episode.l"][-1], one["info.episode.r"][-1]) for one in ended] == [(3, ended[0].total_reward)] * 4
 
 
-@pytest.mark.parametrize("policy", ["random", rollbook.batched(lambda batch: np.zeros(2, int), native=True)])
-def test_a_final_observation_in_a_reused_array_is_absent(db, policy):
-    with final_is(False):
-        run = db.record(SyncVectorEnv([Solo] * 2, autoreset_mode=AutoresetMode.SAME_STEP), policy, episodes=4)
-    assert [episode["observation"].mask.any(axis=1).tolist() for episode in run] == [
-        [False] * len(episode) + [True] for episode in run
-    ]
-
-
 class Walker(gym.Env):
     """Walks three strides. It updates its place in one array and its info in one dict, and may copy them."""
 
@@ -313,47 +295,35 @@ class Walker(gym.Env):
         return parts if self.in_dict else place, self.info if "info" in self.reuse else dict(self.info)
 
 
-@pytest.mark.parametrize(
-    ("vector", "walker", "last", "warning"),
-    [
-        (AsyncVectorEnv, partial(Walker, 0.1, in_dict=True), 0.4, None),
-        (AsyncVectorEnv, partial(Walker, 0.1, ["place"]), None, "final observation"),
-        (AsyncVectorEnv, partial(Walker, 0.1, ["place"], in_dict=True), None, "final observation"),
-        (AsyncVectorEnv, partial(Walker, 1, ["place"], in_dict=True), 1, r"same observation\.place as the next"),
-        (AsyncVectorEnv, partial(Walker, 1, ["info"]), 4, "same info as the next"),
-        (SyncVectorEnv, partial(Walker, 1, ["place"]), None, "final observation"),
-        (SyncVectorEnv, partial(Walker, 1, ["info"]), 4, None),
-    ],
-)
-def test_reuse_that_shows_only_in_the_values(db, vector, walker, last, warning):
-    with (
-        data_warnings(warning) if warning else contextlib.nullcontext([0]) as caught,
-        contextlib.closing(vector([walker], autoreset_mode=AutoresetMode.SAME_STEP)) as env,
-    ):
-        run = db.record(env, "random", episodes=2)
-    places = [episode["observation.place" if walker().in_dict else "observation"][-1] for episode in run]
-    assert [place.tolist()[0] for place in places] == [last and pytest.approx(last)] * 2 and len(caught) == 1
+def dummy_vec_env(makers, autoreset_mode):
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    return DummyVecEnv(makers)
+
+
+@pytest.mark.parametrize("vector", [SyncVectorEnv, dummy_vec_env])
+@pytest.mark.parametrize("in_dict", [False, True])
+def test_a_sub_environment_in_this_process_may_reuse_its_arrays_and_its_info(db, vector, in_dict):
+    walker = partial(Walker, 1, ["place", "info"], in_dict)
+    run = db.record(vector([walker] * 2, autoreset_mode=AutoresetMode.SAME_STEP), "random", episodes=4)
+    for episode in run:
+        assert episode["observation.place" if in_dict else "observation"].ravel().tolist() == [1, 2, 3, 4]
+        assert episode["info.success"].tolist() == [False, False, True]
 
 
 class RoundTrip(Walker):
-    """Ends where it started, and its info holds an object that `==` cannot compare."""
+    """Ends where it started."""
 
     def step(self, action):
         observation, reward, done, _, info = super().step(action)
         return observation / 4 if done else observation, reward, done, False, info
 
-    def seen(self, done):
-        return self.place.copy(), {"contacts": SimpleNamespace(forces=np.ones(2))}
 
-
-@pytest.mark.parametrize("first", [partial(RoundTrip, 0.25), partial(Walker, 0.25, ["place"])])
-def test_equal_fractions_are_kept_with_a_warning_where_another_sub_environment_differs(db, first):
-    vector = AsyncVectorEnv([first, partial(Walker, 0.25)], autoreset_mode=AutoresetMode.SAME_STEP)
-    with contextlib.closing(vector), data_warnings() as caught:
-        run = db.record(vector, "random", episodes=2)
-    assert [episode["observation"][-1].tolist() for episode in run] == [[0.25], [1.0]]
-    assert sum("same observation as the next" in str(warning.message) for warning in caught) == 1
-    assert not any("same info" in str(warning.message) for warning in caught)
+@pytest.mark.parametrize("vector", [AsyncVectorEnv, SyncVectorEnv, dummy_vec_env])
+def test_a_final_observation_that_equals_the_next_first_is_kept(db, vector):
+    with contextlib.closing(vector([partial(RoundTrip, 0.25)] * 2, autoreset_mode=AutoresetMode.SAME_STEP)) as env:
+        run = db.record(env, "random", episodes=4)
+    assert [episode["observation"].ravel().tolist() for episode in run] == [[0.25, 0.5, 0.75, 0.25]] * 4
 
 
 class ResetOnRequest(SameStepVector):
@@ -372,42 +342,19 @@ class ResetOnRequest(SameStepVector):
 
 
 @pytest.mark.parametrize("policy", ["native", "by-row"])
-def test_record_checks_that_an_unknown_vector_follows_reset_mask(db, policy):
-    check_record(db, partial(ResetOnRequest, True), True, {}, policy)
-    with pytest.raises(rollbook.Error, match="changed other sub-environments"):
-        db.record(ResetOnRequest(False), POLICIES[policy], episodes=8)
+@pytest.mark.parametrize("follows_mask", [True, False])
+def test_an_unknown_vector_is_reset_only_once_all_its_rows_have_ended(db, policy, follows_mask):
+    check_record(db, partial(ResetOnRequest, follows_mask), True, {}, policy)
 
 
-def test_episode_statistics_do_not_hide_that_a_vector_ignores_reset_mask(db):
-    counted = gym.wrappers.vector.RecordEpisodeStatistics
-    assert len(db.record(counted(ResetOnRequest(True)), "random", episodes=8)) == 8
-    with pytest.raises(rollbook.Error, match="changed other sub-environments"):
-        db.record(counted(ResetOnRequest(False)), "random", episodes=8)
-
-
-class BlankOtherRows(ResetOnRequest):
-    """Follows the mask, and returns observations only for the rows in it."""
-
-    def reset(self, *, seed=None, options=None):
-        mask = (
-            options.pop("reset_mask") if self.follows_mask == "pop" and options else (options or {}).get("reset_mask")
-        )
-        self.world.reset(mask)
-        return self.world.state * (1 if mask is None else mask[:, None]), {}
-
-
-@pytest.mark.parametrize("how", ["get", "pop"])
-def test_a_vector_that_reads_reset_mask_may_return_anything_in_the_other_rows(db, how):
-    check_record(db, partial(BlankOtherRows, how), True, {}, "by-row")
-    options = {"reset_mask": np.array([True, False, False])}
-    with contextlib.closing(db.wrap(BlankOtherRows(how))) as env:
+def test_wrap_follows_the_users_own_reset_mask(db):
+    with contextlib.closing(db.wrap(ResetOnRequest(True))) as env:
         env.reset()
         ended = env.step(np.zeros((3, 2), np.float32))[2].tolist()
-        env.reset(options=options)
+        env.reset(options={"reset_mask": np.array([True, False, False])})
         env.step(np.zeros((3, 2), np.float32))
     lengths = {episode.index: len(episode) for episode in [*env.run, *env.run.interrupted]}
     assert lengths == {0: 1, 1: 2 - ended[1], 2: 2 - ended[2], 3: 1} and not all(ended[1:])
-    assert bool(options) == (how == "get")
 
 
 def test_wrap_continues_no_episode_that_an_ignored_reset_mask_cut_short(db):
@@ -534,16 +481,20 @@ def test_a_resumed_recording_equals_one_that_was_not_stopped(db, is_native):
     assert db.verify() == []
 
 
-def test_no_episode_continues_across_a_block_that_failed(db, in_blocks, monkeypatch):
+def test_after_rows_are_lost_the_error_reaches_the_loop_and_no_episode_continues(db, monkeypatch):
     inner = IsaacLab(final="copy")
-    with contextlib.closing(db.wrap(inner)) as env:
-        env.reset()
-        play(env, inner, 2)
-        with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(VectorBuffer, "steps", lambda *args, **kwargs: 1 / 0)
-            print(env.run)
-        play(env, inner)
-    assert min(episode.index for episode in env.run) == inner.num_envs  # Each first episode lacks steps.
+    env = db.wrap(inner, name="r")
+    env.reset()
+    play(env, inner, 5)
+    whole = len(env.run)
+    play(env, inner, 2)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(VectorLog, "route", lambda *args: 1 / 0)
+        print(env.run)
+    for call in (partial(play, env, inner), env.close):
+        with pytest.raises(ZeroDivisionError):
+            call()
+    assert len(db.run("r")) == whole > 0 and not db.run("r").interrupted
 
 
 def test_small_steps_are_written_when_the_loop_pauses(db):

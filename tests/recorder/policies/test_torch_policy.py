@@ -9,8 +9,6 @@ import rollbook
 from rollbook import TorchPolicy
 from support import LAPTOP, Counter, Scripted, assert_same, plain_loop, python
 
-DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
-
 
 class Constant(nn.Module):
     def __init__(self, *values):
@@ -31,7 +29,6 @@ def mlp():
     return nn.Sequential(nn.Linear(4, 16), nn.BatchNorm1d(16), nn.Dropout(), nn.Linear(16, 2))
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_greedy_logits_equal_a_plain_loop_and_the_module_is_left_alone(db, device):
     net = mlp()
     net[3].eval()
@@ -51,7 +48,6 @@ def test_greedy_logits_equal_a_plain_loop_and_the_module_is_left_alone(db, devic
     np.testing.assert_allclose(episode["log_prob"], np.log(expected["probs"].max(axis=1)), rtol=1e-5)
 
 
-@pytest.mark.parametrize("device", DEVICES)
 def test_samples_do_not_depend_on_num_envs(db, device):
     policy = TorchPolicy(mlp().to(device), output="logits")
     one, many = (db.record("CartPole-v1", policy, episodes=12, seed=0, num_envs=n) for n in (1, 5))

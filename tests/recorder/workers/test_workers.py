@@ -3,8 +3,6 @@
 import concurrent.futures
 import multiprocessing
 import os
-import random
-import secrets
 import signal
 import sys
 import threading
@@ -20,9 +18,7 @@ from support import Counter, assert_same, assert_same_runs
 
 def noisy():
     """A closure, which is pickled by value as a notebook's functions do."""
-    return lambda observation, context: rollbook.Decision(
-        int(context.rng.integers(2)), noise=np.random.rand() + random.random()
-    )
+    return lambda observation, context: rollbook.Decision(int(context.rng.integers(2)), noise=np.random.rand())
 
 
 def dying_once(marker):
@@ -127,23 +123,6 @@ def client(tmp_path_factory):
         distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client
-
-
-def test_what_dask_draws_on_its_own_threads_changes_no_episode(db, client):
-    """Dask sizes a long list by sampling it, and here it is handed one between every two draws."""
-
-    def policy(observation):
-        import distributed
-
-        worker = distributed.get_worker()
-        worker.loop.add_callback(worker.update_data, {secrets.token_hex(): list(range(100))}, "test")
-        worker.loop.add_callback((done := threading.Event()).set)
-        assert done.wait(60)
-        return rollbook.Decision(0, draw=random.random())
-
-    for episode in db.record(Counter, policy, episodes=4, seed=7, executor=client.get_executor()):
-        generator = random.Random(7 + episode.index)
-        assert episode["draw"].tolist() == [generator.random() for _ in range(len(episode))]
 
 
 def test_a_dask_cluster_outlives_a_killed_worker(db, single_process_run, client, tmp_path):

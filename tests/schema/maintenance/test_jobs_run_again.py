@@ -405,11 +405,9 @@ def test_a_sweep_run_again_in_parts(db, clocks, tmp_path):
         db.delete("curve/1")
 
 
-def test_another_policy_is_refused_as_a_part_and_named_on_resuming(db):
+@pytest.mark.parametrize("joining", [{"part": (1, 2)}, {"resume": True}])
+def test_another_policy_is_refused(db, joining):
     run = db.record(Counter, left, episodes=2, seed=0, name="job", part=(0, 2))
-    with pytest.raises(rollbook.Error, match="policy 'left', and this is 'right'"):
-        db.record(Counter, right, episodes=2, seed=0, name="job", part=(1, 2))
+    with pytest.raises(rollbook.Error, match="policy was 'left' and is now 'right'"):
+        db.record(Counter, right, episodes=2, seed=0, name="job", **joining)
     assert len(run) == 1
-    with pytest.warns(rollbook.DataWarning, match="policy 'left', and this is 'right'"):
-        db.record(Counter, right, episodes=2, name="job", resume=True)
-    assert len(run) == 2

@@ -1,10 +1,10 @@
 """Notes on episodes and steps."""
 
-import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
+import h5py
 import pytest
 
 import rollbook
@@ -21,11 +21,9 @@ def files(db):
 
 def test_the_latest_note_in_each_place_counts(db):
     run = write(db, lengths=[3, 3])
-    assert json.loads((db.path / "rollbook.json").read_text()) == {"format": 1}
     for number, text, step in [(1, "a", 2), (1, "b", None), (0, "c", 0), (1, "it's\né", 2), (0, None, 0), (0, None, 1)]:
         db.note(run[number], text, step=step)
     assert notes(db) == notes(rollbook.open(db.path)) == [(1, None, "b"), (1, 2, "it's\né")]
-    assert json.loads((db.path / "rollbook.json").read_text()) == {"format": 2}
 
 
 def test_notes_are_a_table(db):
@@ -98,7 +96,10 @@ def test_notes_from_many_writers_beside_a_compaction(db):
 def test_a_damaged_note_is_named_and_never_read(db):
     db.note(write(db)[0], "a finding")
     [path] = db.path.glob("runs/*/notes-*")
-    path.write_bytes(path.read_bytes().replace(b"a finding", b"a binding"))
+    with h5py.File(path) as file:
+        chunk = file["description"].id.get_chunk_info(0)
+    (content := bytearray(path.read_bytes()))[chunk.byte_offset + chunk.size // 2] ^= 1
+    path.write_bytes(content)
     with pytest.warns(rollbook.DataWarning, match=path.name):
         assert notes(db) == []
 

@@ -1,7 +1,5 @@
 """What reading costs follows the data that is asked for."""
 
-import json
-
 import h5py
 import numpy as np
 import pytest
@@ -59,13 +57,6 @@ def test_repeated_text_is_small_and_reads_back_everywhere(db, tmp_path):
         assert [text for (text,) in exported] == said[:30]
 
 
-def test_text_that_does_not_halve_the_shard_stays_in_format_1(db):
-    rng = np.random.default_rng(0)
-    write(db, "noise", (30,), raw=lambda n: [rng.bytes(10_000) for _ in range(n)])
-    write(db, "mostly numbers", (100,), said=lambda n: ["a" * 3000] * n, value=lambda n: np.zeros((n, 500)))
-    assert json.loads((db.path / "rollbook.json").read_text()) == {"format": 1}
-
-
 def test_compact_leaves_full_shards_of_compressed_text_alone(db, monkeypatch):
     monkeypatch.setattr("rollbook.schema.write.shard.SHARD_BYTES", 500_000)
     talk(db, lengths=(60, 60))
@@ -99,14 +90,9 @@ def absurd_sizes(file):
     file["data/said.sizes"][0] = 10**8
 
 
-def format_1(file):
-    text = file["description"][()].tobytes().replace(b'"format": 2', b'"format": 1')
-    file["description"][:] = np.frombuffer(text, "u1")
-
-
-@pytest.mark.parametrize("forge", [flipped_bit, no_checksum, larger_chunk, missing_chunks, absurd_sizes, format_1])
+@pytest.mark.parametrize("forge", [flipped_bit, no_checksum, larger_chunk, missing_chunks, absurd_sizes])
 def test_damaged_or_forged_compressed_text_is_refused(db, forge):
-    talk(db, lengths=(30,))
+    talk(db, lengths=(150,))
     db.close()
     [path] = shards(db)
     with h5py.File(path, "r+") as file:

@@ -45,8 +45,8 @@ def test_a_path_that_cannot_be_written_fails_before_any_step():
 
 def test_a_newer_format_is_refused(db):
     write(db)
-    (db.path / "rollbook.json").write_text('{"format": 3}')
-    with pytest.raises(rollbook.Error, match=r"format 3.*Upgrade rollbook"):
+    (db.path / "rollbook.json").write_text('{"format": 4}')
+    with pytest.raises(rollbook.Error, match=r"format 4.*Upgrade rollbook"):
         rollbook.open(db.path)
 
 
@@ -146,10 +146,18 @@ def test_shards_hold_no_variable_length_type_and_hdf5plugin_reads_the_frames(db)
         datasets = []
         file.visititems(lambda _, item: datasets.append(item) if isinstance(item, h5py.Dataset) else None)
         assert not any(dataset.dtype.hasobject or dataset.attrs for dataset in datasets)
-        assert all(dataset.fletcher32 for dataset in datasets if dataset.name != "/data/frame")
+        assert all(dataset.compression == "gzip" for dataset in datasets if dataset.name != "/data/frame")
         assert json.loads(file["description"][()].tobytes())["run"]["name"] == run.name
     script = "import hdf5plugin, h5py, sys; print(h5py.File(sys.argv[1])['data/frame'][:41, 0, 0, 0].tolist())"
     assert python("-c", script, shards(db)[0]).stdout.strip() == str([20 * t % 256 for t in range(41)])
+
+
+def test_narrow_columns_that_compress_well_are_small_and_open_in_stock_h5py(db):
+    steps = np.random.default_rng(0).integers(0, 4, 100_000)
+    write(db, lengths=[len(steps)], observation=lambda n: np.zeros(n + 1, int), action=lambda _: steps)
+    assert shards(db)[0].stat().st_size < steps.nbytes / 6
+    script = "import h5py, sys; print(h5py.File(sys.argv[1])['data/action'][()].sum())"
+    assert python("-c", script, shards(db)[0]).stdout == f"{steps.sum()}\n"
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on file size")

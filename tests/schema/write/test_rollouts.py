@@ -13,9 +13,8 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 import rollbook
-from rollbook.schema.write import encode, run_writer
-from rollbook.schema.write.buffer import step_buffer
-from support import data_warnings
+from rollbook.schema.write import checks, run_writer
+from support import blocks_of, data_warnings
 
 # Two sub-environments. The observation is 10 * the sub-environment + the step.
 OBSERVATION = np.float32([[0, 10], [1, 11], [2, 12], [3, 13], [4, 14]])
@@ -37,9 +36,7 @@ def interrupted(run):
 
 
 @pytest.mark.parametrize("split", range(5))
-@pytest.mark.parametrize("buffer_bytes", [1, step_buffer.BUFFER_BYTES])
-def test_episodes_carry_over_from_call_to_call(db, monkeypatch, split, buffer_bytes):
-    monkeypatch.setattr(step_buffer, "BUFFER_BYTES", buffer_bytes)
+def test_episodes_carry_over_from_call_to_call(db, any_blocks, split):
     with db.writer() as same, db.writer() as following:
         for rows in (slice(split), slice(split, None)):
             add(
@@ -111,7 +108,6 @@ def test_python_calls_do_not_grow_with_the_sub_environments(db):
             writer.add_rollout(
                 ends, ends, ends, terminated=ends, truncated=ends, info={"r": np.ma.array(ends, mask=~ends)}
             )
-            writer._rollouts.cut()
             sys.setprofile(None)
         assert len(writer.run) == 4 * width
         return events.count("call")
@@ -151,7 +147,7 @@ def test_a_writer_refuses_copies_and_forks(db):
 def test_an_endless_episode_gets_one_hint(db, monkeypatch):
     monkeypatch.setattr(run_writer, "ENDLESS_STEPS", 1000)
     options = {"episodes": 1, "env_kwargs": {"max_episode_steps": 2500}}
-    with data_warnings("episode 0 has passed 1,000 steps.*max_steps") as caught:
+    with blocks_of(10_000), data_warnings("episode 0 has passed 1,000 steps.*max_steps") as caught:
         db.record("MountainCar-v0", lambda observation: 1, **options)
     assert len(caught) == 1
     assert len(db.record("MountainCar-v0", lambda observation: 1, max_steps=1500, **options)[0]) == 1500
@@ -160,44 +156,51 @@ def test_an_endless_episode_gets_one_hint(db, monkeypatch):
 def test_the_rewards_of_a_long_episode_leave_memory_and_keep_their_order(db):
     rewards = np.random.default_rng(0).normal(size=(70_000, 1))
     ends = np.arange(70_000)[:, None] == 69_999
-    with db.writer() as whole, db.writer() as pieces, pytest.MonkeyPatch.context() as patch:
+    with db.writer() as whole, db.writer() as pieces:
         whole.add_rollout(ends, ends, rewards, terminated=ends, truncated=ends)
-        whole._rollouts.cut()
-        patch.setattr(step_buffer, "BUFFER_BYTES", 1)
         for end, reward in zip(np.split(ends, 7), np.split(rewards, 7), strict=True):
-            pieces.add_rollout(end, end, reward, terminated=end, truncated=end)
+            with blocks_of(50_000):
+                pieces.add_rollout(end, end, reward, terminated=end, truncated=end)
     assert pieces.run[0]["reward"].tolist() == rewards[:, 0].tolist()
     assert pieces.run[0].total_reward == whole.run[0].total_reward == rewards.cumsum()[-1]
     assert pieces.run[0]._row["digest"] == whole.run[0]._row["digest"]
 
 
-@pytest.mark.parametrize("buffer_bytes", [1, step_buffer.BUFFER_BYTES])
+def add_step(writer, step, **given):
+    ones = np.ones((1, 1))
+    given = {"observation": ones * step, "action": ones, "reward": ones} | given
+    writer.add_rollout(**given, terminated=ones * (step == 1), truncated=ones * 0)
+
+
 @pytest.mark.parametrize(
-    ("column", "first", "second", "message"),
+    ("column", "first", "second"),
     [
-        ("action", np.array([[2**60 + 1]]), np.array([[0.5]]), "no dtype holds both"),
-        ("value", np.array([[2**60 + 1]]), np.array([[0.5]]), "no dtype holds both"),
-        ("value", np.array([[[2**60 + 1]]]), np.array([[[0.5, 1.5]]]), "no dtype holds both"),
-        ("value", np.array([[1.5]]), [["unsure"]], "must keep one structure"),
+        ("action", np.array([[2**60 + 1]]), np.array([[0.5]])),
+        ("value", np.array([[2**60 + 1]]), np.array([[0.5]])),
+        ("value", np.array([[[2**60 + 1]]]), np.array([[[0.5, 1.5]]])),
     ],
 )
-def test_a_change_that_is_found_late_loses_nothing(db, monkeypatch, buffer_bytes, column, first, second, message):
-    monkeypatch.setattr(step_buffer, "BUFFER_BYTES", buffer_bytes)
-    ones = np.ones((1, 1))
-    with data_warnings(message) as caught, db.writer() as writer:
-        for step, value in enumerate([first, second, first]):
-            given = {"observation": ones * step, "action": ones, "reward": ones, column: value}
-            writer.add_rollout(**given, terminated=ones * (step == 2), truncated=ones * 0)
-    assert len(caught) == 1 and db.verify() == []
-    expected = [np.asarray(value[0][0]).tolist() for value in (first, second, first)]
-    assert [np.asarray(row).tolist() for row in writer.run[0][column]] == expected
+def test_dtypes_that_conflict_are_refused_at_once_and_nothing_is_lost(db, any_blocks, column, first, second):
+    with db.writer() as writer:
+        add_step(writer, 0, **{column: first})
+        with pytest.raises(rollbook.Error, match="no dtype holds both"):
+            add_step(writer, 1, **{column: second})
+        add_step(writer, 1, **{column: first})
+    assert writer.run[0][column].tolist() == [first[0, 0].tolist()] * 2
 
 
-def test_keys_past_the_limit_do_not_lose_the_episode(db, monkeypatch):
-    monkeypatch.setattr(encode, "MAX_KEYS", 2)
-    infos = [[{"a": "x", key: "y"}] for key in "bcd"]
-    ends = np.arange(3)[:, None] == 2
-    with pytest.warns(rollbook.DataWarning, match="different keys"), db.writer() as writer:
-        writer.add_rollout(ends, ends, np.ones((3, 1)), terminated=ends, truncated=ends, info=infos)
-    assert writer.run[0].total_reward == 3 and list(writer.run[0]["info"]) == ["a", "b"]
-    assert writer.run[0]["info"]["b"].tolist() == ["y", None, None] and db.verify() == []
+def test_an_output_that_changes_its_structure_is_kept(db, any_blocks):
+    with db.writer() as writer:
+        add_step(writer, 0, value=np.array([[1.5]]))
+        add_step(writer, 1, value=[["unsure"]])
+    assert [np.asarray(row).tolist() for row in writer.run[0]["value"]] == [1.5, "unsure"]
+
+
+def test_keys_past_the_limit_are_refused(db, monkeypatch):
+    monkeypatch.setattr(checks, "MAX_KEYS", 2)
+    with db.writer() as writer:
+        add_step(writer, 0, info=[[{"a": "x", "b": "y"}]])
+        with pytest.raises(rollbook.Error, match="different keys"):
+            add_step(writer, 1, info=[[{"a": "x", "c": "y"}]])
+        add_step(writer, 1, info=[[{"a": "x"}]])
+    assert writer.run[0]["info"]["b"].tolist() == ["y", None] and db.verify() == []

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import rollbook
-from support import assert_same, python, shards, write
+from support import assert_same, blocks_of, python, shards, wait_until, write
 
 ENDED = {"terminated": True, "truncated": False}
 
@@ -101,10 +101,11 @@ def test_a_shard_is_published_after_flush_every_with_no_further_call(db):
 
 def test_full_shards_are_published_and_never_touched_again(db, monkeypatch):
     monkeypatch.setattr("rollbook.schema.write.shard.SHARD_BYTES", 200_000)
-    with db.writer("big") as writer:
+    with blocks_of(1), db.writer("big") as writer:
         for number in range(20):
             writer.add_episode(np.full((51, 100), float(number)), np.zeros(50), np.ones(50), **ENDED)
-            if number == 9:
+            if number == 14:
+                wait_until(lambda: len(shards(db)) > 1)
                 early = {path: path.read_bytes() for path in shards(db)}
     assert 1 < len(early) < len(shards(db))
     assert all(path.read_bytes() == content for path, content in early.items())

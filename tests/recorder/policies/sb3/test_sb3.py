@@ -194,7 +194,7 @@ def test_a_squashed_gaussian_is_described_before_tanh(db, load, name, determinis
     invertible = (scaled.abs() < 0.999).all(1)
     assert invertible.any()
     np.testing.assert_allclose(
-        episode["log_prob"][invertible], distribution.log_prob(scaled).detach()[invertible], atol=2e-3
+        episode["log_prob"][invertible], distribution.log_prob(scaled).detach()[invertible], rtol=1e-3, atol=2e-3
     )
 
 

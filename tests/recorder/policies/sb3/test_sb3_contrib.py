@@ -100,7 +100,7 @@ def test_maskable_ppo_gets_the_masks_in_a_branch_of_another_policy(db):
     assert first["action"].tolist() == db.branch(first, 1, policy, env=Masked)[0]["action"].tolist() == [0, 4, 4]
 
 
-def test_maskable_ppo_without_masks_warns(db):
+def test_maskable_ppo_without_masks_is_refused(db):
     model = trained("MaskablePPO", InvalidActionEnvDiscrete(2, 3, 0))
 
     class Unmasked(gym.Env):
@@ -112,7 +112,7 @@ def test_maskable_ppo_without_masks_warns(db):
         def step(self, action):
             return 0, 0.0, True, False, {}
 
-    with pytest.warns(rollbook.DataWarning, match="no action mask"):
+    with pytest.raises(rollbook.Error, match="no action mask"):
         db.record(Unmasked, rollbook.load_sb3(model))
 
 
