@@ -35,12 +35,12 @@ class Robots(gym.Env):
         self.single_observation_space = gym.spaces.Dict(policy=gym.spaces.Box(-np.inf, np.inf, (width,)))
         self.single_action_space = gym.spaces.Box(-np.inf, np.inf, (ACTIONS,))
         rng = np.random.default_rng(0)
-        self._noise = rng.standard_normal(NUM_ENVS * width + 100_000, np.float32)
+        self._noise = rng.standard_normal(NUM_ENVS * width + 1_000_000, np.float32)
         self._clocks, self._width, self._t = rng.integers(episode_steps, size=NUM_ENVS), width, 0
 
     def noise(self, *shape: int) -> np.ndarray:
-        self._t += 1
-        return self._noise[self._t % 100_000 :][: NUM_ENVS * int(np.prod(shape))].reshape(NUM_ENVS, *shape)
+        self._t += 104_729  # Far enough that an episode's rows repeat nothing, which would compress.
+        return self._noise[self._t % 1_000_000 :][: NUM_ENVS * int(np.prod(shape))].reshape(NUM_ENVS, *shape)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple:
         return {"policy": self.noise(self._width)}, {}

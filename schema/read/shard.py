@@ -248,9 +248,9 @@ class ShardRows:
         return np.concatenate([dataset.read(*span) for span in np.column_stack([starts, stops]).tolist()])[start:stop]
 
 
-def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The concatenation of arange(start, start + count) for each pair."""
+def ranges(starts: np.ndarray, counts: np.ndarray, step: int = 1) -> np.ndarray:
+    """For each pair, `count` numbers from `start` on, all joined."""
     ends = np.cumsum(counts)
-    found = np.repeat(starts - (ends - counts), counts)
-    found += np.arange(len(found))
+    found = np.repeat(starts - step * (ends - counts), counts)
+    found += np.arange(0, step * len(found), step)
     return found

@@ -141,20 +141,17 @@ def _read(
     for of_kind in _runs(own_kinds, np.lexsort((groups, own_kinds))):
         some = pieces[of_kind]
         by_segment = some["segment"].argsort(kind="stable")
-        parts = [
-            segments[some["segment"][at[0]]].read(some["start"][at], some["count"][at])
-            for at in _runs(some["segment"], by_segment)
-        ]
-        records = parts[0]
-        if len(parts) > 1:
-            starts = np.empty(len(some), np.int64)
-            starts[by_segment] = some["count"][by_segment].cumsum() - some["count"][by_segment]
-            as_bytes = np.dtype(f"V{records.itemsize}")
-            records = (
-                np.concatenate([part.view(as_bytes) for part in parts])
-                .take(ranges(starts, some["count"]))
-                .view(records.dtype)
-            )
+        # The records are read a segment at a time, and then put in the pieces' order.
+        counts = some["count"][by_segment]
+        records = np.empty(counts.sum(), f"V{segments[some['segment'][0]].signature.record.itemsize}")
+        starts = np.empty(len(some), np.int64)
+        starts[by_segment] = counts.cumsum() - counts
+        for at in _runs(some["segment"], by_segment):
+            segment = segments[some["segment"][at[0]]]
+            segment.read(some["start"][at], some["count"][at], records[starts[at[0]] :])
+        if (starts[1:] < starts[:-1]).any():
+            records = records.take(ranges(starts, some["count"]))
+        records = records.view(segment.signature.record)
         done = 0
         for at in _runs(groups, of_kind):
             counts, start = pieces["count"][at], done

@@ -43,30 +43,37 @@ def with_autoreset(events: np.ndarray, mode: Autoreset, waiting: np.ndarray) -> 
 
 
 class Spans(NamedTuple):
-    """The episodes of a block of T ticks. The first N were under way before it, and the others are in order of start.
+    """The episodes in a block of T ticks, by sub-environment and then by start.
 
     Attributes:
-        episode_at: [T + 1, N]. Row t has the episode that takes the step of tick t, and row t + 1 the one after it.
-        starts: For each episode but the first N, the cell of the flattened block that starts it.
-        ends: For each episode, the cell on which it ends, or T * N if it goes on.
+        lanes: Each one's sub-environment.
+        starts: The tick that starts it, or -1 for the one that each sub-environment was in before the block.
+        ends: The tick that ends it, or T if it goes on.
+        endings: The events of that tick.
     """
 
-    episode_at: np.ndarray
+    lanes: np.ndarray
     starts: np.ndarray
     ends: np.ndarray
+    endings: np.ndarray
+
+    def ticks(self, role: str) -> tuple[np.ndarray, np.ndarray]:
+        """The first tick whose rows of this role each episode takes, and the tick after the last."""
+        if role == "started":
+            return self.starts, self.starts + 1
+        if role == "after":
+            return self.starts, self.ends + (self.endings & START == 0)
+        has_step, is_done = self.endings & STEP != 0, self.endings & DONE != 0
+        takes_last = {"before": True, "step": has_step, "going": has_step & ~is_done, "done": has_step & is_done}[role]
+        return self.ends if role == "done" else self.starts + 1, self.ends + takes_last
 
 
 def spans_of(events: np.ndarray) -> Spans:
-    ticks, lanes = events.shape
-    starts = np.flatnonzero(events & START != 0)
-    index = np.zeros((ticks + 1, lanes), np.intp)
-    index[0] = np.arange(lanes)
-    index.reshape(-1)[starts + lanes] = np.arange(lanes, lanes + len(starts))
-    if ticks > lanes:
-        np.maximum.accumulate(index, axis=0, out=index)
-    for tick in range(ticks) if ticks <= lanes else ():  # NumPy's own loop is slow when N is large.
-        np.maximum(index[tick], index[tick + 1], out=index[tick + 1])
-    endings = np.flatnonzero(events & (DONE | START | STOP) != 0)
-    ends = np.full(lanes + len(starts), events.size)
-    np.minimum.at(ends, index.take(endings), endings)
-    return Spans(index, starts, ends)
+    """From the events [T, N]."""
+    by_lane = np.empty((events.shape[1], len(events) + 2), np.uint8)
+    by_lane[:, 0], by_lane[:, 1:-1], by_lane[:, -1] = START, events.T, STOP
+    edges = np.flatnonzero(by_lane & (DONE | START | STOP) != 0)
+    firsts = np.flatnonzero(by_lane.take(edges) & START != 0)
+    lanes, starts = np.divmod(edges[firsts], by_lane.shape[1])
+    lasts = edges[firsts + 1]
+    return Spans(lanes, starts - 1, starts - 1 + lasts - edges[firsts], by_lane.take(lasts))

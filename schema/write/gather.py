@@ -10,6 +10,7 @@ from ..read.shard import ranges
 from .layouts import Source, Value
 from .shard import ArrayKey
 from .signature import Leaf, Signature
+from .spill import order_by
 from .wide import Stream
 
 
@@ -89,8 +90,7 @@ class Window:
             found = [self._records[position] for position in positions]
             ticks = np.concatenate([records.rows["tick"] for records in found])
             episodes = np.concatenate([np.repeat(records.episodes, records.counts) for records in found])
-            ticks -= ticks.min()
-            self._orders[positions] = (episodes * (ticks.max() + 1) + ticks).argsort(kind="stable")
+            self._orders[positions] = order_by(episodes, ticks)
         return self._orders[positions]
 
     def _part(self, key: ArrayKey, source: Source, values: list[Value]) -> tuple[np.ndarray, int | np.ndarray]:

@@ -47,7 +47,7 @@ def encode(name: str, values: Sequence[Any], widening: Widening) -> Encoded:
     streams: dict[Hashable, Stream] = spill.wide.finish([0]).get(0, {})
     segments = sorted(spill.segments, key=lambda segment: segment.firsts[0])
     signatures, first = [segment.signature for segment in segments], np.zeros(1, np.int64)
-    records = {i: Records(one.read(first, one.edges[1:]), first, one.edges[1:]) for i, one in enumerate(segments)}
+    records = {i: Records(one.live_records(), first, one.edges[1:]) for i, one in enumerate(segments)}
     plan, window = (
         plan_column(name, signatures, widening),
         Window(signatures, records, 1, lambda _, leaf: streams[leaf]),

@@ -15,8 +15,9 @@ from ..storage.files import writing
 from ..storage.folder import DatabaseFolder
 from .assemble import ENDED, Ended, Settings, assemble
 from .layouts import Plan
-from .log import Block
-from .shard import ShardWriter
+from .log import Block, OpenEpisode
+from .scratch import Scratch
+from .shard import SHARD_BYTES, ShardWriter
 from .spill import Spill, tables_of
 from .vector_log import VectorLog
 
@@ -47,6 +48,7 @@ class Pipeline:
         self._shard = ShardWriter(folder.workspace())
         self._unpublished: list[ShardWriter] = []
         self._publish_error: Error | None = None
+        self._largest_block = 0
         self._ended: collections.deque[Ended] = collections.deque()
         self._assembly: Iterator[tuple[int, list[tuple[Plan, np.ndarray]]]] | None = None
         # A branch has its parent's labels, though its policy may have other outputs.
@@ -59,35 +61,21 @@ class Pipeline:
 
     @property
     def holds_too_much(self) -> bool:
-        shards = [*self._unpublished, self._shard]
-        scratches = [self._spill.scratch, self._spill.wide.waiting, *(shard.scratch for shard in shards)]
-        return sum(scratch.in_memory for scratch in scratches if scratch.error) > MAX_HELD_BYTES
+        return sum(scratch.in_memory for scratch in self._scratches() if scratch.error) > MAX_HELD_BYTES
 
     def add(self, block: Block) -> None:
         """Take a block, and assemble twice its size. So a burst of endings neither stalls the loop nor piles up."""
         for wait in block.arrivals:
             wait()
         tables = list(tables_of(batch for batch in block.batches if batch.owners is not None))
-        rows = [
-            (
-                e.id,
-                e.number,
-                e.seed or 0,
-                e.seed is not None,
-                e.length if e.endings is not None else -1,
-                e.terminated,
-                e.truncated,
-                cut,
-            )
-            for e, cut in block.ended
-        ]
-        ended = np.array(rows, ENDED)
+        ended = np.array([_as_ended(*one) for one in block.ended], ENDED)
         if of_vector := [batch for batch in block.batches if batch.owners is None]:
             assert self.vector is not None
             routed, more = self.vector.route(of_vector)
             tables, ended = tables + routed, np.concatenate([ended, more])
             del routed
         block.batches.clear()
+        self._largest_block = max(self._largest_block, block.size)
         self._spill.add(tables)
         del tables, of_vector
         if len(ended):
@@ -98,11 +86,12 @@ class Pipeline:
     def work(self, size: float) -> None:
         """Assemble about this many bytes of the episodes that have ended."""
         while size > 0 and self.is_busy:
+            if self.vector is not None:  # Where rows come this fast, a shard is better not written twice.
+                self._shard.scratch.memory = max(self._shard.scratch.memory, min(12 * self._largest_block, SHARD_BYTES))
             if self._assembly is None:
                 rows, endings = self._ended.popleft()
-                if len(rows) > (
-                    most := _PIECES_AT_ONCE // max(1, len({one.block for one in self._spill.segments})) + 1
-                ):
+                most = _PIECES_AT_ONCE // max(1, len(self._spill.segments)) + 1
+                if len(rows) > most:
                     self._ended.appendleft(Ended(rows[most:], endings))
                 self._assembly = assemble(Ended(rows[:most], endings), self._spill, lambda: self._shard, self._settings)
             if (step := next(self._assembly, None)) is None:
@@ -144,13 +133,15 @@ class Pipeline:
         self._unpublished.append(self._shard)
         self._shard = ShardWriter(self._folder.workspace())
 
-    def _tidy(self) -> None:
-        scratches = [
+    def _scratches(self) -> list[Scratch]:
+        return [
             self._spill.scratch,
             self._spill.wide.waiting,
             *(one.scratch for one in (*self._unpublished, self._shard)),
         ]
-        for scratch in scratches:
+
+    def _tidy(self) -> None:
+        for scratch in (scratches := self._scratches()):
             scratch.tidy()
         try:
             with writing(self._folder.path):
@@ -170,3 +161,9 @@ class Pipeline:
             column, names = self._unchecked_labels.pop(0), [name for own in plan.layout.agents.values() for name in own]
             if column.partition(".")[0] not in [*names, "derived"]:
                 self._warn(f"labels names {column!r}, which is not recorded. {suggest(column, names, 'columns')}")
+
+
+def _as_ended(episode: OpenEpisode, interrupted: bool) -> tuple[int, ...]:
+    seed, length = episode.seed, -1 if episode.endings is None else episode.length
+    flags = episode.terminated, episode.truncated, interrupted
+    return episode.id, episode.number, seed or 0, seed is not None, length, *flags

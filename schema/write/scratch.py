@@ -3,6 +3,7 @@
 Bytes that cannot be written stay in memory, so a full disk loses nothing.
 """
 
+import mmap
 import tempfile
 import weakref
 from pathlib import Path
@@ -52,7 +53,11 @@ class Blob:
         """The bytes as rows, of which only those that are used are read."""
         if self._file is None:
             return np.frombuffer(self.read(), dtype)
-        return np.asarray(np.memmap(self._file.handle, dtype, "r", self._start, self.size // dtype.itemsize))
+        skipped = self._start % mmap.ALLOCATIONGRANULARITY
+        pages = mmap.mmap(
+            self._file.handle.fileno(), skipped + self.size, access=mmap.ACCESS_READ, offset=self._start - skipped
+        )
+        return np.frombuffer(pages, dtype, offset=skipped)
 
     def _move_to(self, file: _File) -> None:
         rest = memoryview(self.read())  # type: ignore[arg-type]
@@ -79,7 +84,7 @@ class Scratch:
         self.in_memory = 0
         self.error: OSError | None = None
         self._folder = folder
-        self._memory = memory if folder else float("inf")
+        self.memory = memory if folder else float("inf")
         self._unwritten: weakref.WeakValueDictionary[int, Blob] = weakref.WeakValueDictionary()  # Oldest first.
         self._files: list[_File] = []
 
@@ -94,8 +99,8 @@ class Scratch:
         self.error = None
         sparse = [file for file in self._files[:-1] if 0 < 4 * file.live_bytes < file.size]
         try:
-            for key, blob in list(self._unwritten.items()) if self.in_memory > self._memory else ():
-                if self.in_memory > self._memory:
+            for key, blob in list(self._unwritten.items()) if self.in_memory > self.memory else ():
+                if self.in_memory > self.memory:
                     blob._move_to(self._newest_file())
                     del self._unwritten[key]
             for file in sparse:

@@ -25,7 +25,6 @@ _NARROW_CHUNK_BYTES = 1 << 16
 # Each chunk holds a repeated text once, so larger chunks compress better. Reading one row decompresses a whole chunk.
 _TEXT_CHUNK_BYTES = 1 << 20
 _DEFLATE_LEVEL = 2
-_CHUNKS_BETWEEN_TRIES = 32  # After a chunk that compressed badly, this many are stored as they are.
 _DATASET_COST = 1 << 14  # Each dataset takes time and memory, so a shard with many is full sooner.
 
 
@@ -105,7 +104,7 @@ class Dataset:
         if is_last or len(self._chunks) >= self._next_try:
             if 2 * len(compressed := zlib_ng.compress(data, _DEFLATE_LEVEL)) <= len(data) or is_last:
                 return compressed
-            self._next_try = len(self._chunks) + _CHUNKS_BETWEEN_TRIES
+            self._next_try = 4 * len(self._chunks) + 8  # Trying takes time, so do it ever less often.
         return zlib_ng.compress(data, 0)  # It only adds a checksum.
 
     def write(self, file: h5py.File) -> None:

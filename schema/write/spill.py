@@ -15,6 +15,7 @@ from .signature import Field, Leaf, Signature
 from .wide import WideRows
 
 _MEMORY = 8 << 20  # Short episodes end while their rows are still here.
+_LARGE_PIECE = 1 << 18  # Such pieces are copied one at a time, which saves joining them.
 # An episode's rows in one segment. `first` is the first one's tick.
 PIECE = np.dtype([(name, np.int64) for name in ("episode", "segment", "start", "count", "first")])
 
@@ -34,16 +35,31 @@ class Table(NamedTuple):
     def some(self, index: np.ndarray) -> "Table":
         return self._replace(owners=self.owners[index], ticks=self.ticks[index], rows=self.rows[index])
 
-    def leaf(self, position: int) -> np.ndarray:
-        """A leaf on the rows of all the batches."""
+    def pieces(self, position: int) -> list[np.ndarray]:
+        """A leaf on the rows of each batch."""
         _, dtype, shape, _, _ = self.signature.leaves[position]
-        arrays = [
+        return [
             np.frombuffer(b"".join(piece), dtype).reshape(len(piece), *shape)
             if type(piece) is list and type(piece[0]) is bytes
             else np.asarray(piece, dtype)
             for piece in self.leaves[position]
         ]
-        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+    def leaf(self, position: int) -> np.ndarray:
+        """A leaf on the rows of all the batches."""
+        return joined(self.pieces(position))
+
+    def copy_leaf(self, position: int, target: np.ndarray, places: np.ndarray | slice) -> None:
+        """Put a leaf's rows at these places of an array whose items are as many bytes."""
+        pieces = self.pieces(position)
+        if pieces[0].nbytes < _LARGE_PIECE:
+            target[places] = joined(pieces).reshape(-1).view(target.dtype).take(self.rows)
+            return
+        place_of_row = np.full(sum(map(len, pieces)), -1)
+        place_of_row[self.rows] = np.arange(len(target))[places]
+        for piece, own in zip(pieces, np.split(place_of_row, np.cumsum(list(map(len, pieces)))), strict=False):
+            used = slice(None) if own.min() >= 0 else np.flatnonzero(own >= 0)
+            target[own[used]] = piece.reshape(-1).view(target.dtype)[used]
 
     def part(self, fields: Mapping[Field, Field], present: Mapping[int, bool]) -> "Table":
         signature, kept = self.signature.part(fields, present)
@@ -101,9 +117,15 @@ class Segment:
         self.live_rows = len(records)
         self._blob = scratch.keep(records.view(np.uint8))
 
-    def read(self, starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        records = self._blob.mapped(np.dtype(f"V{self.signature.record.itemsize}"))
-        return records.take(ranges(starts, counts)).view(self.signature.record)
+    def read(self, starts: np.ndarray, counts: np.ndarray, into: np.ndarray) -> None:
+        """Copy stretches of records to the start of an array whose items are as many bytes."""
+        rows = ranges(starts, counts)
+        self._blob.mapped(into.dtype).take(rows, out=into[: len(rows)], mode="clip")  # Another mode would copy twice.
+
+    def live_records(self) -> np.ndarray:
+        records = np.empty(self.live_rows, f"V{self.signature.record.itemsize}")
+        self.read(self.edges[:-1][self.is_live], np.diff(self.edges)[self.is_live], records)
+        return records.view(self.signature.record)
 
 
 class Spill:
@@ -154,8 +176,8 @@ class Spill:
                 pieces.append(own)
                 segments.append(segment)
         self.segments = [self._compacted(segment) for segment in self.segments if segment.live_rows]
-        joined = np.concatenate(pieces)
-        return joined.take(np.lexsort((joined["first"], joined["episode"]))), segments
+        every = np.concatenate([own.view(f"V{PIECE.itemsize}") for own in pieces]).view(PIECE)
+        return every.take(order_by(every["episode"], every["first"])) if len(every) else every, segments
 
     def _compacted(self, segment: Segment) -> Segment:
         """Copy the rows that are left of a segment once they are few, so that a long episode keeps only its own."""
@@ -163,7 +185,8 @@ class Spill:
             return segment
         live = np.flatnonzero(segment.is_live)
         counts = np.diff(segment.edges)[live]
-        records = segment.read(segment.edges[live], counts)
+        records = segment.live_records()
+        self.scratch.tidy()
         return Segment(segment.signature, segment.block, segment.owners[live], counts, records, self.scratch)
 
 
@@ -175,40 +198,32 @@ def _sorted_records(
     signature: Signature, tables: list[Table], wide_rows: dict[tuple[int, Leaf], list[_WideRow]]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The tables' owners and records, by owner and then by tick. Their wide rows go into `wide_rows`."""
-    owners, ticks = (np.concatenate(parts) for parts in zip(*((one.owners, one.ticks) for one in tables), strict=True))
-    order = _order(owners, ticks)
-    owners, records = owners.take(order), np.empty(len(order), signature.record)
-    records["tick"] = ticks.take(order)
-    edges = np.cumsum([0, *(len(table.rows) for table in tables)]).tolist()
-    for table, (low, high) in zip(tables, itertools.pairwise(edges), strict=True):
-        places = slice(None) if len(tables) == 1 else np.flatnonzero((order >= low) & (order < high))
-        rows = table.rows.take(order[places] - low)
+    owners, ticks = (joined(parts) for parts in zip(*((one.owners, one.ticks) for one in tables), strict=True))
+    records, places = np.empty(len(owners), signature.record), None
+    if not ((owners[1:] > owners[:-1]) | ((owners[1:] == owners[:-1]) & (ticks[1:] > ticks[:-1]))).all():
+        order, places = order_by(owners, ticks), np.empty(len(owners), np.intp)
+        owners, ticks, places[order] = owners.take(order), ticks.take(order), np.arange(len(order))
+    records["tick"], done = ticks, 0
+    for table in tables:
+        own = slice(done, done := done + len(table.rows))
+        at = own if places is None else places[own]
         for position, leaf in enumerate(signature.leaves):
             if leaf.is_wide:
-                values = [
-                    row
-                    for piece in table.leaves[position]
-                    for row in (piece if type(piece) is list else np.asarray(piece))
-                ]
-                numbers, at = records[str(position)], np.arange(len(order))[places]
-                for owner, tick, row, place in zip(
-                    *(one.tolist() for one in (owners[at], records["tick"][at], rows, at)), strict=True
-                ):
+                pieces = (piece if type(piece) is list else np.asarray(piece) for piece in table.leaves[position])
+                values, numbers = list(itertools.chain(*pieces)), records[str(position)]
+                columns = owners[at], ticks[at], table.rows, np.arange(len(owners))[at]
+                for owner, tick, row, place in zip(*map(np.ndarray.tolist, columns), strict=True):
                     wide_rows.setdefault((owner, leaf), []).append((tick, values[row], numbers, place))
             elif leaf.nbytes:
-                values = table.leaf(position).reshape(-1).view(f"V{leaf.nbytes}")  # type: ignore[assignment]
-                records[str(position)][places] = np.take(values, rows)
+                table.copy_leaf(position, records[str(position)], at)
     return owners, records
 
 
-def _order(owners: np.ndarray, ticks: np.ndarray) -> np.ndarray:
-    """The order by owner and then by tick. NumPy sorts 16 bits at a time in linear time."""
-    order = None if (ticks[1:] >= ticks[:-1]).all() else ticks.argsort(kind="stable")
-    keys = owners - owners.min()
-    for shift in range(0, max(1, int(keys.max()).bit_length()), 16):
-        digits = (keys >> shift if shift else keys).astype(np.uint16)
-        order = (
-            digits.argsort(kind="stable") if order is None else order.take(digits.take(order).argsort(kind="stable"))
-        )
-    assert order is not None
-    return order
+def joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def order_by(owners: np.ndarray, ticks: np.ndarray) -> np.ndarray:
+    """The order by owner and then by tick. It is quick for a few stretches that are in order already."""
+    ticks = ticks - ticks.min()
+    return ((owners - owners.min()) * (ticks.max() + 1) + ticks).argsort(kind="stable")

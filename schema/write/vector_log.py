@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from ..read.shard import ranges
 from ..trees import Tree
 from .assemble import ENDED
 from .checks import KeysSeen
@@ -103,39 +104,45 @@ class VectorLog:
         size = max(int(table.ticks.max()) for table in tables) + 1 - first
         tables = [table._replace(ticks=table.ticks - first) for table in tables]
         events, others = _events_of(tables, size)
-        self._waiting = with_autoreset(events.reshape(-1, self.num_envs), self.autoreset, self._waiting)
-        spans = spans_of(events.reshape(-1, self.num_envs))
-        episodes = self._episodes(events, spans, others)
-        has_ended = (episodes["id"] >= 0) & ((spans.ends < size) | (episodes["episode"] == -1))
-        owners = _Owners(events, spans, np.where(episodes["episode"] == -1, -1, episodes["id"]))
-        routed = [part for table in tables for part in self._parts(table, owners, first)]
-        self.steps += int(np.count_nonzero(owners["step"] >= 0))
-        ended, how = episodes[has_ended], events.take(spans.ends[has_ended], mode="clip")
+        grid = events.reshape(-1, self.num_envs)
+        self._waiting = with_autoreset(grid, self.autoreset, self._waiting)
+        spans = spans_of(grid)
+        episodes = self._episodes(grid, spans, others)
+        has_ended = (episodes["id"] >= 0) & ((spans.ends < len(grid)) | (episodes["episode"] == -1))
+        kept = np.flatnonzero(episodes["episode"] != -1)
+        kept = kept[episodes["id"][kept].argsort()]
+        ids, own = episodes["id"][kept], Spans(*(column[kept] for column in spans))
+        routed = [part for table in tables for part in self._parts(table, ids, own, first)]
+        taken = np.r_[0, 0, (grid & STEP).any(axis=1).cumsum()]  # By tick + 1, the steps before it.
+        self.steps += int(np.diff(taken.take(np.add(own.ticks("step"), 1), mode="clip"), axis=0).sum())
+        ended, how = episodes.compress(has_ended), spans.endings[has_ended]
         ended["terminated"], ended["truncated"] = how & TERMINATED != 0, how & TRUNCATED != 0
         ended["interrupted"] |= how & DONE == 0
         episodes["id"][has_ended] = episodes["episode"][has_ended] = -1
-        self.open = episodes.take(spans.episode_at[-1])
-        ages_before = np.concatenate([self.ages, -(spans.starts // self.num_envs)])
-        self.ages = ages_before[spans.episode_at[-1]] + size // self.num_envs
+        latest = spans.lanes.searchsorted(np.arange(self.num_envs), "right") - 1
+        self.open = episodes.take(latest)
+        self.ages = np.where(spans.starts[latest] < 0, self.ages, -spans.starts[latest]) + len(grid)
         return routed, ended
 
     def _episodes(self, events: np.ndarray, spans: Spans, others: Mapping[Field, np.ndarray]) -> np.ndarray:
-        """A row of ENDED for each of the block's episodes. Those that take their first step get their numbers."""
-        lanes, before = self.num_envs, spans.episode_at.reshape(-1)
-        episodes = np.zeros(lanes + len(spans.starts), ENDED)
-        episodes[:lanes], new = self.open, episodes[lanes:]
-        new["id"] = self._next_id + 2 * np.arange(len(new))
+        """A row of ENDED for each span. Those that take their first step get their numbers."""
+        lanes, cells = self.num_envs, spans.starts * self.num_envs + spans.lanes
+        order = cells.argsort()
+        episodes = np.zeros(len(order), ENDED)
+        episodes[order[:lanes]], new = self.open, order[lanes:]
+        episodes["id"][new] = self._next_id + 2 * np.arange(len(new))
         self._next_id += 2 * len(new)
-        new["episode"], new["length"] = _UNNUMBERED, -1
+        episodes["episode"][new], episodes["length"][new] = _UNNUMBERED, -1
         if SEED in others:
-            new["seed"], new["has_seed"] = others[SEED][spans.starts], events[spans.starts] & SEEDED != 0
-        episodes["interrupted"][before.take(np.flatnonzero(events & PARTIAL != 0))] = True
-        unnumbered = np.flatnonzero(episodes["episode"] == _UNNUMBERED)
-        ticks, lane = np.divmod(np.concatenate([np.arange(-lanes, 0), spans.starts])[unnumbered], lanes)
-        step_ticks = np.append(np.flatnonzero((events.reshape(-1, lanes) & STEP).any(axis=1)), len(spans.episode_at))
-        cells = step_ticks[step_ticks.searchsorted(ticks, "right")] * lanes + lane
-        has_stepped = (cells <= spans.ends[unnumbered]) & (cells < len(events))
-        has_stepped &= events.take(cells, mode="clip") & STEP != 0
+            episodes["seed"][new] = others[SEED][cells[new]]
+            episodes["has_seed"][new] = events.take(cells[new]) & SEEDED != 0
+        if len(partial := np.flatnonzero(events.T & PARTIAL != 0)):
+            episodes["interrupted"][(spans.lanes * len(events) + spans.starts).searchsorted(partial) - 1] = True
+        unnumbered = order[episodes["episode"][order] == _UNNUMBERED]
+        step_ticks = np.append(np.flatnonzero((events & STEP).any(axis=1)), len(events))
+        ticks = step_ticks[step_ticks.searchsorted(spans.starts[unnumbered], "right")]
+        cells = ticks * lanes + spans.lanes[unnumbered]
+        has_stepped = (ticks < spans.ticks("step")[1][unnumbered]) & (ticks < len(events))
         order = cells[has_stepped].argsort(kind="stable")
         cells, stepped = cells[has_stepped][order], unnumbered[has_stepped][order]
         if self._numbers is None:
@@ -144,7 +151,7 @@ class VectorLog:
             episodes["episode"][stepped] = self._numbers.take(others[PLACE][cells] + 1, mode="clip")
         return episodes
 
-    def _parts(self, table: Table, owners: "_Owners", first: int) -> Iterator[Table]:
+    def _parts(self, table: Table, ids: np.ndarray, spans: Spans, first: int) -> Iterator[Table]:
         """The table's fields of each role, on the rows that an episode takes."""
         by_role: dict[str, dict[Field, Field]] = {}
         for field, (form, _) in table.signature.columns.items():
@@ -153,17 +160,36 @@ class VectorLog:
                 if role != "event" and (name, form) != ("reset_info", EMPTY_DICT):
                     by_role.setdefault(role, {})[field] = Field(field.agent, name)
         for role, fields in by_role.items():
-            own = owners[role] if len(table.ticks) == len(owners[role]) else owners[role].take(table.ticks)
-            rows = np.flatnonzero(own >= 0)
-            # A final observation comes after the one that its step was taken from.
-            ticks = 2 * table.ticks.take(rows) + (2 * first + (role == "done"))
-            part = table._replace(owners=own.take(rows), ticks=ticks, rows=rows).part(fields, {})
+            rows, counts = _rows_between(table.ticks, self.num_envs, spans.lanes, *spans.ticks(role))
+            ticks = table.ticks.take(rows)
+            ticks *= 2
+            ticks += 2 * first + (role == "done")  # A final observation follows the one that its step was taken from.
+            part = table._replace(owners=ids.repeat(counts), ticks=ticks, rows=rows).part(fields, {})
             if role == "done" and len(rows) and self._on_lost_final is not None:
                 columns = (column for one in part.resolved() for column in one.signature.columns.items())
                 if any(field.name == "observation" and form == NO_VALUE for field, (form, _) in columns):
                     self._on_lost_final()
                     self._on_lost_final = None
             yield part
+
+
+def _rows_between(
+    cells: np.ndarray, num_envs: int, lanes: np.ndarray, starts: np.ndarray, stops: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions in `cells`, which ascend, of each lane's ticks from start to stop, and how many each has."""
+    ticks = cells[::num_envs] // num_envs
+    if (
+        np.array_equal(cells[num_envs - 1 :: num_envs], (ticks + 1) * num_envs - 1)
+        and not (cells[::num_envs] % num_envs).any()
+    ):
+        before = ticks.searchsorted(np.arange(-1, ticks[-1] + 2))  # By tick + 1.
+        lows, highs = before.take(starts + 1, mode="clip"), before.take(stops + 1, mode="clip")
+        return ranges(lows * num_envs + lanes, highs - lows, num_envs), highs - lows
+    span = max(cells[-1] // num_envs, stops.max(initial=0)) + 2
+    keys = cells % num_envs * span + cells // num_envs
+    order = keys.argsort()
+    lows, highs = keys[order].searchsorted([lanes * span + starts, lanes * span + stops])
+    return order[ranges(lows, highs - lows)], highs - lows
 
 
 def _events_of(tables: list[Table], size: int) -> tuple[np.ndarray, dict[Field, np.ndarray]]:
@@ -183,24 +209,3 @@ def _events_of(tables: list[Table], size: int) -> tuple[np.ndarray, dict[Field, 
         if fields:
             events[slice(None) if len(own) == size else table.ticks] = own
     return events, others
-
-
-class _Owners(dict[str, np.ndarray]):
-    """By role, the id of the episode that takes each cell's row, or -1."""
-
-    def __init__(self, events: np.ndarray, spans: Spans, ids: np.ndarray) -> None:
-        self._events, self._spans, self._ids = events, spans, ids
-
-    def __missing__(self, role: str) -> np.ndarray:
-        events, spans = self._events, self._spans
-        if role in ("before", "after"):
-            index = (spans.episode_at[:-1] if role == "before" else spans.episode_at[1:]).reshape(-1)
-            owners, is_taken = self._ids.take(index), np.arange(len(index)) <= spans.ends.take(index)
-        elif role == "started":
-            owners, is_taken = self["after"], events & START != 0
-        elif role == "step":
-            owners, is_taken = self["before"], events & STEP != 0
-        else:
-            owners, is_taken = self["step"], (events & DONE != 0) == (role == "done")
-        self[role] = owners if is_taken.all() else np.where(is_taken, owners, -1)
-        return self[role]
