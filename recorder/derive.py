@@ -6,7 +6,7 @@ import itertools
 import os
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..schema.arguments import whole_number
 from ..schema.errors import Error, warn
@@ -17,8 +17,7 @@ from ..schema.runtime.terminal import progress_bar
 from ..schema.storage.folder import DatabaseFolder
 from ..schema.storage.snapshot import Snapshot
 from ..schema.trees import Tree
-from ..schema.write.flatten import flatten
-from ..schema.write.log import Log, fields_of
+from ..schema.write.log import Log
 from ..schema.write.run_writer import RunWriter
 from .envs.plain_envs import PlainEnvs
 from .envs.spaces import make_agent_spec, rebuild_space
@@ -157,7 +156,6 @@ class _StoredAgentSpecs(dict[str, AgentSpec]):
         self[agent] = spec = make_agent_spec(agent, agent, observation_space, action_space)
         check = spec.check_action
         spec.check_action = lambda action: None if action is None else check(action)
-        spec.step_fields = fields_of(agent, "action", "outputs")
         return spec
 
 
@@ -167,11 +165,8 @@ class _DerivedSeat(LoggedSeat):
     __slots__ = ()
 
     def take(self, action: Tree, outputs: Outputs = NO_OUTPUTS) -> None:
-        key: list[Any] = [self.spec.step_fields]
-        leaves = [self.play.id]
-        flatten((action, outputs if self.stored_mask is None else self._with_mask(outputs)), key, leaves)
         try:
-            self.play.log.append(self.play, key, leaves)
+            self.play.log.adders[self.spec.decision_fields](self.play, action, self._with_mask(outputs))
         except Error as error:
             raise self.error_at_step(error) from None
 

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from ..schema.errors import Error
+from ..schema.raggedness import Raggedness
 from ..schema.trees import Tree
 from ..schema.values import as_reward
 from ..schema.write.checks import FrameSize
-from ..schema.write.flatten import flatten, snapshot
+from ..schema.write.flatten import snapshot
 from ..schema.write.log import Ending, Log, OpenEpisode, fields_of
-from ..schema.write.raggedness import Raggedness
 from .seeding import policy_generator
 
 if TYPE_CHECKING:
@@ -43,16 +43,14 @@ class AgentSpec:
         raggedness: tuple[Raggedness, Raggedness],
         choices: range | None,
     ) -> None:
-        self.key, self.agent, self.check_action, self.raggedness, self.choices = (
-            key,
-            agent,
-            check_action,
-            raggedness,
-            choices,
-        )
+        self.key, self.agent, self.check_action = key, agent, check_action
+        self.raggedness, self.choices = raggedness, choices
         self.observation_space, self.action_space = spaces
-        result = ("observation", "info", "reward", "t") if agent else ("observation", "info", "reward")
-        self.first_fields = fields_of(agent, "observation", "reset_info")
+        result = ("observation", "info", "t", "reward") if agent else ("observation", "info", "reward")
+        self.first_fields, self.decision_fields = (
+            fields_of(agent, "observation", "reset_info"),
+            fields_of(agent, *_DECISION),
+        )
         self.step_fields, self.result_fields = fields_of(agent, *_DECISION, *result), fields_of(agent, *result)
 
 
@@ -157,11 +155,11 @@ class Seat:
                 action = snapshot(self.spec.check_action(action))
             except Error as error:
                 raise self.error_at_step(error) from None
-        self.take(action, outputs)
+        self.take(action, snapshot(outputs) if outputs else outputs)
 
     def take(self, action: Tree, outputs: Outputs = NO_OUTPUTS) -> None:
-        """As `decide`, for an action that needs no check and no copy."""
-        self.action, self.outputs = action, snapshot(self._with_mask(outputs))
+        """As `decide`, for an action that needs no check, and outputs that need no copy."""
+        self.action, self.outputs = action, self._with_mask(outputs)
 
     def _with_mask(self, outputs: Outputs) -> Outputs:
         return (
@@ -201,51 +199,52 @@ class LoggedSeat(Seat):
     A step is appended whole, once its result is in. Only a batch of decisions is logged ahead of its results.
     """
 
-    __slots__ = ("_early_reward", "_key", "_leaves", "t")
+    __slots__ = ("_decision", "_early_reward", "t")
     t: int
 
     def begin(self, observation: Tree, info: Tree) -> None:
-        self._key: list[Any] | None = None
+        self._decision: tuple[Tree, Outputs] | None = None
         self._early_reward: Reward = 0.0
         try:
-            self.play.log.add(self.play, self.spec.first_fields, observation, info)
+            self.play.log.adders[self.spec.first_fields](self.play, observation, info)
         except Error as error:
             raise self.error_at_step(error) from None
         self.show(observation, info)
 
     def take(self, action: Tree, outputs: Outputs = NO_OUTPUTS) -> None:
         self.action = action
-        key: list[Any] = [self.spec.step_fields]
-        self._key, self._leaves = key, (leaves := [self.play.id])
-        flatten((action, outputs if self.stored_mask is None else self._with_mask(outputs)), key, leaves)
+        self._decision = (  # The environment may change the action in place.
+            action if type(action) is int else snapshot(action),
+            outputs if self.stored_mask is None else self._with_mask(outputs),
+        )
 
     def advance(self, observation: Tree, reward: Any, info: Tree, is_last: bool = False) -> None:
         """Store the result of the agent's action. `is_last` says that a named agent is done."""
-        play = self.play
-        key: list[Any]
-        key, leaves = ([self.spec.result_fields], [play.id]) if self._key is None else (self._key, self._leaves)
-        self._key = None
+        play, spec, decision = self.play, self.spec, self._decision
+        self._decision = None
         try:
             if type(reward) is not float:
                 reward = as_reward(reward)
-            if not self.spec.agent:
-                flatten((observation, info, reward), key, leaves)
+            if spec.agent:
+                self._add_named((*(decision or ()), observation, info, self.t), reward, is_last)
+            elif decision is None:
+                play.log.adders[spec.result_fields](play, observation, info, reward)
             else:
-                self._flatten_named(observation, info, reward, is_last, key, leaves)
-            play.log.append(play, key, leaves)
+                play.log.adders[spec.step_fields](play, decision[0], decision[1], observation, info, reward)
         except Error as error:
             raise self.error_at_step(error) from None
         self.show(observation, info)
 
-    def _flatten_named(
-        self, observation: Tree, info: Tree, reward: Reward, is_last: bool, key: list[Any], leaves: list[Any]
-    ) -> None:
+    def _add_named(self, values: tuple[Tree, ...], reward: Reward, is_last: bool) -> None:
+        play, spec = self.play, self.spec
+        fields = spec.result_fields if len(values) < len(spec.result_fields.fields) else spec.step_fields
         if type(self._early_reward) is not float or self._early_reward:
             reward, self._early_reward = _sum_rewards(self._early_reward, reward), 0.0
         if is_last:
-            self.play.held[self.spec.agent] = reward
-            key[0] = fields_of(self.spec.agent, *(field.name for field in key[0].fields if field.name != "reward"))
-        flatten((observation, info, self.t) if is_last else (observation, info, reward, self.t), key, leaves)
+            play.held[spec.agent] = reward
+            play.log.add(play, fields_of(spec.agent, *(field.name for field in fields.fields[:-1])), *values)
+        else:
+            play.log.adders[fields](play, *values, reward)
 
     def add_reward(self, reward: Any) -> None:
         """Add a reward that follows no action of this agent's: to its last step if it is done, or else to its first."""

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
+
 # A leaf, or dicts and tuples of trees, as the user's environment or policy defines them.
 Tree: TypeAlias = Any
 # An array of NumPy, torch or JAX, on any device.
@@ -12,7 +14,9 @@ Array: TypeAlias = Any
 
 def map_leaves(function: Callable[[Any], Any], tree: Tree) -> Tree:
     """A tree of the same structure, with the function applied to each leaf but None."""
-    if isinstance(tree, Mapping):
+    if type(tree) is np.ndarray:
+        return function(tree)
+    if isinstance(tree, dict | Mapping):
         return {key: map_leaves(function, item) for key, item in tree.items()}
     if isinstance(tree, tuple):
         return tuple_like(tree, [map_leaves(function, item) for item in tree])

@@ -8,7 +8,7 @@ import numpy as np
 
 from .errors import Error
 from .layout import MAX_DEPTH
-from .trees import tuple_like
+from .trees import is_tensor, tuple_like
 
 EXACT_IN_FLOAT64 = 2**53
 # Types that can always be stored as they are.
@@ -65,10 +65,9 @@ def as_reward(reward: Any) -> float | np.ndarray:
 
 def to_numpy(value: Any) -> np.ndarray:
     """An array from anything array-like, torch tensors on any device included."""
-    if hasattr(value, "detach"):
-        value = value.detach().cpu()
-        if str(value.dtype).startswith(("torch.bfloat16", "torch.float8")):
-            value = value.float()  # NumPy lacks these types, and float32 holds them exactly.
+    if is_tensor(value):
+        is_lacking = value.dtype.itemsize < 4 and str(value.dtype).startswith(("torch.bfloat16", "torch.float8"))
+        return (value.float() if is_lacking else value).numpy(force=True)  # float32 holds what NumPy lacks exactly.
     return np.asarray(value)
 
 

@@ -92,6 +92,8 @@ class Mode(TorchFunctionMode):
         on_host = [one for one in tensors if not is_marked(one)]
         if len(on_host) == len(tensors) or name in ("__set__", "_has_compatible_shallow_copy_type"):
             return function(*args, **kwargs)
+        if name == "numpy" and kwargs.get("force"):
+            return self.device.moved("cpu", args[0].detach()).numpy()
         if name in ("numpy", "__array__"):
             raise TypeError("can't convert cuda:0 device type tensor to numpy")
         if name in READS_A_VALUE or (name == "copy_" and on_host):

@@ -220,7 +220,7 @@ def publishing_each_episode():
 
     def end_and_wait(self, *args, end=log.Log.end, **kwargs):
         end(self, *args, **kwargs)
-        self._on_full()
+        self.on_full()
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(log.Log, "end", end_and_wait)
@@ -249,6 +249,7 @@ def blocks_of(size):
             ]
         ):
             patch.setattr(module, name, size)
+        patch.setattr(log, "USES_BEFORE_SPECIALISING", 2 if size else log.USES_BEFORE_SPECIALISING)
         yield
 
 

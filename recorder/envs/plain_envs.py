@@ -68,5 +68,5 @@ class PlainEnvs:
         if len(seats) < self._rows:
             plays = [*map(self._playing.get, self._adapters), *[None] * (self._rows - len(self._adapters))]
             seats = [IdleSeat(seats[0]) if play is None else play.acting[0] for play in plays]
-        self._turns = [SeatTurn(seats, self._log, has_all_rows=bool(self._rows))]
+        self._turns = [SeatTurn(seats, self._log if len(seats) > 1 else None, has_all_rows=bool(self._rows))]
         return self._turns

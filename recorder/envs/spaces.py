@@ -12,9 +12,9 @@ from gymnasium import spaces
 
 from ...schema.errors import Error
 from ...schema.layout import NARROW_VALUES
+from ...schema.raggedness import Raggedness, Unstacked, VariableTuple
 from ...schema.records import SpaceDescription
 from ...schema.values import NotStorable, normalise, to_numpy
-from ...schema.write.raggedness import Raggedness, Unstacked, VariableTuple
 from ..policies.random_policy import ARRAY_SPACES
 from ..seats import AgentSpec
 

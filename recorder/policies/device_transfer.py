@@ -93,10 +93,19 @@ def to_host(batch: Tree) -> Tree:
     """A batch's tensors and other array-likes as NumPy arrays. Those on a GPU come back in one copy."""
     if type(batch) is np.ndarray:
         return batch
-    if on_gpu := [value for value in arrays_of(batch) if getattr(value, "is_cuda", False)]:
-        on_host = iter(copy_to_host(on_gpu))
-        batch = map_arrays(lambda value: next(on_host) if getattr(value, "is_cuda", False) else value, batch)
-    return map_arrays(to_numpy, batch)
+    on_gpu: list[torch.Tensor] = []
+
+    def unless_on_gpu(value: Any) -> Any:
+        if not getattr(value, "is_cuda", False):
+            return to_numpy(value)
+        on_gpu.append(value)
+        return value
+
+    batch = map_arrays(unless_on_gpu, batch)
+    if not on_gpu:
+        return batch
+    on_host = iter(copy_to_host(on_gpu))
+    return map_arrays(lambda value: to_numpy(next(on_host)) if getattr(value, "is_cuda", False) else value, batch)
 
 
 def copy_to_host(tensors: Sequence["torch.Tensor"]) -> list["torch.Tensor"]:

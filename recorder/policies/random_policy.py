@@ -40,7 +40,7 @@ class RandomPolicy:
             if choices is None or step >= len(seat.ahead) or seat.action_mask is not None:
                 seat.take(self._action(seat))
             else:
-                seat.take(choices[int(seat.ahead[step] * len(choices))])
+                seat.take(choices.start + int(seat.ahead[step] * len(choices)))
         if not turn.seats:
             turn.decide(sample(_space_of(turn.spec), turn, turn.draws(None), turn.masks()))
 

@@ -5,7 +5,6 @@ A turn is one agent's rows on one step: a list of seats, or all of an array simu
 
 import abc
 import contextlib
-import itertools
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -13,10 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from ...schema.errors import Error
+from ...schema.raggedness import Raggedness
 from ...schema.trees import Array, Tree, is_tensor
 from ...schema.write.flatten import Sparse, rows_of
 from ...schema.write.log import Log
-from ...schema.write.raggedness import Raggedness
 from ...schema.write.signature import Field
 from ..seats import NO_OUTPUTS, AgentSpec, Outputs, Seat
 from .device_transfer import to_host
@@ -37,6 +36,9 @@ class Decision:
 
     def __repr__(self) -> str:
         return f"Decision({', '.join([repr(self.action), *(f'{k}={v!r}' for k, v in self.outputs.items())])})"
+
+
+_ON_HOST = frozenset({np.ndarray, int, float, np.float32, np.float64, np.int64})
 
 
 class Rows:
@@ -106,6 +108,7 @@ class SeatTurn(Turn):
         super().__init__(seats[0].spec, has_all_rows)
         self.seats = seats
         self._log = log
+        self._keys: np.ndarray | None = None
 
     def observations(self) -> Tree:
         return stack([seat.observation for seat in self.seats], self.spec.raggedness[0])
@@ -117,14 +120,16 @@ class SeatTurn(Turn):
         return np.array([seat.play.length for seat in self.seats], np.int64)
 
     def masks(self) -> Tree:
-        masks = [seat.action_mask for seat in self.seats if seat.action_mask is not None]
+        masks = [seat for seat in self.seats if seat.action_mask is not None]
         return [seat.action_mask for seat in self.seats] if masks else None
 
     def draws(self, like: Array) -> Draws:
-        for seat in self.seats:
-            if seat.stream_key is None:
-                seat.stream_key = stream_key(seat.play.policy_seed, self.spec.agent)
-        return Draws(np.array([seat.stream_key for seat in self.seats], np.int64), self.steps())
+        if self._keys is None:
+            for seat in self.seats:
+                if seat.stream_key is None:
+                    seat.stream_key = stream_key(seat.play.policy_seed, self.spec.agent)
+            self._keys = np.array([seat.stream_key for seat in self.seats], np.int64)
+        return Draws(self._keys, self.steps())
 
     def generators(self) -> list[np.random.Generator]:
         return [seat.rng for seat in self.seats]
@@ -137,18 +142,10 @@ class SeatTurn(Turn):
     def decide(self, actions: Tree, outputs: Outputs = NO_OUTPUTS) -> None:
         seats, spec = self.seats, self.spec
         actions, outputs = off_the_gpu(actions, outputs)
-        is_one_array = type(actions) is np.ndarray and actions.shape == (
-            len(seats),
-            *(getattr(self.action_space, "shape", None) or ()),
-        )
+        shape = getattr(self.action_space, "shape", None)
+        is_one_array = type(actions) is np.ndarray and shape is not None and actions.shape == (len(seats), *shape)
         try:
-            if (
-                self._log is not None
-                and is_one_array
-                and actions.dtype.kind in ("iu" if spec.choices else "biuf")
-                and self.action_space is not None
-                and self.action_space.shape is not None
-            ):
+            if self._log is not None and is_one_array and actions.dtype.kind in ("iu" if spec.choices else "biuf"):
                 self._decide_together(self._log, actions, outputs)
                 return
             why = "a batched policy returns one for each observation"
@@ -182,8 +179,8 @@ def _stacked_if_alike(values: list[Tree]) -> Tree:
 
 def off_the_gpu(action: Tree, outputs: Outputs) -> tuple[Tree, Outputs]:
     """An action and its outputs, with the tensors on a GPU fetched in one wait."""
-    for value in itertools.chain([action], outputs.values()):
-        if type(value) is not np.ndarray and is_tensor(value):
+    for value in (action, *outputs.values()):
+        if type(value) not in _ON_HOST and is_tensor(value):
             return to_host((action, outputs))
     return action, outputs
 

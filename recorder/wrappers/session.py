@@ -121,8 +121,7 @@ class WrapperSession:
     def log(self, key: Any, outputs: Mapping[str, Tree]) -> None:
         """Keep a copy of policy outputs, to be stored with the next action."""
         copies = snapshot(outputs)
-        with self.locked():
-            self.outputs.setdefault(key, {}).update(copies)
+        self.outputs[key] = self.outputs[key] | copies if key in self.outputs else copies
 
     def take_outputs(self) -> dict[Any, dict[str, Tree]]:
         outputs, self.outputs = self.outputs, {}

@@ -20,9 +20,10 @@ from .signature import LARGE, NEGATIVE, OPTIONAL, Form, Unstorable
 # Whether a 64-bit integer can later be widened to a float depends on its value. No other number's type does.
 _SHORT_DTYPES = frozenset(map(np.dtype, "? i1 i2 i4 u1 u2 u4 f2 f4 f8 c8 c16".split()))  # noqa: SIM905
 _SHORT_SCALARS = frozenset({bool, float, *(dtype.type for dtype in _SHORT_DTYPES)})
-_LONG_SCALARS = frozenset({int, np.int64})
+LONG_SCALARS = frozenset({int, np.int64})
+_UNCHANGING = _SHORT_SCALARS | LONG_SCALARS | {str, type(None)}
 _LONG_DTYPES = frozenset(map(np.dtype, ("i8", "u8")))
-_SMALL_NEGATIVE = Form("array", np.dtype("i8"), extent=NEGATIVE)
+SMALL_NEGATIVE = Form("array", np.dtype("i8"), extent=NEGATIVE)
 _MIN_TEXT_BYTES = 64
 
 Key: TypeAlias = list[object]  # Its tokens are hashable.
@@ -47,7 +48,7 @@ def flatten(values: Iterable[Any], key: Key, leaves: list[Any], parents: tuple[i
         if kind is np.ndarray and value.dtype in _SHORT_DTYPES:
             key.append((value.dtype, value.shape))
             leaves.append(value.tobytes())
-        elif kind in _SHORT_SCALARS or (kind in _LONG_SCALARS and 0 <= value <= EXACT_IN_FLOAT64):
+        elif kind in _SHORT_SCALARS or (kind in LONG_SCALARS and 0 <= value <= EXACT_IN_FLOAT64):
             key.append(kind)
             leaves.append(value)
         elif kind is dict and not value:
@@ -55,8 +56,8 @@ def flatten(values: Iterable[Any], key: Key, leaves: list[Any], parents: tuple[i
         elif kind is dict and not parents:
             key.append((dict, *value))
             flatten(value.values(), key, leaves, (id(value),))
-        elif kind in _LONG_SCALARS and -EXACT_IN_FLOAT64 <= value < 0:
-            key.append(_SMALL_NEGATIVE)
+        elif kind in LONG_SCALARS and -EXACT_IN_FLOAT64 <= value < 0:
+            key.append(SMALL_NEGATIVE)
             leaves.append(value)
         else:
             _flatten_any(value, key, leaves, parents)
@@ -212,13 +213,13 @@ def _counted(name: str, column: Iterable[Any], count: int, why: str) -> Iterator
 
 def snapshot(value: Tree, parents: tuple[int, ...] = ()) -> Tree:
     """A copy of the data in a value. Each array stays on its device, and nothing waits."""
-    if type(value) is np.ndarray and value.dtype != object:
-        return value.copy()
-    if type(value) in _SHORT_SCALARS or type(value) in _LONG_SCALARS or value is None or id(value) in parents:
+    if (kind := type(value)) in _UNCHANGING or id(value) in parents:
         return value
+    if kind is np.ndarray and not value.dtype.hasobject:
+        return value.copy()
     inside = (*parents, id(value))
-    if isinstance(value, dict | Mapping):
-        return {key: snapshot(item, inside) for key, item in value.items()}
+    if kind is dict or isinstance(value, Mapping):
+        return {key: item if type(item) in _UNCHANGING else snapshot(item, inside) for key, item in value.items()}
     if isinstance(value, tuple | list):
         items = [snapshot(item, inside) for item in value]
         return items if isinstance(value, list) else tuple_like(value, items)

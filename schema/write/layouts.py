@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..layout import ABSENT, TEXT_KINDS, Layout, Node
+from ..raggedness import AgentRaggedness, Raggedness, Unstacked, VariableTuple
 from .checks import ColumnPath
-from .raggedness import AgentRaggedness, Raggedness, Unstacked, VariableTuple
 from .shard import ArrayKey
 from .signature import EMPTY_DICT, INT64, NO_VALUE, Form, Signature, widened
 

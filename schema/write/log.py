@@ -13,16 +13,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import Error
+from ..raggedness import AgentRaggedness
 from ..trees import Array, Tree, is_jax_array, is_tensor
 from .checks import Checks, KeysSeen
 from .flatten import Irregular, Key, flatten, flatten_rows, rows_of
-from .raggedness import AgentRaggedness
 from .signature import Field, Signature, parse, signature_of
+from .specialise import specialised
 
 # A block is full at the smaller size once it has this many appends, so that an episode's piece of it is worth a read.
 MIN_BLOCK_BYTES, MAX_BLOCK_BYTES, _APPENDS = 2 << 20, 24 << 20, 32
 _LEAF_OVERHEAD, _BATCH_OVERHEAD, _SIGNATURE_OVERHEAD = 32, 512, 4096  # The memory of Python's objects, roughly.
 _MAX_SIGNATURES = 4096
+USES_BEFORE_SPECIALISING = 100
 
 
 class Fields:
@@ -85,11 +87,14 @@ def joined(first: list[Batch], second: list[Batch]) -> list[Batch]:
     ]
 
 
+_Ended = tuple[tuple[int, ...], dict[str, Ending] | None]  # An episode as a row of `ENDED`, and its `endings`.
+
+
 class Block(NamedTuple):
     """What was appended since the last block. `arrivals` wait until its arrays have come from a GPU."""
 
     batches: list[Batch]
-    ended: list[tuple[OpenEpisode, bool]]  # With whether it was interrupted.
+    ended: list[_Ended]
     size: int
     arrivals: list[Callable[[], None]]
 
@@ -97,11 +102,13 @@ class Block(NamedTuple):
 class _Table:
     """The single rows of one key, end to end: the episode's id, the leaves, and the tick."""
 
-    __slots__ = ("items", "row_bytes", "signature")
+    __slots__ = ("add", "items", "row_bytes", "signature", "uses")
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
         self.items: list[Any] = []
+        self.uses = 0
+        self.add: Callable[..., None] | None = None  # From `specialised`.
         self.row_bytes = signature.row_bytes + _LEAF_OVERHEAD * (len(signature.leaves) + 1)
 
     def take(self) -> Batch:
@@ -109,6 +116,16 @@ class _Table:
         self.items.clear()
         owners, *leaves, ticks = (items[position::width] for position in range(width))
         return Batch(self.signature, owners, ticks, leaves)
+
+
+class _Adders(dict[Fields, Callable[..., None]]):
+    """The function that adds a row of some fields. It is quickest for rows like the latest that were common."""
+
+    def __init__(self, add_any: Callable[..., None]) -> None:
+        self._add_any = add_any
+
+    def __missing__(self, fields: Fields) -> Callable[..., None]:
+        return self.setdefault(fields, functools.partial(self._add_any, fields))
 
 
 class Log:
@@ -121,12 +138,13 @@ class Log:
         self.open: dict[int, OpenEpisode] = {}
         self.ended_steps = 0
         self.room = MIN_BLOCK_BYTES  # Another thread may set it to 0, to have the block handed over soon.
-        self._on_full = on_full
+        self.on_full = on_full
         self._tables: dict[tuple[object, ...], _Table] = {}
+        self.adders = _Adders(self._add_any)
         self._batches: list[Batch] = []
-        self._ended: list[tuple[OpenEpisode, bool]] = []
+        self._ended: list[_Ended] = []
         self._ids = itertools.count(0, 2)  # The odd ones are for sub-environments.
-        self._tick = self._size = self._appends = 0
+        self.tick = self.size = self._appends = 0
 
     def begin(self, episode: OpenEpisode) -> None:
         episode.id = next(self._ids)
@@ -136,7 +154,10 @@ class Log:
         """Store an episode, unless it was ended before. An interrupted one that never took a step is dropped."""
         with self.lock:
             if episode.id in self.open:
-                self._ended.append((episode, interrupted))
+                seed, flags = episode.seed, (episode.terminated, episode.truncated, interrupted)
+                length = -1 if episode.endings is None else episode.length
+                row = episode.id, episode.number, seed or 0, seed is not None, length, *flags
+                self._ended.append((row, episode.endings))
                 del self.open[episode.id]
                 self.ended_steps += episode.length
 
@@ -145,27 +166,31 @@ class Log:
             episode.number, episode.length = -1, 0
             self.end(episode)
 
-    def append(self, episode: OpenEpisode, key: list[Any], leaves: list[Any]) -> None:
-        """Add a row. `key` starts with its `Fields`, `leaves` with the episode's id, and `flatten` added the rest."""
-        table = self._tables.get(tuple(key)) or self._new_table(key[0].fields, key, episode.keys_seen)
-        with self.lock:
-            self._tick = tick = self._tick + 1
-            leaves.append(tick)
-            table.items.extend(leaves)
-            self._size = size = self._size + table.row_bytes
-        if size >= self.room:
-            self._on_full()
-
     def add(self, episode: OpenEpisode, fields: Fields, *values: Any) -> None:
-        """Flatten a row, and append it."""
+        """Add a row. `self.adders[fields](episode, *values)` does the same, a little sooner."""
+        self.adders[fields](episode, *values)
+
+    def _add_any(self, fields: Fields, episode: OpenEpisode, *values: Any) -> None:
         key: Key = [fields]
         leaves = [episode.id]
         flatten(values, key, leaves)
-        self.append(episode, key, leaves)
+        table = self._tables.get(tuple(key)) or self._new_table(fields.fields, key, episode.keys_seen)
+        with self.lock:
+            self.tick += 1
+            table.items.extend([*leaves, self.tick])
+            self.size += table.row_bytes
+        table.uses += 1
+        if table.uses == USES_BEFORE_SPECIALISING:
+            names = {"log": self, "extend": table.items.extend, "otherwise": functools.partial(self._add_any, fields)}
+            table.add = specialised(iter(key[1:]), len(values), table.row_bytes, **names)
+        if table.add is not None:
+            self.adders[fields] = table.add
+        if self.size >= self.room:
+            self.on_full()
 
     def extend(self, owners: int | np.ndarray, count: int, columns: Mapping[Field, Tree], keys_seen: KeysSeen) -> None:
         """Add `count` rows: the next ones of one episode, or one each for several. An owner below 0 is none."""
-        first, self._tick = self._tick + 1, self._tick + count
+        first, self.tick = self.tick + 1, self.tick + count
         self.add_batches(self.batches(owners, range(first, first + count), columns, keys_seen))
 
     def batches(
@@ -209,10 +234,10 @@ class Log:
         size = sum([len(batch.ticks) * batch.signature.row_bytes + _BATCH_OVERHEAD for batch in batches])
         with self.lock:
             self._batches.extend(batches)
-            self._size += size
+            self.size += size
             self._appends += 1
-        if self._size >= self.room and (self._appends >= _APPENDS or self._size >= MAX_BLOCK_BYTES or not self.room):
-            self._on_full()
+        if self.size >= self.room and (self._appends >= _APPENDS or self.size >= MAX_BLOCK_BYTES or not self.room):
+            self.on_full()
 
     @property
     def has_endings(self) -> bool:
@@ -230,16 +255,17 @@ class Log:
         """Empty the log. The caller holds `lock` until it has queued the block."""
         batches, arrivals = _on_their_way_to_host(self._batches)
         batches += [table.take() for table in list(self._tables.values()) if table.items]
-        block = Block(batches, self._ended.copy(), self._size, arrivals)
+        block = Block(batches, self._ended.copy(), self.size, arrivals)
         self._batches.clear()
         self._ended.clear()
-        self._size, self._appends, self.room = 0, 0, MIN_BLOCK_BYTES
+        self.size, self._appends, self.room = 0, 0, MIN_BLOCK_BYTES
         return block
 
     def forget_signatures(self) -> None:
         """Check every signature anew when it next appears."""
-        self._on_full()
+        self.on_full()
         self._tables = {}
+        self.adders.clear()
 
     def _new_table(self, fields: tuple[Field, ...], key: Key, keys_seen: KeysSeen) -> _Table:
         if len(self._tables) >= _MAX_SIGNATURES:
@@ -252,7 +278,7 @@ class Log:
             self.checks.fixed = fixed
             raise
         self._tables[tuple(key)] = table = _Table(signature_of(columns))
-        self._size += _SIGNATURE_OVERHEAD
+        self.size += _SIGNATURE_OVERHEAD
         return table
 
 

@@ -15,7 +15,7 @@ from ..storage.files import writing
 from ..storage.folder import DatabaseFolder
 from .assemble import ENDED, Ended, Settings, assemble
 from .layouts import Plan
-from .log import Block, OpenEpisode
+from .log import Block
 from .scratch import Scratch
 from .shard import SHARD_BYTES, ShardWriter
 from .spill import Spill, tables_of
@@ -68,7 +68,7 @@ class Pipeline:
         for wait in block.arrivals:
             wait()
         tables = list(tables_of(batch for batch in block.batches if batch.owners is not None))
-        ended = np.array([_as_ended(*one) for one in block.ended], ENDED)
+        ended = np.array([row for row, _ in block.ended], ENDED)
         if of_vector := [batch for batch in block.batches if batch.owners is None]:
             assert self.vector is not None
             routed, more = self.vector.route(of_vector)
@@ -79,7 +79,7 @@ class Pipeline:
         self._spill.add(tables)
         del tables, of_vector
         if len(ended):
-            self._ended.append(Ended(ended, {e.id: e.endings for e, _ in block.ended if e.endings is not None}))
+            self._ended.append(Ended(ended, {row[0]: endings for row, endings in block.ended if endings is not None}))
         self.work(2 * block.size)
         self._tidy()
 
@@ -161,9 +161,3 @@ class Pipeline:
             column, names = self._unchecked_labels.pop(0), [name for own in plan.layout.agents.values() for name in own]
             if column.partition(".")[0] not in [*names, "derived"]:
                 self._warn(f"labels names {column!r}, which is not recorded. {suggest(column, names, 'columns')}")
-
-
-def _as_ended(episode: OpenEpisode, interrupted: bool) -> tuple[int, ...]:
-    seed, length = episode.seed, -1 if episode.endings is None else episode.length
-    flags = episode.terminated, episode.truncated, interrupted
-    return episode.id, episode.number, seed or 0, seed is not None, length, *flags

@@ -156,7 +156,6 @@ class Spill:
                 rows, self.wide.add(owner, leaf, [row[1] for row in rows])
             ):
                 numbers[position] = number
-        self.wide.compress()
 
     def take(self, ids: np.ndarray) -> tuple[np.ndarray, list[Segment]]:
         """The pieces of these episodes, by episode and then by tick, and the segments that they refer to.

@@ -23,7 +23,6 @@ from .episodes import (
     DONE,
     PARTIAL,
     SEEDED,
-    START,
     STEP,
     STOP,
     TERMINATED,

@@ -1,6 +1,8 @@
 """Compresses wide rows, such as images, as they arrive. Each is compressed once, into the chunk that a shard stores."""
 
+import itertools
 import math
+import operator
 import os
 from collections.abc import Hashable, Iterable, Sequence
 from pathlib import Path
@@ -14,7 +16,7 @@ from .signature import Leaf
 
 _CHUNK_BYTES, _CHUNK_ROWS = 1 << 23, 32
 _WAITING_BYTES = 64 << 20  # Of the rows that do not fill a chunk yet. More wait on disk.
-_BYTES_AT_ONCE = 16 << 20
+_BYTES_AT_ONCE = 14 << 20
 _PARAMETERS = zstandard.ZstdCompressionParameters.from_level
 # Decoded video repeats whole blocks of earlier pictures. A fast level finds those too, given level 3's window, and
 # so compresses faster than video decodes.
@@ -31,6 +33,7 @@ class Stream:
     def __init__(self, leaf: Leaf) -> None:
         self.leaf = leaf
         self.chunk_rows = chunk_rows(leaf.dtype, leaf.shape)
+        self.chunk_bytes = self.chunk_rows * leaf.nbytes
         self.rows = 0
         self.hash = xxhash.xxh3_64()
         self.chunks: list[Blob] = []
@@ -50,14 +53,18 @@ Streams = dict[Hashable, Stream]  # By `Leaf`.
 
 
 class WideRows:
-    """The streams of the episodes that are not in a shard yet. Call `compress` after a series of `add`."""
+    """The streams of the episodes that are not in a shard yet.
+
+    Many chunks are compressed at once, since each call that releases the GIL may wait 5 ms to get it back.
+    """
 
     def __init__(self, folder: Path | None, chunks: Scratch, from_video: bool) -> None:
         self.waiting = Scratch(folder, _WAITING_BYTES)
         self._chunks = chunks
         self._streams: dict[int, Streams] = {}
-        self._full: list[tuple[Stream, bytes]] = []
-        self._full_bytes = 0
+        self._full: list[tuple[Stream, int, int]] = []  # Each chunk's stream, and where its rows lie in the buffer.
+        self._buffer = np.empty(0, np.uint8).data
+        self._used = 0
         self._compressor = zstandard.ZstdCompressor(
             compression_params=_FOR_VIDEO if from_video else _PARAMETERS(3, write_checksum=1)
         )
@@ -72,8 +79,8 @@ class WideRows:
         for stop in range(stream.chunk_rows - first % stream.chunk_rows, len(rows) + 1, stream.chunk_rows):
             self._fill_chunk(stream, rows[start:stop])
             start = stop
-        if start < len(rows):
-            stream.waiting.append(self.waiting.keep(b"".join(rows[start:])))  # type: ignore[arg-type]
+        if rest := rows[start:]:  # An array's row is copied, or it would keep all the others in memory.
+            stream.waiting += map(self.waiting.keep, rest if set(map(type, rest)) == {bytes} else [b"".join(rest)])  # type: ignore[arg-type]
         return first
 
     def finish(self, owners: Iterable[int]) -> dict[int, Streams]:
@@ -83,23 +90,30 @@ class WideRows:
             for stream in streams.values():
                 if stream.waiting:
                     self._fill_chunk(stream, [])
-        self.compress()
+        if found:
+            self._compress()
         return found
 
-    def compress(self) -> None:
-        if self._full:
-            streams, data = zip(*self._full, strict=True)
-            self._full, self._full_bytes = [], 0
-            frames = self._compressor.multi_compress_to_buffer(list(data), threads=self._threads)
-            for position, stream in enumerate(streams):
+    def _fill_chunk(self, stream: Stream, rows: Sequence[bytes | np.ndarray]) -> None:
+        if self._used + stream.chunk_bytes > len(self._buffer):
+            self._compress()
+            if stream.chunk_bytes > len(self._buffer):
+                self._buffer = np.empty(max(_BYTES_AT_ONCE, stream.chunk_bytes), np.uint8).data
+        start = stop = self._used
+        for part in itertools.chain((blob.read() for blob in stream.waiting), rows):
+            data = part if isinstance(part, bytes) else part.reshape(-1).view(np.uint8).data
+            self._buffer[stop : (stop := stop + len(data))] = data
+        stream.waiting, self._used = [], start + stream.chunk_bytes
+        self._buffer[stop : self._used] = bytes(self._used - stop)
+        self._full.append((stream, start, stop))
+
+    def _compress(self) -> None:
+        full, self._full, self._used = self._full, [], 0
+        for stream, run in itertools.groupby(full, operator.itemgetter(0)):
+            own = list(run)
+            stream.hash.update(self._buffer[own[0][1] : own[-1][2]])
+        if chunks := [self._buffer[start : start + stream.chunk_bytes] for stream, start, _ in full]:
+            frames = self._compressor.multi_compress_to_buffer(chunks, threads=self._threads)  # type: ignore[arg-type]
+            for position, (stream, _, _) in enumerate(full):
                 stream.chunks.append(self._chunks.keep(frames[position].tobytes()))
             self._chunks.tidy()
-
-    def _fill_chunk(self, stream: Stream, rows: Sequence[bytes | np.ndarray]) -> None:
-        data = b"".join([*(blob.read() for blob in stream.waiting), *rows])  # type: ignore[list-item]
-        stream.waiting = []
-        stream.hash.update(data)
-        self._full.append((stream, data.ljust(stream.chunk_rows * stream.leaf.nbytes, b"\0")))
-        self._full_bytes += len(self._full[-1][1])
-        if self._full_bytes >= _BYTES_AT_ONCE:
-            self.compress()

@@ -75,7 +75,9 @@ def test_parts_resume_merge_and_compact(db, tmp_path):
 
 def test_a_job_that_is_deleted_and_run_again_is_another_run(db, tmp_path):
     job = {"seeds": SEEDS, "reset_options": GOALS, "name": "goals"}
-    db.delete([db.record(Goal, "random", part=(part, 2), **job) for part in range(2)][0])
+    for part in range(2):
+        db.record(Goal, "random", part=(part, 2), **job)
+    db.delete("goals")
     for part in range(2):
         with rollbook.open(tmp_path / str(part)) as other:
             other.record(Goal, "random", part=(part, 2), **job)

@@ -9,9 +9,13 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from stable_baselines3.common.distributions import Distribution, StateDependentNoiseDistribution
+from stable_baselines3.common.distributions import (
+    CategoricalDistribution,
+    Distribution,
+    StateDependentNoiseDistribution,
+)
 from stable_baselines3.common.type_aliases import PyTorchObs
-from torch.distributions import Bernoulli, Normal
+from torch.distributions import Bernoulli, Categorical, Normal
 
 from ....schema.errors import Error
 from ....schema.values import to_numpy
@@ -53,7 +57,7 @@ class ActionSelector:
             raise Error("a recurrent agent keeps its state in the context, so it can run only inside a recording.")
         memories = [seat.memory for seat in rows.seats]
         masks = [seat.action_mask for seat in rows.seats]
-        with torch.no_grad():
+        with torch.inference_mode():
             try:
                 action, outputs = self.run(network.obs_to_tensor(observations)[0], rows, memories, masks)
             except ValueError as error:
@@ -62,7 +66,7 @@ class ActionSelector:
                 raise _nan_error(rows) from None
         arrays = to_host({"action": action, **outputs})
         action = arrays.pop("action").reshape(-1, *(space.shape or ()))
-        if np.isnan(arrays.get("q_values", arrays.get("scores", action))).any():
+        if np.isnan(arrays.get("q_values", arrays.get("scores", arrays.get("probs", action)))).any():
             raise _nan_error(rows)
         if isinstance(space, spaces.Box):
             action = network.unscale_action(action) if network.squash_output else np.clip(action, space.low, space.high)
@@ -107,6 +111,9 @@ class ActionSelector:
         latent = network.mlp_extractor.forward_actor(for_actor)
         value = network.value_net(network.mlp_extractor.forward_critic(for_critic))
         logits = None if isinstance(network.action_space, spaces.Box) else network.action_net(latent)
+        if type(network.action_dist) is CategoricalDistribution:  # Checking its arguments takes as long as the actor.
+            network.action_dist.distribution = Categorical(logits=logits, validate_args=False)
+            return network.action_dist, value, logits
         return network._get_action_dist_from_latent(latent), value, logits
 
     def _recurrent(self, batch: PyTorchObs, memories: list[Memory]) -> tuple[Distribution, torch.Tensor]:
