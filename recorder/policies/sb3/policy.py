@@ -47,7 +47,7 @@ def load_sb3(
         normalize: The statistics that VecNormalize saved: a path, a VecNormalize, False for none, or
             True to require them. By default they are looked for beside the zip, and it is an error
             if they are needed and missing. They stay frozen, and the raw observation is what is stored.
-        deterministic: False samples actions, from each episode's own generator.
+        deterministic: False samples actions, from each episode's seed.
         device: Where the network runs, by default on the CPU.
         saliency: "gradient" or "occlusion" stores a `mask` over the observation, as `TorchPolicy` does.
     """
