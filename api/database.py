@@ -31,7 +31,7 @@ def open(path: str | os.PathLike[str], *, index: str | None = None, read_only: b
 
     Args:
         index: A `postgresql://` URL to keep the index at, in place of the folder's own `index.sqlite`.
-        read_only: Write nothing in the folder. The index and cache go to the user's cache directory.
+        read_only: Write nothing in the folder. The index goes to the user's cache directory.
     """
     return Database(path, index=index, read_only=read_only)
 
@@ -391,7 +391,7 @@ class Database:
 
         The format is told from the files. What is left out, or wrong in the dataset, is named in a `DataWarning`.
         """
-        from .schema.exchange.importing import import_run
+        from .analysis.exchange.importing import import_run
 
         return self._new_run(import_run(self._folder, source, name, progress))
 
@@ -411,10 +411,10 @@ class Database:
 
         What the format cannot hold is listed in a `DataWarning`.
         """
-        from .analysis.export import export
+        from .analysis.exchange.exporting import export
 
         episodes = self.episodes(where, order_by=order_by, limit=limit, params=params)
-        return export(self._sql_engine(), episodes, path, format, overwrite, progress)
+        return export(episodes, path, format, overwrite, progress)
 
     def close(self) -> None:
         """Release open files and the memory of queries. Relations made earlier stop working."""

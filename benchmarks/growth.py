@@ -107,5 +107,3 @@ def measure_times(folder: Path, episodes_in_shard: int) -> Iterator[Row]:
             f"{name}: time at {100 * SHARDS_IN_RUN * episodes_in_shard:,} episodes in 10,000 shards against a tenth"
         )
         yield Row(description, timings.ratio("100", "10"), max_ratio, True, detail)
-    if len(list((folder / "100").glob("cache/[!.]*"))) != 1:
-        raise AssertionError("a query on one run has built the cache of others")

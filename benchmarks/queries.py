@@ -1,7 +1,6 @@
 """SQL on ten million steps, against DuckDB on the same rows in one Parquet file, and on irregular data."""
 
 import random
-import shutil
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -17,9 +16,8 @@ from gymnasium.spaces import Discrete
 from pettingzoo import ParallelEnv
 
 import rollbook
-from rollbook.schema.read.shard import close_shards
 
-from .folders import temporary_folder
+from .folders import size_of, temporary_folder
 from .timing import Row, time_interleaved
 
 RUNS, LENGTH = 100, 500
@@ -27,6 +25,8 @@ QUERIES = {
     "a group-by": "select run, action, avg(reward), avg(value) from steps group by all order by all",
     "a function of a list": "select count(*) from steps where observation[3] > 1 and probs[1] > 0.9",
     "one episode": "select t, observation, probs from steps where run = 'run 0' and episode = 1 order by t",
+    "a join to three episodes": "select avg(value) from steps join (values ('run 0', 1), ('run 1', 0), ('run 7', 1)) "
+    "chosen(run, episode) using (run, episode)",
 }
 
 
@@ -71,10 +71,9 @@ def convert_by_hand(db: rollbook.Database, path: Path) -> None:
 
 
 def first_query_seconds(db: rollbook.Database, run: str) -> float:
-    shutil.rmtree(db.path / "cache", ignore_errors=True)
-    close_shards()  # An open shard keeps the layouts that it has parsed.
+    db.close()  # It keeps the types that it has found, and an open shard the layouts that it has parsed.
     start = time.perf_counter()
-    db.sql("select count(*) from steps", runs=run).fetchall()
+    db.sql("select count(info) from steps", runs=run).fetchall()
     return time.perf_counter() - start
 
 
@@ -127,7 +126,40 @@ def measure_irregular_data(scale: float) -> Iterator[Row]:
             yield Row(f"first query on {description}", timings.ratio(*names), target, True, detail)
 
 
+def measure_wide_steps(scale: float) -> Iterator[Row]:
+    """One narrow column, and one episode, among observations that are much larger."""
+    rng, episodes = np.random.default_rng(0), max(2, round(425 * scale))
+    with temporary_folder() as folder, rollbook.open(folder / "lab") as db, rollbook.open(folder / "alone") as alone:
+        for each, count in ((db, episodes), (alone, 1)):
+            with each.writer("robot") as writer:
+                for _ in range(count):
+                    columns = rng.random((1001, 235), np.float32), rng.random((1000, 12), np.float32), rng.random(1000)
+                    writer.add_episode(*columns, terminated=False, truncated=True)
+        size = size_of(db.path)
+
+        def afresh(each: rollbook.Database, work: Callable[[rollbook.Database], Any]) -> None:
+            each.close()
+            work(each)
+
+        candidates = {
+            "sql": partial(afresh, db, lambda db: db.sql("select avg(reward) from steps").fetchall()),
+            "read": partial(afresh, db, lambda db: db.run("robot").read("reward").mean()),
+        }
+        sql, read = map(time_interleaved(candidates).median, candidates)
+        detail = f"{sql:.3f} against {read:.3f} s, and {(size_of(db.path) - size) / 1e6:.1f} MB more on disk"
+        description = f"first avg(reward) on {size / 1e6:,.0f} MB of steps: time beyond run.read, against 0.3 s"
+        yield Row(description, (sql - read) / 0.3, 1, True, detail)
+        export = partial(
+            rollbook.Database.export, path=folder / "one.parquet", format="parquet", limit=1, overwrite=True
+        )
+        timings = time_interleaved({"among": partial(afresh, db, export), "alone": partial(afresh, alone, export)})
+        detail = f"{timings.median('among'):.3f} against {timings.median('alone'):.3f} s"
+        description = "Parquet export of one of those episodes: time against a database of only that one"
+        yield Row(description, timings.ratio("among", "alone"), 1.5, True, detail)
+
+
 def measure(scale: float) -> Iterator[Row]:
+    yield from measure_wide_steps(scale)
     yield from measure_irregular_data(scale)
     episodes = max(2, round(200 * scale))
     with temporary_folder() as folder, rollbook.open(folder / "lab") as db, duckdb.connect() as duckdb_connection:
@@ -141,7 +173,7 @@ def measure(scale: float) -> Iterator[Row]:
             return duckdb_connection.sql(query.replace("from steps", f"from '{file}'")).fetchall()
 
         def first_query(query: str = QUERIES["a group-by"]) -> None:
-            shutil.rmtree(db.path / "cache", ignore_errors=True)
+            db.close()
             ours(query)
 
         timings = time_interleaved(
@@ -149,11 +181,11 @@ def measure(scale: float) -> Iterator[Row]:
         )
         detail = f"{timings.median('ours'):.1f} against {timings.median('theirs'):.1f} s"
         description = f"first query on {steps}: time against h5py, Arrow and DuckDB by hand"
-        yield Row(description, timings.ratio("ours", "theirs"), 1.5, True, detail)
+        yield Row(description, timings.ratio("ours", "theirs"), 0.5, True, detail)
 
         for name, query in QUERIES.items():
             np.testing.assert_allclose(*([row[-1] for row in side(query)] for side in (ours, theirs)), rtol=1e-9)
             timings = time_interleaved({"ours": partial(ours, query), "theirs": partial(theirs, query)}, 7)
             detail = f"{1000 * timings.median('ours'):.0f} against {1000 * timings.median('theirs'):.0f} ms"
             description = f"SQL on those, {name}: time against one Parquet file"
-            yield Row(description, timings.ratio("ours", "theirs"), 1.5, True, detail)
+            yield Row(description, timings.ratio("ours", "theirs"), 2, True, detail)

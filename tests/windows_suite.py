@@ -13,8 +13,8 @@ LEFT_OUT = (
     "tests/recorder/policies",
     "tests/analysis/web/test_",
     "tests/analysis/web/server/test_live_pages.py",
-    "tests/schema/exchange/test_minari.py",
-    "tests/schema/exchange/test_torch_dataset.py",
+    "tests/analysis/exchange/test_minari.py",
+    "tests/analysis/exchange/test_torch_dataset.py",
     "tests/schema/storage/test_s3.py",
     "tests/test_",
 )

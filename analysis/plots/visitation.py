@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -136,14 +135,10 @@ def _drawable_points(
 ) -> tuple[duckdb.DuckDBPyRelation, int]:
     """The rows that can be drawn, as the columns x, y and c, and how many rows there were."""
     expressions = {"x": x, "y": y, "c": "1" if color is None else color}
-    unions = [name for name, type_ in zip(relation.columns, relation.types, strict=True) if type_.id == "union"]
     selected, is_drawable = [], {}
     for name, expression in expressions.items():
         if not isinstance(expression, str) or not expression.strip():
             raise Error(f'x, y and color are SQL expressions, such as "observation[1]", not {expression!r:.80}.')
-        for union in unions:  # DuckDB compares a UNION without an error, but gives the wrong answer.
-            if re.search(rf"\b{re.escape(union)}\b(?!\"?\s*\.)", expression, re.IGNORECASE):
-                raise Error(f"{union} has different types in different runs. Choose runs with runs= (--runs).")
         sql = f"(\n{expression}\n)"
         [type_] = relation.project(sql).types
         text = name == "c" and type_.id in ("varchar", "enum")

@@ -1,4 +1,4 @@
-"""SQL over a database with DuckDB: the tables, their types, and the Parquet cache of steps.
+"""SQL over a database with DuckDB: the tables, their types, and the scan of the steps.
 
 It may import `schema`.
 """

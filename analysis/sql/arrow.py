@@ -1,4 +1,4 @@
-"""Converts stored columns to Arrow arrays, each paired with its `SqlType`."""
+"""Converts stored columns to Arrow arrays of a given `SqlType`. It reads only what that type has room for."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,106 +7,154 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ...schema.layout import Node, is_wide
+from ...schema.layout import Node
 from ...schema.read import decode
-from ...schema.write.new_run import encode
-from .tracks import TOO_MANY_KEYS
-from .types import MANY_KEYS, NULL, WIDE, FieldKey, SqlType
+from ...schema.read.forms import Form, form_of
+from ...schema.write.new_run import Encoded, encode
+from ...schema.write.shard import ArrayKey
+from .tracks import JoinedTracks
+from .types import SqlType, arrow_type, member_name, type_of, unify
+
+
+class Misfit(Exception):
+    """Values that the type cannot hold exactly."""
 
 
 class TypedArray(NamedTuple):
-    """An Arrow array and its SQL type, which knows what Arrow's does not, such as a struct's real keys."""
+    """An Arrow array and its SQL type, which knows what Arrow's does not, such as what is mixed or left out."""
 
     type: SqlType
-    array: pa.Array = None  # None where the type has no data.
+    array: pa.Array
 
-    def take(self, rows: "NDArray[np.integer] | pa.Array") -> "TypedArray":
-        return self if self.array is None else TypedArray(self.type, self.array.take(rows))
-
-
-def from_stored(node: Node, source: decode.Source, count: int) -> TypedArray:
-    """The first `count` rows of a stored column whose layout is `node`."""
-    if node == TOO_MANY_KEYS:
-        return TypedArray(MANY_KEYS)
-    match node.kind:
-        case "absent":
-            return TypedArray(NULL)
-        case "whole":
-            return from_stored(node.children[0], source, count)
-        case "array":
-            assert node.values is not None
-            shape = source.row_type(node.values)[1]
-            if is_wide(shape):
-                return TypedArray(WIDE)
-            values = decode.values_of(node, source, 0, count)
-            return _nested_lists(values.ravel(), np.broadcast_to(np.array(shape, np.int64), (count, len(shape))))
-        case "ragged":
-            shapes, offsets = decode.sizes_of(node, source, 0, count)
-            return _nested_lists(decode.values_of(node, source, 0, offsets[-1]), shapes)
-        case "text":  # A lone surrogate, which UTF-8 forbids, becomes an escape sequence.
-            texts = [text.encode(errors="backslashreplace") for text in decode.rows(node, source, 0, count)]
-            return TypedArray(SqlType("text"), pa.array(texts, pa.large_string()))
-        case "bytes":
-            return TypedArray(SqlType("bytes"), pa.array(decode.rows(node, source, 0, count), pa.large_binary()))
-        case "list" | "sequence":
-            sizes, offsets = decode.sizes_of(node, source, 0, count)
-            items = from_stored(node.children[0], source, offsets[-1])
-            return TypedArray(WIDE) if items.type == WIDE else _lists(items, sizes)
-        case "choice":
-            members = [
-                _with_nulls(from_stored(member, source, stop), chosen)
-                for member, chosen, _, stop in decode.members_of(node, source, 0, count)
-            ]
-            if all(member.type == WIDE for member in members):
-                return TypedArray(WIDE)
-            return members[0] if len(members) == 1 else struct(members, (), "union")
-    keys = node.keys or [f"_{position}" for position in range(len(node.children))]
-    return struct([from_stored(child, source, count) for child in node.children], keys)
-
-
-def _with_nulls(values: TypedArray, present: NDArray[np.bool_]) -> TypedArray:
-    """The values on the rows that are present, and NULL on the others."""
-    if values.array is not None and not len(values.array):
-        return values._replace(array=pa.nulls(len(present), values.array.type))
-    return values.take(pa.array(np.cumsum(present) - 1, mask=~present))
-
-
-def from_numpy(values: NDArray[Any]) -> TypedArray:
-    """Numbers [N]. Complex ones become a struct of `real` and `imag`."""
-    if values.dtype.kind == "c":
-        return struct([from_numpy(values.real.copy()), from_numpy(values.imag.copy())], ("real", "imag"))
-    if values.dtype == np.float16:  # DuckDB has no such type, and float32 holds it exactly.
-        values = values.astype(np.float32)
-    type_ = SqlType(values.dtype.name)
-    if values.dtype.kind in "iu" and values.size:
-        low, high = int(values.min()), int(values.max())
-        type_ = type_._replace(exceeds_double=max(-low, high) > 2**53, negative=low < 0)
-    return TypedArray(type_, pa.array(values))
+    def take(self, rows: NDArray[np.integer]) -> "TypedArray":
+        return TypedArray(self.type, self.array.take(rows))
 
 
 def from_python(values: Sequence[Any], name: str) -> TypedArray:
     """Python values, such as tags. They are encoded as a column is, to get the types that stored values get."""
     encoded = encode(name, values, "never")
-    return from_stored(encoded.node, encoded, len(values))
+    type_ = unify([measured_type(encoded.node, encoded)])
+    return TypedArray(type_, to_arrow(encoded.node, encoded, len(values), type_))
 
 
-def struct(children: Sequence[TypedArray], keys: Sequence[FieldKey], kind: str = "struct") -> TypedArray:
-    """Arrays of one length as the fields of a struct, or with kind="union" as the members of a union."""
-    fields = {f"f{position}": child.array for position, child in enumerate(children) if child.array is not None}
-    array = pa.StructArray.from_arrays(list(fields.values()), list(fields)) if fields else None
-    return TypedArray(SqlType(kind, tuple(child.type for child in children), tuple(keys)), array)
+def measured_type(node: Node, source: "Encoded | JoinedTracks") -> SqlType:
+    """A column's type, with what its integers' values show."""
+
+    def measured(node: Node) -> Form:
+        if node.kind == "whole":
+            return measured(node.children[0])
+        form = form_of(node._replace(children=()), source.row_type)
+        if form[0] != "array":
+            return [*form[:2], list(map(measured, node.children))]
+        is_counted = "int" in form[1] and type_of(form).kind != "wide" and (values := source.whole(node.values)).size
+        return [*form, int(values.min()), int(values.max())] if is_counted else form
+
+    return type_of(measured(node))
 
 
-def _nested_lists(flat: NDArray[Any], shapes: NDArray[np.integer]) -> TypedArray:
-    """Flat values as nested lists, given each row's shape [rows, axes]."""
-    typed = from_numpy(flat)
+def to_arrow(node: Node, source: decode.Source, count: int, target: SqlType) -> pa.Array:
+    """The first `count` rows of a stored column whose layout is `node`. May raise `Misfit`."""
+    if node.kind == "whole":
+        return to_arrow(node.children[0], source, count, target)
+    if node.kind == "absent" or node.keys == () or not count:
+        return pa.nulls(count, arrow_type(target))
+    if node.kind == "choice":
+        members, index, done = [], np.full(count, -1), 0
+        for member, chosen, _, stop in decode.members_of(node, source, 0, count):
+            members.append(to_arrow(member, source, stop, target))
+            index[chosen] = np.arange(done, done := done + stop)
+        return (
+            pa.concat_arrays(members).take(pa.array(index, mask=index < 0))
+            if done
+            else pa.nulls(count, arrow_type(target))
+        )
+    if target.kind == "mixed":
+        return _as_member(node, source, count, target)
+    if node.kind in ("array", "ragged"):
+        return _numbers(node, source, count, target)
+    if node.kind in ("list", "sequence") and target.kind == "list":
+        sizes, offsets = decode.sizes_of(node, source, 0, count)
+        return _lists(to_arrow(node.children[0], source, offsets[-1], target.children[0]), sizes)
+    if node.kind in ("dict", "tuple") and target.kind == "struct":
+        stored = dict(zip(node.keys or (f"_{i}" for i in range(len(node.children))), node.children, strict=True))
+        fields = [
+            to_arrow(stored.get(key, Node("absent")), source, count, type_) for key, type_ in target.fields().values()
+        ]
+        return struct_of(fields, target, count)
+    if node.kind != target.kind:
+        raise Misfit
+    rows = decode.rows(node, source, 0, count)  # A lone surrogate, which UTF-8 forbids, becomes an escape sequence.
+    return pa.array(
+        [row.encode(errors="backslashreplace") for row in rows] if node.kind == "text" else rows, arrow_type(target)
+    )
+
+
+def struct_of(fields: Sequence[pa.Array], target: SqlType, count: int) -> pa.Array:
+    return (
+        pa.StructArray.from_arrays(fields, fields=list(arrow_type(target))) if fields else pa.nulls(count, pa.bool_())
+    )
+
+
+def _as_member(node: Node, source: decode.Source, count: int, target: SqlType) -> pa.Array:
+    """The values in the member of their own type or, failing that, in the first that holds them."""
+    own = type_of(form_of(node, source.row_type))
+    candidates = [member for member in target.children if unify([member, own]).kind == member.kind]
+    for member in sorted(candidates, key=lambda member: member_name(member) != member_name(own)):
+        try:
+            values = pa.repeat(True, count) if member.kind == "wide" else to_arrow(node, source, count, member)
+        except Misfit:
+            continue
+        fields = [values if one is member else pa.nulls(count, arrow_type(one)) for one in target.children]
+        return struct_of(fields, target, count)
+    raise Misfit
+
+
+def _numbers(node: Node, source: decode.Source, count: int, target: SqlType) -> pa.Array:
+    """Arrays as nested lists."""
+    assert node.values is not None
+    if node.kind == "ragged":
+        shapes, offsets = decode.sizes_of(node, source, 0, count)
+    else:
+        shape, offsets = source.row_type(node.values)[1], [count]
+        shapes = np.broadcast_to(np.array(shape, np.int64), (count, len(shape)))
+    for _ in range(shapes.shape[1]):
+        if target.kind != "list":
+            raise Misfit
+        target = target.children[0]
+    values = decode.values_of(node, source, 0, offsets[-1]).ravel()
+    if not len(values):
+        array = pa.nulls(0, arrow_type(target))
+    elif target.kind == "mixed":
+        array = _as_member(
+            Node("array", 0), Encoded(node, [ArrayKey((), values.dtype, ())], [values]), len(values), target
+        )
+    else:
+        array = _exactly(values, target)
     for axis in reversed(range(shapes.shape[1])):
-        typed = _lists(typed, np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1)))
-    return typed
+        array = _lists(array, np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1)) if axis else shapes[:, 0])
+    return array
 
 
-def _lists(items: TypedArray, sizes: NDArray[np.integer]) -> TypedArray:
+def _exactly(values: NDArray[Any], target: SqlType) -> pa.Array:
+    if values.dtype.kind == "c" and target.kind == "struct":
+        parts = {"real": values.real, "imag": values.imag}
+        fields = [
+            _exactly(parts[str(key)].copy(), type_) if key in parts else pa.nulls(len(values), arrow_type(type_))
+            for key, type_ in target.fields().values()
+        ]
+        return struct_of(fields, target, len(values))
+    if values.dtype.name == target.kind:
+        return pa.array(values)
+    own = type_of(
+        ["array", values.dtype.name, (), *((int(values.min()), int(values.max())) if values.dtype.kind in "iu" else ())]
+    )
+    if unify([target._replace(exceeds_double=False, negative=False), own]).kind != target.kind:
+        raise Misfit
+    return pa.array(values.astype(target.kind))
+
+
+def _lists(items: pa.Array, sizes: NDArray[np.integer]) -> pa.Array:
     """Consecutive items grouped into lists of these sizes."""
-    offsets = np.concatenate([[0], np.cumsum(sizes)])
-    values = pa.nulls(offsets[-1], pa.bool_()) if items.array is None else items.array
-    return TypedArray(SqlType("list", (items.type,)), pa.LargeListArray.from_arrays(offsets, values))
+    offsets = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return pa.LargeListArray.from_arrays(offsets, items)

@@ -2,24 +2,27 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import re
 import weakref
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import duckdb
 import pyarrow as pa
 
 from ...schema.description import random_id
-from ...schema.errors import Error, FileRemoved, listing, suggest, warn
+from ...schema.errors import Error, suggest, warn
 from ...schema.layout import NARROW_VALUES
 from ...schema.storage.catalog import Catalog
+from ...schema.storage.scratch import SPILL
 from ...schema.storage.snapshot import Snapshot
-from .query_scope import QueryParams, missing_table, replace_steps_table, runs_in_scope
-from .tables import RESERVED_TABLES, SCOPED_STEPS, TABLES, NamedRun, TableSet
-from .types import MANY_KEYS, MAX_FIELDS, WIDE
-from .unions import CheckedRelation, text_of, union_advice
+from .step_columns import NamedRun
+from .tables import RESERVED_TABLES, TABLE_NAMES, TableSet
+from .types import MAX_FIELDS, SqlType, mixed_advice
+
+QueryParams = Sequence[Any] | Mapping[str, Any] | None  # The values of a query's `?` or `$name` placeholders.
 
 # The cast to DOUBLE[] rejects a list of lists, which would otherwise be compared as a whole.
 MACROS = """
@@ -33,6 +36,8 @@ CREATE MACRO kl(p, q) AS CASE WHEN len(p) != len(q) THEN error('kl needs two lis
 """
 _LISTS_TABLES = re.compile(r"\b(show\s+(all|tables)|information_schema|duckdb_(views|columns))\b", re.IGNORECASE)
 _READS_TABLE = re.compile(r"\b(?:from|join)\s+(\w+)", re.IGNORECASE)
+_STRING = re.compile(r"'((?:[^']|'')*)'")
+_RAISED_IN_SCAN = re.compile(r"^rollbook\.[\w.]+: (.*)", re.MULTILINE)  # DuckDB passes on the traceback as text.
 _UNKNOWN_NAME = re.compile(r'(?:Referenced column|Referenced table|column named|find key|extract field) ["\']([^"\']+)')
 # For sorting episodes. Any type but a float has no NaN.
 _SORT_MACROS = """
@@ -49,12 +54,12 @@ def connect(**config: str) -> duckdb.DuckDBPyConnection:
 
 
 @contextlib.contextmanager
-def sql_errors() -> Iterator[None]:
+def sql_errors(explain: Callable[[str], str] = str) -> Iterator[None]:
     """Re-raises DuckDB's errors as rollbook's. Relations are lazy, so some errors appear only when rows are fetched."""
     try:
         yield
     except duckdb.Error as error:
-        raise Error(str(error)) from None
+        raise Error(own[1] if (own := _RAISED_IN_SCAN.search(str(error))) else explain(str(error))) from None
     except RuntimeError as error:
         if str(error) == "Query interrupted":  # How DuckDB reports Ctrl-C.
             raise KeyboardInterrupt from None
@@ -76,16 +81,14 @@ class Engine:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._cache = catalog.folder.scratch / "cache"
         self._reusable: dict[tuple[NamedRun, ...], TableSet] = {}  # At most one entry, left by `fetch`.
         self._connection = self._connect()
         self._inherited = False  # Whether the connection was made before this process was forked.
         _engines.add(self)
 
     def _connect(self) -> duckdb.DuckDBPyConnection:
-        connection = connect(temp_directory=str(self._cache / f".spill-{random_id()[:8]}"))
+        connection = connect(temp_directory=str(self._catalog.folder.scratch / f"{SPILL}{random_id()[:8]}"))
         connection.execute(MACROS + _SORT_MACROS)
-        connection.execute("SET GLOBAL parquet_metadata_cache = true")
         return connection
 
     def close(self) -> None:
@@ -112,15 +115,9 @@ class Engine:
             if name.lower().lstrip("_") in RESERVED_TABLES:
                 raise Error(f"tables= cannot replace the built-in table {name!r}. Choose another name.")
             table_set.undefined.discard(name.lower())
-            rows = as_table(table, f"tables[{name!r}]")
-            table_set.cursor.register(name, rows)
-            table_set.own_unions += [field.name for field in rows.schema if "_union<" in str(field.type)]
-        table_set.note_types({})
+            table_set.cursor.register(name, as_table(table, f"tables[{name!r}]"))
         with sql_errors():
-            relation = self._execute(query, params, table_set, tables or {})
-        if relation is not None and table_set.union_check.unions:
-            return CheckedRelation.of(relation, table_set.union_check)
-        return relation
+            return self._execute(query, params, table_set, tables or {})
 
     def fetch(self, query: str, params: QueryParams, runs: Sequence[Snapshot]) -> pa.Table:
         """All the rows of a query."""
@@ -130,9 +127,11 @@ class Engine:
         """All the rows of each query. No lazy relation is left to need its views, so the next call may reuse them."""
         named = self._with_names(runs)
         table_set = self._reusable.pop(named, None) or self._new_tables(named)
-        with sql_errors():
-            rows = [self._execute(query, params, table_set, {}).to_arrow_table() for query in queries]
-        if not table_set.uses_cache:  # The step cache's files must be checked for every query.
+        rows = []
+        for query in queries:
+            with sql_errors(functools.partial(_explain_error, query=query, tables=table_set, user_tables=())):
+                rows.append(self._execute(query, params, table_set, {}).to_arrow_table())
+        if not table_set.reads_steps:  # Its types depend on the query.
             self._reusable = {named: table_set}
         return rows
 
@@ -147,11 +146,9 @@ class Engine:
     def _new_tables(self, named: Sequence[NamedRun]) -> TableSet:
         if self._inherited:
             self._connection, self._inherited = self._connect(), False
-        with contextlib.suppress(OSError):  # Only a query on `steps`, or one that outgrows memory, needs the folder.
-            self._cache.mkdir(parents=True, exist_ok=True)
         cursor = self._connection.cursor()
         cursor.execute("SET enable_progress_bar = false")
-        return TableSet(cursor, named, self._cache)
+        return TableSet(cursor, self._catalog, named)
 
     def _execute(
         self, query: str, params: QueryParams, table_set: TableSet, user_tables: Collection[str]
@@ -162,30 +159,47 @@ class Engine:
             statements = cursor.extract_statements(query)
             if not statements:
                 raise Error("the query is empty.")
-            if len(statements) == 1 and (scope := runs_in_scope(cursor, query, params, TABLES)):
-                # The query may name a column that only other runs have. It is then run on all runs, below.
-                with contextlib.suppress(duckdb.BinderException):
-                    table_set.define_scoped_steps(scope)
-                    return _run_statement(
-                        statements[0], replace_steps_table(statements[0].query, SCOPED_STEPS), params, table_set
-                    )
             # A table that this misses is defined after DuckDB fails to find it, which is slower.
             mentioned = set(map(str.lower, _READS_TABLE.findall(query))).intersection(RESERVED_TABLES)
             if _LISTS_TABLES.search(query):
                 own = cursor.execute("SELECT lower(table_name) FROM information_schema.tables").fetchall()
-                mentioned = set(TABLES if len(statements) == 1 else RESERVED_TABLES).difference(*own)
-            for table in table_set.undefined.intersection(mentioned):
-                table_set.define(table)
+                mentioned = set(TABLE_NAMES if len(statements) == 1 else RESERVED_TABLES).difference(*own)
             for statement in statements:
                 bound = params if statement.named_parameters or len(statements) == 1 else None
-                result = _run_statement(statement, statement.query, bound, table_set)
+                result = self._run_statement(statement.query, bound, table_set, mentioned, query)
             return result
         except duckdb.Error as error:
-            # Another process may have removed a cache file, and a third may already have rebuilt it.
-            lost = (path.name in str(error) or not path.exists() for path in table_set.cache_files)
-            if isinstance(error, duckdb.IOException) and any(lost):
-                raise FileRemoved(self._cache) from None
             raise Error(_explain_error(str(error), query, table_set, user_tables)) from None
+
+    def _run_statement(
+        self, statement: str, params: QueryParams, tables: TableSet, mentioned: set[str], query: str
+    ) -> duckdb.DuckDBPyRelation:
+        """Run one statement, defining the mentioned tables and each built-in one that DuckDB reports as missing."""
+        other_types: list[dict[str, SqlType]] = []
+        first_error = None
+        while True:
+            for table in tables.undefined.intersection(mentioned):
+                with self._preparing():
+                    if table == "steps":
+                        first, *other_types = tables.step_types_for(query, _texts_in(query, params))
+                        tables.define_steps(first)
+                    else:
+                        tables.define(table)
+            try:
+                return tables.cursor.sql(statement, params=params)
+            except duckdb.CatalogException as error:
+                if (missing := _missing_table(str(error)).lower()) not in tables.undefined:
+                    raise
+                mentioned = {missing}
+            except duckdb.BinderException as error:
+                first_error = first_error or error
+                if not other_types:
+                    raise first_error from None
+                tables.define_steps(other_types.pop(0))
+
+    def _preparing(self) -> contextlib.AbstractContextManager[None]:
+        """Surrounds the work that depends on the database and not on the query."""
+        return contextlib.nullcontext()
 
 
 def _after_fork() -> None:
@@ -197,61 +211,40 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def _run_statement(
-    statement: duckdb.Statement, text: str, params: QueryParams, tables: TableSet
-) -> duckdb.DuckDBPyRelation:
-    """Run `text` in place of one statement, defining each built-in table that DuckDB reports as missing."""
-    lazy = statement.type == duckdb.StatementType.SELECT
-    while True:
-        try:
-            if not lazy:
-                tables.union_check.check(text)
-            result = tables.cursor.sql(text, params=params)
-            break
-        except duckdb.CatalogException as error:
-            missing = missing_table(str(error)).lower()
-            if missing not in tables.undefined:
-                raise
-        tables.define(missing)
-    if lazy and tables.union_check.unions:
-        tables.union_check.check(text_of(result) if params else text)
-    tables.union_check.note(text)
-    _warn_of_wide_columns(tables, text, result)
-    return result
+def _texts_in(query: str, params: QueryParams) -> set[str]:
+    given = list(params.values() if isinstance(params, Mapping) else params or ())
+    given += [item for value in given if isinstance(value, list | tuple) for item in value]
+    return {text.replace("''", "'") for text in _STRING.findall(query)} | {
+        text for text in given if isinstance(text, str)
+    }
 
 
-def _warn_of_wide_columns(tables: TableSet, text: str, result: duckdb.DuckDBPyRelation | None) -> None:
-    """Warn if a statement names or returns a column that is too wide for SQL in only some runs."""
-    for path, runs in tables.partly_wide.items():
-        returned = result is not None and path[0] in map(str.lower, result.columns)
-        if returned or re.search(rf"(?<!\w){re.escape(path[-1])}(?!\w)", text, re.IGNORECASE):
-            name, some = ".".join(path), listing(sorted(set(runs)))
-            warn(
-                f"{name} is NULL where it has over {NARROW_VALUES:,} values a step, as in {some}. "
-                f"Read it there in Python, as episode[{name!r}], or leave those runs out with runs= (--runs)."
-            )
-            return
+def _missing_table(message: str) -> str:
+    """The table that a DuckDB error says does not exist, or an empty string."""
+    found = re.search(r"Table with name \"?(.+?)\"? does not exist", message)
+    return found[1] if found else ""
 
 
 def _explain_error(message: str, query: str, tables: TableSet, user_tables: Collection[str]) -> str:
     """A DuckDB error message, replaced or extended where rollbook knows the cause."""
-    if missing := missing_table(message):
-        return f"there is no table {missing!r}. {suggest(missing, [*TABLES, *user_tables], 'tables')}"
+    if missing := _missing_table(message):
+        return f"there is no table {missing!r}. {suggest(missing, [*TABLE_NAMES, *user_tables], 'tables')}"
     unknown = _UNKNOWN_NAME.search(message)
     name = unknown[1].lower() if unknown else ""
     for path, type_ in tables.fields():
-        if type_ in (WIDE, MANY_KEYS) and name and name in map(str.lower, path):
+        if type_.kind in ("wide", "many_keys") and name and name in map(str.lower, path):
             column = ".".join(path)
             what = f"frames and columns of over {NARROW_VALUES:,} values a step"
-            if type_ == MANY_KEYS:
+            if type_.kind == "many_keys":
                 what = f"a dict whose keys differ between episodes and are over {MAX_FIELDS:,} in all"
             return f"{column} is not in SQL, which leaves out {what}. Read it in Python: db.episodes()[0][{column!r}]."
     empty = re.search(r'Cannot extract field .* from expression "(?:\w+\.)?(\w+)"', message)
-    if empty and empty[1] in tables.column_types and not tables.column_types[empty[1]].has_data():
+    if empty and empty[1] in tables.column_types and not tables.column_types[empty[1]].children:
         return f"{empty[1]} has no fields: none were recorded in these runs."
     first_line = message.partition("\n")[0]
-    if "UNION" in message and tables.union_check.unions:
-        return f"{first_line}\n{union_advice(tables.union_check.unions, query)}"
+    for path, type_ in tables.fields() if "STRUCT" in message or "struct" in first_line else ():
+        if type_.kind == "mixed" and re.search(rf"(?<!\w){re.escape(path[-1])}(?!\w)", query, re.IGNORECASE):
+            return f"{first_line}\n{mixed_advice('.'.join(path), min(type_.members()))}"
     if re.search(r"No function matches.*\[\]|Cannot compare.*\[\]", first_line):
         lists = [".".join(path) for path, type_ in tables.fields() if type_.kind == "list"]
         column = next((name for name in lists if re.search(rf"(?<!\w){re.escape(name)}(?![\w\[])", query)), "column")

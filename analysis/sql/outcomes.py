@@ -1,6 +1,6 @@
 """What an environment's info says about each episode: whether it succeeded, and the environment's own return.
 
-Only those few fields are read from the shards, so the table `outcomes` needs no step cache.
+Only those few fields are read from the shards.
 """
 
 import re

@@ -1,19 +1,16 @@
 """Runs queries that may only read the built-in tables: they cannot write, open files or change settings."""
 
 import contextlib
-import os
-from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
 
-import duckdb
 import pyarrow as pa
 
 from ...schema.errors import Error
 from ...schema.storage.catalog import Catalog
 from ...schema.storage.files import retry_if_removed
-from .engine import Engine, sql_errors
-from .query_scope import QueryParams, syntax_nodes, syntax_tree
-from .tables import NamedRun, TableSet
+from .engine import Engine, QueryParams, sql_errors
 
 # Other table functions read files, run text as SQL, or change settings, as enable_logging does.
 _TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "repeat", "unnest")
@@ -21,39 +18,19 @@ _TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "repea
 Preparing = Callable[[], contextlib.AbstractContextManager[None]]
 
 
-class _AnnouncedTables(TableSet):
-    """Builds each table inside `preparing()`."""
-
-    def __init__(
-        self, cursor: duckdb.DuckDBPyConnection, named: Sequence[NamedRun], cache: Path, preparing: Preparing
-    ) -> None:
-        super().__init__(cursor, named, cache)
-        self._preparing = preparing
-
-    def define(self, table: str) -> None:
-        with self._preparing():
-            super().define(table)
-
-    def define_scoped_steps(self, wanted: Collection[str]) -> None:
-        with self._preparing():
-            super().define_scoped_steps(wanted)
-
-
 class RestrictedEngine(Engine):
     """An engine for queries from a web page.
 
-    `preparing()` surrounds the work that depends on the database and not on the query, such as building the step cache.
+    `preparing()` surrounds the work that depends on the database and not on the query.
     """
 
     def __init__(self, catalog: Catalog, memory_bytes: int, preparing: Preparing) -> None:
         super().__init__(catalog)
-        self._preparing = preparing
-        self._cache.mkdir(parents=True, exist_ok=True)
+        self._announce = preparing
         settings = {
             "memory_limit": f"{memory_bytes}B",
             "temp_directory": "",  # Nothing spills to the disk.
             "autoload_known_extensions": False,
-            "allowed_directories": [f"{self._cache}{os.sep}"],
             "enable_external_access": False,
             "lock_configuration": True,
         }
@@ -73,15 +50,23 @@ class RestrictedEngine(Engine):
         return [str(type_) for type_ in relation.types], rows.rename_columns(relation.columns)
 
     def _refuse_all_but_select(self, query: str) -> None:
-        tree = syntax_tree(self._connection, query)
+        tree = json.loads(self._connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0][0])
         if tree.get("error_type") == "parser":
             self._connection.extract_statements(query)  # Raises the same error, with the place marked.
         if tree["error"] or len(tree["statements"]) > 1:
             raise Error("the viewer only reads, and runs one SELECT at a time. Use rollbook sql for other statements.")
-        for node in syntax_nodes(tree):
+        for node in _nodes(tree):
             name = node["function"].get("function_name") if node.get("type") == "TABLE_FUNCTION" else None
             if name is not None and name.lower() not in _TABLE_FUNCTIONS:
                 raise Error(f"the viewer reads only the database's tables, so not {name}(). Use rollbook sql for that.")
 
-    def _new_tables(self, named: Sequence[NamedRun]) -> TableSet:
-        return _AnnouncedTables(self._connection.cursor(), named, self._cache, self._preparing)
+    def _preparing(self) -> contextlib.AbstractContextManager[None]:
+        return self._announce()
+
+
+def _nodes(tree: object) -> Iterator[dict[str, Any]]:
+    """Every object in the JSON of a syntax tree."""
+    if isinstance(tree, dict):
+        yield tree
+    for branch in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
+        yield from _nodes(branch)

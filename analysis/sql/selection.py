@@ -16,9 +16,9 @@ from ...schema.errors import Error, NotFound, warn
 from ...schema.run import Run
 from ...schema.storage.catalog import Catalog
 from ...schema.storage.snapshot import Snapshot
-from .engine import Engine
+from .engine import Engine, QueryParams
 from .outcomes import names_outcome
-from .query_scope import QueryParams
+from .types import is_mixed, mixed_advice
 
 _DIRECTION = re.compile(r"(?is)(.*?)((?:(?<![\w.])(?:asc|desc)(?:ending)?\s*)?(?:\bnulls\s+(?:first|last)\s*)?)")
 
@@ -105,9 +105,14 @@ def _matching_rows(
         return engine.fetch(query, params, runs)
     order = ", ".join(f"{key if key.isdigit() else f'_nan_as_null({key})'} {way}" for key, way in keys)
     query += f" ORDER BY {order}, run, episode" + ("" if limit is None else f" LIMIT {limit}")
-    is_nan = " OR ".join(f"_is_nan({key})" for key, _ in keys)
-    flags = f"FROM ({source}) AS episodes SELECT run, episode, {is_nan} AS nan"
+    is_nan = " OR ".join(f"_is_nan(_key{position})" for position in range(len(keys)))
+    # Each key stands once, so that the parameters keep their positions.
+    values = ", ".join(f"{key} AS _key{position}" for position, (key, _) in enumerate(keys))
+    flags = f"FROM (FROM ({source}) AS episodes SELECT run, episode, {values}) SELECT *, {is_nan} AS nan"
     rows, nans = engine.fetch_each([query, f"FROM ({flags}) WHERE nan ORDER BY run, episode"], params, runs)
+    for (key, _), kind in zip(keys, nans.schema.types[2:], strict=False):
+        if pa.types.is_struct(kind) and is_mixed(members := [member.name for member in kind]):
+            raise Error(mixed_advice(key, min(members)))
     if len(nans):
         named = ", ".join(f"episode {row['episode']} of {row['run']!r}" for row in nans[:3].to_pylist())
         more = f" and {len(nans) - 3:,} more" if len(nans) > 3 else ""

@@ -4,8 +4,7 @@ import functools
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime
-from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import duckdb
 import numpy as np
@@ -14,23 +13,15 @@ from numpy.typing import NDArray
 
 from ...schema.errors import listing, warn
 from ...schema.layout import EPISODE_ROW, TRACK_ROW, lacks_rewards
+from ...schema.storage.catalog import Catalog
 from ...schema.storage.snapshot import Snapshot
 from .arrow import TypedArray, from_python
 from .outcomes import OUTCOME_COLUMNS, outcomes_of
-from .types import FieldPath, SqlType, convert, quoted, unify
-from .unions import UnionCheck
-
-SCOPED_STEPS = "_steps"  # A view like `steps`, of only the runs that a query's WHERE clause allows.
+from .step_columns import NamedRun
+from .types import NULL, FieldPath, SqlType, narrowed
 
 TableColumns: TypeAlias = "dict[str, pa.Array | NDArray[Any] | TypedArray]"
 _DescriptionKey = Literal["env", "policy", "sweep", "checkpoint", "checkpoint_step", "seed", "gamma"]
-
-
-class NamedRun(NamedTuple):
-    """A run, and the name that the column `run` shows for it."""
-
-    run: Snapshot
-    name: str
 
 
 class TableSet:
@@ -39,62 +30,61 @@ class TableSet:
     A table is defined only on request, so that a query pays for none that it does not use.
     """
 
-    def __init__(self, cursor: duckdb.DuckDBPyConnection, named_runs: Sequence[NamedRun], cache: Path) -> None:
+    def __init__(self, cursor: duckdb.DuckDBPyConnection, catalog: Catalog, named_runs: Sequence[NamedRun]) -> None:
         self.cursor = cursor
         self.named_runs = named_runs
         self.runs = [run for run, _ in named_runs]
-        self.cache = cache  # The folder of the step cache.
-        self.undefined = set(TABLES)
+        self.undefined = set(TABLE_NAMES)
         self.column_types: dict[str, SqlType] = {}  # Of the columns whose type depends on what was recorded.
-        self.partly_wide: dict[FieldPath, list[str]] = {}  # What is too wide for SQL in only some runs, and which.
-        self.own_unions: list[str] = []  # The columns of the user's tables that hold unions.
-        self.union_check = UnionCheck(cursor)
-        self.uses_cache = False
-        self.cache_files: list[Path] = []
+        self.reads_steps = False
+        self._catalog = catalog
 
     def define(self, table: str) -> None:
         """Build a table of `TABLES`, and make it visible to the cursor."""
         self.undefined.remove(table)
         contents = TABLES[table](self)
-        if isinstance(contents, str):
-            self.cursor.execute(f"CREATE TEMP VIEW {table} AS {contents}")
-            return
-        arrays, selected = {}, []
-        for name, column in contents.items():
-            if isinstance(column, TypedArray):  # In Arrow its fields are f0, f1 and so on. They get their real names.
-                self.note_types({name: unify([column.type])})
-                selected.append(f"{convert(name, column.type, self.column_types[name])} AS {name}")
-                column = pa.nulls(len(contents["run_id"])) if column.array is None else column.array
-            else:
-                selected.append(quoted(name))
-            arrays[name] = column
-        self.cursor.register(table, self.cursor.from_arrow(pa.table(arrays)).project(", ".join(selected)))
+        self.column_types |= {name: own.type for name, own in contents.items() if isinstance(own, TypedArray)}
+        arrays = {name: own.array if isinstance(own, TypedArray) else own for name, own in contents.items()}
+        self.cursor.register(table, pa.table(arrays))
 
-    def note_types(self, column_types: Mapping[str, SqlType]) -> None:
-        """Add to `column_types`, and tell the union check of every union."""
-        self.column_types |= column_types
-        built_in = {".".join(path): min(type_.members()) for path, type_ in self.fields() if type_.kind == "union"}
-        self.union_check.unions = dict.fromkeys(self.own_unions, "MEMBER") | built_in
+    def step_types_for(self, query: str, texts: Collection[str]) -> list[dict[str, SqlType]]:
+        """The types of `steps` to try for a query, in turn. `texts` are the strings in it and in its parameters.
+
+        With `where run = 'a'`, a column should have the type that it has in that run. Whether the query really reads
+        no other run shows only in the scan, which refuses values that do not fit.
+        """
+        from .steps import step_types  # Arrow's datasets are slow to import.
+
+        words = {word.removeprefix("next_") for word in re.findall(r"\w+", query.lower())}
+        whole = step_types(self.runs, words)
+        named = [run for run, name in self.named_runs if name in texts or run.id in texts]
+        if not named or not re.search(r"\brun(_id)?\"?\s*(=|in\b)", query, re.IGNORECASE):
+            return [whole]
+        own = {name.lower(): type_ for name, type_ in step_types(named, words).items()}
+        unmixed, narrowest = (
+            {name: narrowed(type_, own.get(name.lower(), NULL), only_mixed) for name, type_ in whole.items()}
+            for only_mixed in (True, False)
+        )
+        tries = [unmixed, whole, narrowest]
+        return [types for position, types in enumerate(tries) if types not in tries[:position]]
+
+    def define_steps(self, types: dict[str, SqlType]) -> None:
+        from .steps import Steps
+
+        self.undefined.discard("steps")
+        self.column_types |= types
+        self.reads_steps, cursor = True, self.cursor
+        # DuckDB takes a dataset for one row, and would hold all of it in memory for a join. The padding has no rows,
+        # but makes the planner expect the true number.
+        count = sum(int(run.finished.rows["length"].sum()) for run in self.runs)
+        steps, none = (cursor.from_arrow(Steps(self._catalog, runs, types)) for runs in (self.named_runs, []))
+        padding = cursor.sql(f"FROM range({count})").cross(none.set_alias("none")).project("none.*")
+        cursor.register("steps", steps.union(padding))
 
     def fields(self) -> Iterator[tuple[FieldPath, SqlType]]:
         """Each of `column_types`, and every type nested in them."""
         for name, type_ in self.column_types.items():
             yield from type_.walk((name,))
-
-    def define_scoped_steps(self, wanted: Collection[str]) -> None:
-        """Define `SCOPED_STEPS`, with only the runs that have these names or ids."""
-        runs = [named for named in self.named_runs if named.run.id in wanted or named.name in wanted]
-        self.cursor.execute(f"CREATE OR REPLACE TEMP VIEW {SCOPED_STEPS} AS {self.select_steps(runs)}")
-
-    def select_steps(self, runs: Sequence[NamedRun]) -> str:
-        """A SELECT of the steps of some of the runs, whose cache is built if need be."""
-        from .steps_view import steps_view  # Only `steps` needs Parquet's writer, which is slow to import.
-
-        view = steps_view(runs, {run for run, _ in set(self.named_runs).difference(runs)}, self.cache)
-        self.uses_cache, self.partly_wide = True, view.partly_wide
-        self.cache_files += view.files
-        self.note_types(view.column_types)
-        return view.select
 
     @functools.cached_property
     def run_columns(self) -> TableColumns:
@@ -214,11 +204,6 @@ def _policy_options(policy: str | None) -> dict[str, str | bool]:
     return {key: {"True": True, "False": False}.get(value, value) for key, value in options}
 
 
-def _steps(tables: TableSet) -> str:
-    """A row for each step of each agent in each finished episode."""
-    return tables.select_steps(tables.named_runs)
-
-
 def _episode_columns(tables: TableSet, per_run: Sequence[NDArray[np.void]], **extra: pa.Array) -> TableColumns:
     """The columns of an episode table, from each run's array of EPISODE_ROW. `extra` columns follow `episode`."""
     rows = np.concatenate([np.empty(0, EPISODE_ROW), *per_run])
@@ -259,16 +244,16 @@ def agent_rows(run: Snapshot) -> tuple[NDArray[np.void], list[str]]:
     return joined[order], [names[position] for position in order]
 
 
-# Each table's name, in lower case, and the function that builds it: as columns, or as the text of a SELECT.
-TABLES: dict[str, Callable[[TableSet], "TableColumns | str"]] = {
+# Each table's name, in lower case, and the function that builds it. `steps` alone is read as a query runs.
+TABLES: dict[str, Callable[[TableSet], TableColumns]] = {
     "runs": _runs,
     "episodes": _episodes,
     "agent_episodes": _agent_episodes,
     "interrupted_episodes": _interrupted_episodes,
-    "steps": _steps,
     "outcomes": _outcomes,
     "settings": _settings,
     "notes": _notes,
 }
+TABLE_NAMES = (*list(TABLES)[:4], "steps", *list(TABLES)[4:])
 # No table of the user's may take these names. Any other built-in table gives way to the user's own.
 RESERVED_TABLES = ("runs", "episodes", "agent_episodes", "interrupted_episodes", "steps")

@@ -1,36 +1,25 @@
 """Reads a column of many tracks at once, whatever their layouts. A track is one agent's part of one episode.
 
 Sparse info keys give nearly every episode a layout of its own, and each agent has its own arrays. Joining them here
-gives the step cache one type and a few large reads, where it would otherwise need a file for each layout.
+gives a few large reads, where there would otherwise be some for each layout.
 """
 
 import collections
-from collections.abc import Hashable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ...schema.layout import ABSENT, MAX_ITEMS, Layout, Node, is_wide
+from ...schema.layout import ABSENT, MAX_ITEMS, Layout, Node
 from ...schema.read.decode import item_counts
 from ...schema.read.shard import Shard, ranges
 from .types import MAX_FIELDS
 
 Nodes = Mapping[int, Node]  # A column's node in each group of tracks that has the column.
 Counts = NDArray[np.int64]  # A number of rows for each track.
-
-TOO_MANY_KEYS = Node("dict")  # What `join` gives for a dict that SQL leaves out. No stored dict lacks `keys`.
-
-
-class RowTypes(dict[str, tuple[np.dtype, tuple[int, ...]]]):
-    """The dtype and row shape of each dataset of a shard, by name. A shard keeps only some of its datasets open."""
-
-    def __init__(self, shard: Shard) -> None:
-        self._shard = shard
-
-    def __missing__(self, name: str) -> tuple[np.dtype, tuple[int, ...]]:
-        dataset = self._shard.dataset(name)
-        self[name] = dataset.dtype, dataset.shape
-        return self[name]
+RowType = tuple[np.dtype, tuple[int, ...]]
 
 
 class JoinedTracks:
@@ -40,24 +29,26 @@ class JoinedTracks:
     have one for each track: its group, and its episode's first row of the shard's offsets.
     """
 
-    def __init__(
-        self, shard: Shard, row_types: RowTypes, layouts: Sequence[Layout], groups: Counts, first_offsets: Counts
-    ) -> None:
+    def __init__(self, shard: Shard, layouts: Sequence[Layout], groups: Counts, first_offsets: Counts) -> None:
         self._shard = shard
         self._layouts = layouts
         self._groups = groups
         self._first_offsets = first_offsets
-        self._arrays: list[np.ndarray] = []
-        self._row_types = row_types
+        # Each array's row type, and what reads it. So a column's fields are read only if they are asked for.
+        self._arrays: list[tuple[RowType, Callable[[], np.ndarray]]] = []
+
+    def whole(self, array: Any) -> np.ndarray:
+        return self._arrays[array][1]()
 
     def read(self, array: int, start: int, stop: int) -> np.ndarray:
+        rows = self.whole(array)
         with self._shard.checked:
-            if stop > len(self._arrays[array]):
+            if stop > len(rows):
                 raise ValueError("a column is short of rows")
-        return self._arrays[array][start:stop]
+        return rows[start:stop]
 
-    def row_type(self, array: int) -> tuple[np.dtype, tuple[int, ...]]:
-        return self._arrays[array].dtype, self._arrays[array].shape[1:]
+    def row_type(self, array: int) -> RowType:
+        return self._arrays[array][0]
 
     def items_before(self, array: int, row: int, member: int | None = None) -> int:
         return int(item_counts(self.read(array, 0, row), member).sum())
@@ -79,7 +70,6 @@ class JoinedTracks:
                     alike[group] = member, position
         if not forms:
             return ABSENT
-        resized = self._changes_length([next(iter(form_nodes.items())) for form_nodes in forms.values()])
         first = next(iter(forms.values()))
         if len(forms) == 1 and not choices and (len(first) == len(self._layouts) or self._covers(first, counts)):
             return self._join_alike({group: node for group, (node, _) in first.items()}, counts)
@@ -99,29 +89,8 @@ class JoinedTracks:
             which[rows[chosen]] = number
             member_counts = np.bincount(track_of_row[chosen], minlength=len(counts))
             member_nodes = {group: node for group, (node, _) in form_nodes.items()}
-            members.append(self._join_as_lists(member_nodes, member_counts, resized))
+            members.append(self._join_alike(member_nodes, member_counts))
         return Node("choice", self._add(which), children=tuple(members))
-
-    def _changes_length(self, members: Sequence[tuple[int, tuple[Node, int]]]) -> bool:
-        """Whether the members, each in a group that has it, include vectors of several lengths, such as tokens."""
-        shapes = {self._row_shape(group, node) for group, (node, _) in members if node.kind == "array"}
-        is_sized = any(node.kind in ("ragged", "list") for _, (node, _) in members)
-        return sum(len(shape) == 1 for shape in shapes) + is_sized > 1
-
-    def _row_shape(self, group: int, node: Node) -> tuple[int, ...]:
-        assert node.values is not None
-        return self._row_types[self._layouts[group].arrays[node.values]][1]
-
-    def _join_as_lists(self, nodes: Nodes, counts: Counts, resized: bool) -> Node:
-        """As `_join_alike`. In a `resized` column, a vector is a list however long, and an empty one has no dtype."""
-        group, first = next(iter(nodes.items()))
-        if not (resized and first.kind == "array" and len(shape := self._row_shape(group, first)) == 1):
-            return self._join_alike(nodes, counts)
-        sizes = np.full(counts.sum(), shape[0])
-        if not shape[0]:
-            return Node("list", None, self._add(sizes), None, (ABSENT,))
-        values = self._gather({group: node.values for group, node in nodes.items()}, counts)
-        return Node("ragged", self._add(values.ravel()), self._add(sizes[:, None]))
 
     def _covers(self, groups: Mapping[int, object], counts: Counts) -> bool:
         """Whether every track that has rows is in one of these groups."""
@@ -135,8 +104,8 @@ class JoinedTracks:
             return self._form(group, node.children[0])
         names = self._layouts[group].arrays
         if node.kind == "array" and node.values is not None:
-            return self._row_types[names[node.values]]
-        row_types = [self._row_types[names[array]] for array in (node.values, node.sizes) if array is not None]
+            return self._shard.row_type(names[node.values])
+        row_types = [self._shard.row_type(names[array]) for array in (node.values, node.sizes) if array is not None]
         return node.kind, node.keys, *row_types, *(self._form(group, child) for child in node.children)
 
     def _join_alike(self, nodes: Nodes, counts: Counts) -> Node:
@@ -148,7 +117,7 @@ class JoinedTracks:
                 for key, child in node.fields().items():
                     fields[key][group] = child
             if len(fields) > max(MAX_FIELDS, *(len(node.children) for node in nodes.values())):
-                return TOO_MANY_KEYS
+                return ABSENT  # SQL leaves it out.
             children = tuple(self.join(field, counts) for field in fields.values())
             return first._replace(keys=tuple(fields) if first.keys else None, children=children)
         if first.sizes is not None:
@@ -156,7 +125,7 @@ class JoinedTracks:
             with self._shard.checked:
                 items = (sizes if sizes.ndim == 2 else sizes[:, None]).cumprod(axis=1, dtype=float)
                 # The bytes of text are bounded by their dataset, which may be compressed.
-                most = np.inf if first.kind in ("text", "bytes") else max(MAX_ITEMS, self._shard.size)
+                most = np.inf if first.kind in ("text", "bytes") else max(MAX_ITEMS, self._shard.unpacked_size)
                 if sizes.dtype.kind != "i" or (sizes < 0).any() or items.max(axis=1).sum() > most:
                     raise ValueError("a column declares more items than the file can hold")
             ends = np.concatenate([[0], np.cumsum(items[:, -1].astype(np.int64))])[np.cumsum(counts)]
@@ -164,10 +133,10 @@ class JoinedTracks:
         if first.values is None:
             items_node = self.join({group: node.children[0] for group, node in nodes.items()}, counts)
             return first._replace(children=(items_node,))
-        if is_wide(self._row_shape(group, first)):
-            counts = np.zeros_like(counts)  # SQL needs only the shape, to know that the column is left out.
-        values = self._gather({group: node.values for group, node in nodes.items()}, counts)
-        return first._replace(values=self._add(values))
+        read = functools.partial(self._gather, {group: node.values for group, node in nodes.items()}, counts)
+        row_type = self._shard.row_type(self._layouts[group].arrays[first.values])
+        self._arrays.append((row_type, functools.cache(read)))
+        return first._replace(values=len(self._arrays) - 1)
 
     def _gather(self, arrays: Mapping[int, int | None], counts: Counts) -> np.ndarray:
         """The rows of one array of each of some groups, track after track. Each dataset is read once."""
@@ -176,7 +145,7 @@ class JoinedTracks:
         dataset_of = self._by_group({group: numbers[name] for group, name in names.items()})[self._groups]
         tracks = np.flatnonzero((dataset_of >= 0) & (counts > 0))
         if not len(tracks):
-            dtype, shape = self._row_types[next(iter(numbers))]
+            dtype, shape = self._shard.row_type(next(iter(numbers)))
             return np.empty((0, *shape), dtype)
         datasets = [self._shard.dataset(name) for name in numbers]
         dataset_of, counts = dataset_of[tracks], counts[tracks]
@@ -193,7 +162,12 @@ class JoinedTracks:
             order = np.argsort(dataset_of, kind="stable")
             for own in np.split(order, np.flatnonzero(np.diff(dataset_of[order])) + 1):
                 low, high = int(starts[own].min()), int((starts[own] + counts[own]).max())
-                span = datasets[dataset_of[own[0]]].read(low, high)
+                dataset = datasets[dataset_of[own[0]]]
+                if high - low > counts[own].sum() + len(own) * dataset.chunk_rows:  # They lie far apart.
+                    for start, target, count in np.column_stack([starts[own], targets[own], counts[own]]).tolist():
+                        rows[target : target + count] = dataset.read(start, start + count)
+                    continue
+                span = dataset.read(low, high)
                 rows[ranges(targets[own], counts[own])] = span[ranges(starts[own] - low, counts[own])]
             return rows
 
@@ -204,5 +178,5 @@ class JoinedTracks:
         return array
 
     def _add(self, array: np.ndarray) -> int:
-        self._arrays.append(array)
+        self._arrays.append(((array.dtype, array.shape[1:]), lambda: array))
         return len(self._arrays) - 1

@@ -1,30 +1,37 @@
 """The SQL types of stored values, and how one column holds values of different types from different runs.
 
-DuckDB's own casts can silently change a value (16777217 beside a FLOAT becomes 16777216), so every
-conversion is explicit here: widen where no value changes, and otherwise use a UNION.
+DuckDB's own casts can silently change a value (16777217 beside a FLOAT becomes 16777216). So a column is widened only
+where no value changes. Otherwise it is *mixed*: a struct with a member for each type, of which a row has one.
 """
 
 import collections
+import functools
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
+from ...schema.layout import is_wide
+from ...schema.read.forms import Form
+
+# Each kind's name in SQL, which is also its member's name.
 _NUMBERS = {
-    "bool": "BOOLEAN",
-    "int8": "TINYINT",
-    "int16": "SMALLINT",
-    "int32": "INTEGER",
-    "int64": "BIGINT",
-    "uint8": "UTINYINT",
-    "uint16": "USMALLINT",
-    "uint32": "UINTEGER",
-    "uint64": "UBIGINT",
-    "float32": "FLOAT",
-    "float64": "DOUBLE",
+    "bool": "boolean",
+    "int8": "tinyint",
+    "int16": "smallint",
+    "int32": "integer",
+    "int64": "bigint",
+    "uint8": "utinyint",
+    "uint16": "usmallint",
+    "uint32": "uinteger",
+    "uint64": "ubigint",
+    "float32": "float",
+    "float64": "double",
 }
-_SCALARS = _NUMBERS | {"text": "VARCHAR", "bytes": "BLOB"}
+_MEMBER_NAMES = _NUMBERS | {"text": "varchar", "bytes": "blob", "struct": "struct", "wide": "too_wide", "null": "null"}
+_MEMBER_NAME = re.compile(rf"({'|'.join(_MEMBER_NAMES.values())})(_list)*(_\d+)?")
 
 # The most keys that a dict may gather from episodes that each have fewer. In SQL every step has room for every key.
 MAX_FIELDS = 2048
@@ -34,60 +41,66 @@ FieldPath = tuple[str, ...]  # A column's name, then the keys that lead to one o
 
 
 class SqlType(NamedTuple):
-    """The type of a column, or of a field or item within one.
+    """The type of a column, or of a field or item within one."""
 
-    In Arrow and Parquet, a union is stored as a struct, and the field for `children[i]` is named f{i}, because the
-    real keys may be empty or differ only in case. A child that holds no data has no field.
-
-    The manifests of the step cache store this tuple as JSON, so the order of its fields matters.
-    """
-
-    # A key of _SCALARS, "list", "struct", "union", "null" (never present), or one of two that SQL leaves out:
-    # "wide" (a large array) and "many_keys" (a dict past MAX_FIELDS).
+    # A key of _NUMBERS, "text", "bytes", "list", "struct", "mixed", "null" (never present), or one of two that SQL
+    # leaves out: "wide" (a large array) and "many_keys" (a dict past MAX_FIELDS).
     kind: str
-    children: tuple["SqlType", ...] = ()  # A list's item type, a struct's field types or a union's members.
+    # A list's item type, a struct's field types or the members. A wide vector has its type as a list.
+    children: tuple["SqlType", ...] = ()
     keys: tuple[FieldKey, ...] = ()  # Of a struct's fields.
-    exceeds_double: bool = False  # Some integer is too large for a DOUBLE to hold exactly.
-    negative: bool = False  # Some integer is negative.
+    # What is known of integers' values: whether one is too large for a DOUBLE to hold, and whether one is negative.
+    exceeds_double: bool = False
+    negative: bool = False
 
-    @classmethod
-    def from_json(cls, saved: list[Any]) -> "SqlType":
-        kind, children, keys, *flags = saved
-        return cls(kind, tuple(map(cls.from_json, children)), tuple(keys), *flags)
-
-    def has_data(self) -> bool:
-        if self.kind in ("struct", "union"):
-            return any(child.has_data() for child in self.children)
-        return self.kind not in ("null", "wide", "many_keys")
+    @property
+    def is_left_out(self) -> bool:
+        """Whether it is too large for SQL, or a struct of only such fields."""
+        has_only_such = self.kind == "struct" and self.children and all(child.is_left_out for child in self.children)
+        return self.kind in ("wide", "many_keys") or bool(has_only_such)
 
     def fields(self) -> dict[str, tuple[FieldKey, "SqlType"]]:
         """The key and type of each field of a struct, by its SQL name. Those that SQL leaves out are not among them."""
-        visible = [(key, child) for key, child in zip(self.keys, self.children, strict=True) if child not in LEFT_OUT]
+        visible = [(key, child) for key, child in zip(self.keys, self.children, strict=True) if not child.is_left_out]
         return dict(zip(_distinct_names([key for key, _ in visible]), visible, strict=True))
 
     def members(self) -> dict[str, "SqlType"]:
-        """The members of a union, by their tags."""
-        return dict(zip(_distinct_names([_union_tag(child) for child in self.children]), self.children, strict=True))
-
-    def sql(self) -> str:
-        """The type in DuckDB's syntax. One that holds no data is a BOOLEAN whose values are all NULL."""
-        if self.kind == "list":
-            return f"{self.children[0].sql()}[]"
-        if self.kind == "union":
-            return f"UNION({', '.join(f'{quoted(tag)} {child.sql()}' for tag, child in self.members().items())})"
-        if self.kind == "struct" and (fields := self.fields()):
-            return f"STRUCT({', '.join(f'{quoted(name)} {child.sql()}' for name, (_, child) in fields.items())})"
-        return _SCALARS.get(self.kind, "BOOLEAN")
+        return dict(zip(_distinct_names(list(map(member_name, self.children))), self.children, strict=True))
 
     def walk(self, path: FieldPath = ()) -> Iterator[tuple[FieldPath, "SqlType"]]:
         """This type and every type nested in it, each with its path."""
         yield path, self
-        for position, child in enumerate(self.children):
+        for position, child in enumerate(self.children) if self.kind != "wide" else ():
             yield from child.walk((*path, str(self.keys[position])) if self.keys else path)
 
 
-NULL, WIDE, MANY_KEYS = SqlType("null"), SqlType("wide"), SqlType("many_keys")
-LEFT_OUT = (WIDE, MANY_KEYS)
+NULL, MANY_KEYS = SqlType("null"), SqlType("many_keys")
+
+
+@functools.lru_cache(maxsize=4096)
+def arrow_type(type_: SqlType) -> pa.DataType:
+    """A type that holds no data is a BOOLEAN whose values are all NULL."""
+    if type_.kind == "list":
+        return pa.large_list(arrow_type(type_.children[0]))
+    if type_.kind == "mixed":
+        return pa.struct({name: arrow_type(member) for name, member in type_.members().items()})
+    if type_.kind == "struct" and (fields := type_.fields()):
+        return pa.struct({name: arrow_type(child) for name, (_, child) in fields.items()})
+    if type_.kind in _NUMBERS:
+        return pa.from_numpy_dtype(np.dtype(type_.kind))
+    return {"text": pa.large_string(), "bytes": pa.large_binary()}.get(type_.kind, pa.bool_())
+
+
+def is_mixed(field_names: Sequence[str]) -> bool:
+    """Whether a struct with these fields, in any table of results, is a mixed column."""
+    return len(field_names) > 1 and all(map(_MEMBER_NAME.fullmatch, field_names))
+
+
+def mixed_advice(column: str, member: str) -> str:
+    return (
+        f"{column} has different types in different runs or steps, so it is a struct with a member for each. Query "
+        f"runs of one type with runs= (--runs), or name a member, as in {column}.{member}: DESCRIBE lists them."
+    )
 
 
 def quoted(name: str) -> str:
@@ -95,15 +108,8 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-def literal(text: str) -> str:
-    """Text as a SQL string."""
-    return "'" + text.replace("'", "''") + "'"
-
-
-def _union_tag(type_: SqlType) -> str:
-    if type_.kind == "list":
-        return f"{_union_tag(type_.children[0])}_list"
-    return _SCALARS.get(type_.kind, "struct").lower()
+def member_name(type_: SqlType) -> str:
+    return f"{member_name(type_.children[0])}_list" if type_.kind == "list" else _MEMBER_NAMES.get(type_.kind, "struct")
 
 
 def _distinct_names(keys: Sequence[FieldKey]) -> list[str]:
@@ -119,61 +125,72 @@ def _distinct_names(keys: Sequence[FieldKey]) -> list[str]:
     return names
 
 
+def type_of(form: Form) -> SqlType:
+    """An array's form may end with its least and greatest value."""
+    kind = form[0]
+    if kind == "array":
+        return _array_type(*form[1:])
+    children = tuple(map(type_of, form[2]))
+    if kind in ("list", "sequence"):
+        return SqlType("wide") if children[0].kind == "wide" else SqlType("list", children)
+    if kind in ("dict", "tuple"):
+        return SqlType("struct", children, tuple(form[1] or (f"_{position}" for position in range(len(children)))))
+    return unify(children) if kind in ("choice", "absent") else SqlType(kind)
+
+
+def _array_type(dtype: str, shape: Sequence[int | None], low: int = 0, high: int = 0) -> SqlType:
+    """DuckDB has no float16 and no complex numbers. An empty vector has no type, since `[]` is stored as floats."""
+    if dtype.startswith("complex"):
+        type_ = SqlType("struct", (SqlType("float32" if dtype == "complex64" else "float64"),) * 2, ("real", "imag"))
+    else:
+        kind = "float32" if dtype == "float16" else dtype
+        type_ = SqlType(kind, exceeds_double=max(-low, high) > 2**53, negative=low < 0)
+    for _ in shape:
+        type_ = SqlType("list", (NULL if list(shape) == [0] else type_,))
+    if is_wide(tuple(size or 0 for size in shape)):
+        return SqlType("wide", (type_,) if len(shape) == 1 else ())
+    return type_
+
+
 def unify(types: Iterable[SqlType]) -> SqlType:
-    """A type that holds every value of the given types: a wider one if possible, and otherwise a union."""
-    options = [option for type_ in dict.fromkeys(types) for option in _options(type_)]
-    structs = [option.keys for option in options if option.kind == "struct"]
-    if MANY_KEYS in options or len(set().union(*structs)) > max([MAX_FIELDS, *map(len, structs)]):
+    """A type that holds every value of the given types: a wider one if possible, and otherwise a mixed one.
+
+    Beside shorter vectors, as a language model's tokens are, a wide vector is a list too.
+    """
+    options = list(dict.fromkeys(option for type_ in dict.fromkeys(types) for option in _options(type_)))
+    structs = [option for option in options if option.kind == "struct"]
+    all_keys = set().union(*(struct.keys for struct in structs))
+    if MANY_KEYS in options or len(all_keys) > max([MAX_FIELDS, *(len(struct.keys) for struct in structs)]):
         return MANY_KEYS
+    if any(option.kind == "list" and option.children[0].kind != "list" for option in options):
+        options = [option.children[0] if option.kind == "wide" and option.children else option for option in options]
     members: list[SqlType] = []
     for option in options:
-        if option in (NULL, WIDE):
+        if option.kind == "null" or (option.kind == "struct" and not option.keys and len(options) > len(structs)):
             continue
         for position, member in enumerate(members):
-            if merged := _merge(member, option):
+            if merged := (member if member.kind == option.kind == "struct" else _merge(member, option)):
                 members[position] = merged
                 break
         else:
-            members.append(_merge(option, option) or option)
-    if len(members) > 1:
-        return SqlType("union", tuple(members))
-    if members:
-        return members[0]
-    return WIDE if WIDE in options else NULL
+            members.append(_merge_structs(structs) if option.kind == "struct" else option)
+    return SqlType("mixed", tuple(members)) if len(members) > 1 else members[0] if members else NULL
 
 
 def _options(type_: SqlType) -> tuple[SqlType, ...]:
-    return type_.children if type_.kind == "union" else (type_,)
+    return type_.children if type_.kind == "mixed" else (type_,)
 
 
-def widened(part: SqlType, others: Sequence[SqlType]) -> SqlType:
-    """`part`, which is from `unify`, with each FLOAT a DOUBLE if it is one when it is unified with `others`.
-
-    `value = 0.1` then has one answer, whether or not the query is narrowed to some runs. Booleans and integers
-    compare alike at any width, so they keep their types, which `bool_and` and a list's index need.
-    """
-    if part.kind == "union":
-        return part._replace(children=tuple(widened(member, others) for member in part.children))
-    options = [option for other in dict.fromkeys(others) for option in _options(other)]
-    if part.kind == "float32":
-        for option in options:
-            part = _merge(part, option) or part
-    elif part.kind == "list":
-        return part._replace(
-            children=(widened(part.children[0], [o.children[0] for o in options if o.kind == "list"]),)
-        )
-    elif part.kind == "struct":
-        structs = [
-            dict(zip(option.keys, option.children, strict=True)) for option in options if option.kind == "struct"
-        ]
-        fields = zip(part.keys, part.children, strict=True)
-        children = (widened(child, [other[key] for other in structs if key in other]) for key, child in fields)
-        return part._replace(children=tuple(children))
-    return part
+def _merge_structs(structs: Sequence[SqlType]) -> SqlType:
+    fields: dict[FieldKey, list[SqlType]] = collections.defaultdict(list)
+    for struct in structs:
+        for key, child in zip(struct.keys, struct.children, strict=True):
+            fields[key].append(child)
+    return SqlType("struct", tuple(map(unify, fields.values())), tuple(fields))
 
 
 def _merge(a: SqlType, b: SqlType) -> SqlType | None:
-    """A type that holds every value of both, or None if they must be separate members of a union."""
+    """A type that holds every value of two that are not structs, or None if they must be separate members."""
     if a.kind in _NUMBERS and b.kind in _NUMBERS:
         kind = np.promote_types(a.kind, b.kind).name
         exceeds_double, negative = a.exceeds_double or b.exceeds_double, a.negative or b.negative
@@ -186,43 +203,32 @@ def _merge(a: SqlType, b: SqlType) -> SqlType | None:
         return None
     if a.kind == "list":
         items = unify([a.children[0], b.children[0]])
-        was_union = "union" in (a.children[0].kind, b.children[0].kind)
-        return SqlType("list", (items,)) if items.kind != "union" or was_union else None
-    if a.kind == "struct":
-        fields: dict[FieldKey, list[SqlType]] = collections.defaultdict(list)
-        for key, child in zip(a.keys + b.keys, a.children + b.children, strict=True):
-            fields[key].append(child)
-        return SqlType("struct", tuple(unify(types) for types in fields.values()), tuple(fields))
-    return a
+        was_mixed = "mixed" in (a.children[0].kind, b.children[0].kind)
+        return SqlType("list", (items,)) if items.kind != "mixed" or was_mixed else None
+    return (
+        SqlType("wide", (unify(a.children + b.children),) if a.children + b.children else ()) if a.kind == "wide" else a
+    )
 
 
-def convert(value: str, source: SqlType, target: SqlType, depth: int = 0) -> str:
-    """SQL that converts the expression `value` from `source`, as Arrow or Parquet holds it, to `target`.
+@functools.lru_cache(maxsize=4096)
+def at_worst(type_: SqlType) -> SqlType:
+    """The type if its integers took the values that are hardest to hold beside others."""
+    if type_.kind in _NUMBERS:
+        return type_._replace(exceeds_double=type_.kind.endswith("int64"), negative=type_.kind.startswith("int"))
+    return type_._replace(children=tuple(map(at_worst, type_.children)))
 
-    `target` must come from `unify`. `depth` counts the enclosing lists, so that each lambda has its own variable.
+
+def narrowed(whole: SqlType, part: SqlType, only_mixed: bool) -> SqlType:
+    """The type over all runs, with that of some runs wherever those have values, or only where it is mixed.
+
+    A DOUBLE stays one, so that `value = 0.1` has the same answer however a query chooses its runs.
     """
-    if not source.has_data() or target == MANY_KEYS:
-        return f"NULL::{target.sql()}"
-    if source.kind == "union":
-        cases = (
-            f"WHEN ({value}).f{i} IS NOT NULL THEN {convert(f'({value}).f{i}', child, target, depth)}"
-            for i, child in enumerate(source.children)
-            if child.has_data()
-        )
-        return f"CASE {' '.join(cases)} END"
-    if target.kind == "union":
-        tag, member = next((tag, type_) for tag, type_ in target.members().items() if _merge(type_, source) == type_)
-        inner = f"union_value({quoted(tag)} := {convert(value, source, member, depth)})::{target.sql()}"
-    elif target.kind == "struct":
-        positions = {key: position for position, key in enumerate(source.keys)}
-        fields = []
-        for name, (key, child) in target.fields().items():
-            stored = source.children[positions[key]] if key in positions else NULL
-            fields.append(f"{quoted(name)} := {convert(f'({value}).f{positions.get(key)}', stored, child, depth)}")
-        inner = f"struct_pack({', '.join(fields)})"
-    elif target.kind == "list":
-        item = convert(f"_item{depth}", source.children[0], target.children[0], depth + 1)
-        return value if item == f"_item{depth}" else f"list_transform({value}, lambda _item{depth}: {item})"
-    else:
-        return value if source.kind == target.kind else f"({value})::{target.sql()}"
-    return f"CASE WHEN {value} IS NOT NULL THEN {inner} END"
+    if part.kind == "null" or (part.kind, whole.kind) == ("float32", "float64"):
+        return whole
+    if whole.kind == part.kind == "struct":
+        own = dict(zip(part.keys, part.children, strict=True))
+        fields = zip(whole.keys, whole.children, strict=True)
+        return whole._replace(children=tuple(narrowed(child, own.get(key, NULL), only_mixed) for key, child in fields))
+    if whole.kind == part.kind == "list":
+        return whole._replace(children=(narrowed(whole.children[0], part.children[0], only_mixed),))
+    return whole if only_mixed and whole.kind not in ("mixed", "many_keys") else part

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..schema.exchange.formats import describe_importable, export_formats
+from ..analysis.exchange.formats import describe_importable, export_formats
 from ..schema.runtime.terminal import printable
 from .options import DatabaseArgument, OverwriteOption, ProgressOption, open_database
 from .printing import run_summary
@@ -47,10 +47,10 @@ def export(
 
     Example: `rollbook export lab --run ppo --format parquet -o steps.parquet`
     """
-    from ..analysis.export import export as export_episodes
+    from ..analysis.exchange.exporting import export as export_episodes
 
     with open_database(database) as db:
-        written = export_episodes(db._sql_engine(), selection.episodes(db), output, format.value, overwrite, progress)
+        written = export_episodes(selection.episodes(db), output, format.value, overwrite, progress)
         print(printable(str(written)))
 
 

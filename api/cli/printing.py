@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..analysis import markup
-from ..schema.exchange.spreadsheet import as_text
+from ..analysis.exchange.spreadsheet import as_text
 from ..schema.runtime.terminal import printable
 from .options import Format
 from .stdout import encodable

@@ -51,7 +51,7 @@ def compact(catalog: Catalog) -> None:
             break
         folder.remove_leftovers(run.id)
     close_shards()  # A removed file takes up disk space for as long as it is open.
-    folder.prune_scratch({run.id for run in catalog.snapshots() if run.exists})
+    folder.prune_scratch()
     if problems:
         summary = "compact skipped each run that is damaged or in use, and compacted the others:"
         raise Error("\n".join([summary, *problems]))
@@ -68,7 +68,6 @@ def _compact_run(folder: DatabaseFolder, run: Snapshot) -> None:
             # Of equal copies, readers use the first by name, so that one is removed last.
             for file in reversed(files):
                 folder.remove(run.id, run.files[file].key.name)
-            folder.drop_cache(run.id)
 
 
 def _rows_to_keep(run: Snapshot, kind: str, stored: LocatedEpisodes) -> LocatedEpisodes:

@@ -93,7 +93,7 @@ def _make_room(folder: DatabaseFolder, runs: Sequence[Snapshot]) -> Iterator[boo
     """
     close_shards()  # A removed file takes up space for as long as it is open.
     for run in runs:
-        folder.drop_cache(run.id)
+        folder.prune_scratch()
         folder.remove_leftovers(run.id)
         yield True
         files = sorted(run.files, key=lambda file: file.description["run"]["planned_episodes"] or 0)
@@ -137,7 +137,7 @@ def free_deleted_run(catalog: Catalog, run_id: str) -> None:
                 )
                 break
         folder.remove_leftovers(run_id)
-        folder.drop_cache(run_id)
+        folder.prune_scratch()
         close_shards()
         catalog.snapshots([run_id])
         catalog.refresh_names([run.label["name"]])

@@ -67,6 +67,7 @@ class Shard:
         self.checked = _ReadErrorTranslator(path)
         self._datasets: dict[str, Dataset] = {}
         self._layouts: dict[int, Layout] = {}
+        self._row_types: dict[str, tuple[np.dtype, tuple[int, ...]]] = {}
         self.running_totals: dict[tuple[int, int, int | None], np.ndarray] = {}  # See `ShardRows.items_before`.
         self.unpacked_size = size * BEST_DEFLATE_RATIO  # The most bytes that its narrow datasets can hold.
         with self.checked:
@@ -115,6 +116,12 @@ class Shard:
             with self.checked:
                 found = self._datasets[name] = Dataset(self._file, name, self.size, self.unpacked_size)
         return found
+
+    def row_type(self, name: str) -> tuple[np.dtype, tuple[int, ...]]:
+        """A dataset's dtype and the shape of its rows. It is remembered after the dataset is closed."""
+        if name not in self._row_types:
+            self._row_types[name] = (dataset := self.dataset(name)).dtype, dataset.shape
+        return self._row_types[name]
 
     def size_when_read(self) -> int:
         """About the size that the file would have if only its wide rows were compressed."""
@@ -190,8 +197,7 @@ class ShardRows:
         return self.shard.dataset(self.layout.arrays[array])
 
     def row_type(self, array: int) -> tuple[np.dtype, tuple[int, ...]]:
-        dataset = self.dataset(array)
-        return dataset.dtype, dataset.shape
+        return self.shard.row_type(self.layout.arrays[array])
 
     def spans(self, array: int) -> tuple[np.ndarray, np.ndarray]:
         """Where each episode's rows start and stop in the array's dataset."""

@@ -1,5 +1,6 @@
 """The metadata of one HDF5 file: all that is needed to list and select its episodes without opening it again."""
 
+import contextlib
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from ..errors import Damaged, Error
 from ..layout import FILE_KINDS, TRACK_ROW
+from ..read.forms import layout_forms
 from ..read.shard import Shard, open_shard, ranges
 from ..records import FileDescription
 from ..validation import check_description
@@ -34,6 +36,7 @@ class FileSummary(NamedTuple):
     tracks: np.ndarray  # Of TRACK_ROW.
     agents: list[str]
     owners: np.ndarray  # The position in `episodes` that the track belongs to.
+    forms: bytes  # A line for each layout that has steps, as `layout_forms` gives it. It is empty if that fails.
 
     def open(self) -> Shard:
         return open_shard(self.path, self.key.size, self.key.version, _hdf5_source)
@@ -70,4 +73,11 @@ def summarise(path: Path | str, key: FileKey) -> FileSummary:
                 tracks = shard.tracks[ranges(episodes["first_track"], counts)]
                 agents = [agent for layout in layouts for agent in named[layout]]
                 owners = np.repeat(np.arange(len(episodes)), counts)
-    return FileSummary(path, key, description, episodes, tracks, agents, owners)
+        forms = {}
+        for layout in np.unique(episodes["layout"]).tolist() if description["kind"] in ("episodes", "derived") else ():
+            shard.layout(layout)
+            with contextlib.suppress(Damaged):  # The file's other columns can still be read.
+                forms[layout] = layout_forms(shard, layout)
+            forms.setdefault(layout, b"")
+    lines = b"\n".join(forms.get(layout, b"") for layout in range(max(forms, default=-1) + 1))
+    return FileSummary(path, key, description, episodes, tracks, agents, owners, lines)

@@ -6,7 +6,7 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
@@ -19,7 +19,7 @@ from ..validation import check_label
 from .disk import DiskStore
 from .file_summary import FileKey, FileSummary, summarise
 from .files import url_scheme
-from .scratch import prune_cache, remove_run_cache, scratch_folder, user_cache_folder
+from .scratch import prune, scratch_folder, user_cache_folder
 from .store import ChangeToken, FileStat, Listing, Store
 
 MARKER = "rollbook.json"
@@ -61,7 +61,7 @@ def _open_store(path: str | os.PathLike[str]) -> Store:
 class DatabaseFolder:
     """The files of one database: the marker rollbook.json, and under `runs/` a folder for each run.
 
-    Only `runs/` holds data. The index and the cache, under `scratch`, can be deleted at any time.
+    Only `runs/` holds data. The index, under `scratch`, can be deleted at any time.
     `path` is a Path, or text for S3. Any number of processes may write at once, even to the same run.
     """
 
@@ -101,7 +101,7 @@ class DatabaseFolder:
 
     @cached_property
     def scratch(self) -> Path:
-        """The local folder that holds the index and the cache."""
+        """The local folder that holds the index."""
         return scratch_folder(self.store, self.read_only)
 
     def run_ids(self) -> list[str]:
@@ -260,15 +260,11 @@ class DatabaseFolder:
         """Remove what killed writers have left in a run's folder. Live writers are not affected."""
         self.store.remove_leftovers(f"{RUNS}/{run_id}")
 
-    def drop_cache(self, run_id: str) -> None:
-        """Remove a run's Parquet cache, from both places where it may be."""
-        for scratch in {self.scratch, user_cache_folder(self.store)}:
-            remove_run_cache(scratch, run_id)
-
-    def prune_scratch(self, run_ids: Collection[str]) -> None:
-        """Remove the cache of all but these runs, and what killed processes have left outside `runs/`."""
+    def prune_scratch(self) -> None:
+        """Remove what is left over outside `runs/`."""
         self.store.remove_leftovers("")
-        prune_cache(self.scratch, run_ids)
+        for scratch in {self.scratch, user_cache_folder(self.store)}:
+            prune(scratch)
 
     def _format_in(self, marker_text: bytes | None) -> int:
         """The format that the marker states, or 0 if it is missing or empty, as one that is being copied is."""

@@ -25,13 +25,13 @@ from .folder import DatabaseFolder
 
 T = TypeVar("T")
 _BATCH_SIZE = 500  # How many values go in one IN (...).
-_CONTENT_COLUMNS = ("description", "agents", "episodes", "tracks", "owners")
+_CONTENT_COLUMNS = ("description", "agents", "episodes", "tracks", "owners", "forms")
 # Added to the checksum of a file of each format. An older rollbook then distrusts the row, opens the file, and refuses.
 _FORMAT_OFFSETS = tuple(position << 32 for position in range(FORMAT))
 
 # The name has a prefix because the SQL database may be shared. Its number goes up whenever the columns change.
 _files = sa.Table(
-    "rollbook_files_1",
+    "rollbook_files_2",
     sa.MetaData(),
     sa.Column("location", sa.Text, primary_key=True),
     sa.Column("run_id", sa.Text, primary_key=True),
@@ -64,7 +64,7 @@ class Index:
                 key = wanted.get((run_id, file))
                 with contextlib.suppress(ValueError, TypeError, LookupError, RecursionError):
                     if key is not None and checksum - _checksum(key, content) in _FORMAT_OFFSETS:
-                        description, agents, episodes, tracks, owners = content
+                        description, agents, episodes, tracks, owners, forms = content
                         if description not in descriptions:
                             descriptions[description] = check_description(json.loads(description))
                         found[key] = FileSummary(
@@ -75,6 +75,7 @@ class Index:
                             np.frombuffer(tracks, TRACK_ROW),
                             json.loads(agents),
                             np.frombuffer(owners, "<i8"),
+                            bytes(forms),
                         )
             return found
 
@@ -169,6 +170,7 @@ class Index:
     def _row(self, summary: FileSummary) -> dict[str, object]:
         texts = [json.dumps(part).encode() for part in (summary.description, summary.agents)]
         content = [*texts, summary.episodes.tobytes(), summary.tracks.tobytes(), summary.owners.astype("<i8").tobytes()]
+        content.append(summary.forms)
         checksum = _checksum(summary.key, content) + _FORMAT_OFFSETS[summary.description["format"] - 1]
         values = self._location, *_primary_key(summary.key), checksum, *content
         return dict(zip(_files.c.keys(), values, strict=True))

@@ -33,6 +33,9 @@ class Encoded(NamedTuple):
     def read(self, array: int, start: int, stop: int) -> np.ndarray:
         return self.arrays[array][start:stop]
 
+    def whole(self, array: Any) -> np.ndarray:
+        return self.arrays[array]
+
     def row_type(self, array: int) -> tuple[np.dtype, tuple[int, ...]]:
         return self.keys[array].dtype, self.keys[array].shape
 

@@ -108,20 +108,18 @@ def hold_briefly(path, access, sharing):
     return timer
 
 
-@pytest.mark.parametrize("pattern", ["runs", "runs/*", "runs/*/episodes-*.h5", "cache/*/*.parquet", "cache/*/*.json"])
+@pytest.mark.parametrize("pattern", ["runs", "runs/*", "runs/*/episodes-*.h5"])
 @pytest.mark.parametrize(("access", "sharing"), [(DELETE, 7), (GENERIC_READ, 0)], ids=["renamed", "exclusive"])
 def test_a_reader_waits_for_what_is_held_for_a_moment(db, pattern, access, sharing):
     write(db, lengths=(2, 3))
     assert db.sql("select count(*) from steps").fetchall() == [(5,)]
     db.close()
-    [path], [cached] = db.path.glob(pattern), db.path.glob("cache/*/*.parquet")
-    built = cached.stat().st_mtime_ns
+    [path] = db.path.glob(pattern)
     timer = hold_briefly(path, access, sharing)
     with rollbook.open(db.path) as fresh:
         assert [episode["reward"].sum() for episode in fresh.episodes()] == [2, 3]
         assert fresh.sql("select count(*) from steps").fetchall() == [(5,)]
     timer.join()
-    assert cached.stat().st_mtime_ns == built
 
 
 def test_a_file_that_ends_in_ctrl_z_is_stored_whole(tmp_path):

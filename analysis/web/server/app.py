@@ -22,10 +22,9 @@ from ....schema.storage.catalog import Catalog
 from ....schema.storage.files import retry_if_removed
 from ....schema.storage.snapshot import Snapshot
 from ...episode_data.image_layouts import check_layout
-from ...sql.engine import Engine
-from ...sql.query_scope import QueryParams
+from ...sql.engine import Engine, QueryParams
 from ...sql.restricted_process import TextRows
-from ...sql.tables import TABLES
+from ...sql.tables import TABLE_NAMES
 from ..resources.runs import overview
 from ..resources.site import STATIC, page, site
 from .access import AccessCheck
@@ -70,7 +69,7 @@ class _DatabaseRoutes:
         settings = {
             "live": True,
             "database": str(self._catalog.folder.path),
-            "tables": list(TABLES),
+            "tables": list(TABLE_NAMES),
             "limits": self._queries.limits._asdict(),
         }
         return HTMLResponse(page("static", __version__, settings))

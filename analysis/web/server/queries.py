@@ -15,7 +15,7 @@ from typing import NamedTuple
 import psutil
 
 from ....schema.errors import Error
-from ...sql.query_scope import QueryParams
+from ...sql.engine import QueryParams
 from ...sql.restricted_process import PREPARING, RUNNING, TextRows, answer_queries
 
 _POLL_SECONDS = 0.02

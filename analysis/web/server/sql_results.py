@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import TypedDict
 
-from ....schema.exchange.spreadsheet import as_text
+from ...exchange.spreadsheet import as_text
 from ...sql.restricted_process import TextRows
 
 _MAX_CELL_LENGTH = 10_000  # On the page. A download holds every character.

@@ -55,7 +55,7 @@ class SqlPage {
   async ask(send) {
     this.leave();
     const request = (this.request = new AbortController());
-    byId("query-status").value = "Running… The first query on steps builds a cache, and takes longer.";
+    byId("query-status").value = "Running…";
     byId("stop-query").hidden = false;
     const error = await send(request.signal).catch((failure) => failure);
     if (request !== this.request) return;

@@ -1,8 +1,7 @@
-"""The SQL tables, their types, the step cache, and choosing episodes with SQL."""
+"""The SQL tables, their types, and choosing episodes with SQL."""
 
 import gc
 import math
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -73,10 +72,10 @@ def test_macros(db):
         (np.float32(0.1), 0.1, "DOUBLE"),
         (np.uint64(2**64 - 1), 1, "UBIGINT"),
         (np.int32([16_777_217]), np.float32([0.5, 1]), "DOUBLE[]"),
-        (2**53 + 1, 0.5, "UNION"),
-        (np.uint64(2**64 - 1), -1, "UNION"),
-        (1, "one", "UNION"),
-        (1, np.float32([1, 2]), "UNION"),
+        (2**53 + 1, 0.5, "STRUCT"),
+        (np.uint64(2**64 - 1), -1, "STRUCT"),
+        (1, "one", "STRUCT"),
+        (1, np.float32([1, 2]), "STRUCT"),
     ],
 )
 def test_runs_that_disagree_on_a_type_keep_their_values(db, first, second, sql_type):
@@ -84,21 +83,23 @@ def test_runs_that_disagree_on_a_type_keep_their_values(db, first, second, sql_t
         write(db, name, (1,), {"x": value}, x=lambda _, v=value: [v], info=lambda _, v=value: [{"x": v}])
     for query in ("select x from steps", "select info.x from steps", "select tags.x from episodes"):
         relation = db.sql(f"{query} order by run")
-        assert [row[0] for row in relation.fetchall()] == [np.asarray(first).tolist(), np.asarray(second).tolist()]
+        found = [row[0] for row in relation.fetchall()]
+        found = [next(one for one in x.values() if one is not None) if isinstance(x, dict) else x for x in found]
+        assert found == [np.asarray(first).tolist(), np.asarray(second).tolist()]
         assert str(relation.types[0]).startswith(sql_type) or "tags" in query
 
 
-def test_comparing_a_union_is_an_error_that_suggests_runs(db):
+def test_comparing_a_mixed_column_is_an_error_that_suggests_runs(db):
     write(db, "discrete")
     write(db, "box", action=lambda n: np.full((n, 2), -1.0))
-    for query in ("avg(action)", "action[1]", "action > 0", "max(steps.action)", "action between 0 and 1"):
+    for query in ("avg(action)", "action[1]", "action > 0", "action between 0 and 1"):
         with pytest.raises(rollbook.Error, match=r"action has different types.*runs="):
             db.sql(f"select {query} from steps")
     assert scalar(db, "select avg(action[1]) from steps", runs="box") == -1
     assert scalar(db, "select count(*) from steps where action.bigint >= 0") == 3
 
 
-def test_a_union_in_a_field_does_not_block_a_column_of_the_same_name(db):
+def test_a_mixed_field_does_not_block_a_column_of_the_same_name(db):
     write(db, "a", tags={"length": 1, "lr": 1}), write(db, "b", (9,), tags={"length": "long", "lr": 1})
     assert [episode.run.name for episode in db.episodes("length < 5 and tags.lr = 1")] == ["a"]
     for source in ("episodes where tags.", "(select tags.length from runs) where ", "(select tags.* from runs) where "):
@@ -134,17 +135,6 @@ def test_a_relation_outlives_later_calls_and_its_database(db):
     assert scalar(db, "select count(*) from episodes") == 2
     gc.collect()
     assert len(relation.fetchall()) == 2 and earlier.fetchall() == [(1,)]
-
-
-def test_only_the_runs_in_scope_are_cached_and_a_lost_cache_is_rebuilt(db):
-    a, _ = write(db, "a"), write(db, "b")
-    assert scalar(db, "select sum(steps) from runs") == 6 and not list(db.path.glob("cache/*/*"))
-    assert scalar(db, "select count(*) from steps", runs=[a, "a"]) == 3
-    [cached] = db.path.glob("cache/*/*.parquet")
-    cached.write_bytes(b"half")
-    assert scalar(db, "select count(*) from steps") == 6
-    shutil.rmtree(db.path / "cache")
-    assert scalar(db, "select count(*) from steps") == 6
 
 
 def test_quotes_and_wildcards_in_names_tags_and_paths_are_escaped(tmp_path):
@@ -232,53 +222,3 @@ def test_each_choice_of_episodes_sees_the_database_as_it_is_now(db):
     assert chosen("length = 2") == [("b", 1), ("c", 0)]
     for where in ("run in (select run from steps where run = 'c')", "run in (select max(run) from steps)") * 2:
         assert chosen(where) == [("c", 0)]
-        shutil.rmtree(db.path / "cache")
-
-
-@pytest.mark.parametrize("damage", ["remove", "cut", "overwrite", "manifest"])
-def test_a_lost_or_corrupt_cache_is_built_again(db, damage):
-    write(db, lengths=[50], reward=lambda length: np.arange(length) + 0.1234567)
-    query = "select reward from steps order by t"
-    want = db.sql(query).fetchall()
-    [path] = db.path.glob("cache/*/*.json" if damage == "manifest" else "cache/*/*.parquet")
-    data = path.read_bytes()
-    path.unlink()
-    if damage != "remove":
-        path.write_bytes(data[:200] + bytes(byte ^ 1 for byte in data[200:-99]) + data[-99:] * (damage == "overwrite"))
-    assert db.sql(query).fetchall() == want
-
-
-@pytest.mark.parametrize(
-    ("query", "params", "want", "cached"),
-    [
-        ("select count(*) from steps where run = 'a' and t > 0", None, 1, 1),
-        ("select count(*) from STEPS s where t >= 0 and run in (?, 'c')", ["b"], 7, 2),
-        ("select count(*) from steps where run = $name", {"name": "nobody"}, 0, 0),
-        ("select count(*) from steps where run = 'a' or t = 3", None, 3, 3),
-        ("select count(*) from steps where not run = 'a'", None, 7, 3),
-        ("select (select count(*) from steps) from steps where run = 'a' limit 1", None, 9, 3),
-        (
-            "select count(*) * case (select max(t) from steps where run = 'a') when 0 then 0 when 1 then 1 end "
-            "from steps join runs using (run_id)",
-            None,
-            9,
-            3,
-        ),
-        ("select length('steps') from steps where run = 'a' limit 1", None, 5, 3),
-        ("select count(value) from steps where run = 'a'", None, 0, 3),
-        ("select count(*) from steps where run = 'a' or (run = 'b' and t = 0)", None, 3, 2),
-        ("select sum(length) from steps join episodes using (run, episode) where run = 'b'", None, 9, 1),
-        ("select count(*) from steps s, episodes e where s.run = 'a' and e.run != 'a'", None, 4, 1),
-        ("select count(*) from steps s, episodes e where e.run = 'a'", None, 9, 3),
-        ("select count(*) from steps x join steps y using (t) where x.run = 'a' and y.run = 'b'", None, 2, 2),
-        ("select count(*) from steps x join steps y using (t) where x.run = 'a'", None, 6, 3),
-        ("select count(*) from runs join episodes using (run) join steps using (episode) where run = 'a'", None, 9, 3),
-        ("select count(*) from runs left join steps s using (run_id) where s.run = 'a'", None, 2, 3),
-        ("with steps as (select 'a' as run) select count(*) from steps where run = 'a'", None, 1, 3),
-    ],
-)
-def test_a_query_on_some_runs_builds_only_their_cache(db, query, params, want, cached):
-    write(db, "a", [2]), write(db, "b", [3]), write(db, "c", [4], value=np.ones)
-    relation = db.sql(query, params)
-    assert relation.fetchall() == [(want,)]
-    assert len(list(db.path.glob("cache/[!.]*"))) == cached

@@ -4,12 +4,11 @@ import math
 import operator
 import random
 
-import duckdb
 import numpy as np
 import pytest
 
 import rollbook
-from support import data_warnings, write
+from support import write
 
 VALUES = [0.01, "auto", 0.5, 3, np.float32([1, 2]), "zero"]
 OPERATORS = {">": operator.gt, "<=": operator.le, "=": operator.eq, "!=": operator.ne}
@@ -35,7 +34,7 @@ def mixed(db):
 
 def test_generated_queries_agree_with_python_or_are_refused(mixed):
     rng, answered = random.Random(0), 0
-    for _ in range(50):
+    for _ in range(80):
         runs = rng.sample(range(len(VALUES)), rng.randint(1, 3))
         values = {str(run): np.asarray(VALUES[run]).tolist() for run in runs}
         source, (sign, compare), bound = rng.choice(SOURCES), rng.choice([*OPERATORS.items()]), rng.choice([0.1, 3])
@@ -51,88 +50,46 @@ def test_generated_queries_agree_with_python_or_are_refused(mixed):
                 found = mixed.sql(source, **options).project("run, v as w").filter(f"w {sign} {bound}").project("run")
             elif route == 3:
                 found = mixed.sql(f"select run from ({source}) join (select {bound} b) on v {sign} b", **options)
+            elif source.endswith("from steps"):
+                found = mixed.sql(f"from ({source} where run in {tuple(values)}) select run where v {sign} {bound}")
             else:
-                found = mixed.sql(f"select arg_max(run, v) from ({source})", **options)
-                alike = len(set(map(type, values.values()))) == 1
-                want = {max(values, key=values.get)} if alike or numbers == values else None
+                continue
             assert {run for (run,) in found.fetchall()} == want, (source, sign, bound, values, route)
             answered += 1
         except Exception as error:
-            # DuckDB itself refuses to compare text or a list with a number.
+            # DuckDB itself refuses to compare text, a list or a struct with a number.
             assert numbers != values and not isinstance(error, AssertionError), error
     assert answered > 10
 
 
-def test_no_route_orders_a_union(mixed):
-    for query in (
-        "select count(*) from (select x as a from steps) where a > 100",
-        "select list_max(list(x)) from steps",
-        "select greatest(x, x) from steps",
-        "select min_by(run, x) from steps",
-        "select run from steps order by x desc limit 1",
-        "select rank() over (order by x) from steps",
-        "select first(run order by x) from steps",
-        "select try_cast(x as double) from steps",
-        "select try_cast([x] as double[]) from steps",
-        "select try_cast(info as struct(X double)) from steps",
-        "select try_cast({'x': x, 'run': run} as struct(run varchar, x double)) from steps",
-        "select try_cast((x, 1) as struct(a double, b int)) from steps",
-        "select try_cast(info as map(varchar, double)) from steps",
-        "select try_cast(map {'k': [info]} as map(varchar, struct(x double)[])) from steps",
-        "select distinct on (t) run from steps order by t, x",
-        "select max(info) from steps",
-        "create temp macro big(a) as a > 1; select big(x) from steps",
-        "create temp view v as select x > 1 from steps; from v",
-        "create temp table t as select x > 1 from steps; from t",
-        "pivot steps on run using max(x) group by t",
-    ):
-        with pytest.raises(rollbook.Error, match="has different types"):
-            mixed.sql(query)
-    steps = mixed.sql("from steps")
-    for call in (lambda: steps.max("x"), lambda: steps.query("v", "from v where x > 1")):
-        with pytest.raises(rollbook.Error, match="has different types"):
-            call()
-    with pytest.raises(rollbook.Error, match=r"has different types.*as in tags\.x\.double:"):
-        mixed.episodes("tags['x'] > 0.1")
-    with pytest.raises(rollbook.Error, match="has different types"):
-        mixed.sql("from mine where v > 1", tables={"mine": mixed.sql("select x as v from steps")})
-    kept = "select ({'x': x, 't': t}::struct(t double)).t, (info::struct(x varchar)).x from steps where run || '' = '1'"
-    assert mixed.sql(kept).fetchall() == [(0, "auto")]
-    assert steps.filter("x = 'auto' or x.double > 1").count("*").fetchall() == [(2,)]
-    assert len(mixed.sql("pivot steps on run using count(*) group by t").columns) == 7
-    with pytest.warns(rollbook.DataWarning, match="sorted by their type first"):
-        assert len(mixed.sql("select x from steps order by x").fetchall()) == 6
+def test_a_mixed_column_has_a_member_for_each_type(mixed):
+    for column, table in (("x", "steps"), ("info.x", "steps"), ("tags.x", "episodes")):
+        assert mixed.sql(f"select sum({column}.double), count({column}) from {table}").fetchall() == [(3.51, 6)]
+        assert mixed.sql(f"select run from {table} where {column}.varchar = 'auto'").fetchall() == [("1",)]
+        assert len(mixed.sql(f"select count(*) from {table} group by {column}").fetchall()) == 6
+        for wrong in (f"{column} > 0.1", f"avg({column})"):
+            with pytest.raises(rollbook.Error, match=rf"x has different types.*as in [\w.]*x\.double:"):
+                mixed.sql(f"select {wrong} from {table}")
+    for choice in ({"order_by": "length, tags.x desc"}, {"where": "tags.x = 'auto'"}, {"where": "tags.x = 3"}):
+        with pytest.raises(rollbook.Error, match=r"tags\.x has different types"):
+            mixed.episodes(**choice)
+    assert mixed.episodes(order_by="tags.x.double desc")[0].run.name == "3"
 
 
-def test_a_union_beside_a_file(mixed, tmp_path):
-    path = tmp_path / "it's.csv"
-    path.write_text("k,weight\n0,7\n1,8\n")
-    name = str(path).replace("'", "''")
-    for file in (f"'{name}'", f"read_csv('{name}', header = true)"):
-        source = f"from (select run, x as v from steps) join {file} f on run = f.k::varchar"
-        assert mixed.sql(f"{source} select v, max(weight) group by v order by 2").fetchall() == [(0.01, 7), ("auto", 8)]
-        with pytest.raises(rollbook.Error, match="has different types"):
-            mixed.sql(f"{source} where v > 0.1")
+def test_a_query_that_names_its_runs_sees_their_types(mixed):
+    assert mixed.sql("select x, info.x from steps where run = '1'").fetchall() == [("auto", "auto")]
+    assert mixed.sql("select sum(x) from steps where run in (?, ?)", ["0", "3"]).fetchall() == [(3.01,)]
+    assert mixed.sql("select x[2] from episodes join steps using (run) where run = '4'").fetchall() == [(2,)]
+    assert mixed.sql("select count(x.double), count(*) filter (run = '1') from steps").fetchall() == [(3, 1)]
+    with pytest.raises(Exception, match=r"x has different types in different runs, and this query also reads '1'"):
+        mixed.sql("select sum(x) from steps where run = '0' or t = 0").fetchall()
 
 
-def test_a_harmless_order_keeps_its_result_with_one_warning(mixed):
-    steps = mixed.sql("select x, reward from steps")
-    for rows in (
-        lambda: steps.order("x").limit(9).project("reward"),
-        lambda: mixed.sql("select x, count(*) from steps group by all order by all limit 9"),
-        lambda: mixed.sql("select distinct on (x) run from steps order by x, run"),
-        lambda: mixed.sql("pivot steps on t using max(reward) group by x"),
-        steps.describe,
-    ):
-        with data_warnings("by their type first") as caught:
-            assert len(rows().fetchall()) == 6
-        assert len(caught) == 1
-    assert mixed.sql("explain select x, max(t) from steps group by x").fetchall()
-
-
-def test_the_private_methods_of_duckdb_that_the_check_needs():
-    relation = duckdb.connect().sql("select ?", params=[12345])
-    assert "12345" in relation._registry_text() and callable(relation._derive)
+def test_integers_that_a_double_cannot_hold_are_never_rounded(db):
+    write(db, "a", (1,), x=lambda _: [2**53 + 1]), write(db, "b", (1,), x=lambda _: [0.5])
+    assert db.sql("select max(x.bigint), max(x.double) from steps").fetchall() == [(2**53 + 1, 0.5)]
+    with pytest.raises(Exception, match="x has different types"):
+        db.sql("from steps").fetchall()
 
 
 def test_narrowing_to_a_run_keeps_its_booleans_and_integers(db):
@@ -156,11 +113,17 @@ def test_narrowing_to_a_run_does_not_change_the_answer(db):
         assert db.sql(query).fetchall() == [(0,)]
 
 
-def test_wide_in_only_one_run(db):
-    write(db, "narrow"), write(db, "wide", observation=lambda n: np.zeros((n + 1, 2000)))
-    with pytest.warns(rollbook.DataWarning, match="observation is NULL where it has over 1,024 values.*'wide'"):
-        assert db.sql("select count(observation) from steps group by run order by run").fetchall() == [(3,), (0,)]
-    assert db.sql("select sum(reward) from steps").fetchall() == [(6,)]
+def test_a_vector_that_is_wide_in_only_one_run_is_read(db):
+    write(db, "narrow", value=lambda n: np.ones((n, 2))), write(db, "wide", value=lambda n: np.full((n, 2000), 3.0))
+    assert db.sql("select avg(value[1]), max(len(value)) from steps").fetchall() == [(2, 2000)]
+
+
+def test_an_image_in_only_one_run_is_never_skipped(db):
+    write(db, "narrow"), write(db, "wide", observation=lambda n: np.zeros((n + 1, 40, 40)))
+    with pytest.raises(rollbook.Error, match="observation has different types"):
+        db.sql("select avg(observation) from steps")
+    assert db.sql("select count(observation), count(observation.too_wide) from steps").fetchall() == [(6, 3)]
+    assert db.sql("select avg(observation) from steps where run = 'narrow'").fetchall() == [(1,)]
 
 
 def test_a_critic_of_one_column(db):

@@ -1,0 +1,261 @@
+"""Selected episodes as one long table of steps, whose fields can be read a block at a time."""
+
+import collections
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ...schema.columns import Columns
+from ...schema.episode import Episode
+from ...schema.errors import Error
+from ...schema.layout import Node, row_count
+from ...schema.read import decode
+from ...schema.read.shard import ranges
+from ...schema.storage.snapshot import Snapshot, group_by_layout
+from ...schema.values import common_dtype
+from .fields import TEXT, Field, Keys, absent_rows, field_of, leaves
+
+# A row of `StepTable.tracks`. `order` is the episode's index in the selection, and `group` indexes `StepTable.groups`.
+# `position` is the episode's index in its run's snapshot, where `steps_before` steps come before it.
+_TRACK = np.dtype(
+    [(name, "i8") for name in ("order", "group", "position", "steps_before", "episode", "length")]
+    + [("seed", "u8"), ("has_seed", "?"), ("terminated", "?"), ("truncated", "?")]
+)
+_BLOCK_BYTES = 1 << 23
+_MAX_STEPS_SKIPPED = 4096  # Reading through a gap of this size costs about as much as a second read.
+# Fields that follow from the lengths and end flags of the tracks.
+_COMPUTED_FIELDS = (
+    Field(("t",), np.dtype("i8")),
+    Field(("terminated",), np.dtype(bool)),
+    Field(("truncated",), np.dtype(bool)),
+)
+
+_Reader = Callable[[Node, decode.Source, int, int], np.ndarray]
+
+
+class TrackGroup(NamedTuple):
+    """One agent's tracks in the episodes of a run that have the same layout, and so can be read together."""
+
+    run: Snapshot
+    run_name: str
+    agent: str
+    interrupted: bool
+    nodes: dict[Keys, Node]
+    fields: dict[Keys, Field]
+
+
+class StepTable:
+    """The steps of some episodes, numbered from 0 with their tracks end to end, in the order of the episodes.
+
+    A track is one agent's steps in one episode. The table holds no open file and no database, so it can be pickled.
+
+    Attributes:
+        tracks: A structured array with a row for each track.
+        edges: The first step of each track, and then the number of steps.
+        fields: The stored fields of all tracks, each with a dtype that fits them all.
+    """
+
+    def __init__(self, episodes: Iterable[Episode]) -> None:
+        self.groups: list[TrackGroup] = []
+        by_origin = collections.defaultdict(list)
+        for order, episode in enumerate(episodes):
+            snapshot, position, _ = episode._location
+            key = snapshot, episode.run.name, episode._agent, episode._interrupted
+            by_origin[key].append((order, position))
+        parts = [part for key, found in by_origin.items() for part in self._add_groups(*key, *np.array(found).T)]
+        unsorted = np.concatenate([np.empty(0, _TRACK), *parts])
+        self.tracks = unsorted[np.argsort(unsorted["order"], kind="stable")]
+        self.edges = np.concatenate([[0], np.cumsum(self.tracks["length"])])
+        self.step_count = int(self.edges[-1])
+        # For columns with T rows in a track of T steps, and for those with T + 1.
+        self._row_edges = {0: self.edges, 1: self.edges + np.arange(len(self.edges))}
+
+        stored: dict[Keys, Field] = {}
+        self._groups_with: dict[Keys, list[int]] = collections.defaultdict(list)
+        for number, group in enumerate(self.groups):
+            for keys, field in group.fields.items():
+                stored[keys] = field.merged_with(stored.get(keys, field))
+                self._groups_with[keys].append(number)
+        self.fields = [
+            field if len(self._groups_with[keys]) == len(self.groups) else field._replace(has_gaps=True)
+            for keys, field in stored.items()
+        ]
+
+    def step_fields(self) -> list[Field]:
+        """The fields of a step, stored and computed, in the order of the SQL table `steps`."""
+        first = {name: self.fields_of(name) for name in ("observation", "action", "reward")}
+        following = [field._replace(keys=("next_observation", *field.keys[1:])) for field in first["observation"]]
+        rest = [field for field in self.fields if field.column not in (*first, "t", "reset_info", "frame")]
+        t, *flags = _COMPUTED_FIELDS
+        return [t, *first["observation"], *following, *first["action"], *first["reward"], *flags, *rest]
+
+    def fields_of(self, column: str) -> list[Field]:
+        """The stored fields of a column."""
+        return [field for field in self.fields if field.column == column]
+
+    def keys_on(self, start: int, stop: int) -> set[Keys]:
+        """The keys of the stored fields that any of the steps start to stop may have."""
+        first, last = self.track_of(np.array([start, stop - 1]))
+        return {keys for group in set(self.tracks["group"][first : last + 1]) for keys in self.groups[group].nodes}
+
+    def track_of(self, steps: np.ndarray) -> np.ndarray:
+        """The index of each step's track."""
+        return np.searchsorted(self.edges, steps, "right") - 1
+
+    def identifiers(self) -> dict[str, np.ndarray]:
+        """The `run`, `episode`, `agent` and `seed` of each track. The last two only if some track has one."""
+        groups = self.tracks["group"]
+        identifiers = {"run": np.array([group.run_name for group in self.groups], TEXT)[groups]}
+        identifiers["episode"] = self.tracks["episode"]
+        if any(group.agent for group in self.groups):
+            identifiers["agent"] = np.array([group.agent for group in self.groups], TEXT)[groups]
+        if self.tracks["has_seed"].any():
+            identifiers["seed"] = np.ma.masked_array(self.tracks["seed"], ~self.tracks["has_seed"])
+        return identifiers
+
+    def blocks(self, row_bytes: int, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
+        """Split a range, by default all steps, into (start, stop) pairs that are small enough to read at once."""
+        stop = self.step_count if stop is None else stop
+        return itertools.pairwise([*range(start, stop, max(1, _BLOCK_BYTES // row_bytes)), stop])
+
+    def values(self, field: Field, start: int, stop: int) -> np.ndarray:
+        """The values of one of `step_fields` on steps start to stop, with NaN, 0 or None where it is absent."""
+        if field in _COMPUTED_FIELDS:
+            return self.computed(field, np.arange(start, stop))
+        return self._on_steps(self.rows, field, start, stop)
+
+    def absent(self, field: Field, start: int, stop: int) -> np.ndarray:
+        """For each of the steps start to stop, whether one of `step_fields` is absent."""
+        return self._on_steps(self.absent_rows, field, start, stop) if field.has_gaps else np.zeros(stop - start, bool)
+
+    def count_absent(self, field: Field) -> int:
+        return sum(int(self.absent(field, *block).sum()) for block in self.blocks(32)) if field.has_gaps else 0
+
+    def computed(self, field: Field, steps: np.ndarray) -> np.ndarray:
+        """`t`, `terminated` or `truncated` on some steps. If `t` is stored, the steps must be consecutive."""
+        track_indices = self.track_of(steps)
+        if field.column != "t":
+            return self.tracks[field.column][track_indices] & (steps + 1 == self.edges[track_indices + 1])
+        t = steps - self.edges[track_indices]
+        for stored_t in self.fields_of("t"):
+            span = int(steps[0]), int(steps[-1]) + 1
+            t = np.where(self.absent_rows(stored_t, *span), t, self.rows(stored_t, *span))
+        return t
+
+    def row_edges(self, field: Field) -> np.ndarray:
+        """Where each track starts among all of a stored field's rows, and where the last one ends."""
+        if field.column == "reset_info":
+            return np.arange(len(self.edges))
+        return self._row_edges[row_count(field.column, 0)]
+
+    @staticmethod
+    def stored_field(field: Field) -> Field:
+        """The stored field that one of `step_fields` is read from."""
+        return field._replace(keys=("observation", *field.keys[1:])) if field.column == "next_observation" else field
+
+    def locate(self, field: Field, steps: np.ndarray) -> np.ndarray:
+        """The row numbers in `stored_field(field)` that hold `field` for some steps."""
+        if field.column == "next_observation":
+            return steps + self.track_of(steps) + 1
+        return steps + self.track_of(steps) if row_count(field.column, 0) else steps
+
+    def rows(self, field: Field, start: int, stop: int) -> np.ndarray:
+        """Rows of a stored field, counted as in `row_edges`."""
+        dtype = np.dtype(object) if field.dtype is None else field.dtype
+        blank = {"f": np.nan, "c": np.nan, "O": None}.get(dtype.kind, 0)
+
+        def read(node: Node, source: decode.Source, first: int, last: int) -> np.ndarray:
+            if field.ragged:
+                return np.fromiter(decode.rows(node, source, first, last), object, last - first)
+            found = np.ma.getdata(decode.column(node, source, first, last))
+            if found.dtype != dtype and common_dtype([found, np.empty(0, dtype)]) != dtype:
+                raise Error(
+                    f"{field.name!r} is {found.dtype} in some of these episodes, and no dtype holds both that and "
+                    "the others exactly. Choose episodes of one run."
+                )
+            return found.astype(dtype, copy=False)
+
+        return self._gather(field, start, stop, read, lambda: np.full((stop - start, *field.shape), blank, dtype))
+
+    def absent_rows(self, field: Field, start: int, stop: int) -> np.ndarray:
+        """Which rows of a stored field are absent, counted as in `row_edges`."""
+        if not field.has_gaps:
+            return np.zeros(stop - start, bool)
+        return self._gather(field, start, stop, absent_rows, lambda: np.ones(stop - start, bool))
+
+    def _on_steps(
+        self, read: Callable[[Field, int, int], np.ndarray], field: Field, start: int, stop: int
+    ) -> np.ndarray:
+        """Call `read` on the stored rows behind some steps, and keep one row for each step."""
+        rows = self.locate(field, np.arange(start, stop))
+        found = read(self.stored_field(field), int(rows[0]), int(rows[-1]) + 1)
+        return found if len(found) == len(rows) else found[rows - rows[0]]
+
+    def _gather(
+        self, field: Field, start: int, stop: int, read: _Reader, blank: Callable[[], np.ndarray]
+    ) -> np.ndarray:
+        """Read a range of rows that may span many tracks. Tracks that lack the field keep the values of `blank()`."""
+        edges = self.row_edges(field)
+        first, last = (np.searchsorted(edges, (start, stop - 1), "right") - 1).tolist()
+
+        def read_tracks(indices: np.ndarray, low: int, high: int) -> np.ndarray | None:
+            group = self.groups[self.tracks["group"][indices[0]]]
+            if field.keys not in group.nodes:
+                return None
+            positions, agent = self.tracks["position"][indices], None if field.column == "frame" else group.agent
+            source = Columns(group.run, positions, agent, group.interrupted).stored[field.column].rows
+            return read(group.nodes[field.keys], source, low, high)
+
+        if first == last:
+            found = read_tracks(np.array([first]), start - int(edges[first]), stop - int(edges[first]))
+            return blank() if found is None else found
+        rows = blank()
+        for indices in (np.array([first]), *self._split_by_locality(first + 1, last, field), np.array([last])):
+            starts, stops = edges[indices].clip(min=start), edges[1:][indices].clip(max=stop)
+            low = int(starts[0] - edges[indices[0]])
+            found = read_tracks(indices, low, low + int((stops - starts).sum()))
+            if found is not None:
+                rows[ranges(starts - start, stops - starts)] = found
+        return rows
+
+    def _split_by_locality(self, first: int, stop: int, field: Field) -> list[np.ndarray]:
+        """Those of the tracks first to stop that have a field, in sets close enough on disk to be read at once."""
+        groups = self.tracks["group"][first:stop]
+        order = np.lexsort((self.tracks["position"][first:stop], groups))
+        order = order[np.isin(groups[order], self._groups_with[field.keys])] + first
+        in_order = self.tracks[order]
+        skipped = np.diff(in_order["steps_before"]) - in_order["length"][:-1]
+        repeated = np.diff(in_order["position"]) == 0
+        cuts = np.flatnonzero((np.diff(in_order["group"]) != 0) | (skipped > _MAX_STEPS_SKIPPED) | repeated) + 1
+        return np.split(order, cuts) if len(order) else []
+
+    def _add_groups(
+        self, run: Snapshot, name: str, agent: str | None, interrupted: bool, orders: np.ndarray, positions: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """Append the groups of some episodes of one run to `groups`, and yield the `_TRACK` rows of each."""
+        rows, places = run.interrupted if interrupted else run.finished
+        steps_before = np.cumsum(rows["length"]) - rows["length"]
+        if interrupted:  # Each may hold part of one more step, so they cannot be read end to end.
+            groups: Iterable[np.ndarray] = np.arange(len(positions))[:, None]
+        else:
+            groups = group_by_layout([found[positions] for found in (places, *run.added.values())])
+        for chosen in groups:
+            at = positions[chosen]
+            whole = Columns(run, at, agent, interrupted)
+            for each_agent in [agent] if agent else whole.agents:
+                columns = Columns(run, at, each_agent, interrupted)
+                nodes, fields = {}, {}
+                for column, (node, source) in (whole.stored | columns.stored).items():
+                    for keys, leaf in leaves((column,), node):
+                        nodes[keys], fields[keys] = leaf, field_of(keys, leaf, source)
+                part = np.empty(len(at), _TRACK)
+                part["order"], part["position"], part["steps_before"] = orders[chosen], at, steps_before[at]
+                part["group"] = len(self.groups)
+                for key in ("episode", "seed", "has_seed"):
+                    part[key] = columns.episodes[key]
+                for key in ("length", "terminated", "truncated"):
+                    part[key] = columns.tracks[key]
+                self.groups.append(TrackGroup(run, name, each_agent, interrupted, nodes, fields))
+                yield part

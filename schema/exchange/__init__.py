@@ -1,8 +1,0 @@
-"""Import and export of other tools' formats. `formats.py` lists them, and each has a module or a package.
-
-An import runs from a format's reader through `source.py` to `importing.py` and `storing.py`, and `findings.py` collects
-its warnings. The readers of demonstrations share `demonstrations.py`. An export gives a format's writer the episodes as
-a `step_table.py` of `fields.py`, and `omissions.py` collects what the format cannot hold.
-
-It may import every part of `schema` but `maintenance`.
-"""
