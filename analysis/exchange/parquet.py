@@ -72,7 +72,8 @@ def _steps_in_order(table: StepTable, types: Mapping[str, SqlType], size: int) -
         by_run = collections.defaultdict(list)
         for group, position in zip(groups, tracks["position"].tolist(), strict=True):
             by_run[group.run, group.run_name].append(position)
-        batches, starts, done = [], {}, 0
+        batches: list[pa.RecordBatch] = []
+        starts, done = {}, 0
         for (run, name), positions in by_run.items():
             for piece in pieces_of(run, np.unique(positions)):
                 batches += (columns := StepColumns(run, piece)).batches(name, types)

@@ -1,6 +1,7 @@
 """Converts stored columns to Arrow arrays of a given `SqlType`. It reads only what that type has room for."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,7 +57,7 @@ def to_arrow(node: Node, source: decode.Source, count: int, target: SqlType) -> 
     """The first `count` rows of a stored column whose layout is `node`. May raise `Misfit`."""
     if node.kind == "whole":
         return to_arrow(node.children[0], source, count, target)
-    if node.kind == "absent" or node.keys == () or not count:
+    if node.kind == "absent" or (node.kind in ("dict", "tuple") and not node.children) or not count:
         return pa.nulls(count, arrow_type(target))
     if node.kind == "choice":
         members, index, done = [], np.full(count, -1), 0
@@ -77,6 +78,8 @@ def to_arrow(node: Node, source: decode.Source, count: int, target: SqlType) -> 
         return _lists(to_arrow(node.children[0], source, offsets[-1], target.children[0]), sizes)
     if node.kind in ("dict", "tuple") and target.kind == "struct":
         stored = dict(zip(node.keys or (f"_{i}" for i in range(len(node.children))), node.children, strict=True))
+        if not stored.keys() <= set(target.keys):
+            raise Misfit
         fields = [
             to_arrow(stored.get(key, Node("absent")), source, count, type_) for key, type_ in target.fields().values()
         ]
@@ -99,13 +102,19 @@ def _as_member(node: Node, source: decode.Source, count: int, target: SqlType) -
     """The values in the member of their own type or, failing that, in the first that holds them."""
     own = type_of(form_of(node, source.row_type))
     candidates = [member for member in target.children if unify([member, own]).kind == member.kind]
-    for member in sorted(candidates, key=lambda member: member_name(member) != member_name(own)):
-        try:
-            values = pa.repeat(True, count) if member.kind == "wide" else to_arrow(node, source, count, member)
-        except Misfit:
-            continue
-        fields = [values if one is member else pa.nulls(count, arrow_type(one)) for one in target.children]
-        return struct_of(fields, target, count)
+    return _first_fitting(
+        sorted(candidates, key=lambda member: member_name(member) != member_name(own)),
+        lambda member: pa.repeat(True, count) if member.kind == "wide" else to_arrow(node, source, count, member),
+        target,
+    )
+
+
+def _first_fitting(members: Sequence[SqlType], convert: Callable[[SqlType], pa.Array], target: SqlType) -> pa.Array:
+    for member in members:
+        with contextlib.suppress(Misfit):
+            count = len(values := convert(member))
+            fields = [values if one is member else pa.nulls(count, arrow_type(one)) for one in target.children]
+            return struct_of(fields, target, count)
     raise Misfit
 
 
@@ -117,22 +126,23 @@ def _numbers(node: Node, source: decode.Source, count: int, target: SqlType) -> 
     else:
         shape, offsets = source.row_type(node.values)[1], [count]
         shapes = np.broadcast_to(np.array(shape, np.int64), (count, len(shape)))
-    for _ in range(shapes.shape[1]):
-        if target.kind != "list":
-            raise Misfit
-        target = target.children[0]
-    values = decode.values_of(node, source, 0, offsets[-1]).ravel()
-    if not len(values):
-        array = pa.nulls(0, arrow_type(target))
-    elif target.kind == "mixed":
-        array = _as_member(
-            Node("array", 0), Encoded(node, [ArrayKey((), values.dtype, ())], [values]), len(values), target
-        )
-    else:
-        array = _exactly(values, target)
-    for axis in reversed(range(shapes.shape[1])):
-        array = _lists(array, np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1)) if axis else shapes[:, 0])
-    return array
+
+    def nested(axis: int, type_: SqlType) -> pa.Array:
+        if axis < shapes.shape[1] and type_.kind == "mixed":
+            return _first_fitting(type_.children, lambda member: nested(axis, member), type_)
+        if axis < shapes.shape[1]:
+            if type_.kind != "list":
+                raise Misfit
+            sizes = np.repeat(shapes[:, axis], shapes[:, :axis].prod(axis=1)) if axis else shapes[:, 0]
+            return _lists(nested(axis + 1, type_.children[0]), sizes)
+        if not len(values := decode.values_of(node, source, 0, offsets[-1]).ravel()):
+            return pa.nulls(0, arrow_type(type_))
+        if type_.kind == "mixed":
+            flat = Encoded(node, [ArrayKey((), values.dtype, ())], [values])
+            return _as_member(Node("array", 0), flat, len(values), type_)
+        return _exactly(values, type_)
+
+    return nested(0, target)
 
 
 def _exactly(values: NDArray[Any], target: SqlType) -> pa.Array:

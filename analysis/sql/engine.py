@@ -18,6 +18,7 @@ from ...schema.layout import NARROW_VALUES
 from ...schema.storage.catalog import Catalog
 from ...schema.storage.scratch import SPILL
 from ...schema.storage.snapshot import Snapshot
+from .column_cache import ColumnCache
 from .step_columns import NamedRun
 from .tables import RESERVED_TABLES, TABLE_NAMES, TableSet
 from .types import MAX_FIELDS, SqlType, mixed_advice
@@ -81,6 +82,7 @@ class Engine:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
+        self._columns = ColumnCache()
         self._reusable: dict[tuple[NamedRun, ...], TableSet] = {}  # At most one entry, left by `fetch`.
         self._connection = self._connect()
         self._inherited = False  # Whether the connection was made before this process was forked.
@@ -93,13 +95,14 @@ class Engine:
 
     def close(self) -> None:
         self._reusable.clear()
+        self._columns = ColumnCache()
         if not self._inherited:
             self._connection.close()
 
     def _after_fork(self) -> None:
         """Keep the parent's connection alive for good: closing it would wait for threads that a child lacks."""
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((self._connection, self._reusable)))
-        self._reusable, self._inherited = {}, True
+        self._reusable, self._columns, self._inherited = {}, ColumnCache(), True
 
     def query(
         self, query: str, params: QueryParams, runs: Sequence[Snapshot], tables: Mapping[str, Any] | None = None
@@ -148,7 +151,7 @@ class Engine:
             self._connection, self._inherited = self._connect(), False
         cursor = self._connection.cursor()
         cursor.execute("SET enable_progress_bar = false")
-        return TableSet(cursor, self._catalog, named)
+        return TableSet(cursor, self._catalog, self._columns, named)
 
     def _execute(
         self, query: str, params: QueryParams, table_set: TableSet, user_tables: Collection[str]

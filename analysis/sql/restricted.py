@@ -32,6 +32,7 @@ class RestrictedEngine(Engine):
             "temp_directory": "",  # Nothing spills to the disk.
             "autoload_known_extensions": False,
             "enable_external_access": False,
+            "allowed_configs": ["enable_progress_bar"],
             "lock_configuration": True,
         }
         for name, value in settings.items():

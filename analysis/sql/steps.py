@@ -20,8 +20,9 @@ from ...schema.read.forms import layout_forms
 from ...schema.storage.catalog import Catalog
 from ...schema.storage.files import MAX_RETRIES
 from ...schema.storage.snapshot import Snapshot
+from .column_cache import CACHE_BYTES, ColumnCache
 from .step_columns import BUILT_IN, NamedRun, StepColumns, locations, pieces_of
-from .types import NULL, SqlType, arrow_type, at_worst, type_of, unify
+from .types import NULL, SqlType, arrow_type, type_of, unify
 
 # The stored columns that every table of steps has, each with the type that it has if no run stores it.
 _STORED = {
@@ -35,7 +36,10 @@ _STORED = {
 _ORDER = "run_id run episode agent t observation next_observation action reward reward_vector terminated truncated"
 _LABEL = pa.dictionary(pa.int32(), pa.string())
 
-_types_of_runs: weakref.WeakKeyDictionary[Snapshot, list[tuple[str, SqlType]]] = weakref.WeakKeyDictionary()
+_Stored = tuple[str, SqlType, SqlType]  # A column's name, its type, and its type if its integers are at their worst.
+
+_types_of_runs: weakref.WeakKeyDictionary[Snapshot, list[_Stored]] = weakref.WeakKeyDictionary()
+_pieces_of_runs: weakref.WeakKeyDictionary[Snapshot, list[NDArray[np.intp]]] = weakref.WeakKeyDictionary()
 
 
 def step_types(runs: Sequence[Snapshot], to_measure: Collection[str] = ()) -> dict[str, SqlType]:
@@ -46,24 +50,22 @@ def step_types(runs: Sequence[Snapshot], to_measure: Collection[str] = ()) -> di
     """
     spellings = {name: name for name in _STORED}
     found: dict[str, dict[SqlType, None]] = collections.defaultdict(dict)
-    for name, type_ in dict.fromkeys(pair for run in runs for pair in _stored_types(run)):
-        found[spellings.setdefault(name.lower(), name)][type_] = None
+    found_at_worst: dict[str, dict[SqlType, None]] = collections.defaultdict(dict)
+    for name, type_, at_worst in dict.fromkeys(own for run in runs for own in _stored_types(run)):
+        name = spellings.setdefault(name.lower(), name)
+        found[name][type_] = found_at_worst[name][at_worst] = None
     types = _STORED | {name: unify(own) for name, own in found.items()}
-    for name, own in found.items():
-        if (
-            name.lower() in to_measure
-            and len(own) > 1
-            and arrow_type(unify(map(at_worst, own))) != arrow_type(types[name])
-        ):
+    for name, own in found_at_worst.items():
+        if name.lower() in to_measure and arrow_type(unify(own)) != arrow_type(types[name]):
             types[name] = unify(StepColumns(run, piece).measure(name) for run in runs for piece in pieces_of(run))
     types |= BUILT_IN | {"next_observation": types["observation"], "frame": SqlType("wide")}
     return {name: types[name] for name in (*_ORDER.split(), *types)}
 
 
-def _stored_types(run: Snapshot) -> list[tuple[str, SqlType]]:
-    """The name and type of each column in each layout that the run's finished episodes use. It opens no shard."""
+def _stored_types(run: Snapshot) -> list[_Stored]:
+    """Each column in each layout that the run's finished episodes use. It opens no shard."""
     if run not in _types_of_runs:
-        found: dict[tuple[str, SqlType], None] = {}
+        found: dict[_Stored, None] = {}
         for source, places in locations(run).items():
             files, layouts = places["file"], places["layout"]
             changes = np.flatnonzero((np.diff(files, prepend=-1) != 0) | (np.diff(layouts, prepend=-1) != 0))
@@ -77,12 +79,12 @@ def _stored_types(run: Snapshot) -> list[tuple[str, SqlType]]:
 
 
 @functools.lru_cache(maxsize=256)
-def _types_in(forms: bytes, derived_name: str) -> list[tuple[str, SqlType]]:
-    agents = [{name: type_of(form) for name, form in own.items()} for own in json.loads(forms)]
+def _types_in(forms: bytes, derived_name: str) -> list[_Stored]:
+    agents = json.loads(forms)
     if derived_name:
-        outputs = (SqlType("struct", tuple(own.values()), tuple(own)) for own in agents)
-        return [("derived", SqlType("struct", (own,), (derived_name,))) for own in outputs if own.keys]
-    return [(name, type_) for own in agents for name, type_ in own.items() if name not in ("reset_info", "t")]
+        agents = [{"derived": ["dict", [derived_name], [["dict", [*own], [*own.values()]]]]} for own in agents if own]
+    columns = ((name, form) for own in agents for name, form in own.items() if name not in ("reset_info", "t"))
+    return [(name, type_of(form), type_of(form, at_worst=True)) for name, form in columns]
 
 
 def schema_of(types: Mapping[str, SqlType]) -> pa.Schema:
@@ -95,8 +97,10 @@ def schema_of(types: Mapping[str, SqlType]) -> pa.Schema:
 class Steps(ds.Dataset):  # type: ignore[misc]
     """DuckDB gives a dataset's `scanner` the columns and the filter of each scan."""
 
-    def __init__(self, catalog: Catalog, runs: Sequence[NamedRun], types: Mapping[str, SqlType]) -> None:
-        self._catalog, self._runs, self._types = catalog, runs, types
+    def __init__(
+        self, catalog: Catalog, cache: ColumnCache, runs: Sequence[NamedRun], types: Mapping[str, SqlType]
+    ) -> None:
+        self._catalog, self._cache, self._runs, self._types = catalog, cache, runs, types
         self._schema = schema_of(types)
 
     @property
@@ -111,21 +115,39 @@ class Steps(ds.Dataset):  # type: ignore[misc]
 
     def _scan(self, names: list[str], condition: pc.Expression) -> Iterator[pa.RecordBatch]:
         words = set() if condition is None else set(re.findall(r"\w+", str(condition)))
-        read = {name: self._types[name] for name in self._schema.names if name in names or name in words}
+        types = {name: self._types[name] for name in self._schema.names if name in names or name in words}
         runs = self._runs
         if words & {"run", "run_id"}:
-            facts = [(pc.field("run") == name) & (pc.field("run_id") == run.id) for run, name in runs]
-            runs = [runs[position] for position in self._possible(condition, facts)]
-        for run, name in runs:
-            pieces = pieces_of(run)
-            if "episode" in words:
-                known = (pc.field("run") == name) & (pc.field("run_id") == run.id)
-                spans = (run.numbers[piece[[0, -1]]].tolist() for piece in pieces)
-                facts = [known & (pc.field("episode") >= low) & (pc.field("episode") <= high) for low, high in spans]
-                pieces = [pieces[position] for position in self._possible(condition, facts)]
-            for piece in pieces:
-                for batch in self._read(NamedRun(run, name), piece, read):
-                    yield (batch if condition is None else batch.filter(condition)).select(names)
+            runs = [runs[position] for position in self._possible(condition, list(map(_facts_of, runs)))]
+        pieces = [(named, piece) for named in runs for piece in _pieces_of(named.run)]
+        if "episode" in words:
+            spans = ((_facts_of(named), *named.run.numbers[piece[[0, -1]]].tolist()) for named, piece in pieces)
+            facts = [known & (pc.field("episode") >= low) & (pc.field("episode") <= high) for known, low, high in spans]
+            pieces = [pieces[position] for position in self._possible(condition, facts)]
+        steps = sum(int(named.run.finished.rows["length"][piece].sum()) for named, piece in pieces)
+        for named, piece in pieces:
+            for batch in self._cached(named, piece, types, CACHE_BYTES / max(1, steps)):
+                yield (batch if condition is None else batch.filter(condition)).select(names)
+
+    def _cached(
+        self, named: NamedRun, piece: NDArray[np.intp], types: Mapping[str, SqlType], row_bytes: float
+    ) -> Iterator[pa.RecordBatch]:
+        """A piece's steps. They are kept only if a row is small enough that the whole scan would fit."""
+        keys = {name: (named, int(piece[0]), name, type_) for name, type_ in types.items()}
+        kept = {name: column for name, key in keys.items() if (column := self._cache.get(key)) is not None}
+        missing = {name: type_ for name, type_ in types.items() if name not in kept}
+        if not missing:
+            yield from pa.table(kept).to_batches()
+            return
+        batches, done, fits = [], 0, True
+        for batch in self._read(named, piece, missing):
+            rows = slice(done, done := done + len(batch))
+            table = pa.table({name: kept[name][rows] if name in kept else batch[name] for name in types})
+            if fits := fits and table.nbytes <= row_bytes * len(batch):
+                batches.append(batch)
+            yield from table.to_batches()
+        for name in missing if fits and batches else ():
+            self._cache.put(keys[name], pa.chunked_array([batch[name] for batch in batches]))
 
     def _possible(self, condition: pc.Expression, facts: list[pc.Expression]) -> list[int]:
         """The positions of the facts that do not rule the condition out. Arrow works that out only for files."""
@@ -134,17 +156,30 @@ class Steps(ds.Dataset):  # type: ignore[misc]
         files = ds.FileSystemDataset.from_paths(names, schema, ds.IpcFileFormat(), system, partitions=facts)
         return sorted(int(file.path) for file in files.get_fragments(condition))
 
-    def _read(self, named: NamedRun, piece: NDArray[np.intp], types: Mapping[str, SqlType]) -> list[pa.RecordBatch]:
-        """Some episodes' steps. If another process has compacted the run, they are found in its new files."""
-        (run, name), wanted = named, named.run.finished.rows[["episode", "digest"]][piece]
+    def _read(self, named: NamedRun, piece: NDArray[np.intp], types: Mapping[str, SqlType]) -> Iterator[pa.RecordBatch]:
+        """If another process has compacted the run, the episodes are found in its new files."""
+        (run, name), wanted, done = named, named.run.finished.rows[["episode", "digest"]][piece], 0
         for _ in range(MAX_RETRIES):
             try:
-                return [
-                    batch for some in pieces_of(run, piece) for batch in StepColumns(run, some).batches(name, types)
-                ]
+                at = 0
+                files = np.array([places["file"][piece] for places in locations(run).values()])
+                for some in np.split(piece, np.flatnonzero(np.diff(files).any(axis=0)) + 1):
+                    for batch in StepColumns(run, some).batches(name, types):
+                        if (at := at + len(batch)) > done:
+                            yield batch.slice(len(batch) - (at - done))
+                            done = at
+                return
             except FileRemoved:
                 run = self._catalog.get(run.id)
                 piece = run.positions(wanted["episode"])
                 if (piece < 0).any() or (run.finished.rows["digest"][piece] != wanted["digest"]).any():
                     break
         raise Error(f"episodes of the run {name!r} have been deleted since this query was made. Make it again.")
+
+
+def _facts_of(named: NamedRun) -> pc.Expression:
+    return (pc.field("run") == named.name) & (pc.field("run_id") == named.run.id)
+
+
+def _pieces_of(run: Snapshot) -> list[NDArray[np.intp]]:
+    return _pieces_of_runs.get(run) or _pieces_of_runs.setdefault(run, pieces_of(run))

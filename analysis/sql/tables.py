@@ -16,6 +16,7 @@ from ...schema.layout import EPISODE_ROW, TRACK_ROW, lacks_rewards
 from ...schema.storage.catalog import Catalog
 from ...schema.storage.snapshot import Snapshot
 from .arrow import TypedArray, from_python
+from .column_cache import ColumnCache
 from .outcomes import OUTCOME_COLUMNS, outcomes_of
 from .step_columns import NamedRun
 from .types import NULL, FieldPath, SqlType, narrowed
@@ -30,14 +31,16 @@ class TableSet:
     A table is defined only on request, so that a query pays for none that it does not use.
     """
 
-    def __init__(self, cursor: duckdb.DuckDBPyConnection, catalog: Catalog, named_runs: Sequence[NamedRun]) -> None:
+    def __init__(
+        self, cursor: duckdb.DuckDBPyConnection, catalog: Catalog, cache: ColumnCache, named_runs: Sequence[NamedRun]
+    ) -> None:
         self.cursor = cursor
         self.named_runs = named_runs
         self.runs = [run for run, _ in named_runs]
         self.undefined = set(TABLE_NAMES)
         self.column_types: dict[str, SqlType] = {}  # Of the columns whose type depends on what was recorded.
         self.reads_steps = False
-        self._catalog = catalog
+        self._catalog, self._cache = catalog, cache
 
     def define(self, table: str) -> None:
         """Build a table of `TABLES`, and make it visible to the cursor."""
@@ -77,7 +80,9 @@ class TableSet:
         # DuckDB takes a dataset for one row, and would hold all of it in memory for a join. The padding has no rows,
         # but makes the planner expect the true number.
         count = sum(int(run.finished.rows["length"].sum()) for run in self.runs)
-        steps, none = (cursor.from_arrow(Steps(self._catalog, runs, types)) for runs in (self.named_runs, []))
+        steps, none = (
+            cursor.from_arrow(Steps(self._catalog, self._cache, runs, types)) for runs in (self.named_runs, [])
+        )
         padding = cursor.sql(f"FROM range({count})").cross(none.set_alias("none")).project("none.*")
         cursor.register("steps", steps.union(padding))
 

@@ -6,6 +6,7 @@ gives a few large reads, where there would otherwise be some for each layout.
 
 import collections
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -133,7 +134,8 @@ class JoinedTracks:
         if first.values is None:
             items_node = self.join({group: node.children[0] for group, node in nodes.items()}, counts)
             return first._replace(children=(items_node,))
-        read = functools.partial(self._gather, {group: node.values for group, node in nodes.items()}, counts)
+        arrays = {group: node.values for group, node in nodes.items()}
+        read = functools.partial(JoinedTracks._gather, weakref.proxy(self), arrays, counts)  # A cycle would hold files.
         row_type = self._shard.row_type(self._layouts[group].arrays[first.values])
         self._arrays.append((row_type, functools.cache(read)))
         return first._replace(values=len(self._arrays) - 1)

@@ -125,12 +125,13 @@ def _distinct_names(keys: Sequence[FieldKey]) -> list[str]:
     return names
 
 
-def type_of(form: Form) -> SqlType:
-    """An array's form may end with its least and greatest value."""
+def type_of(form: Form, at_worst: bool = False) -> SqlType:
+    """An array's form may end with its least and greatest value. `at_worst`, those are the limits of its dtype."""
     kind = form[0]
     if kind == "array":
-        return _array_type(*form[1:])
-    children = tuple(map(type_of, form[2]))
+        limits = (np.iinfo(form[1]).min, np.iinfo(form[1]).max) if at_worst and "int" in form[1] else ()
+        return _array_type(*form[1:], *limits)
+    children = tuple(type_of(child, at_worst) for child in form[2])
     if kind in ("list", "sequence"):
         return SqlType("wide") if children[0].kind == "wide" else SqlType("list", children)
     if kind in ("dict", "tuple"):
@@ -208,14 +209,6 @@ def _merge(a: SqlType, b: SqlType) -> SqlType | None:
     return (
         SqlType("wide", (unify(a.children + b.children),) if a.children + b.children else ()) if a.kind == "wide" else a
     )
-
-
-@functools.lru_cache(maxsize=4096)
-def at_worst(type_: SqlType) -> SqlType:
-    """The type if its integers took the values that are hardest to hold beside others."""
-    if type_.kind in _NUMBERS:
-        return type_._replace(exceeds_double=type_.kind.endswith("int64"), negative=type_.kind.startswith("int"))
-    return type_._replace(children=tuple(map(at_worst, type_.children)))
 
 
 def narrowed(whole: SqlType, part: SqlType, only_mixed: bool) -> SqlType:

@@ -42,14 +42,14 @@ def copy_runs(source, target):
 
 
 @pytest.mark.parametrize("full_of", ["bytes", "files"])
-@pytest.mark.parametrize("index", ["none", "stale", "with the cache"])
+@pytest.mark.parametrize("index", ["none", "stale", "queried"])
 def test_rm_frees_the_space_and_the_run_stays_deleted(disk, tmp_path, full_of, index):
     with rollbook.open(disk / "lab") as db:
         write(db, "kept")
         if index == "stale":
             db.runs()
         write(db, "large", lengths=[3] * 4, frame=lambda _: NOISE)
-        if index == "with the cache":
+        if index == "queried":
             db.sql("from steps").fetchall()
     if index == "none":
         (db.path / "index.sqlite").unlink(missing_ok=True)

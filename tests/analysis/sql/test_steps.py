@@ -142,13 +142,13 @@ def test_a_parquet_export_reads_only_its_episodes(db, reads, tmp_path):
 def test_a_relation_outlives_compaction_but_not_the_deletion_of_its_episodes(db):
     run = write(db, lengths=(1, 2, 3))
     db.delete(run[0])
-    relation = db.sql("select sum(reward) from steps")
+    relation, unread = db.sql("select sum(reward) from steps"), db.sql("select sum(action) from steps")
     db.compact()
     assert relation.fetchall() == [(5,)]
     db.delete(run[1])
     db.compact()
     with pytest.raises(rollbook.Error, match=r"^episodes of the run 'run' have been deleted.*again\.$"), sql_errors():
-        relation.filter("true").fetchall()
+        unread.fetchall()
 
 
 def test_a_join_does_not_hold_the_steps_in_memory(db):

@@ -68,7 +68,7 @@ def test_a_mixed_column_has_a_member_for_each_type(mixed):
         assert mixed.sql(f"select run from {table} where {column}.varchar = 'auto'").fetchall() == [("1",)]
         assert len(mixed.sql(f"select count(*) from {table} group by {column}").fetchall()) == 6
         for wrong in (f"{column} > 0.1", f"avg({column})"):
-            with pytest.raises(rollbook.Error, match=rf"x has different types.*as in [\w.]*x\.double:"):
+            with pytest.raises(rollbook.Error, match=r"x has different types.*as in [\w.]*x\.double:"):
                 mixed.sql(f"select {wrong} from {table}")
     for choice in ({"order_by": "length, tags.x desc"}, {"where": "tags.x = 'auto'"}, {"where": "tags.x = 3"}):
         with pytest.raises(rollbook.Error, match=r"tags\.x has different types"):

@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import given, strategies as st
+from hypothesis import example, given, strategies as st
 from hypothesis.extra import numpy as hnp
 
 import rollbook
@@ -262,6 +262,10 @@ def scalars(value):
     return [] if value is None else [value]
 
 
+@example([[None], [()]])
+@example([[[False], [(None, False)]], [[[], (None,)]]])
+@example([[np.ones((1, 1), np.int16), [False, []]]])
+@example([[[2**53 + 1, 0.0]]])
 @given(st.lists(st.lists(_values, min_size=1, max_size=5), min_size=1, max_size=3))
 def test_any_mixture_of_values_comes_back_in_python_and_in_sql(tmp_path_factory, episodes):
     from rollbook.schema.read import decode
