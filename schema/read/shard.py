@@ -4,6 +4,7 @@ import atexit
 import functools
 import json
 import os
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
@@ -65,21 +66,31 @@ class Shard:
         self.path = path
         self.size = size
         self.checked = _ReadErrorTranslator(path)
+        self._opener = opener
         self._datasets: dict[str, Dataset] = {}
         self._layouts: dict[int, Layout] = {}
         self._row_types: dict[str, tuple[np.dtype, tuple[int, ...]]] = {}
         self.running_totals: dict[tuple[int, int, int | None], np.ndarray] = {}  # See `ShardRows.items_before`.
         self.unpacked_size = size * BEST_DEFLATE_RATIO  # The most bytes that its narrow datasets can hold.
         with self.checked:
-            # No lock, since a finished file never changes and network file systems may have none.
-            # No chunk cache, since chunks are read directly.
-            self._file = h5py.File(opener(path, size), "r", locking=False, rdcc_nslots=1, rdcc_nbytes=0)
             stored = json.loads(self._read_table("description").tobytes())
             check_format(stored["format"], path)
             if stored["format"] < 3:  # They were not compressed.
                 self.unpacked_size = size
             self._layout_json = list(stored.pop("layouts"))
             self.description: FileDescription = stored
+
+    @cached_property
+    def _file(self) -> h5py.File:
+        _shards[id(self)] = self
+        # No lock, since a finished file never changes and network file systems may have none.
+        # No chunk cache, since chunks are read directly.
+        return h5py.File(self._opener(self.path, self.size), "r", locking=False, rdcc_nslots=1, rdcc_nbytes=0)
+
+    def close(self) -> None:
+        """Let go of the file. It closes when reads in progress end, and a later read opens it again."""
+        vars(self).pop("_file", None)
+        self._datasets.clear()
 
     @cached_property
     def episodes(self) -> np.ndarray:
@@ -159,6 +170,9 @@ class Shard:
         return rows
 
 
+_shards: weakref.WeakValueDictionary[int, Shard] = weakref.WeakValueDictionary()
+
+
 @functools.lru_cache(maxsize=32)
 def open_shard(path: Path | str, size: int, version: int, opener: Opener) -> Shard:
     """Open a file, or reuse its handle. `version` is only part of the cache key: a replaced file is opened anew."""
@@ -167,9 +181,12 @@ def open_shard(path: Path | str, size: int, version: int, opener: Opener) -> Sha
 
 @atexit.register  # HDF5 would close them after the interpreter has shut down, and remote files are Python objects.
 def close_shards() -> None:
-    """Drop every cached handle, so that each file closes once nothing else refers to it."""
+    """Close every file, even one whose `Shard` a traceback or a half-read query still refers to."""
     wide_chunk.cache_clear()
     open_shard.cache_clear()
+    for reference in _shards.valuerefs():
+        if shard := reference():
+            shard.close()
 
 
 if hasattr(os, "register_at_fork"):  # An HDF5 handle must not be used on both sides of a fork.

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import numpy as np
+import psutil
 import pytest
 
 import rollbook
@@ -79,6 +80,19 @@ def test_an_open_database_deletes_runs_that_it_has_read_and_one_with_no_episodes
         db.delete([other[0], large])
         assert shutil.disk_usage(disk).free > 0.9 * NOISE.nbytes and list(contents(db)) == [("other", 1)]
         assert len(list(db.path.glob("runs/*/deletion-*"))) == 3
+
+
+@pytest.mark.parametrize("holder", ["query", "traceback"])
+def test_a_closed_database_holds_no_file_open(db, holder):
+    """A removed file would go on taking up space."""
+    run = write(db, frame=lambda _: NOISE)
+    if holder == "query":
+        (held := db.sql("from steps")).fetchall()
+    else:
+        with pytest.raises(rollbook.Error) as held:
+            run.read("absent")
+    db.close()
+    assert held is not None and not [file for file in psutil.Process().open_files() if str(db.path) in file.path]
 
 
 class Killed(BaseException):
