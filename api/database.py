@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from .notebook import database_html, episode_html, run_html
 from .schema.episode import Episode
 from .schema.errors import Error, suggest
 from .schema.records import RunDescription
@@ -24,6 +25,9 @@ if TYPE_CHECKING:
     from .recorder.options import RecordOptions
     from .recorder.policies.interface import Policy
     from .schema.write.writer import Writer
+
+# `schema` may not import this folder, so its classes learn here how to show themselves in a notebook.
+Run._repr_html_, Episode._repr_html_ = run_html, episode_html  # type: ignore[attr-defined]
 
 
 def open(path: str | os.PathLike[str], *, index: str | None = None, read_only: bool = False) -> "Database":
@@ -437,8 +441,6 @@ class Database:
         return f"<rollbook database at {self.path}>"
 
     def _repr_html_(self) -> str:
-        from .schema.runtime.notebook import database_html
-
         return database_html(str(self.path), self.runs() if self._folder.exists() else [])
 
     def _new_run(self, run: RunDescription) -> Run:

@@ -1,7 +1,7 @@
 """Finds a column by its dotted name among the arrays of some episodes, and reads it."""
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,9 +9,6 @@ from .layout import Node, row_count
 from .read import decode, rearrange
 from .read.shard import ShardRows, ranges
 from .storage.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    from .runtime.notebook import ColumnOverview
 
 # Columns that are computed from the stored ones when they are read.
 COMPUTED_COLUMNS = ("t", "next_observation", "terminated", "truncated")
@@ -85,13 +82,6 @@ class Columns:
         for name in self.names():
             node, rows = self.stored[name]
             yield from ((path, StoredColumn(leaf, rows)) for path, leaf in decode.leaves(name, node))
-
-    def overview(self) -> Iterator["ColumnOverview"]:
-        """What a notebook shows of each column."""
-        from .runtime.notebook import ColumnOverview
-
-        for name, stored in self.leaves():
-            yield ColumnOverview(name, *stored.type(), agent=None if name == "frame" else self.agent)
 
     def counts(self, name: str) -> np.ndarray:
         """How many rows the column has in each episode."""

@@ -136,26 +136,6 @@ class Episode:
         total = "no rewards" if self.total_reward is None else f"return {self.total_reward:.6g}"
         return f"<{self._title()}: {len(self):,} steps, {total}{state}>"
 
-    def _repr_html_(self) -> str:
-        from .runtime.notebook import MAX_AGENTS, EpisodeOverview, episode_html
-
-        names = self.agents
-        agents = {name: self.agent(name) for name in names[:MAX_AGENTS]} if len(names) > 1 else {}
-        endings = [name for name in ("terminated", "truncated") if getattr(self, name)]
-        overview = EpisodeOverview(
-            run_name=self._run.name,
-            number=self.index,
-            agent=self._agent,
-            seed=self.seed,
-            length=len(self),
-            total_reward=self.total_reward,
-            agent_returns={name: agent.total_reward for name, agent in agents.items()},
-            ending="interrupted" if self._interrupted else " and ".join(endings),
-            read_frame=(lambda step: self.read("frame", step, step + 1)[0]) if "frame" in self else None,
-        )
-        columns = (column for part in (*agents.values(), self) for column in part._open().overview())
-        return episode_html(overview, columns)
-
     @property
     def _snapshot(self) -> Snapshot:
         return self._location.snapshot

@@ -3,7 +3,7 @@
 import copy
 import numbers
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
@@ -15,9 +15,6 @@ from .read.shard import ShardRows, ranges
 from .storage.catalog import Catalog
 from .storage.files import retry_if_removed
 from .storage.snapshot import Snapshot, group_by_layout
-
-if TYPE_CHECKING:
-    from .runtime.notebook import RunOverview
 
 
 class Run:
@@ -160,27 +157,6 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<run {self.name!r}: {len(self):,} episodes{'' if self.complete else ', incomplete'}>"
-
-    def _repr_html_(self) -> str:
-        from .runtime.notebook import run_html
-
-        snapshot = self._current_snapshot()
-        columns = (column for layout in columns_of_each_layout(snapshot) for column in layout.overview())
-        return run_html(self._overview(snapshot), columns)
-
-    def _overview(self, snapshot: Snapshot | None = None) -> "RunOverview":
-        """What a notebook shows of the run, by default from its current snapshot."""
-        from .runtime.notebook import RunOverview
-
-        snapshot = snapshot or self._current_snapshot()
-        return RunOverview(
-            name=self.name,
-            description=snapshot.description,
-            tags=snapshot.label["tags"],
-            episodes=snapshot.finished.rows,
-            interrupted_count=len(snapshot.interrupted.rows),
-            incomplete_message=None if snapshot.complete else snapshot.incomplete_message(self.name),
-        )
 
     def _current_snapshot(self) -> Snapshot:
         return self._catalog.get(self._id)

@@ -1,4 +1,4 @@
-"""What every part needs of its process: terminal and notebook output, signals, and random generators.
+"""What every part needs of its process: terminal output and signals.
 
 It may import the modules at the top of `schema`, and no sub-package.
 """

@@ -1,114 +1,74 @@
-"""The HTML that a notebook shows for a database, a run and an episode.
-
-`Run` and `Episode` pass in the plain records defined here. All stored text is escaped in one place, `_text`.
-"""
+"""The HTML that a notebook shows for a database, a run and an episode. Stored text is escaped in one place, `_text`."""
 
 import base64
 import html
 import io
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from ..layout import known_returns
-from ..records import RunDescription
-from .terminal import printable
+from .schema.columns import Columns
+from .schema.episode import Episode
+from .schema.layout import known_returns
+from .schema.run import Run, columns_of_each_layout
+from .schema.runtime.terminal import printable
 
 _MAX_ROWS = 40
 _MAX_TEXT_LENGTH = 200
 _THUMBNAIL_COUNT = 5
 _THUMBNAIL_SIZE = (160, 160)
-MAX_AGENTS = _MAX_ROWS  # How many of an episode's agents are worth reading for display.
 
 
-class ColumnOverview(NamedTuple):
-    """A column without fields, as one agent has it. `agent` is None or "" where there is no agent to name."""
-
-    name: str
-    type: str
-    shape: str
-    agent: str | None
-
-
-class RunOverview(NamedTuple):
-    """What is shown of a run, apart from its columns."""
-
-    name: str
-    description: RunDescription
-    tags: dict[str, Any]
-    episodes: np.ndarray  # The finished ones, of EPISODE_ROW.
-    interrupted_count: int
-    incomplete_message: str | None  # None if the run is complete.
-
-
-class EpisodeOverview(NamedTuple):
-    """What is shown of an episode, or of one agent's part of it, apart from its columns."""
-
-    run_name: str
-    number: int
-    agent: str | None
-    seed: int | None
-    length: int
-    total_reward: float | None
-    agent_returns: dict[str, float | None]  # Empty unless there are several agents.
-    ending: str
-    read_frame: Callable[[int], object] | None  # Takes a step. None if there are no frames.
-
-
-class HasOverview(Protocol):
-    """A `Run`, which this package may not import."""
-
-    def _overview(self) -> RunOverview: ...
-
-
-def database_html(path: str, runs: Sequence[HasOverview]) -> str:
+def database_html(path: str, runs: Sequence[Run]) -> str:
     """A table with a row for each run, the newest last."""
     if not runs:
         return _page(f"rollbook database at {path}", _paragraph("It has no runs yet."))
     rows = []
-    for run in (run._overview() for run in runs[-_MAX_ROWS:]):
-        count = f"{len(run.episodes):,}" + (" (incomplete)" if run.incomplete_message else "")
-        steps = int(run.episodes["length"].sum())
-        rows.append((run.name, run.description["env"], count, steps, *_mean_min_max_return(run.episodes), run.tags))
+    for run in runs[-_MAX_ROWS:]:
+        snapshot = run._current_snapshot()
+        episodes, env = snapshot.finished.rows, snapshot.description["env"]
+        count = f"{len(episodes):,}" + ("" if snapshot.complete else " (incomplete)")
+        steps = int(episodes["length"].sum())
+        rows.append((run.name, env, count, steps, *_mean_min_max_return(episodes), snapshot.label["tags"]))
     older = _paragraph(f"{len(runs) - len(rows):,} older runs are not shown.") if len(runs) > len(rows) else ""
     header = ("run", "env", "episodes", "steps", "mean return", "worst", "best", "tags")
     return _page(f"rollbook database at {path}", _table(header, rows), older)
 
 
-def run_html(run: RunOverview, columns: Iterable[ColumnOverview]) -> str:
+def run_html(run: Run) -> str:
     """A run's returns, how it was made, and its columns."""
-    mean, worst, best = _mean_min_max_return(run.episodes)
+    snapshot = run._current_snapshot()
+    episodes = snapshot.finished.rows
     properties = {
-        "env": run.description["env"],
-        "policy": run.description["policy"],
-        "checkpoint": run.description["checkpoint"],
-        "seed": run.description["seed"],
-        "episodes": len(run.episodes),
-        "interrupted": run.interrupted_count or None,
-        "steps": int(run.episodes["length"].sum()),
-        "mean return": mean,
-        "worst": worst,
-        "best": best,
-        "tags": run.tags,
+        **{key: snapshot.description.get(key) for key in ("env", "policy", "checkpoint", "seed")},
+        "episodes": len(episodes),
+        "interrupted": len(snapshot.interrupted.rows) or None,
+        "steps": int(episodes["length"].sum()),
+        **dict(zip(("mean return", "worst", "best"), _mean_min_max_return(episodes), strict=True)),
+        "tags": snapshot.label["tags"],
     }
-    warning = _paragraph(f"The {run.incomplete_message}") if run.incomplete_message else ""
-    return _page(f"Run {run.name}", warning, _side_by_side(_property_table(properties), _column_table(columns)))
+    warning = "" if snapshot.complete else _paragraph(f"The {snapshot.incomplete_message(run.name)}")
+    tables = _side_by_side(_property_table(properties), _column_table(columns_of_each_layout(snapshot)))
+    return _page(f"Run {run.name}", warning, tables)
 
 
-def episode_html(episode: EpisodeOverview, columns: Iterable[ColumnOverview]) -> str:
+def episode_html(episode: Episode) -> str:
     """An episode's outcome, a few of its frames, and its columns."""
+    names = episode.agents
+    agents = {name: episode.agent(name) for name in names[:_MAX_ROWS]} if len(names) > 1 else {}
+    endings = [name for name in ("terminated", "truncated") if getattr(episode, name)]
     properties = {
         "seed": episode.seed,
-        "steps": episode.length,
+        "steps": len(episode),
         "return": "no rewards" if episode.total_reward is None else episode.total_reward,
-        **{f"return of {agent}": total for agent, total in episode.agent_returns.items()},
-        "ending": episode.ending,
+        **{f"return of {name}": track.total_reward for name, track in agents.items()},
+        "ending": "interrupted" if episode._interrupted else " and ".join(endings),
     }
-    tables = _side_by_side(_property_table(properties), _column_table(columns))
-    agent = f", agent {episode.agent}" if episode.agent else ""
-    return _page(f"Episode {episode.number} of run {episode.run_name}{agent}", _thumbnails(episode), tables)
+    columns = _column_table(track._open() for track in (*agents.values(), episode))
+    agent = f", agent {episode._agent}" if episode._agent else ""
+    title = f"Episode {episode.index} of run {episode.run.name}{agent}"
+    return _page(title, _thumbnails(episode), _side_by_side(_property_table(properties), columns))
 
 
 def _mean_min_max_return(episodes: np.ndarray) -> tuple[float, float, float] | tuple[None, None, None]:
@@ -119,15 +79,15 @@ def _mean_min_max_return(episodes: np.ndarray) -> tuple[float, float, float] | t
         return float(totals.mean()), float(totals.min()), float(totals.max())
 
 
-def _thumbnails(episode: EpisodeOverview) -> str:
+def _thumbnails(episode: Episode) -> str:
     """A few evenly spaced frames, from the reset to the final state."""
     from PIL import Image
 
-    if episode.read_frame is None:
+    if "frame" not in episode:
         return ""
     thumbnails = []
-    for step in np.unique(np.linspace(0, episode.length, _THUMBNAIL_COUNT).astype(int)).tolist():
-        frame = episode.read_frame(step)
+    for step in np.unique(np.linspace(0, len(episode), _THUMBNAIL_COUNT).astype(int)).tolist():
+        frame = episode.read("frame", step, step + 1)[0]
         if not isinstance(frame, np.ndarray) or frame.dtype != np.uint8 or frame.shape[2:] != (3,) or not frame.size:
             return ""  # Only RGB is shown here. rollbook.analysis handles other kinds of image.
         image, buffer = Image.fromarray(frame), io.BytesIO()
@@ -138,13 +98,14 @@ def _thumbnails(episode: EpisodeOverview) -> str:
     return _side_by_side(*thumbnails, gap=6)
 
 
-def _column_table(columns: Iterable[ColumnOverview]) -> str:
+def _column_table(layouts: Iterable[Columns]) -> str:
     """A row for each distinct column, with the agents that have it if any has a name."""
     agents_by_column: dict[tuple[str, str, str], dict[str, None]] = {}
-    for column in columns:
-        agents = agents_by_column.setdefault((column.name, column.type, column.shape), {})
-        if column.agent:
-            agents[column.agent] = None
+    for columns in layouts:
+        for name, stored in columns.leaves():
+            agents = agents_by_column.setdefault((name, *stored.type()), {})
+            if columns.agent and name != "frame":
+                agents[columns.agent] = None
     width = 4 if any(agents_by_column.values()) else 3
     rows = [(*cells, ", ".join(agents))[:width] for cells, agents in agents_by_column.items()]
     more = _paragraph(f"and {len(rows) - _MAX_ROWS:,} more") if len(rows) > _MAX_ROWS else ""
