@@ -4,8 +4,8 @@ import collections
 import re
 from pathlib import Path
 
+import imageio.v3 as imageio
 import numpy as np
-from PIL import Image
 
 from ...schema.arguments import whole_number
 from ...schema.episode import Episode
@@ -62,7 +62,7 @@ def snapshots(
         painter.prepare(canvas)
         painter.paint(canvas, t)
         with creating(target) as temporary:
-            Image.fromarray(canvas).save(temporary, "png")
+            temporary.write_bytes(imageio.imwrite("<bytes>", canvas, extension=".png"))
     return [target for target, _, _ in jobs]
 
 

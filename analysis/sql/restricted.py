@@ -1,21 +1,33 @@
 """Runs queries that may only read the built-in tables: they cannot write, open files or change settings."""
 
 import contextlib
-import json
+import itertools
+import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-import pyarrow as pa
+import duckdb
+from duckdb.sqltypes import DuckDBPyType
 
 from ...schema.errors import Error
 from ...schema.storage.catalog import Catalog
-from ...schema.storage.files import retry_if_removed
 from .engine import Engine, QueryParams, sql_errors
 
-# Other table functions read files, run text as SQL, or change settings, as enable_logging does.
-_TABLE_FUNCTIONS = ("generate_series", "json_each", "json_tree", "range", "repeat", "unnest")
+# Other table functions read files, run text as SQL, or change settings, as enable_logging does. `histogram` is also
+# the name of an aggregate.
+_TABLE_FUNCTIONS = {"generate_series", "histogram", "json_each", "json_tree", "range", "repeat", "unnest"}
+# DuckDB reports any statement that holds a PIVOT as MULTI. It is a query if it starts with one of these.
+_QUERY_STARTS = {"select", "from", "with", "pivot", "pivot_wider", "unpivot", "("}
 
 Preparing = Callable[[], contextlib.AbstractContextManager[None]]
+
+
+class Result(NamedTuple):
+    """The first rows of a query. They are computed when they are read, which may raise an `Error`."""
+
+    columns: list[str]
+    types: list[DuckDBPyType]
+    rows: Iterator[tuple[Any, ...]]
 
 
 class RestrictedEngine(Engine):
@@ -37,37 +49,51 @@ class RestrictedEngine(Engine):
         }
         for name, value in settings.items():
             self._connection.execute(f"SET GLOBAL {name} = ?", [value])
+        functions = self._connection.sql("FROM duckdb_functions() SELECT function_name WHERE function_type ^@ 'table'")
+        self._refused_functions = {name for (name,) in functions.fetchall()} - _TABLE_FUNCTIONS
 
-    @retry_if_removed
-    def select(self, query: str, params: QueryParams, max_rows: int) -> tuple[list[str], pa.Table]:
-        """The SQL type of each column of a SELECT, and its first rows with every value as text."""
+    def select(self, query: str, params: QueryParams, max_rows: int) -> Result:
+        """The result of one SELECT, on every run."""
+        tokens = _tokens(query)
         with sql_errors():
-            self._refuse_all_but_select(query)
-            with self._preparing():
-                runs = self._catalog.all()
-            relation = self.query(query, params, runs)
-            as_text = ", ".join(f"#{number}::VARCHAR" for number in range(1, len(relation.columns) + 1))
-            rows = relation.limit(max_rows).project(as_text).to_arrow_table()
-        return [str(type_) for type_ in relation.types], rows.rename_columns(relation.columns)
-
-    def _refuse_all_but_select(self, query: str) -> None:
-        tree = json.loads(self._connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()[0][0])
-        if tree.get("error_type") == "parser":
-            self._connection.extract_statements(query)  # Raises the same error, with the place marked.
-        if tree["error"] or len(tree["statements"]) > 1:
-            raise Error("the viewer only reads, and runs one SELECT at a time. Use rollbook sql for other statements.")
-        for node in _nodes(tree):
-            name = node["function"].get("function_name") if node.get("type") == "TABLE_FUNCTION" else None
-            if name is not None and name.lower() not in _TABLE_FUNCTIONS:
+            statements = self._connection.extract_statements(query)
+        words = list(tokens.values())
+        for statement in statements:
+            is_pivot = statement.type == duckdb.StatementType.MULTI and words[0] in _QUERY_STARTS
+            if len(statements) > 1 or not (is_pivot or statement.type == duckdb.StatementType.SELECT):
+                raise Error("the viewer only reads, and runs one SELECT at a time. Use rollbook sql for the rest.")
+        for name, following in itertools.pairwise(words):
+            if following == "(" and (name in self._refused_functions or "'" in name):
                 raise Error(f"the viewer reads only the database's tables, so not {name}(). Use rollbook sql for that.")
+        with self._preparing():
+            runs = self._catalog.all()
+        # DuckDB puts a query inside another to limit its rows, and there it may not end in a semicolon.
+        end = max((start for start, word in tokens.items() if word != ";"), default=0)
+        query = query.encode()[: min((start for start in tokens if start > end), default=None)].decode()
+        relation = self.query(query, params, runs)
+        return Result(relation.columns, relation.types, _rows(relation.limit(max_rows), query))
 
     def _preparing(self) -> contextlib.AbstractContextManager[None]:
         return self._announce()
 
 
-def _nodes(tree: object) -> Iterator[dict[str, Any]]:
-    """Every object in the JSON of a syntax tree."""
-    if isinstance(tree, dict):
-        yield tree
-    for branch in tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list) else ():
-        yield from _nodes(branch)
+def _rows(limited: duckdb.DuckDBPyRelation, query: str) -> Iterator[tuple[Any, ...]]:
+    """The rows of a relation that holds `query`. An error counts lines from the start of that."""
+
+    def with_own_line(message: str) -> str:
+        before = limited.sql_query().rpartition(query)[0].count("\n")
+        return re.sub(r"(?m)^LINE (\d+)", lambda found: f"LINE {int(found[1]) - before}", message)
+
+    with sql_errors(with_own_line):
+        yield from limited.iter_rows()
+
+
+def _tokens(query: str) -> dict[int, str]:
+    """Each token that is no comment, by its first byte. They are in lower case, and names are without their quotes."""
+    text = query.encode()
+    spans = itertools.pairwise([*duckdb.tokenize(query), (len(text), None)])
+    return {
+        start: text[start:stop].decode().strip().strip('"').lower()
+        for (start, kind), (stop, _) in spans
+        if kind != duckdb.token_type.comment
+    }

@@ -1,5 +1,7 @@
 """The command line. A command parses its flags, calls the public API and prints."""
 
+import io
+import os
 import sys
 import warnings
 from typing import Annotated, Any
@@ -11,8 +13,8 @@ from ..schema.errors import DataWarning, Error, naming_extras
 from ..schema.runtime.terminal import printable
 from . import branch, diff, drawing, exchange, maintenance, reading, recording, statistics, web
 from .options import expand_flag_groups
+from .printing import printing
 from .repeated_flags import Command
-from .stdout import checked_stdout
 
 app = typer.Typer(
     help="Record a policy once, then query it with SQL and draw it, without the environment.",
@@ -60,12 +62,18 @@ def main() -> None:
             _print_message("warning", message)
 
     warnings.showwarning = show_warning  # type: ignore[assignment]
+    sys.stdout = sys.stdout or io.StringIO()  # It is None if it was closed.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A file or a pipe gets the same bytes on every system.
+        chosen = sys.stdout.isatty() or os.environ.get("PYTHONIOENCODING")
+        sys.stdout.reconfigure(encoding=None if chosen else "utf-8", errors="backslashreplace", newline="\n")
     try:
-        with checked_stdout(), naming_extras("this command"):
-            # On Windows, Typer would expand *, ~ and %NAME% in every argument, even in a query or a run's name.
-            app(prog_name="rollbook", windows_expand_args=False)
+        try:
+            with naming_extras("this command"):
+                # On Windows, Typer would expand *, ~ and %NAME% in every argument, even in a query or a run's name.
+                app(prog_name="rollbook", windows_expand_args=False)
+        finally:
+            with printing():
+                sys.stdout.flush()
     except Error as error:
         _print_message("error", error, *getattr(error, "__notes__", ()))
-        sys.exit(1)
-    except BrokenPipeError:  # As under `| head`.
         sys.exit(1)

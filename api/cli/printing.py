@@ -1,20 +1,21 @@
 """Prints rows as a table for people, as CSV or JSON for programs, or as Markdown or LaTeX for documents."""
 
-import csv
+import contextlib
 import decimal
+import errno
 import itertools
 import json
-import math
+import os
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..analysis import markup
-from ..analysis.exchange.spreadsheet import as_text
+from ..analysis.exchange.rows import json_ready, unmixed, write_csv_rows
+from ..schema.errors import Error
 from ..schema.runtime.terminal import printable
 from .options import Format
-from .stdout import encodable
 
 if TYPE_CHECKING:
     from ..schema.run import Run
@@ -23,6 +24,21 @@ _MOST_TABLE_ROWS = 1000
 _NUMBERS = (int, float, decimal.Decimal)
 
 
+@contextlib.contextmanager
+def printing() -> Iterator[None]:
+    """For a block that only prints. If standard output fails, as on a full disk, the command ends with one message."""
+    try:
+        yield
+        sys.stdout.flush()
+    except OSError as error:
+        with open(os.devnull, "w") as nowhere:  # Otherwise Python would try to write the rest at exit, and fail again.
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
+        if error.errno in (errno.EPIPE, errno.EINVAL):  # As under `| head`. Windows gives the second.
+            sys.exit(1)
+        raise Error(f"cannot write to standard output: {error.strerror}. What was printed is incomplete.") from None
+
+
+@printing()
 def print_rows(
     columns: Sequence[str], rows: Iterable[Sequence[Any]], format: Format, note: str = "", decimals: int | None = None
 ) -> None:
@@ -34,8 +50,7 @@ def print_rows(
     elif format is Format.latex:
         _print_latex(columns, list(rows), decimals)
     elif format is Format.csv:
-        writer = csv.writer(sys.stdout, lineterminator="\n")
-        writer.writerows(map(_csv_cell, row) for row in itertools.chain([columns], rows))
+        write_csv_rows(sys.stdout, columns, rows)
     else:
         keys: list[str] = []
         for i, name in enumerate(columns):
@@ -44,7 +59,7 @@ def print_rows(
             keys.append(name)
         opening = "["
         for row in rows:
-            print(opening, json.dumps(json_ready(dict(zip(keys, row, strict=True)))), sep="\n", end="")
+            print(opening, json.dumps(dict(zip(keys, map(json_ready, row), strict=True))), sep="\n", end="")
             opening = ","
         print("[]" if opening == "[" else "\n]")
     if note := printable(note):
@@ -70,39 +85,9 @@ def run_summary(run: "Run") -> str:
     return f"{line}, mean return {cell_text(float(returns.mean()))}{some}"
 
 
-def json_ready(value: Any) -> Any:
-    """Convert a value to what strict JSON can hold.
-
-    NaN and the infinities become text, so that they are not taken for null. So does a decimal with more digits than
-    a float holds.
-    """
-    if isinstance(value, float):
-        return value if math.isfinite(value) else json.dumps(value)
-    if isinstance(value, dict):
-        return {str(key): json_ready(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [json_ready(item) for item in value]
-    if isinstance(value, decimal.Decimal):
-        if value == value.to_integral_value():
-            return int(value)
-        return float(value) if decimal.Decimal(repr(float(value))) == value else str(value)
-    return value if value is None or isinstance(value, int | str) else str(value)
-
-
-def _csv_cell(value: Any) -> Any:
-    if isinstance(value, dict | list | tuple):
-        return json.dumps(json_ready(value))
-    if isinstance(value, bool):
-        return str(value).lower()
-    if not isinstance(value, str):
-        return value
-    text = as_text(value)
-    return printable(text) if sys.stdout.isatty() else text
-
-
 def cell_text(value: Any, decimals: int | None = None) -> str:
     """A value for people to read: floats have six significant digits, or else `decimals` places."""
-    if isinstance(value, float):
+    if isinstance(value := unmixed(value), float):
         if decimals is not None:
             return f"{value:z.{decimals}f}"
         return f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:.6g}"
@@ -118,7 +103,7 @@ def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], decimals
     from rich.cells import cell_len
 
     shown = list(itertools.islice(rows, _MOST_TABLE_ROWS + 1))
-    lines = [[encodable(cell_text(cell, decimals)) for cell in row] for row in (columns, *shown[:_MOST_TABLE_ROWS])]
+    lines = [[cell_text(cell, decimals) for cell in row] for row in (columns, *shown[:_MOST_TABLE_ROWS])]
     widths = [max(cell_len(line[i]) for line in lines) for i in range(len(columns))]
     numeric = _numeric(columns, shown)
     lines.insert(1, ["-" * width for width in widths])
@@ -131,7 +116,7 @@ def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], decimals
 
 
 def _numeric(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[bool]:
-    return [any(type(row[i]) in _NUMBERS for row in rows) for i in range(len(columns))]
+    return [any(type(unmixed(row[i])) in _NUMBERS for row in rows) for i in range(len(columns))]
 
 
 def _print_markdown(columns: Sequence[str], rows: Sequence[Sequence[Any]], decimals: int | None) -> None:
@@ -143,7 +128,7 @@ def _print_markdown(columns: Sequence[str], rows: Sequence[Sequence[Any]], decim
 
 
 def _latex_cell(value: Any, decimals: int | None) -> str:
-    if value is None:
+    if (value := unmixed(value)) is None:
         return "--"
     text = cell_text(value, decimals)
     return markup.latex_number(text) if type(value) in _NUMBERS else markup.latex_text(text)

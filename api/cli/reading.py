@@ -6,10 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
+from ..analysis.exchange.rows import json_ready
 from ..schema.errors import Error, warn
 from ..schema.runtime.terminal import printable
 from .options import DatabaseArgument, Format, FormatOption, RunsOption, open_database
-from .printing import cell_text, json_ready, print_rows
+from .printing import cell_text, print_rows, printing
 from .selection import SameAsRunOption
 
 
@@ -46,13 +47,14 @@ def show(
         wanted = name or run
         runs = [db.run(wanted)] if wanted else db.runs()
         described = [run_details(found) if episode is None else episode_details(found[episode]) for found in runs]
-    if format is Format.json:
-        print(json.dumps(json_ready(described[0] if wanted else described), indent=2))
-        return
-    for position, details in enumerate(described):
-        if position:
-            print()
-        _print_details(details, format)
+    with printing():
+        if format is Format.json:
+            print(json.dumps(json_ready(described[0] if wanted else described), indent=2))
+            return
+        for position, details in enumerate(described):
+            if position:
+                print()
+            _print_details(details, format)
 
 
 def _print_details(details: dict[str, Any], format: Format) -> None:

@@ -1,7 +1,9 @@
 """No flag is ignored in silence, and standard output gives no traceback."""
 
 import io
+import json
 import os
+import subprocess
 import sys
 
 import numpy as np
@@ -86,14 +88,32 @@ def test_every_flag_of_one_value_is_refused_or_warned_of_when_given_twice(cli):
                     assert isinstance(raised.value, Warning) == (flag.name == "format")
 
 
-@pytest.mark.parametrize(("encoding", "name"), [("cp1252", r"é\u2192"), ("ascii", r"\xe9\u2192"), ("utf-8", "é→")])
-@pytest.mark.parametrize("format", ["table", "csv", "markdown"])
-def test_characters_that_stdout_lacks_are_escaped(cli, lab, monkeypatch, encoding, name, format):
+@pytest.mark.parametrize(("chosen", "name"), [("cp1252", b"\xe9\\u2192"), ("", "é→".encode())])
+@pytest.mark.parametrize("format", ["table", "csv"])
+def test_a_file_gets_utf8_unless_another_encoding_is_chosen(cli, lab, monkeypatch, chosen, name, format):
     with monkeypatch.context() as patch:
-        patch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), encoding))
-        warnings = cli(f"ls lab --format {format}").err.splitlines()
-    assert name in stream.buffer.getvalue().decode(encoding)
-    assert len(warnings) == (encoding != "utf-8") and all("PYTHONIOENCODING" in line for line in warnings)
+        patch.setenv("PYTHONIOENCODING", chosen)
+        patch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+        assert cli(f"ls lab --format {format}").err == ""
+    assert name in stream.buffer.getvalue()
+
+
+def test_a_closed_pipe_ends_a_command_quietly(db, lab):
+    command = [sys.executable, "-m", "rollbook", "sql", db.path, "from range(1000000)", "--format", "csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"range\n"
+        process.stdout.close()
+        assert process.stderr.read() == b"" and process.wait() == 1
+
+
+def test_a_tag_of_several_types_is_printed_as_its_value(cli, db):
+    for name, ent in (("a", 0.01), ("b", "auto"), ("c", None)):
+        write(db, name, tags=None if ent is None else {"ent": ent})
+    query = "select tags.ent, tags from runs order by run"
+    rows = ['0.01,"{""ent"": 0.01}"', 'auto,"{""ent"": ""auto""}"']
+    assert cli("sql lab --format csv", query).out.splitlines()[1:3] == rows
+    assert [row["ent"] for row in json.loads(cli("sql lab --format json", query).out)] == [0.01, "auto", None]
+    assert [line.split()[0] for line in cli("sql lab", query).out.splitlines()[2:]] == ["0.01", "auto", "NULL"]
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")

@@ -5,13 +5,14 @@ import functools
 import mimetypes
 import secrets
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from typing import TypeVar
 
 import uvicorn
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, Response, StreamingResponse
+from starlette.responses import HTMLResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -22,8 +23,8 @@ from ....schema.storage.catalog import Catalog
 from ....schema.storage.files import retry_if_removed
 from ....schema.storage.snapshot import Snapshot
 from ...episode_data.image_layouts import check_layout
-from ...sql.engine import Engine, QueryParams
-from ...sql.restricted_process import TextRows
+from ...sql.engine import Engine
+from ...sql.restricted import Result
 from ...sql.tables import TABLE_NAMES
 from ..resources.runs import overview
 from ..resources.site import STATIC, page, site
@@ -31,9 +32,11 @@ from .access import AccessCheck
 from .episode_list import PAGE_ROWS, episode_page, first_row, page_query
 from .player_routes import PlayerRoutes
 from .queries import Limits, QueryPool
+from .query_process import all_rows, csv_file, result_page
 from .responses import error_response, is_abandoned, json_response
 from .run_comparison import RunComparison
-from .sql_results import csv_pieces, result_page
+
+T = TypeVar("T")
 
 _MAX_REQUEST_BYTES = 1 << 20  # A query travels in the address.
 
@@ -85,8 +88,11 @@ class _DatabaseRoutes:
     def _episodes(self, request: Request) -> Response:
         query = page_query(request.query_params)
         if query.has_user_sql:
-            return json_response(episode_page(self._select(request, query.sql, query.params, PAGE_ROWS).rows))
-        return json_response(episode_page(self._engine.fetch(query.sql, query.params, self._catalog.all())))
+            rows, _ = self._queries.select(query.sql, query.params, PAGE_ROWS, all_rows, lambda: is_abandoned(request))
+        else:
+            table = self._engine.fetch(query.sql, query.params, self._catalog.all())
+            rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
+        return json_response(episode_page(rows))
 
     def _comparison(self, request: Request) -> Response:
         runs = self._catalog.find_each([request.query_params.get(side, "") for side in "ab"])
@@ -96,20 +102,16 @@ class _DatabaseRoutes:
         return RunComparison(Run(self._catalog, a.id), Run(self._catalog, b.id))
 
     def _sql(self, request: Request) -> Response:
-        limit = self._queries.limits.shown_rows
-        result = self._select(request, request.query_params.get("q", ""), None, limit + 1)
-        return json_response(result_page(result, limit))
+        rows, remarks = self._select(request, self._queries.limits.shown_rows, result_page)
+        return json_response({**rows, "warnings": remarks})
 
     def _csv(self, request: Request) -> Response:
-        limit = self._queries.limits.downloaded_rows
-        result = self._select(request, request.query_params.get("q", ""), None, limit + 1)
-        if len(result.rows) > limit:  # A file that is cut short would pass for the whole result.
-            raise Error(f"a download holds at most {limit:,} rows. Add a LIMIT, or use rollbook sql --format csv.")
-        headers = {"Content-Disposition": 'attachment; filename="query.csv"'}
-        return StreamingResponse(csv_pieces(result), media_type="text/csv", headers=headers)
+        content, _ = self._select(request, self._queries.limits.downloaded_rows, csv_file)
+        return Response(content, 200, {"Content-Disposition": 'attachment; filename="query.csv"'}, "text/csv")
 
-    def _select(self, request: Request, query: str, params: QueryParams, max_rows: int) -> TextRows:
-        return self._queries.select(query, params, max_rows, functools.partial(is_abandoned, request))
+    def _select(self, request: Request, max_rows: int, read: Callable[[Result, int], T]) -> tuple[T, list[str]]:
+        query = request.query_params.get("q", "")
+        return self._queries.select(query, None, max_rows, read, lambda: is_abandoned(request))
 
 
 class Server:

@@ -1,9 +1,9 @@
 """The SQL behind the table of episodes, which the server sorts, filters and pages."""
 
 import re
-from typing import NamedTuple, TypedDict
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypedDict
 
-import pyarrow as pa
 from starlette.datastructures import QueryParams
 
 from ....schema.errors import Error
@@ -71,7 +71,5 @@ def first_row(fields: QueryParams) -> int:
     return int(start)
 
 
-def episode_page(result: pa.Table) -> EpisodePage:
-    rows = result.rename_columns(["total", *_FIELDS]).to_pylist()
-    totals = [int(row.pop("total")) for row in rows]
-    return {"total": max(totals, default=0), "rows": rows}
+def episode_page(rows: Sequence[Sequence[Any]]) -> EpisodePage:
+    return {"total": rows[0][0] if rows else 0, "rows": [dict(zip(_FIELDS, row[1:], strict=True)) for row in rows]}

@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TypeVar
 
+import imageio.v3 as imageio
 import numpy as np
 from starlette.background import BackgroundTask
 from starlette.requests import Request
@@ -27,7 +28,6 @@ from ...rendering.scene import Scene
 from ...rendering.video import VideoWriter, frame_rate
 from ..resources.encoding import key_of
 from ..resources.playback import Playback
-from .png import to_png
 from .responses import is_abandoned, json_response
 
 T = TypeVar("T")
@@ -120,7 +120,7 @@ class PlayerRoutes:
         if not _ROWS.fullmatch(rows):
             raise NotFound(f"there are no pictures in the rows {rows!r:.80}.")
         strip = np.concatenate([layer.rgb(int(row)) for row in rows.split("-")])
-        return Response(to_png(strip), media_type="image/png")
+        return Response(imageio.imwrite("<bytes>", strip, extension=".png", compress_level=1), media_type="image/png")
 
     def _video(self, request: Request) -> Response:
         episode, stop = self._playback(request).episode, threading.Event()

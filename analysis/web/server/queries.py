@@ -10,13 +10,16 @@ import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import psutil
 
 from ....schema.errors import Error
 from ...sql.engine import QueryParams
-from ...sql.restricted_process import PREPARING, RUNNING, TextRows, answer_queries
+from ...sql.restricted import Result
+from .query_process import PREPARING, RUNNING, answer_queries
+
+T = TypeVar("T")
 
 _POLL_SECONDS = 0.02
 _ADVICE = "Narrow it, or run it with rollbook sql, which has no such limit."
@@ -61,8 +64,15 @@ class QueryPool:
         self._lock = threading.Lock()
         self._slots = threading.BoundedSemaphore(limits.at_once)
 
-    def select(self, query: str, params: QueryParams, max_rows: int, abandoned: Callable[[], bool]) -> TextRows:
-        """The first rows of a query. It is stopped as soon as `abandoned()` is true."""
+    def select(
+        self,
+        query: str,
+        params: QueryParams,
+        max_rows: int,
+        read: Callable[[Result, int], T],
+        abandoned: Callable[[], bool],
+    ) -> tuple[T, list[str]]:
+        """What `read` makes of a query's first rows, and the warnings. It is stopped once `abandoned()` is true."""
         if not self._slots.acquire(blocking=False):
             raise Error(f"{self.limits.at_once} queries are running already. Stop one, or try again when it has ended.")
         with contextlib.ExitStack() as cleanup:
@@ -70,7 +80,7 @@ class QueryPool:
             with self._lock:
                 process = self._idle.pop() if self._idle else _Process(self._database, self.limits)
             try:
-                process.pipe.send((query, params, max_rows))
+                process.pipe.send((query, params, max_rows, read))
                 answer = self._wait(process, abandoned)
             except (EOFError, OSError, psutil.Error):
                 process.kill()
@@ -91,7 +101,7 @@ class QueryPool:
             while self._idle:
                 self._idle.pop().kill()
 
-    def _wait(self, process: _Process, abandoned: Callable[[], bool]) -> TextRows | Error:
+    def _wait(self, process: _Process, abandoned: Callable[[], bool]) -> tuple[Any, list[str]] | Error:
         """The process's answer. What it takes to prepare the tables counts toward no limit."""
         seconds, memory = self.limits.seconds, self.limits.memory_bytes
         running, spent, memory_before = False, 0.0, 0

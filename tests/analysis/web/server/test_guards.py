@@ -95,6 +95,14 @@ def test_queries_only_read_the_tables(lab, tmp_path):
                 "from enable_logging()",
                 "from query('from enable_logging()')",
                 "describe from enable_logging()",
+                'from system.main."Enable_Logging" /* */ ()',
+                "from 'enable_logging'()",
+                "from histogram('enable_logging()', success)",
+                "pivot enable_logging() on success",
+                "create table kept as pivot runs on run",
+                f"copy (pivot runs on run) to '{tmp_path}/out.csv'",
+                f"with written as (copy runs to '{tmp_path}/out.csv') from written",
+                "pivot runs on run; drop macro entropy_of",
                 "load json",
                 f"from '{private}'",
                 f"from read_text('{private}')",
@@ -119,10 +127,25 @@ def test_queries_only_read_the_tables(lab, tmp_path):
 def test_results_are_exact_and_text_stays_text(lab):
     _, client = lab
     text = client.get("api/sql.csv", params={"q": 'select said as "@a", reward, null from steps order by t'}).text
-    assert text.split("\r\n") == ["'@a,reward,NULL", "'=cmd(),-1.0,", "'-2,-1.0,", '"a,""b""\n",-1.0,', ""]
+    assert text.splitlines() == ["'@a,reward,NULL", "'=cmd(),-1.0,", "'-2,-1.0,", '"a,""b""', '",-1.0,']
     query = "select 18446744073709551615::ubigint as n, 0.1::float as n, 'nan'::double"
     assert client.get("api/sql", params={"q": query}).json()["rows"] == [["18446744073709551615", "0.1", "nan"]]
     assert np.array_equal(Image.open(io.BytesIO(first_picture(client, "run").content)), NOISE[0])
+
+
+def test_a_query_runs_as_it_is_typed(lab):
+    _, client = lab
+    pivot = "pivot episodes on run using first(total_reward) group by episode order by episode"
+    for query, rows in {
+        "select 1; -- note": [["1"]],
+        "-- é\nselect 'query(', histogram(1)[1], [0.1::float, null];": [["query(", "1", "[0.1, null]"]],
+        pivot: [["0", "-3.0"]],
+        f"select run from ({pivot}); -- note": [["-3.0"]],
+    }.items():
+        assert client.get("api/sql", params={"q": query}).json().get("rows") == rows, query
+    for mistake in ("run::int from runs", "from from"):  # In running, and in parsing.
+        for route in ("api/sql", "api/sql.csv"):
+            assert f"LINE 3: {mistake}" in error_of(client, f"-- note\nselect 1,\n{mistake}", route)
 
 
 def test_rows_and_memory_are_limited(lab):
@@ -148,6 +171,18 @@ def test_a_slow_query_is_stopped_and_holds_up_no_other_page(db, tmp_path, monkey
             assert client.get("api/episodes").json()["total"] == 1 and first_picture(client, "run").is_success
         # A query that the browser has left gives up its place.
         assert any(client.get("api/sql?q=select 1").is_success for _ in range(10_000))
+
+
+def test_a_download_has_the_bytes_that_the_command_prints(db, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    for name, ent in (("é", -0.5), ("-b", "auto")):
+        write(db, name, tags={"ent": ent, "on": True}, value=lambda n: np.float32([0.1, np.nan, -np.inf]))
+    query = "select *, tags.ent, -1.50, true from runs join steps using (run, run_id) order by run, t"
+    with serving(db.path) as address:
+        download = signed_in(address).get("api/sql.csv", params={"q": query}).content
+    command = [sys.executable, "-m", "rollbook", "sql", db.path, query, "--format", "csv"]
+    assert download == subprocess.check_output(command)
+    assert b'"{""ent"": -0.5, ""on"": true}"' in download and download.endswith(b",-inf,-0.5,-1.50,true\n")
 
 
 def test_a_damaged_shard_spoils_only_its_own_episodes(db):

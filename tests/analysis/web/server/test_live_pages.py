@@ -65,7 +65,12 @@ def test_a_query_leads_to_a_step_and_the_where_box_filters(db, visit_live):
     expect(page.locator("#result td")).to_have_text([f"Step {step}", name, "1", str(step), value])
     with page.expect_download() as download:
         page.click("#download")
-    assert list(csv.reader(download.value.path().read_text().splitlines()))[1] == [f"'{name}", "1", str(step), value]
+    assert list(csv.reader(download.value.path().read_text().splitlines()))[1] == [
+        f"'{name}",
+        "1",
+        str(step),
+        str(float(np.float32(value))),
+    ]
     page.click("#result a")
     expect_step(page, step)
     assert colours(page) == [[step, 0, 2]] and np.float32(readout(page, "probs")).tolist() == probs_at(step).tolist()
