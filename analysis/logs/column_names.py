@@ -4,9 +4,11 @@ import functools
 import re
 from collections.abc import Sequence
 
-from ...schema.errors import NotFound, listing, suggest, warn
+from ...schema.errors import NotFound, listing, suggest
 
 LOG_FILE = "log_file"  # Only logs have this column. In a table that has it, NULL means that nothing was logged.
+ABANDONED = "abandoned_rows"  # How many rows of the row's log were dropped for a restore.
+PARTED_BY = "log_parted_by"  # The column without which the steps of the row's log would fall.
 EVENT_STEP = "event_step"
 _SB3_STEP = "time/total_timesteps"
 METHOD_NAMES = ("method", "algorithm", "algo", "alg", "agent", "model", "policy", "variant", "exp_name")
@@ -23,6 +25,8 @@ _ENVIRONMENT_STEPS = re.compile(
     re.IGNORECASE,
 )
 _SCORE = re.compile(r"reward|return|success|(?<![a-z])(rew|score)(?![a-z])|epret|eprew|^value$", re.IGNORECASE)
+_COUNTER = re.compile(r"(.*[/.])?(i_)?(episode|ep|epoch|iteration|iter|update)s?([_ ](number|num|index|id))?", re.I)
+_CLOCK = re.compile(r"(.*[/._ ])?((wall|run|date)?time(stamp)?|date|elapsed|created_at)", re.IGNORECASE)
 _MOST_LISTED = 40
 
 
@@ -34,6 +38,20 @@ def is_step(name: str) -> bool:
 @functools.lru_cache(4096)
 def is_score(name: str) -> bool:
     return bool(_SCORE.search(name))
+
+
+def is_counter(name: str) -> bool:
+    """Whether this is the name of a count of episodes or iterations."""
+    return bool(_COUNTER.fullmatch(name))
+
+
+def is_clock(name: str) -> bool:
+    return bool(_CLOCK.fullmatch(name))
+
+
+def may_be_length(step: str) -> bool:
+    """Whether a step column is named as each episode's length often is: "steps", but not "step" or "total_steps"."""
+    return step.lower().endswith("s") and not re.search("total|global", step, re.IGNORECASE)
 
 
 def score_column(numeric: Sequence[str]) -> str:
@@ -61,6 +79,6 @@ def step_column(numeric: Sequence[str]) -> str:
         raise NotFound(
             f"no column is named as environment steps are. Name one of {listing(numeric, _MOST_LISTED)} as x (--x)."
         )
-    if counters:
-        warn(f"{caution} Name it, or another column, as x (--x).")
+    if counters and counters != [EVENT_STEP]:  # An event file has no other step, unless a tag holds one.
+        raise NotFound(f"{caution} Name it, or another column, as x (--x).")
     return likely[0]

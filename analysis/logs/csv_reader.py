@@ -1,27 +1,19 @@
-"""A CSV file as a table: quickly where a program wrote it, and otherwise cell by cell, with the same result."""
+"""A CSV file as a table of numbers and labels. Ambiguous input is an error."""
 
-import functools
+import contextlib
 import re
-import sys
 import unicodedata
-from collections.abc import Sequence, Set
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 
 from ...schema.errors import Error
 from .column_names import LABEL_NAMES, is_score, is_step
-from .csv_cells import SEPARATORS, TOTAL, Row, read_cells
-from .text_columns import TextColumn, check_decimal, is_number, spelling
-
-_INTEGER, _DOUBLE, _TEXT, _EMPTY = pa.int64(), pa.float64(), pa.string(), pa.null()
-_ON_ONE_THREAD = pyarrow.csv.ReadOptions(use_threads=False)  # Threads cost more than they save on a small file.
-_ONLY_EMPTY_IS_NULL = pyarrow.csv.ConvertOptions(
-    null_values=[""], strings_can_be_null=True, true_values=[], false_values=[]
-)
+from .csv_cells import Cells, read_cells
+from .numbers import is_number, parse, standard_form
 
 
 class CsvReader(NamedTuple):
@@ -40,95 +32,87 @@ class CsvReader(NamedTuple):
         wanted = set(map(str.casefold, [*self.numbers, *self.labels]))
         return self.alone and bool(wanted) and wanted <= set(map(str.casefold, columns))
 
-    def read(self, file: str, data: bytes, also_numbers: Sequence[str] = ()) -> pa.Table:
-        """The table in a file's bytes."""
-        check_decimal(self.decimal)
-        if not self.alone and not data.strip():
-            return pa.table({})
-        numbers = {*map(str.casefold, self.numbers), *also_numbers}
-        labels = set(map(str.casefold, self.labels))
-        table = None if self.decimal == "," else _read_plain(data, numbers, LABEL_NAMES | labels, bool(also_numbers))
-        # Speed matters less for a lone table than that a condition finds 1.1 and 1.10 apart in any of its columns.
-        if table is None or self.finds_all_in(table.column_names):
-            return self._read_by_cell(Path(file), numbers, labels)
-        return table
-
-    def _read_by_cell(self, path: Path, numbers: set[str], labels: set[str]) -> pa.Table:
-        """Read cell by cell, allowing for what spreadsheets and people do to a file."""
-        wanted = numbers | labels
-        cells = read_cells(path, lambda row: _header_score(row, wanted))
-        folded = [name.casefold() for name in cells.header]
-        all_named = self.finds_all_in(cells.header)
+    def read(self, file: str, text: str) -> pa.Table:
+        numbers, labels = frozenset(map(str.casefold, self.numbers)), frozenset(map(str.casefold, self.labels))
+        cells = read_cells(file, text, numbers | labels)
+        keys = [name.casefold() for name in cells.header]
+        all_named = self.finds_all_in(keys)
         columns = {}
-        for position, (name, key) in enumerate(zip(cells.header, folded, strict=True)):
-            by_name = not all_named and (is_step(name) or is_score(name))
-            if folded.count(key) > 1 and (key in wanted or by_name):
-                raise Error(f"{path} has {folded.count(key)} columns named {key!r}. Rename all but one.")
-            if name and folded.count(key) == 1:
-                column = TextColumn(cells, position, self.decimal)
-                if key in labels or (not all_named and key in ("method", "task")):
-                    column.check_labels()
-                columns[name] = column.numbers() if key in numbers else column.labels()
-                if by_name and key not in labels and pa.types.is_string(columns[name].type) and column.has_number():
-                    columns[name] = column.numbers()
+        for name, key, column in zip(cells.header, keys, cells.columns, strict=True):
+            measured = not all_named and key not in labels and (is_step(name) or is_score(name))
+            if keys.count(key) > 1 and (measured or key in numbers or key in labels):
+                raise Error(f"{file} has {keys.count(key)} columns named {key!r}. Rename all but one.")
+            if not name or keys.count(key) > 1:
+                continue
+            if key in labels or (not all_named and key in ("method", "task")):
+                _check_labels(cells, name, column)
+            if key in numbers:
+                columns[name] = self.as_numbers(cells, name, column)
+            elif all_named or key in labels or key in LABEL_NAMES:
+                columns[name] = self.as_labels(cells, name, column)
+            else:
+                columns[name] = self._as_numbers_or_text(cells, name, column, measured)
         return pa.table(columns)
 
+    def as_numbers(self, cells: Cells, name: str, column: pa.Array) -> pa.Array:
+        """One decimal mark must fit every cell, and leave no doubt."""
+        if column.null_count == len(column):
+            return pa.nulls(len(column), pa.float64())
+        marks = self.decimal or ".,"
+        # A point is a decimal mark between commas, or where it cannot be one between thousands.
+        if "." in marks and (self.decimal or cells.separator == "," or not is_number(column[0].as_py() or "0", ",")):
+            with contextlib.suppress(pa.ArrowInvalid):
+                return parse(column)
+        column = _stripped(column)
+        if not self.decimal and cells.separator == "," and not pc.any(pc.match_substring(column, ",")).as_py():
+            marks = "."
+        best, *others = sorted((standard_form(column, mark) for mark in marks), key=lambda form: form.null_count)
+        if best.null_count > column.null_count:
+            row = pc.index(pc.and_(best.is_null(), column.is_valid()), True).as_py()
+            odd = column[row].as_py()
+            fault = "has another decimal mark than expected" if is_number(odd) else "is not a number"
+            raise cells.error(row, f"has {odd!r} for {name}, which {fault}. Correct it, or delete the row")
+        if others and others[0].null_count == best.null_count:
+            first, second = (form.cast(pa.float64()).to_numpy(zero_copy_only=False) for form in (best, others[0]))
+            for row in np.flatnonzero((first != second) & ~np.isnan(first))[:1].tolist():
+                choice = f"{first[row]:.10g} or {second[row]:.10g}"
+                fault = f"has {column[row].as_py()!r} for {name}, which may be {choice}"
+                raise cells.error(row, f"{fault}. Pass --decimal '.' or ',' (decimal=)")
+        return parse(best) if best.null_count < len(best) else best.cast(pa.float64())
 
-def _header_score(row: Row, wanted: set[str]) -> int:
-    """How much a row looks like the header. One that has every wanted name is the header for certain."""
-    names = {cell.casefold() for cell in row if cell and not is_number(cell)}
-    if wanted and wanted <= {cell.casefold() for cell in row}:
-        return sys.maxsize
-    if len(names) == 1 and re.search(f"[{SEPARATORS}]", "".join(names)):  # A whole line, split at the wrong separator.
-        return 0
-    known = sum(name in wanted or name in LABEL_NAMES or is_step(name) or is_score(name) for name in names)
-    return len(names) + known + len(names & wanted)
+    def as_labels(self, cells: Cells, name: str, column: pa.Array) -> pa.Array:
+        """Numbers if every cell is one and no two become equal, as the versions 1.1 and 1.10 would. Otherwise text."""
+        values = self._as_numbers_or_text(cells, name, column, measured=False)
+        if values.type == pa.string() or len(values.unique()) == len(_stripped(column.unique()).unique()):
+            return values
+        return _stripped(column)
 
-
-def _read_plain(data: bytes, numbers: set[str], labels: Set[str], has_comment: bool) -> pa.Table | None:
-    """Read a file as programs write it, with Arrow's fast parser. None if anything in it needs a closer look."""
-    if has_comment and data.startswith(b"#"):
-        data = data.partition(b"\n")[2]
-    # Arrow takes a quote that is never closed for a long cell, and 0x10 for a number.
-    if data.count(b'"') % 2 or b"0x" in data or b"0X" in data:
-        return None
-    try:
-        table = pyarrow.csv.read_csv(pa.BufferReader(data), _ON_ONE_THREAD, convert_options=_ONLY_EMPTY_IS_NULL)
-        schema = table.schema
-        names = tuple(schema.names)
-    except (pa.ArrowInvalid, UnicodeDecodeError):
-        return None
-    if not _is_plain_header(names):
-        return None
-    every_column_has_gaps = True
-    for name, column in zip(names, table.columns, strict=True):
-        key, type_ = name.casefold(), column.type
-        every_column_has_gaps = every_column_has_gaps and column.null_count > 0
-        if type_ == _TEXT:
-            plain = key not in numbers and _is_plain_text(column.unique().drop_null().to_pylist())
-        else:  # As doubles, the labels 1.1 and 1.10 would be one, and so would large seeds.
-            plain = type_ in (_INTEGER, _EMPTY) or (type_ == _DOUBLE and key not in labels)
-        if not plain or (key in labels and column.null_count):
-            return None
-    if every_column_has_gaps:  # Only then can a row be blank.
-        table = table.filter(functools.reduce(pc.or_, (column.is_valid() for column in table.columns)))
-    return table.drop_columns("") if "" in names else table
-
-
-@functools.lru_cache(64)
-def _is_plain_header(names: tuple[str, ...]) -> bool:
-    """Whether these are distinct names. Only the first may be empty, as pandas leaves that of its index."""
-    named = names[1:] if names[0] == "" else names
-    split_wrongly = re.search("[;\t|]", "".join(names))
-    return len(named) > 1 and all(named) and not split_wrongly and _is_plain_text(named)
+    def _as_numbers_or_text(self, cells: Cells, name: str, column: pa.Array, measured: bool) -> pa.Array:
+        """A column that is named like a measurement is text only if it holds no number."""
+        first = (column[0].as_py() or "").strip() if len(column) else ""
+        if measured or not first or first[0].isdigit() or is_number(first):
+            try:
+                return self.as_numbers(cells, name, column)
+            except Error:
+                if measured and any(map(is_number, _stripped(column).unique().drop_null().to_pylist())):
+                    raise
+        return _stripped(column)
 
 
-def _is_plain_text(cells: Sequence[str]) -> bool:
-    """Whether distinct cells need no cleaning, and none is a number, a total, or another's spelling."""
-    return len(set(map(spelling, cells))) == len(cells) and all(
-        cell.isprintable()
-        and cell == unicodedata.normalize("NFC", cell).strip()
-        and not is_number(cell)
-        and not TOTAL.fullmatch(cell)
-        for cell in cells
-    )
+def _stripped(column: pa.Array) -> pa.Array:
+    column = pc.utf8_trim_whitespace(column)
+    return pc.if_else(pc.equal(column, ""), None, column)
+
+
+def _check_labels(cells: Cells, name: str, column: pa.Array) -> None:
+    """Refuse an empty cell, or one label spelled two ways, which would split its group in two."""
+    spellings: dict[str, str] = {}
+    for cell in column.unique().to_pylist():
+        if not (label := (cell or "").strip()):
+            raise cells.error(column.to_pylist().index(cell), f"has no {name}. Fill it in, or delete the row")
+        plain = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label))).casefold()
+        if (first := spellings.setdefault(re.sub(r"\.0*$", "", plain), label)) != label:
+            raise Error(
+                f"{cells.file}: {name} is spelled both {first!r} and {label!r}. "
+                "Spell them alike, or give them different names if they are different."
+            )

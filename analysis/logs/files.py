@@ -1,16 +1,16 @@
 """Opens the files of scores and logs. Each failure is an error that names the file."""
 
-import glob
+import gzip
+import zlib
 from pathlib import Path
 
-import duckdb
 import pyarrow as pa
 
-from ...schema.errors import Error, NotFound
-from ..sql.engine import connect
+from ...schema.errors import Error, warn
 
 PARQUET_ENDINGS = (".parquet", ".pq")
 _WORKBOOK_ENDINGS = (".xlsx", ".xlsm", ".xls", ".ods", ".numbers")
+_PLAIN_TYPES = {pa.large_string(): pa.string(), pa.float16(): pa.float64()}
 
 
 def table_path(text: str) -> Path:
@@ -21,28 +21,29 @@ def table_path(text: str) -> Path:
     return path
 
 
-def read_parquet(path: Path) -> pa.Table:
-    if not path.is_file():
-        raise NotFound(f"there is no file {path}.")
+def read_parquet(file: str) -> pa.Table:
+    """The file's table, with pandas' categories and long strings as plain columns, so that files can be joined."""
+    import pyarrow.parquet
+
     try:
-        with connect() as connection:
-            return connection.read_parquet(glob.escape(str(path.absolute())), hive_partitioning=False).to_arrow_table()
-    except duckdb.Error as error:
-        raise Error(f"cannot read {path} as Parquet: {error}") from None
+        with open(file, "rb") as stream:
+            table = pyarrow.parquet.ParquetFile(stream).read()
+    except (OSError, pa.ArrowException) as error:
+        raise Error(f"cannot read {file} as Parquet: {getattr(error, 'strerror', None) or error}") from None
+    types = [type_.value_type if pa.types.is_dictionary(type_) else type_ for type_ in table.schema.types]
+    plain = pa.schema(zip(table.column_names, (_PLAIN_TYPES.get(type_, type_) for type_ in types), strict=True))
+    return (table if plain == table.schema else table.cast(plain)).replace_schema_metadata()
 
 
-def read_bytes(file: str) -> bytes:
+def read_text(file: str) -> str:
     try:
-        with open(file, "rb", buffering=0) as stream:
-            return stream.read()
-    except OSError as error:
-        raise Error(f"cannot read {file}: {error.strerror}.") from None
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
+        with (gzip.open if file.lower().endswith(".gz") else open)(file, "rt", encoding="utf-8-sig") as stream:
+            return str(stream.read())
     except UnicodeDecodeError:
-        raise Error(f'{path} is not UTF-8 text. Save it as "CSV UTF-8", or as Parquet.') from None
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}.") from None
+        raise Error(f'{file} is not UTF-8 text. Save it as "CSV UTF-8", or as Parquet.') from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise Error(f"cannot read {file}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def warn_of_cut_row(file: str) -> None:
+    warn(f"a row of {file} is cut short, as when a job is killed or is still writing. It is left out.")

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from ...schema.errors import Error, listing
 from .column_names import is_score, is_step
@@ -34,6 +36,16 @@ def join_tables(tables: Sequence[pa.Table], names: Sequence[str]) -> pa.Table:
         return pa.concat_tables(renamed, promote_options="permissive")
     except pa.ArrowException as error:
         raise Error(f"the columns of {listing(names, 3)} do not fit together: {error}. Read them apart.") from None
+
+
+def group_numbers(table: pa.Table, names: Sequence[str]) -> NDArray[np.int64]:
+    """A number for each row, equal where these columns are, and counted in order of first appearance."""
+    numbers = np.zeros(len(table), np.int64)
+    for column in (table[name] for name in names):
+        if column.null_count < len(column) and not pa.types.is_nested(column.type):
+            codes = column.combine_chunks().dictionary_encode("encode").indices.to_numpy()
+            numbers = pa.array(numbers * len(table) + codes).dictionary_encode().indices.to_numpy().astype(np.int64)
+    return numbers
 
 
 def _as_text(table: pa.Table, name: str) -> pa.Table:

@@ -7,15 +7,17 @@ from typing import Literal, NamedTuple
 
 from ...schema.errors import Error, listing
 from ...schema.path_patterns import fields_in, match_pattern, no_match_error
-from .column_names import RUN_NAMES, TASK_NAMES
+from .column_names import METHOD_NAMES, RUN_NAMES, TASK_NAMES
 from .files import PARQUET_ENDINGS, table_path
 
 Kind = Literal["monitor", "progress", "evaluations", "events", "json", "table"]
 
 _TABLE_ENDINGS = (".csv", ".tsv", *PARQUET_ENDINGS)
 _LINES_ENDINGS = (".jsonl", ".ndjson")
+_LOG_ENDINGS = (*_TABLE_ENDINGS, *_LINES_ENDINGS, "evaluations.npz", "progress.json", "progress.txt")
 _NAMED_BY_LIBRARY = ("monitor", "progress", "evaluations", "events")  # Every run's file has the same name.
 _WITHIN_A_METHOD = (*RUN_NAMES, *TASK_NAMES, "step")
+_DIGITS = re.compile("([0-9]+)")
 _FIELD = re.compile(r"\{(\w+)\}")
 
 
@@ -68,6 +70,22 @@ def find_logs(paths: Iterable[str]) -> list[Log]:
     return list(logs.values())
 
 
+def training_runs(logs: Sequence[Log]) -> list[list[int]]:
+    """The positions of the logs that successive jobs wrote for each training run, in the order of the jobs.
+
+    Logs are one run's if a pattern gives them the same method and run, and their paths differ only in numbers.
+    """
+    runs: dict[object, dict[int, list[int]]] = {}
+    for position, log in enumerate(logs):
+        fields = set(map(str.lower, log.fields))
+        if log.kind == "monitor" or fields.isdisjoint(RUN_NAMES) or fields.isdisjoint(METHOD_NAMES):
+            runs[position] = {position: []}
+        else:
+            parts = _DIGITS.split(os.path.dirname(log.path) if log.kind == "events" else log.path)
+            runs.setdefault((*parts[::2], *log.fields.items()), {})[position] = list(map(int, parts[1::2]))
+    return [sorted(run, key=run.__getitem__) for run in runs.values()]
+
+
 def method_names(logs: Sequence[Log]) -> list[str]:
     """A name for each log's method: its path, less the start and the library's file name that all share."""
     names = {log.name for log in logs}
@@ -86,7 +104,9 @@ def _files(text: str) -> list[tuple[str, dict[str, str]]]:
         path = str(table_path(text))
         files = _logs_under(path) if os.path.isdir(path) else [path]
         if not files:
-            raise Error(f"{path} holds no CSV, Parquet, JSON lines, evaluations.npz or TensorBoard event file.")
+            raise Error(
+                f"{path} holds no CSV, Parquet, JSON lines, progress.txt, evaluations.npz or TensorBoard event file."
+            )
         return [(file, {}) for file in files]
     matches = [(str(path), fields) for path, fields in match_pattern(text, fields_in(text))]
     found = []
@@ -111,15 +131,16 @@ def _logs_under(folder: str) -> list[str]:
 
 
 def _is_log_name(name: str) -> bool:
+    """Other files that end in .json or .txt are not looked for, since most hold settings or notes."""
     name = name.lower()
-    return name.endswith((*_TABLE_ENDINGS, *_LINES_ENDINGS, "evaluations.npz", "progress.json")) or ".tfevents" in name
+    return name.removesuffix(".gz").endswith(_LOG_ENDINGS) or name.endswith(".json.gz") or ".tfevents" in name
 
 
 def _kind_of(name: str) -> Kind:
-    name = name.lower()
+    name = name.lower().removesuffix(".gz")
     if name.endswith("monitor.csv"):
         return "monitor"
-    if name == "progress.csv":
+    if name in ("progress.csv", "progress.txt"):
         return "progress"
     if name.endswith(".npz"):
         return "evaluations"
@@ -154,6 +175,6 @@ def _name_parts(file: str, kind: Kind, pattern: list[str], fields: dict[str, str
     for position, part in enumerate(pattern):
         if "{" in part and any(f"{{{field}}}" in part for field in _WITHIN_A_METHOD):
             parts[position] = _FIELD.sub(lambda at: "" if at[1] in _WITHIN_A_METHOD else fields.get(at[1], at[0]), part)
-    last = "events" if kind == "events" else _run_of(parts[-1], kind)
+    last = "events" if kind == "events" else _run_of(parts[-1], kind).removesuffix(".gz")
     parts[-1] = last.rpartition(".")[0] if "." in last else last
     return tuple(filter(None, (part.strip("_-.*") for part in parts)))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -12,25 +11,33 @@ from numpy.typing import NDArray
 from ...schema.errors import Error, listing, warn
 from ...schema.path_patterns import typed_values
 from ..output_files import PathLike
-from .column_names import LOG_FILE, METHOD_NAMES, is_step
+from .column_names import ABANDONED, LOG_FILE, METHOD_NAMES, PARTED_BY, is_step
 from .csv_cells import read_cells
 from .csv_reader import CsvReader
-from .events import read_events
-from .files import PARQUET_ENDINGS, read_bytes, read_parquet, table_path
+from .events import HPARAMS, read_events
+from .files import PARQUET_ENDINGS, read_parquet, read_text, table_path
 from .joining import join_tables
-from .json_lines import read_json_lines
-from .paths import Log, find_logs, method_names
+from .json_lines import read_json
+from .long_form import key_and_value, widened
+from .numbers import is_number
+from .paths import Log, find_logs, method_names, training_runs
+from .restores import with_abandoned, without_abandoned
 from .sb3 import read_evaluations, read_monitors, warn_of_unread_monitors
-from .text_columns import TextColumn, check_decimal, is_number
 from .wandb import chart_series, rows_of_chart
+
+_CHART, _LONG_FORM = b"chart", b"long form"  # Marks in the metadata of one log's table.
 
 
 def read_scores(paths: PathLike | Sequence[PathLike], *, decimal: str | None = None) -> pa.Table:
     """Read tables of scores and training logs as one Arrow table.
 
     `paths` is a file, a folder, a pattern such as "logs/{method}/{seed}/progress.csv" whose fields become columns,
-    or a list of those. The formats are CSV, Parquet, JSON lines, Stable-Baselines3's monitor.csv, progress.csv and
-    evaluations.npz, TensorBoard event files, and the history and chart exports of Weights & Biases.
+    or a list of those. The formats are CSV, Parquet, JSON, Stable-Baselines3's monitor.csv, progress.csv and
+    evaluations.npz, Spinning Up's progress.txt, TensorBoard event files, and the history and chart exports of
+    Weights & Biases. CSV and JSON may be compressed with gzip.
+
+    Where a job was restored from a checkpoint, the rows that it abandoned are dropped, and the column
+    `abandoned_rows` counts them for each log. Any other fall in step is refused.
 
     Columns keep their names, and what was not logged is NULL. `method` is named for the file where nothing else
     gives it, and a log's `log_file` is where each row came from. `decimal` is "." or ",", for a CSV file in which
@@ -44,21 +51,25 @@ def read_scores(paths: PathLike | Sequence[PathLike], *, decimal: str | None = N
 
 def read_files(paths: Sequence[str], reader: CsvReader) -> pa.Table:
     """`read_scores`, with a reader that may know which columns will be used."""
+    _check_decimal(reader.decimal)
     logs = find_logs(paths)
     if len(logs) == 1 and logs[0].kind == "table" and not logs[0].fields:
         reader = reader._replace(alone=True)
-    tables = [_read_log(log, reader) for log in logs]
+    logs, tables = _without_hparams(logs, [_read_log(log, reader) for log in logs])
+    warn_of_unread_monitors([file for log in logs if log.kind == "monitor" for file in log.files])
+    runs = training_runs(logs)
+    tables = [_joined_jobs([logs[job] for job in run], [tables[job] for job in run], reader) for run in runs]
+    logs = [logs[run[0]] for run in runs]
     methods = method_names(logs)
     owners = np.repeat(np.arange(len(logs)), [len(table) for table in tables])
     if empty := [log.path for log, table in zip(logs, tables, strict=True) if not len(table)]:
         if len(empty) == len(logs):
             raise Error(f"{listing(empty, 3)} has no rows of scores. A log has none until training writes the first.")
         warn(f"there are no rows in {listing(empty, 3)}, as where a run has only begun or has failed. It is left out.")
-    warn_of_unread_monitors([file for log in logs if log.kind == "monitor" for file in log.files])
 
-    charts = np.array([bool(table.schema.metadata) and b"chart" in table.schema.metadata for table in tables])
+    charts = np.array([_is_marked(table, _CHART) for table in tables])
     table = join_tables(tables, [log.path for log in logs]).replace_schema_metadata()
-    is_log = charts.any() or _is_log(logs, table.column_names, reader)
+    is_log = any(own.schema.metadata for own in tables) or _is_log(logs, table.column_names, reader)
     for field in dict.fromkeys(field for log in logs for field in log.fields):
         table = _with_field(table, field, logs, owners)
     if not any(name.lower() in METHOD_NAMES[1:] for name in table.column_names):
@@ -72,19 +83,28 @@ def read_files(paths: Sequence[str], reader: CsvReader) -> pa.Table:
 
 def read_reference(file: str, decimal: str | None) -> pa.Table:
     """Read a table of three columns: the task, the score that maps to 0, the score that maps to 1."""
-    path = table_path(file)
-    if path.suffix.lower() in PARQUET_ENDINGS:
-        return read_parquet(path)
-    check_decimal(decimal)
-    cells = read_cells(path, lambda row: min(3, sum(map(bool, row))))
-    columns = [TextColumn(cells, position, decimal) for position, name in enumerate(cells.header) if name]
-    if len(columns) != 3 or is_number(columns[2].name):
+    file = str(table_path(file))
+    if file.lower().endswith(PARQUET_ENDINGS):
+        return read_parquet(file)
+    _check_decimal(decimal)
+    reader, cells = CsvReader(decimal), read_cells(file, read_text(file), frozenset())
+    named = [(name, column) for name, column in zip(cells.header, cells.columns, strict=True) if name]
+    if len(named) != 3 or is_number(named[2][0]):
         raise Error(
-            f"{path} must have a header of three columns (the task, the score that maps to 0, the score that maps "
-            f"to 1), but starts with {listing(filter(None, cells.header))}."
+            f"{file} must have a header of three columns (the task, the score that maps to 0, the score that maps "
+            f"to 1), but starts with {listing(filter(None, cells.header)) or 'nothing'}."
         )
-    arrays = [columns[0].labels(), columns[1].numbers(), columns[2].numbers()]
-    return pa.table(arrays, [column.name for column in columns])
+    arrays = [reader.as_labels(cells, *named[0]), *(reader.as_numbers(cells, *column) for column in named[1:])]
+    return pa.table(arrays, [name for name, _ in named])
+
+
+def _check_decimal(decimal: str | None) -> None:
+    if decimal not in (None, ".", ","):
+        raise Error(f"decimal (--decimal) is the mark before a fraction, '.' or ',', not {decimal!r}.")
+
+
+def _is_marked(table: pa.Table, mark: bytes) -> bool:
+    return mark in (table.schema.metadata or ())
 
 
 def _read_log(log: Log, reader: CsvReader) -> pa.Table:
@@ -92,25 +112,56 @@ def _read_log(log: Log, reader: CsvReader) -> pa.Table:
     match log.kind:
         case "monitor":
             return read_monitors(log.files, reader)
-        case "evaluations":
-            return read_evaluations(file)
         case "events":
             return read_events(log.files)
+        case "evaluations":
+            table = read_evaluations(file)
         case "json":
-            return read_json_lines(file)
-    if file.lower().endswith(PARQUET_ENDINGS):
-        return read_parquet(Path(file))
-    data = read_bytes(file)
-    table = reader.read(file, data)
-    # One who names a run's own column wants the chart as it is.
-    if b"__MIN" in data and (series := chart_series(table.column_names)) and not set(series) & set(reader.numbers):
-        return rows_of_chart(table, file).replace_schema_metadata({"chart": ""})
+            table = read_json(file)
+        case _ if file.lower().endswith(PARQUET_ENDINGS):
+            table = read_parquet(file)
+        case _:
+            spinning_up = log.kind == "progress" and ".txt" in file[-7:].lower()  # Tabs, and always a decimal point.
+            table = (reader._replace(decimal=".") if spinning_up else reader).read(file, read_text(file))
+    # One who names a run's own column wants the chart as it is, and one who groups by the key wants the long form.
+    if series := chart_series(table.column_names):
+        as_it_is = set(series) & set(reader.numbers)
+        return table if as_it_is else rows_of_chart(table, file).replace_schema_metadata({_CHART: ""})
+    long_form = key_and_value(table)
+    cure = "Give each training run a file of its own, or a column such as seed."
+    table = without_abandoned(table, file, [*reader.labels, *(long_form or ())[:1]], cure)
+    if long_form and long_form[0].lower() not in map(str.lower, reader.labels):
+        return widened(table, *long_form).replace_schema_metadata({_LONG_FORM: ""})
     return table
+
+
+def _without_hparams(logs: list[Log], tables: list[pa.Table]) -> tuple[list[Log], list[pa.Table]]:
+    """Leave out the subfolders in which TensorBoard's `add_hparams` repeats a run's final values at step 0."""
+    marked = [_is_marked(table, HPARAMS) for table in tables]
+    if not any(marked):
+        return logs, tables
+    folders = [os.path.dirname(os.path.abspath(log.path)) + os.sep for log in logs]
+    curves = tuple(
+        folder for folder, mark, table in zip(folders, marked, tables, strict=True) if len(table) and not mark
+    )
+    kept = [at for at, folder in enumerate(folders) if not (marked[at] and folder.startswith(curves))]
+    return [logs[at] for at in kept], [tables[at] for at in kept]
+
+
+def _joined_jobs(logs: Sequence[Log], tables: Sequence[pa.Table], reader: CsvReader) -> pa.Table:
+    """The logs of one training run's jobs as one."""
+    if len(logs) == 1:
+        return tables[0]
+    paths, starts = [log.path for log in logs], np.cumsum([len(table) for table in tables]).tolist()
+    earlier = sum(table[ABANDONED][0].as_py() for table in tables if ABANDONED in table.column_names and len(table))
+    table = with_abandoned(join_tables(tables, paths), earlier)
+    cure = "If they are not the jobs of one training run, put a field such as {run} where their paths differ."
+    return without_abandoned(table, listing(paths, 3), reader.labels, cure, starts)
 
 
 def _is_log(logs: Sequence[Log], columns: Sequence[str], reader: CsvReader) -> bool:
     """Whether a program wrote the rows as it trained. In a plain table, an empty cell is a score that is missing."""
-    if any(log.kind not in ("table", "json") for log in logs):
+    if any(log.kind not in ("table", "json") for log in logs) or ABANDONED in columns or PARTED_BY in columns:
         return True
     if reader.finds_all_in(columns):  # The user's own table, unless its step is named as a logger names it.
         return any(name == "_step" or ("/" in name and is_step(name)) for name in columns)

@@ -11,14 +11,15 @@ import pyarrow as pa
 
 from ...schema.errors import Error, listing, warn
 from .csv_reader import CsvReader
-from .files import read_bytes
+from .files import read_text
 from .joining import join_tables
 
 _MONITOR_COLUMNS = ("r", "l", "t")  # An episode's return, its length, and the seconds from the start to its end.
 
 # The first line is JSON, but a spreadsheet splits it into cells and doubles its quotes.
-_START_TIME = re.compile(rb't_start"+: *([0-9]+(?:\.[0-9]*)?)')
-_ENVIRONMENT = re.compile(rb'env_id"+: *"+([^"]+)')
+_START_TIME = re.compile(r't_start"+: *([0-9]+(?:\.[0-9]*)?)')
+_ENVIRONMENT = re.compile(r'env_id"+: *"+([^"]+)')
+_COMMENT = re.compile(r'\n#\{.*"t_start".*')  # That of a later job.
 _EVALUATION_COLUMNS = {"results": "score", "ep_lengths": "length", "successes": "success"}
 
 
@@ -27,11 +28,11 @@ def read_monitors(files: Sequence[str], reader: CsvReader) -> pa.Table:
 
     Adds `score`, which is `r`, and `step`, the sum of the lengths so far.
     """
-    tables, first_lines = [], []
+    tables, first_lines, reader = [], [], reader._replace(numbers=_MONITOR_COLUMNS, labels=())
     for file in files:
-        data = read_bytes(file)
-        first_lines.append(data[:1000])
-        table = reader.read(file, data, _MONITOR_COLUMNS)
+        text = read_text(file)
+        first_lines.append(text[:1000])
+        table = reader.read(file, _COMMENT.sub("", text))
         names = [name.lower() if name.lower() in _MONITOR_COLUMNS else name for name in table.schema.names]
         if len(files) == 1 and not {"r", "l"} <= set(names):
             return table  # Some other table, which only has such a name.
@@ -52,33 +53,38 @@ def read_monitors(files: Sequence[str], reader: CsvReader) -> pa.Table:
     return pa.table([*added.values(), *table.columns], [*added, *own])
 
 
-def _merged(files: Sequence[str], tables: Sequence[pa.Table], first_lines: Sequence[bytes]) -> pa.Table:
-    """The rows of several files by time. Each file counts seconds from its own start."""
-    cure = "If they are separate runs, put a field such as {seed} in the pattern."
+def _merged(files: Sequence[str], tables: Sequence[pa.Table], first_lines: Sequence[str]) -> pa.Table:
+    """The rows of several files by time. Each counts seconds from its own start, and from 0 again in each later job."""
+    folder, name = os.path.split(files[0])
+    pattern = os.path.join(folder, re.sub(r"\d+(?=\D*$)", "{seed}", name))
+    cure = f"If they are separate runs, give the pattern {pattern!r}."
     if len({found[1] for found in map(_ENVIRONMENT.search, first_lines) if found}) > 1:
         raise Error(f"{listing(files)} are taken for one run, but name different environments. {cure}")
-    times, starts = [], []
+    times, jobs, starts = {}, {}, {}
     for file, table, line in zip(files, tables, first_lines, strict=True):
         start = _START_TIME.search(line)
-        if start is None or not set(_MONITOR_COLUMNS) <= set(table.schema.names):
+        if start is None or not set(_MONITOR_COLUMNS) <= set(table.schema.names) or table["t"].null_count:
             raise Error(
-                f'{file} lacks its first lines, #{{"t_start": ...}} and r,l,t, so it cannot be merged with the other '
-                f"monitor files of its folder. {cure}"
+                f'{file} lacks its first lines, #{{"t_start": ...}} and r,l,t, or a time t, so it cannot be merged '
+                f"with the other monitor files of its folder. {cure}"
             )
-        starts.append(float(start[1]))
-        times.append(table["t"].to_numpy() + starts[-1])
-        if not (times[-1][1:] >= times[-1][:-1]).all():
-            raise Error(
-                f"the time t is missing or goes back in {file}, as when a second training appends to it, so it cannot "
-                "be merged with the other monitor files of its folder. Keep the rows of one training."
-            )
-    # The environments of one run all start before any episode ends.
-    if ended := [file for file, own in zip(files, times, strict=True) if len(own) and own[-1] < max(starts)]:
-        warn(
-            f"{files[int(np.argmax(starts))]} starts after the last episode of {ended[0]}, yet they count as one run, "
-            f"and their steps add up. {cure}"
+        starts[file] = float(start[1])
+        if len(table):
+            times[file] = table["t"].to_numpy() + starts[file]
+            jobs[file] = np.cumsum(np.diff(times[file], prepend=-np.inf) < 0)
+    if not times:
+        return tables[0]
+    if len({own[-1] for own in jobs.values()}) > 1:
+        raise Error(
+            f"the time t goes back more often in {max(jobs, key=lambda file: jobs[file][-1])} than in another monitor "
+            f"file of its folder, so their episodes cannot be matched to the jobs that appended them. {cure}"
         )
-    return join_tables(tables, files).take(np.argsort(np.concatenate(times), kind="stable"))
+    # The environments of one run all start before any episode ends.
+    latest = max(starts, key=starts.__getitem__)
+    if ended := [file for file, own in times.items() if own[jobs[file] == 0][-1] < starts[latest]]:
+        raise Error(f"{latest} starts after the last episode of {ended[0]}, so they are not one training. {cure}")
+    order = np.lexsort([np.concatenate(list(each.values())) for each in (times, jobs)])
+    return join_tables(tables, files).take(order)
 
 
 def warn_of_unread_monitors(files: Collection[str]) -> None:

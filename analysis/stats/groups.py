@@ -115,18 +115,17 @@ def aggregate_by(relation: duckdb.DuckDBPyRelation, by: Sequence[str], aggregate
 def training_run_columns(relation: duckdb.DuckDBPyRelation, by: Sequence[str]) -> list[str]:
     """The column that tells apart the training runs in a table from files. Empty if no group has several.
 
-    Warns where another column could, and would give another result.
+    It is an error if another column could, and would give another result.
     """
     names = run_candidates(relation, by)
     # Files may differ only in their method or task, and then are not repeats.
     alike = [*by, *(name for name in relation.columns if name.lower() in (*METHOD_NAMES, *TASK_NAMES))]
     for other in names[1:]:
         if _varies(relation, other, alike) and _varies(relation, names[0], [*alike, other]):
-            warn(
-                f"the training runs could be told apart by {names[0]!r} or by {other!r}, and n counts each {names[0]}. "
-                "A seed may be that of an episode. Name the right column as unit (--unit)."
+            raise Error(
+                f"the training runs could be told apart by {names[0]!r} or by {other!r}: a seed may be that of an "
+                "episode. Name the right column as unit (--unit)."
             )
-            break
     return names[:1]
 
 

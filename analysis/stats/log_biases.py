@@ -1,19 +1,55 @@
-"""What may bias a statistic of training logs: rows are pooled that should stay apart."""
+"""Checks a statistic of training logs: refuses to pool rows that should stay apart, and notes what it leaves out."""
 
 import itertools
 from collections.abc import Iterator
 
 import duckdb
 
-from ..logs.column_names import LOG_FILE, RUN_NAMES, TASK_NAMES, is_step
+from ...schema.errors import Error
+from ..logs.column_names import (
+    ABANDONED,
+    LABEL_NAMES,
+    LOG_FILE,
+    METHOD_NAMES,
+    PARTED_BY,
+    RUN_NAMES,
+    TASK_NAMES,
+    is_step,
+)
 from .groups import aggregate_by, column_sql, group_indices, run_candidates
 from .results import Bias
 
 
 def log_biases(relation: duckdb.DuckDBPyRelation, by: list[str], unit: list[str], alike: list[str]) -> Iterator[Bias]:
     """The arguments are those of `checked_rows`."""
+    _check_parts(relation, by + unit)
+    if unit:
+        _check_files(relation, by + unit)
+    else:
+        yield from _rows_as_repeats(relation, by)
     yield from _pooled_steps(relation, by, alike)
-    yield from _pooled_files(relation, by + unit) if unit else _rows_as_repeats(relation, by)
+    if ABANDONED in relation.columns:
+        counts = relation.aggregate(f"max({ABANDONED})", LOG_FILE).fetchall()
+        if total := sum(count or 0 for (count,) in counts):
+            rows = "1 abandoned row is" if total == 1 else f"{total:,} abandoned rows are"
+            yield Bias(f"{rows} dropped, since a job was restored to an earlier step and later rows replace them")
+
+
+def _check_parts(relation: duckdb.DuckDBPyRelation, run: list[str]) -> None:
+    """Refuse to pool the parts of a log whose steps fall unless a column such as `lr` tells its runs apart."""
+    if PARTED_BY not in relation.columns:
+        return
+    keys = [name for name in run if not is_step(name)]
+    keys += [name for name in relation.columns if name.lower() in LABEL_NAMES]
+    for (part,) in relation.filter(f"{PARTED_BY} IS NOT NULL").project(PARTED_BY).distinct().order("1").fetchall():
+        if part in relation.columns:
+            pooled = f"count(DISTINCT {column_sql(relation, part)}) FILTER ({PARTED_BY} IS NOT NULL) > 1 AS pooled"
+            table = aggregate_by(relation, keys, pooled, LOG_FILE)
+            if files := table.filter(table["pooled"])[LOG_FILE].to_pylist():
+                raise Error(
+                    f"the steps of {files[0]} start again where {part} changes, so its rows are not one training run. "
+                    f"Name {part!r} in by (--by) or unit (--unit), or keep one of its values (--where)."
+                )
 
 
 def _pooled_steps(relation: duckdb.DuckDBPyRelation, by: list[str], alike: list[str]) -> Iterator[Bias]:
@@ -32,26 +68,25 @@ def _pooled_steps(relation: duckdb.DuckDBPyRelation, by: list[str], alike: list[
         yield Bias(brief, message if of_tasks and first < last / 2 else "")
 
 
-def _pooled_files(relation: duckdb.DuckDBPyRelation, run: list[str]) -> Iterator[Bias]:
-    """Look for logs that cover the same steps of one unit, as a run's training and evaluation do."""
+def _check_files(relation: duckdb.DuckDBPyRelation, run: list[str]) -> None:
+    """Refuse logs that cover the same steps of one unit, as a run's training and evaluation do."""
     steps = list(filter(is_step, relation.columns))
     if not steps:
         return
     step = f"try_cast({column_sql(relation, steps[0])} AS DOUBLE)"
     keys = [name for name in run if not is_step(name)]
-    keys += [name for name in relation.columns if name.lower() in ("task", "env")]
+    keys += [name for name in relation.columns if name.lower() in (*TASK_NAMES, *METHOD_NAMES)]
     table = aggregate_by(relation, keys, f"min({step}) AS low, max({step}) AS high", LOG_FILE)
     files, spans = table[LOG_FILE].to_pylist(), [table[name].to_numpy() for name in ("low", "high")]
     for positions in group_indices(table, table.column_names[: len(keys)]) if len(table) else []:
         logs = sorted((spans[0][p], spans[1][p], str(files[p])) for p in positions)
         for (_, end, first), (start, _, second) in itertools.pairwise(logs):
             if start <= end:
-                yield Bias(
-                    "different logs are averaged as one run",
-                    f"{first} and {second} cover the same steps, and are averaged as one run. Use a pattern that "
-                    "matches only one, or that has a field for what differs, and name that in by, task or unit.",
+                raise Error(
+                    f"{first} and {second} cover the same steps of one training run. Give a pattern that matches only "
+                    "one. Or put a field where their paths differ: {task}, or one that you name in by (--by) or unit "
+                    "(--unit)."
                 )
-                return
 
 
 def _rows_as_repeats(relation: duckdb.DuckDBPyRelation, by: list[str]) -> Iterator[Bias]:

@@ -1,15 +1,12 @@
 """Finds the column of a log that counts the steps of training, and makes sure that it does."""
 
-import re
 from collections.abc import Sequence
 
 import duckdb
 
-from ...schema.errors import Error, warn
-from ..logs.column_names import LABEL_NAMES, LOG_FILE, step_column
+from ...schema.errors import Error
+from ..logs.column_names import LABEL_NAMES, LOG_FILE, is_counter, may_be_length, step_column
 from .groups import column_sql, numeric_columns
-
-_COUNTER = re.compile(r"(.*[/.])?(i_)?(episode|ep|epoch|iteration|iter|update)s?([_ ](number|num|index|id))?", re.I)
 
 
 def training_step_column(relation: duckdb.DuckDBPyRelation, run: Sequence[str]) -> str:
@@ -23,17 +20,18 @@ def training_step_column(relation: duckdb.DuckDBPyRelation, run: Sequence[str]) 
         "so it may be the length of each episode, and not the steps of training. Name the column that you want as x "
         "(--x), or add one with the sum of the lengths so far."
     )
-    [(rows, distinct)] = relation.aggregate(f"count(*), count(DISTINCT {column_sql(relation, name)})").fetchall()
-    plural = name.lower().endswith("s")  # As lengths usually are, and a point in training seldom is.
-    if plural and rows > 1 and distinct == 1:
-        warn(f"{name} is the same in every row, {doubt}")
-    elif _falls(relation, name, "row_number() OVER ()", run):
-        # The rows may only be out of order, which a count of episodes settles.
-        counter = next(filter(_COUNTER.fullmatch, numeric), None)
-        if counter and _falls(relation, name, column_sql(relation, counter), run):
-            raise Error(f"{name} falls where {counter} rises, {doubt}")
-        if plural and not counter and LOG_FILE in relation.columns:
-            warn(f"{name} falls from one row of a log to the next, {doubt}")
+    counter = next(filter(is_counter, numeric), None)
+    if may_be_length(name):
+        [(rows, distinct)] = relation.aggregate(f"count(*), count(DISTINCT {column_sql(relation, name)})").fetchall()
+        if rows > 1 and distinct == 1:
+            raise Error(f"{name} is the same in every row, {doubt}")
+        if not counter and LOG_FILE in relation.columns and _falls(relation, name, "row_number() OVER ()", run):
+            raise Error(f"{name} falls from one row of a log to the next, {doubt}")
+    # The rows may only be out of order, which a count of episodes settles.
+    if counter and all(
+        _falls(relation, name, by, run) for by in ("row_number() OVER ()", column_sql(relation, counter))
+    ):
+        raise Error(f"{name} falls where {counter} rises, {doubt}")
     return name
 
 

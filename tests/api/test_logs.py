@@ -57,6 +57,23 @@ def test_a_table_with_no_method_is_named_for_its_file(cli, plot, tmp_path):
     assert "no column 'method'" in cli("stats both.csv", fails=True).err
 
 
+def test_a_restored_job_is_read_before_rows_are_chosen(cli, plot, tmp_path):
+    lines = [f"{step},2" for step in range(1000, 6000, 1000)] + [f"{step},10" for step in range(3000, 8000, 1000)]
+    (tmp_path / "ppo.csv").write_text("\n".join(["step,reward", *lines]))
+    assert plot("ppo.csv") == {"": [[[step, 2 if step < 3000 else 10] for step in range(1000, 8000, 1000)]]}
+    assert table(cli("stats ppo.csv --where step=4000 --format json")) == [["ppo", 1, 10]]
+    for flags in ("--where step=7000", "--value reward --by step"):
+        assert "3 abandoned rows are dropped" in " ".join(cli(f"stats ppo.csv {flags}").out.split())
+
+
+def test_returns_are_not_averaged_with_losses(cli, tmp_path):
+    lines = [f"{run},{pair},{step}" for run in "ab" for step in (1, 2) for pair in ("return,100", "loss,0.5")]
+    (tmp_path / "ppo.csv").write_text("\n".join(["run_id,key,value,step", *lines]))
+    assert table(cli("stats ppo.csv --format json")) == [["ppo", 2, 100]]
+    assert table(cli("stats ppo.csv --value loss --format json")) == [["ppo", 2, 0.5]]
+    assert table(cli("stats ppo.csv --by key --format json")) == [["loss", 2, 0.5], ["return", 2, 100]]
+
+
 def test_curves_of_logs(plot, cli, logs):
     line = [[0, 1.5], [2, 3.5], [4, 5.5]]
     assert plot(logs) == {"Pong": [line], "Qbert": [line]}

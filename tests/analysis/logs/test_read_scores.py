@@ -1,6 +1,7 @@
 """`read_scores` on the logs that training leaves behind."""
 
-import csv
+import ast
+import gzip
 import json
 import math
 import sys
@@ -11,21 +12,7 @@ import pytest
 
 import rollbook
 from rollbook import analysis
-from rollbook.analysis.stats.groups import relation_of, training_run_columns
 from support import real
-
-
-@pytest.fixture
-def files(tmp_path, monkeypatch):
-    """Writes files, given by path, in the working folder."""
-    monkeypatch.chdir(tmp_path)
-
-    def write(texts):
-        for path, text in texts.items():
-            (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / path).write_bytes(text.encode())
-
-    return write
 
 
 def rows(table, *names):
@@ -96,7 +83,7 @@ def test_monitor_files_of_different_runs_stay_apart(files):
     ("text", "message"),
     [
         (monitor(0, "1,1,1", env="Qbert"), "different environments"),
-        (monitor(0, "1,1,5", "1,1,2"), "goes back"),
+        (monitor(100, "1,1,5", "1,1,2"), "goes back more often in ppo.1"),
         (monitor(100, "1,,5"), "no length"),
         ("r,l,t\n1,1,1\n", "lacks its first lines"),
     ],
@@ -107,16 +94,36 @@ def test_monitor_files_that_cannot_be_merged(files, text, message):
         analysis.read_scores("ppo")
 
 
-def test_numbered_monitor_files_of_one_training_after_another_give_a_warning(files):
+def test_monitor_files_that_a_second_job_appended_to(files):
+    files(
+        {"ppo/0.monitor.csv": monitor(100, "1,10,1", "3,10,5"), "ppo/1.monitor.csv": monitor(100.5, "2,20,2", "4,20,6")}
+    )
+    header = monitor(900)  # OpenAI's Baselines writes it again, and Stable-Baselines3 does not.
+    for name, text in (("0", "6,10,3\n8,10,9\n"), ("1", f"{header}5,20,1\n7,20,4\n")):
+        with open(f"ppo/{name}.monitor.csv", "a", newline="") as file:
+            file.write(text)
+    steps = [10, 30, 40, 60, 80, 90, 110, 120]
+    assert rows(analysis.read_scores("ppo"), "score", "step") == list(enumerate(steps, 1))
+
+
+@pytest.mark.parametrize("name", ["monitor.csv", "scores.csv"])
+@pytest.mark.parametrize("info", ["", ",True"])
+def test_a_row_of_numbers_is_no_header(files, name, info):
+    files({name: f"1.5,10,0.25{info}\n2.5,20,0.5{info}\n"})
+    with pytest.raises(rollbook.Error, match=r"must have a header that names its columns, but starts with '1.5,10"):
+        analysis.read_scores(name)
+
+
+def test_numbered_monitor_files_of_one_training_after_another_are_refused(files):
     files({"ppo_1.monitor.csv": monitor(0, "1,10,5"), "ppo_2.monitor.csv": monitor(6, "2,10,5")})
-    with pytest.warns(rollbook.DataWarning, match="ppo_2.monitor.csv starts after the last episode of .*ppo_1"):
+    with pytest.raises(rollbook.Error, match=r"starts after the last episode of ppo_1.*'ppo_\{seed\}.monitor.csv'"):
         analysis.read_scores("*.csv")
     assert rows(analysis.read_scores("ppo_{seed}.monitor.csv"), "seed", "step") == [(1, 10), (2, 10)]
 
 
-def test_training_and_evaluation_are_not_averaged_unsaid(files):
+def test_training_and_evaluation_are_not_averaged(files):
     files({"ppo/1/train.csv": "step,reward\n1,0\n3,2\n", "ppo/1/eval.csv": "step,reward\n2,7\n"})
-    with pytest.warns(rollbook.DataWarning, match="train.csv and .*eval.csv cover the same steps"):
+    with pytest.raises(rollbook.Error, match=r"train.csv and .*eval.csv cover the same steps"):
         analysis.learning_curve(analysis.read_scores("{method}/{seed}"), unit="seed")
     apart = analysis.summary(analysis.read_scores("{method}/{seed}/{part}.csv"), "reward", by="part", unit="seed")
     assert rows(apart, "part", "mean") == [("eval", 7), ("train", 1)]
@@ -151,8 +158,9 @@ def test_the_lengths_of_episodes_do_not_pass_for_the_steps_of_training(files):
         ("episode,reward,steps\n0,1,200\n1,2,200\n", "the same in every row"),
         ("reward,steps\n1,30\n2,10\n3,20\n", "falls from one row"),
     ):
-        with pytest.warns(rollbook.DataWarning, match=message):
+        with pytest.raises(rollbook.Error, match=f"{message}.*--x"):
             curve(text)
+        assert len(curve(text, x="steps").get_xydata())
     assert len(curve("episodes,reward,steps\n9,1,100\n4,2,200\n").get_xydata()) == 2  # Episodes in each iteration.
     totals = "seed,episode,reward,steps\n1,1,2,40\n1,0,1,30\n2,2,3,30\n2,3,4,40\n"
     assert curve(totals).get_xydata().tolist() == [[30, 2], [40, 3]]
@@ -161,11 +169,13 @@ def test_the_lengths_of_episodes_do_not_pass_for_the_steps_of_training(files):
 def test_the_seeds_of_episodes_do_not_pass_for_training_runs(files):
     files({f"ppo/{run}.csv": f"step,seed,reward\n5,7,{run}\n5,8,{run}\n5,9,{run}\n" for run in (1, 3)})
     logs = analysis.read_scores("{method}/{run}.csv")
-    with pytest.warns(rollbook.DataWarning, match="by 'run' or by 'seed', and n counts each run"):
-        assert training_run_columns(relation_of(logs), ["method"]) == ["run"]
-    with pytest.warns(rollbook.DataWarning, match="by 'seed' or by 'log_file'"):
-        training_run_columns(relation_of(logs.drop_columns("run")), ["method"])
-    assert training_run_columns(relation_of(analysis.read_scores("{method}/{task}.csv")), ["method"]) == ["seed"]
+    with pytest.raises(rollbook.Error, match=r"by 'run' or by 'seed'.*--unit"):
+        analysis.learning_curve(logs)
+    with pytest.raises(rollbook.Error, match="by 'seed' or by 'log_file'"):
+        analysis.learning_curve(logs.drop_columns("run"))
+    assert analysis.learning_curve(logs, unit="run").axes[0].get_title("right").endswith("each run, n = 2")
+    figure = analysis.learning_curve(analysis.read_scores("{method}/{task}.csv"))
+    assert figure.axes[0].lines[0].get_xydata().tolist() == [[5, 1]]
 
 
 def test_keys_of_info_do_not_replace_the_step_and_the_score_of_a_monitor(files):
@@ -175,10 +185,8 @@ def test_keys_of_info_do_not_replace_the_step_and_the_score_of_a_monitor(files):
 
 
 def test_quoted_cells_may_be_padded_long_or_of_several_lines(files):
-    limit = csv.field_size_limit()
     files({"a.csv": f'step;note;reward\n1; "a;b" ;0,5\n2;"c\nd";1,5\n3;{"e" * 200_000};2\n'})
     assert rows(analysis.read_scores("a.csv"), "note", "reward") == [("a;b", 0.5), ("c\nd", 1.5), ("e" * 200_000, 2)]
-    assert csv.field_size_limit() == limit
     files({"a.csv": 'step;note;reward\n1;"a ""b"" ; c" ;0,5\n'})
     assert rows(analysis.read_scores("a.csv"), "note") == [('a "b" ; c',)]
 
@@ -250,8 +258,56 @@ def test_event_files_keep_every_episode_and_honour_a_restart(tmp_path):
         (2, 7, None),
     ]
     write_events(tmp_path / "events.out.tfevents.2", scalar(2, 7))
-    with pytest.warns(rollbook.DataWarning, match="repeats steps"):
-        assert analysis.read_scores(tmp_path)["return"].to_pylist() == [0, 5, 7, 6]
+    assert rows(analysis.read_scores(tmp_path), "return", "abandoned_rows") == [(0, 1), (5, 1), (7, 1)]
+
+
+def test_each_tag_of_a_restored_job_has_its_own_steps(tmp_path):
+    pytest.importorskip("tensorboard")
+    first = [scalar(step, 2) for step in (1000, 2000, 3000, 4000)] + [scalar(n, 9, "loss") for n in (1, 2, 3, 4)]
+    write_events(tmp_path / "events.out.tfevents.1", *first)
+    write_events(tmp_path / "events.out.tfevents.2", scalar(3000, 10), scalar(3, 8, "loss"), scalar(5000, 10))
+    table = analysis.read_scores(tmp_path)
+    assert rows(table, "event_step", "loss", "return") == [
+        (1, 9, None), (2, 9, None), (3, 8, None), (1000, None, 2), (2000, None, 2), (3000, None, 10), (5000, None, 10),
+    ]  # fmt: skip
+    line = analysis.learning_curve(table).axes[0].lines[0]
+    assert line.get_xydata().tolist() == [[1000, 2], [2000, 2], [3000, 10], [5000, 10]]
+
+
+@pytest.mark.parametrize("second", [[(0, 7), (10, 8)], [(5, 1.5), (15, 2.5)]], ids=["from step 0", "at the same time"])
+def test_two_trainings_in_one_folder_are_refused_with_a_pattern_that_parts_them(tmp_path, second):
+    pytest.importorskip("tensorboard")
+    for name, points in (("1.a", [(0, 1), (10, 2), (20, 3)]), ("2.b", second)):
+        events = [scalar(step, time) | {"wall_time": time} for step, time in points]
+        write_events(tmp_path / f"events.out.tfevents.{name}", *events)
+    with pytest.raises(rollbook.Error, match="second training") as refusal:
+        analysis.read_scores(tmp_path)
+    table = analysis.read_scores(ast.literal_eval(str(refusal.value).rpartition("pattern ")[2][:-1]))
+    assert table["run"].to_pylist() == ["1.a"] * 3 + ["2.b"] * 2 and len(table["method"].unique()) == 1
+
+
+def test_a_tag_that_counts_the_steps_of_each_episode_does_not_block_the_others(tmp_path):
+    pytest.importorskip("tensorboard")
+    path = tmp_path / "events.out.tfevents.1"
+    write_events(path, scalar(5, 1), *(scalar(step, 0, "speed") for step in (0, 1, 0, 1)))
+    with pytest.warns(rollbook.DataWarning, match="'speed' .* left out"):
+        assert analysis.read_scores(path).column_names[:4] == ["event_step", "wall_time", "return", "method"]
+    write_events(path, *(scalar(step, 0) for step in (0, 1, 0, 1)))
+    with pytest.raises(rollbook.Error, match="falls from 1 to 0"):
+        analysis.read_scores(path)
+
+
+@pytest.mark.parametrize("run_name", [None, "a/b", "."])
+def test_what_add_hparams_repeats_is_no_point_of_the_curve(tmp_path, run_name):
+    tensorboard = pytest.importorskip("torch.utils.tensorboard")
+    with tensorboard.SummaryWriter(tmp_path / "ppo" / "1") as writer:
+        for step in range(3):
+            writer.add_scalar("return", 10 * step, step)
+        writer.add_hparams({"lr": 0.1}, {"return": 20, "hparam/return": 20}, run_name=run_name)
+    for paths in (tmp_path, tmp_path / "{method}/{seed}"):
+        assert rows(analysis.read_scores(paths), "event_step", "return") == [(0, 0), (1, 10), (2, 20)]
+    if run_name == "a/b":
+        assert analysis.read_scores(tmp_path / "ppo/1/a")["hparam/return"].to_pylist() == [20]
 
 
 def test_scalars_as_tensorflow_2_writes_them(tmp_path):
@@ -271,8 +327,12 @@ def test_a_damaged_event_file_is_reported(tmp_path, monkeypatch):
     path = tmp_path / "events.out.tfevents.1"
     write_events(path, scalar(1, 1), scalar(2, 2))
     path.write_bytes(path.read_bytes()[:-6] + b"\1" * 6)
-    with pytest.warns(rollbook.DataWarning, match="cut short or damaged"):
+    with pytest.warns(rollbook.DataWarning, match="cut short"):
         assert analysis.read_scores(path)["return"].to_pylist() == [1]
+    write_events(path, scalar(1, 1), scalar(2, 2), scalar(3, 3))
+    path.write_bytes((data := path.read_bytes())[:50] + b"?" + data[51:])
+    with pytest.raises(rollbook.Error, match="damaged after"):
+        analysis.read_scores(path)
     path.write_text("step,return\n1,2\n")
     with pytest.raises(rollbook.Error, match="not a TensorBoard event file"):
         analysis.read_scores(path)
@@ -305,6 +365,73 @@ def test_json_lines(files):
         assert len(analysis.read_scores("cut.jsonl")) == 2
     with pytest.raises(rollbook.Error, match="line 1 of bad"):
         analysis.read_scores("bad.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", 'step,reward,note\n1,5,"a"\n2,6,"b"\n3,7,"[1, 2'),
+        ("a.csv", 'step,reward,note\n1,5,"a"\n2,6,"b"\n3,7,"[1\n 2'),
+        ("a.csv", '"step","reward"\n"1","5"\n"2","6"\n"3","7'),
+        ("a.csv", "step,reward,loss\n1,5,0\n2,6,0\n3,7"),
+        ("a.csv", "step,reward\n1,5\n2,0.step,reward\n2,6\n"),
+        ("a.jsonl", '{"step": 1, "reward": 5}\n{"step": 2, "rew{"step": 2, "reward": 6}\n'),
+    ],
+)
+def test_a_row_that_a_killed_job_cut_short_is_left_out(files, name, text):
+    files({name: text})
+    with pytest.warns(rollbook.DataWarning, match="cut short"):
+        assert rows(analysis.read_scores(name), "step", "reward") == [(1, 5), (2, 6)]
+
+
+def test_empty_cells_at_the_end_of_a_row_may_be_left_out_or_added(files):
+    files({"a.csv": "step,reward,loss\n1,5\n2,6,0.5,,\n3,7,1\n"})
+    assert rows(analysis.read_scores("a.csv"), "reward", "loss") == [(5, None), (6, 0.5), (7, 1)]
+
+
+def test_a_folder_of_spinning_up(files):
+    header = "Epoch\tAverageEpRet\tTotalEnvInteracts\n"
+    files({f"ppo/ppo_s{seed}/progress.txt": f"{header}0\t{seed}2.125\t4000\n" for seed in (1, 2)})
+    files({"ppo/ppo_s1/config.json": "{}", "ppo/notes.txt": "a"})
+    assert rows(analysis.read_scores("ppo"), "method", "AverageEpRet") == [("ppo_s1", 12.125), ("ppo_s2", 22.125)]
+    line = analysis.learning_curve(analysis.read_scores("{method}/ppo_s{seed}")).axes[0].lines[0]
+    assert line.get_xydata().tolist() == [[4000, 17.125]]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("ppo.csv.gz", "step,score\n1,5\n2,6\n"),
+        ("ppo.jsonl.gz", '{"step": 1, "score": 5}\n{"step": 2, "score": 6}\n'),
+        ("ppo.json.gz", '[{"xs": [1, 2], "ys": [5, 6]}]'),
+        ("ppo.json.gz", '{\n "step": [1, 2],\n "score": [5, 6]\n}'),
+    ],
+)
+def test_compressed_logs(tmp_path, name, text):
+    (tmp_path / name).write_bytes(data := gzip.compress(text.encode()))
+    assert rows(analysis.read_scores(tmp_path), "method", "step", "score") == [("ppo", 1, 5), ("ppo", 2, 6)]
+    (tmp_path / name).write_bytes(data[:-10])
+    with pytest.raises(rollbook.Error, match=f"cannot read .*{name}"):
+        analysis.read_scores(tmp_path)
+
+
+def test_a_list_of_runs_as_dreamer_publishes_it(files):
+    runs = [{"task": "walk", "method": "d", "seed": str(n), "xs": [10, 20], "ys": [n, n + 0.5]} for n in (1, 2)]
+    files({"a.json": json.dumps([*runs, runs[0] | {"seed": "3", "xs": [], "ys": []}])})
+    [ax] = analysis.learning_curve(analysis.read_scores("a.json")).axes
+    assert ax.get_title() == "walk" and ax.lines[0].get_xydata().tolist() == [[10, 1.5], [20, 2]]
+    files({"a.json": json.dumps([runs[0], runs[1] | {"ys": [1]}])})
+    with pytest.raises(rollbook.Error, match=r"run 2 of a.json must have lists of one length"):
+        analysis.read_scores("a.json")
+
+
+@pytest.mark.parametrize("key", ["key", "Tag", "metric"])
+def test_a_row_for_each_value_becomes_a_column_for_each_key(files, key):
+    lines = ["a,return,100,1,11", "a,loss,0.5,1,12", "a,return,90,1,13", "b,loss,0.25,1,14", "b,seed,7,2,15"]
+    files({"a.csv": "\n".join([f"run_id,{key},value,step,timestamp", *lines])})
+    assert rows(analysis.read_scores("a.csv"), "run_id", "step", "return", "loss") == [
+        ("a", 1, 100, 0.5), ("a", 1, 90, None), ("b", 1, None, 0.25), ("b", 2, None, None),
+    ]  # fmt: skip
 
 
 TREE = {f"logs/{algo}/seed{seed}/progress.csv": f"step,reward\n1,{seed}.5\n" for algo in ("a", "b") for seed in (2, 10)}

@@ -117,8 +117,8 @@ def test_doubt_is_an_error_that_lists_the_choices(rows, options, message):
 
 def test_a_loggers_own_count_is_not_taken_for_steps_unsaid():
     rows = {"_step": [1], "reward": [5], "method": ["a"]}
-    with pytest.warns(rollbook.DataWarning, match="may be of iterations"):
-        assert draw(rows).axes[0].get_xlabel() == "_step"
+    with pytest.raises(rollbook.Error, match=r"may be of iterations.*--x"):
+        draw(rows)
     assert points(draw(rows, x="_step").axes[0]) == [[[1, 5]]]
 
 
