@@ -52,7 +52,9 @@ def _compare(python: Path, scores: NDArray[np.float64], resamples: int, target: 
     results: dict[str, Any] = {}
 
     def ours() -> None:
-        results["ours"] = analysis.aggregate(table, "score", by=None, task="task", resamples=resamples)
+        results["ours"] = analysis.aggregate(
+            table, "score", by=None, task="task", resamples=resamples, interval="percentile"
+        )
 
     def theirs() -> float:
         given = json.dumps([scores.tolist(), resamples])

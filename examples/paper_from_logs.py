@@ -25,7 +25,6 @@ analysis.learning_curve(
 )
 
 final = duckdb.sql("from logs qualify step = max(step) over (partition by method, task, seed)")
-# With three seeds, the usual percentile interval would be too narrow to say which method is best.
-table = analysis.paper_table(final, "reward", interval="calibrated", **grouping)
+table = analysis.paper_table(final, "reward", **grouping)
 (args.output / "table.tex").write_text(table, encoding="utf-8")
 print(table)

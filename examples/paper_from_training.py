@@ -37,7 +37,6 @@ grouping = {"by": "tags.method", "unit": "sweep"}  # Each training is a sweep, a
 analysis.learning_curve(db.sql("from episodes"), args.output / "curves.pdf", size=(3.25, 2.4), **grouping)
 
 final = db.sql("from episodes where checkpoint_step = $step", {"step": every * args.evaluations})
-# With three seeds, the usual percentile interval would be too narrow to say which method is best.
-table = analysis.paper_table(final, "total_reward", task="env", interval="calibrated", **grouping)
+table = analysis.paper_table(final, "total_reward", task="env", **grouping)
 (args.output / "table.tex").write_text(table, encoding="utf-8")
 print(table)

@@ -1,4 +1,4 @@
-"""The colours of groups, which follow their names from figure to figure, and colour maps."""
+"""The colours of groups, which depend only on a figure's own groups, and colour maps."""
 
 import collections
 import zlib
@@ -24,9 +24,6 @@ ILLEGAL_COLOUR = "#a6a6a6"
 BLANK_COLOUR = "#f6ecd4"  # Marks a missing value. Grey would be read as data or as an illegal choice.
 _DASHES = ("-", "--", ":", "-.")
 
-# For each cycle of colours, the line style that each name was first drawn in by this process, as its index.
-_first_styles: dict[str, dict[str, int]] = collections.defaultdict(dict)
-
 
 def foreground() -> ColorType:
     return matplotlib.rcParams["text.color"]
@@ -39,8 +36,8 @@ def background() -> ColorType:
 def group_styles(names: Sequence[str], colors: Colors = None) -> list[LineStyle]:
     """A line style for each group of one figure, all different. Dashes are used once the colours run out.
 
-    A name keeps the style that it had in earlier figures. A new name asks for a colour by its checksum, so that
-    separate programs mostly agree too. A colour cycle that the user's matplotlib style sets is used in its order.
+    A name asks for a colour by its checksum, so it has the same one in every figure where no other name asks for it.
+    A colour cycle that the user's matplotlib style sets is used in its order.
     """
     fixed = _checked_colors(colors, names)
     own_cycle = is_set("axes.prop_cycle")
@@ -50,31 +47,20 @@ def group_styles(names: Sequence[str], colors: Colors = None) -> list[LineStyle]
         for dash in _DASHES
         for entry in cycle
     ]
-    earlier = _first_styles[repr(cycle)]
-    uses_anywhere = collections.Counter(earlier.values())
-    uses_here = collections.Counter(
+    uses = collections.Counter(
         index for index in range(len(cycle)) for one in fixed.values() if same_color(one, styles[index]["color"])
     )
     chosen: dict[int, int] = {}
-
-    def preferred(name: str) -> int:
-        return earlier.get(name, 0 if own_cycle else zlib.crc32(name.encode()) % len(cycle))
-
-    def take(position: int, index: int) -> None:
-        chosen[position] = index
-        uses_here[index] += 1
-        uses_anywhere[index] += 1
-        earlier.setdefault(names[position], index)
-
-    # Names that were drawn before choose first. Those whose style is taken choose last, so they displace no other.
-    waiting = sorted((p for p, name in enumerate(names) if name not in fixed), key=lambda p: names[p] not in earlier)
-    for position in waiting:
-        index = preferred(names[position])
-        if not uses_here[index] and (names[position] in earlier or not uses_anywhere[index]):
-            take(position, index)
-    for position in waiting:
+    waiting = [position for position, name in enumerate(names) if name not in fixed]
+    if not own_cycle:
+        waiting.sort(key=names.__getitem__)
+        for position in waiting:
+            if not uses[index := zlib.crc32(names[position].encode()) % len(cycle)]:
+                chosen[position], uses[index] = index, 1
+    for position in waiting:  # Those whose colour is taken choose last, so that they displace no other.
         if position not in chosen:
-            take(position, min(range(len(styles)), key=lambda i: (uses_here[i], i // len(cycle), uses_anywhere[i])))
+            chosen[position] = min(range(len(styles)), key=uses.__getitem__)
+            uses[chosen[position]] += 1
     return [
         {"color": fixed[name], "linestyle": "-"} if name in fixed else styles[chosen[position]]
         for position, name in enumerate(names)

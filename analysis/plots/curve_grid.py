@@ -13,7 +13,7 @@ from ..sql.engine import sql_errors
 from ..sql.outcomes import OUTCOME_COLUMNS
 from ..stats.biases import checked_rows
 from ..stats.groups import column_sql, describe_group, group_indices, numeric_sql, relation_of, training_run_columns
-from .curve_rows import CurveRows, is_recorded
+from .curve_rows import CurveRows, is_recorded, with_training_runs
 
 Floats = NDArray[np.float64]
 
@@ -40,10 +40,10 @@ def on_grid(curve: CurveRows, bins: int | None) -> tuple[CurveRows, dict[str, st
         if not unit and not recorded:
             unit = training_run_columns(relation, [*task, *by])
         elif not unit and bins is not None:
-            unit = ["sweep"]
+            relation, unit = with_training_runs(relation)
         if not unit and bins is None:
             return curve, {}
-        keys, runs = _training_runs(curve._replace(unit=unit))
+        keys, runs = _training_runs(curve._replace(rows=relation, unit=unit))
     panels, grids = group_indices(keys, task), {}
     points = [(run.steps, run.sums / run.counts) for run in runs]
     for panel in panels if runs else []:

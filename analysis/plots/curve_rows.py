@@ -44,10 +44,17 @@ def is_recorded(relation: duckdb.DuckDBPyRelation) -> bool:
     return {"run_id", "sweep"} <= set(relation.columns)
 
 
+def with_training_runs(relation: duckdb.DuckDBPyRelation) -> tuple[duckdb.DuckDBPyRelation, list[str]]:
+    """Recorded rows, and the unit that tells their training runs apart: the sweep, or a run that is in none."""
+    if not relation.filter("sweep IS NULL").limit(1).fetchall():
+        return relation, ["sweep"]
+    return relation.project('*, coalesce(sweep::VARCHAR, run_id) AS "training run"'), ["training run"]
+
+
 def _has(relation: duckdb.DuckDBPyRelation, name: str) -> bool:
     try:
-        relation.project(column_sql(relation, name))
-    except (NotFound, duckdb.BinderException):
+        column_sql(relation, name)
+    except NotFound:
         return False
     return True
 
@@ -91,10 +98,7 @@ def _default_task(relation: duckdb.DuckDBPyRelation, value: str, used: Sequence[
 
 
 def _rows_with_x(relation: duckdb.DuckDBPyRelation, x: str) -> duckdb.DuckDBPyRelation:
-    column = column_sql(relation, x)
-    if not is_numeric_type(x_type := relation.project(column).types[0]):
-        raise Error(f"x must name a column of numbers, but the type of {x!r} is {x_type}.")
-    has_x = f"isfinite({column}::DOUBLE)"
+    has_x = f"isfinite({numeric_sql(relation, x)})"
     [(total, kept)] = relation.aggregate(f"count(*), count(*) FILTER ({has_x})").fetchall()
     if total and not kept:
         raise Error(f"no row has a value of {x}. Record a sweep, or name another column as x (--x), such as tags.step.")
@@ -120,14 +124,15 @@ def _as_one_of_several(
 
     if recorded and by in ([DEFAULT_BY], ["method"]):
         tagged = column_sql(relation, "tags.method") if _has(relation, "tags.method") else "NULL"
-        relation, by = relation.project(f"*, coalesce({tagged}::VARCHAR, sweep) AS method"), ["method"]
+        untagged = ", ".join(f"{name}::VARCHAR" for name in ("sweep", "run", "run_id") if _has(relation, name))
+        relation, by = relation.project(f"*, coalesce({tagged}::VARCHAR, {untagged}) AS method"), ["method"]
     elif by == [DEFAULT_BY]:
         by = _first(relation, DEFAULT_BY, *METHOD_NAMES) or by
     by = [(own(name) or [name])[0] for name in by]
     if recorded:
         if _has(relation, "agent") and relation.filter("agent != ''").limit(1).fetchall() and "agent" not in by:
             by.append("agent")  # Different agents' returns are never pooled by default.
-        unit = ["sweep"]
+        relation, unit = with_training_runs(relation)
     else:
         unit = [found for name in unit for found in own(name)] or training_run_columns(relation, by)
     if task:
@@ -141,7 +146,7 @@ def _combined(parts: Sequence[CurveRows]) -> CurveRows:
     for number, (relation, value, x, by, unit, task) in enumerate(parts):
         if has_tasks and not task and not (task := _first(relation, "tags.task", *TASK_NAMES)):
             raise Error('only some of the tables have tasks. Give the others a column for it, or pass task="".')
-        relation, _ = checked_rows(relation, value, [*task, *by, x], unit, alike=[*task, *by])
+        relation = checked_rows(relation, value, [*task, *by, x], unit, alike=[*task, *by]).relation
         if not relation.limit(1).fetchall():
             raise Error(f"table {number + 1} of the {len(parts)} has no rows. Check the condition that chose them.")
         for name in unit:

@@ -5,13 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict
 
+from ...schema.errors import NotFound
 from ..stats.kinds import Options, compute_table, grouped_rows
-from ..stats.sources import RecordedEpisodes, Source
+from ..stats.sources import RecordedEpisodes, Source, require_episodes
 from .colours import Colors
 from .curve_rows import DEFAULT_BY, DEFAULT_VALUE, DEFAULT_X
 from .curves import learning_curve
 from .figures import Size
 from .scores import interval_plot, profile_plot, return_distribution
+from .visitation import visitation_map
 
 
 class Output(TypedDict):
@@ -35,6 +37,19 @@ def draw_curves(sources: Sequence[Source], options: Options, x: str | None, outp
         value, by = options.value or DEFAULT_VALUE, [name for name in options.by or [DEFAULT_BY] if name]
         tables = [source.rows([value, x], []) for source in sources]
         learning_curve(tables, value=value, by=by, unit=options.unit, **settings)
+
+
+def draw_visitation(source: Source, **arguments: Any) -> None:
+    """Save a map of the steps, or of the episodes if the expressions name their columns, such as tags."""
+    episodes = require_episodes(source, "visitation")
+    try:
+        visitation_map(episodes.steps(), **arguments)
+    except NotFound as of_steps:
+        rows = episodes.rows([], [arguments[name] for name in ("x", "y", "color") if name in arguments])
+        try:
+            visitation_map(rows, **arguments)
+        except NotFound:
+            raise NotFound(f"{of_steps} --x, --y and --color must all be of steps, or all of episodes.") from None
 
 
 def draw_scores(kind: str, source: Source, options: Options, output: Output) -> None:

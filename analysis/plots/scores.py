@@ -1,4 +1,4 @@
-"""Figures of returns and scores. A caption above the axes says what was resampled to make the intervals."""
+"""Figures of returns and scores. A caption above the axes says what the intervals are over."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from ...schema.errors import Error
 from ..output_files import PathLike
 from ..sql.engine import as_table
-from ..stats.biases import checked_rows
-from ..stats.groups import Names, check_finite, describe_group, group_indices, grouped_values, names_of
-from ..stats.results import read_metadata, what_is_resampled
+from ..stats.biases import checked_groups
+from ..stats.groups import Names, check_finite, describe_group, group_indices, names_of
+from ..stats.results import read_metadata
 from . import figures, style
 from .bins import histogram_edges
 from .colours import Colors, background, foreground, group_styles
@@ -64,10 +64,9 @@ def return_distribution(
     `size` is (width, height) in inches, and `colors` a dict from the names of groups to colours.
     """
     target = figures.checked_output_path(path, overwrite, "return_distribution", ax)
-    relation, _ = checked_rows(rows, value, names_of(by), unit)
-    keys, groups = grouped_values(relation, value, by, unit)
-    _check_group_count(len(groups))
-    labels = []
+    keys, samples, resampled, _ = checked_groups(rows, value, names_of(by), unit)
+    _check_group_count(len(samples))
+    groups, labels = samples.split(), []
     for position, values in enumerate(groups):
         check_finite(values, value, describe_group(keys, position, keys.column_names))
         groups[position] = values[np.isfinite(values)]
@@ -87,7 +86,7 @@ def return_distribution(
             _draw_histogram(ax, row, edges, heights / np.max(fractions), values, looks[row]["color"])
     ax.use_sticky_edges = False
     _label_rows(ax, labels)
-    style.set_labels(ax, value, "", f"{what_is_resampled(relation, unit)}; bars show range, quartiles and median")
+    style.set_labels(ax, value, "", f"{resampled}; bars show range, quartiles and median")
     return figures.finish(ax, target)
 
 

@@ -2,8 +2,9 @@
 
 import math
 import numbers
+import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -14,16 +15,19 @@ from matplotlib.patches import Patch
 from numpy.typing import NDArray
 
 from ...schema.arguments import whole_number
-from ...schema.errors import Error, warn
+from ...schema.errors import Error, NotFound, suggest, warn
 from ..episode_data.value_ranges import range_around
 from ..output_files import PathLike
 from ..sql.engine import sql_errors
-from ..stats.groups import is_integer_type, is_numeric_type, relation_of
+from ..stats.groups import check_one_type, is_integer_type, is_numeric_type, relation_of
 from . import figures, style
 from .bins import integer_edges
 from .colours import PALETTE, colour_map
 from .figures import Size
 from .labels import PLAIN, label_text
+
+if TYPE_CHECKING:
+    from duckdb.sqltypes import DuckDBPyType
 
 _DEFAULT_BINS = 60
 _MAX_BINS = 2000
@@ -140,7 +144,7 @@ def _drawable_points(
         if not isinstance(expression, str) or not expression.strip():
             raise Error(f'x, y and color are SQL expressions, such as "observation[1]", not {expression!r:.80}.')
         sql = f"(\n{expression}\n)"
-        [type_] = relation.project(sql).types
+        check_one_type(expression, type_ := _type_of(relation, expression))
         text = name == "c" and type_.id in ("varchar", "enum")
         if not (text or is_numeric_type(type_)):
             raise Error(f"{expression} must be one number, but its type is {type_}. Pick an item, as in action[1].")
@@ -160,6 +164,17 @@ def _drawable_points(
                 f"{expression} is NULL, NaN or infinite in {total - count:,} of the {total:,} rows. They are not drawn."
             )
     return points.filter(" AND ".join(is_drawable.values())), total
+
+
+def _type_of(relation: duckdb.DuckDBPyRelation, expression: str) -> "DuckDBPyType":
+    try:
+        return relation.project(f"(\n{expression}\n)").types[0]
+    except duckdb.BinderException as error:
+        # DuckDB takes the tags of tags.wind for a table, and suggests its own name for the rows.
+        if unknown := re.search(r'Referenced (?:column|table) "(.+?)" not found', str(error)):
+            advice = suggest(unknown[1], relation.columns, "columns")
+            raise NotFound(f"cannot draw {expression}: the rows have no column {unknown[1]!r}. {advice}") from None
+        raise
 
 
 def _axis_bins(points: duckdb.DuckDBPyRelation, column: str, bins: object, limits: Limits) -> _AxisBins:

@@ -10,10 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from ...schema.errors import Error
 from .bootstrap import Bootstrap, bincount_rows
-from .formulas import welch_degrees
+from .formulas import Floats, Variance, around, fraction_interval
 from .groups import Names
 from .results import float_columns, result_table
-from .suites import Scores, build_suite, equal_task_weights
+from .samples import Samples
+from .suites import build_suite
 
 METRICS = ("mean", "median", "iqm", "optimality_gap")
 _THRESHOLDS_AT_ONCE = 256
@@ -32,18 +33,18 @@ def aggregate(
     seed: int = 0,
     interval: str | None = None,
 ) -> pa.Table:
-    """Score each group over a suite of tasks, with stratified bootstrap intervals.
+    """Score each group over a suite of tasks, with intervals.
 
     Returns the `by` columns, then `metric`, `estimate`, `low` and `high`. `mean` and `median` are over the
     tasks' means. `iqm` is the mean of all N scores without the lowest and the highest N // 4, and
     `optimality_gap` is their mean shortfall from 1. Every task counts the same, however many runs it has.
 
     Each row is one run on one task, unless `unit` names the column of runs, whose rows are then averaged
-    first. Runs are resampled within each task. `reference` is a table of three columns: the task, the
-    score that maps to 0, the score that maps to 1. `schema.metadata[b"note"]` says what was resampled.
+    first. `reference` is a table of three columns: the task, the score that maps to 0, the score that maps to 1.
 
-    The intervals are percentile intervals, as in rliable, which are too narrow with few runs.
-    `interval="calibrated"` widens them by as much as the number of runs calls for.
+    The intervals allow for other runs on the same tasks, and need two runs of each. `schema.metadata[b"note"]`
+    says how they were made. `interval="percentile"` gives rliable's stratified bootstrap, which is too narrow with
+    few runs. Only that uses `resamples` and `seed`.
     """
     bootstrap = Bootstrap(confidence, resamples, seed, interval)
     scores = build_suite(rows, value, by, task, reference, unit)
@@ -51,56 +52,63 @@ def aggregate(
     for group in scores.groups:
         estimates += metric_rows(group, bootstrap)
     columns = {"metric": list(METRICS) * len(scores.groups), **float_columns(estimates, ("estimate", "low", "high"))}
-    metadata = scores.metadata("the estimate", bootstrap, "bootstrap t" if bootstrap.calibrated else "percentile")
+    metadata = scores.metadata("the estimate", bootstrap, "stratified t, and for the median each task's own bounds")
     return result_table(scores.repeated_keys(len(METRICS)), columns, metadata)
 
 
-def metric_rows(group: Scores, bootstrap: Bootstrap) -> list[dict[str, float]]:
+def metric_rows(group: Samples, bootstrap: Bootstrap) -> list[dict[str, float]]:
     """A row for each of the metrics."""
-    if not group.finite:
+    if not group.finite.all():
         return _estimate_rows("estimate", *np.full((3, len(METRICS)), np.nan))
     metrics, total = _metrics_function(group), len(group.values)
     estimate = metrics(np.ones((1, total), np.intp))[0]
-    if not group.repeated:
+    if group.counts.min() == 1:
         return _estimate_rows("estimate", estimate)
-    # Each task keeps its weight, however many of its runs a resample takes.
-    scale = np.repeat([size / bootstrap.draws(size) for size in group.sizes], group.sizes)
-    draws = (metrics(bincount_rows(drawn, total) * scale) for drawn in bootstrap.stratified(group.sizes))
-    resampled = np.concatenate(list(draws))
-    if not bootstrap.calibrated:
-        return _estimate_rows("estimate", estimate, *bootstrap.percentile_interval(resampled))
-    low, high = bootstrap.t_interval(estimate, resampled, _metric_degrees(group))
-    low[-1] = max(0, low[-1])  # No optimality gap is negative.
-    return _estimate_rows("estimate", estimate, low, high)
+    if bootstrap.calibrated:
+        return _estimate_rows("estimate", estimate, *_metric_intervals(group, estimate, bootstrap.confidence))
+    resampled = [metrics(bincount_rows(drawn, total)) for drawn in bootstrap.stratified(group.sizes)]
+    return _estimate_rows("estimate", estimate, *bootstrap.percentile_interval(np.concatenate(resampled)))
 
 
-def _metric_degrees(group: Scores) -> list[float]:
-    """The degrees of freedom of each metric's standard error, from the part of each score that moves that metric."""
-    tasks = group.by_task()
-    means = np.sort([scores.mean() for scores in tasks])
-    lower, upper = means[(len(tasks) - 1) // 2], means[len(tasks) // 2]
-    near_median = [scores for scores in tasks if scores.min() <= upper and scores.max() >= lower]
-    quartiles = np.quantile(group.values, [0.25, 0.75])
-    winsorised, capped = [scores.clip(*quartiles) for scores in tasks], [scores.clip(max=1) for scores in tasks]
-    return [welch_degrees(strata) for strata in (tasks, near_median, winsorised, capped)]
+def _metric_intervals(group: Samples, estimate: Floats, confidence: float) -> Floats:
+    """The calibrated bounds [2, 4] of the metrics."""
+    scores, total, cut = group.values, len(group.values), len(group.values) // 4
+    # The median of noisy means is biased, so no interval around it will do. But it rises with each task's mean.
+    median = np.median(group.mean_intervals(confidence), axis=1)
+    if group.is_rate.all():  # Then the other two metrics follow from the mean.
+        mean = fraction_interval(estimate[0], group.variance_of_mean(scores), group.counts.sum(), confidence)
+        return np.column_stack([mean, median, ((mean * total - cut) / (total - 2 * cut)).clip(0, 1), 1 - mean[::-1]])
+
+    def t_interval(metric: str, influence: Floats) -> Floats:
+        variance = group.variance_of_mean(influence)
+        return around(estimate[METRICS.index(metric)], variance.t_quantile(confidence) * np.sqrt(variance.total))
+
+    # A trimmed mean varies as the mean of the winsorised scores does (Tukey and McLaughlin, 1963).
+    order = scores.argsort()
+    ranks = np.cumsum(group.weights[order]) * total / group.weights.sum()
+    quartiles = scores[order[np.searchsorted(ranks, [cut + 1e-6, total - cut - 1e-6])]]
+    iqm = t_interval("iqm", scores.clip(*quartiles) * total / (total - 2 * cut))
+    least, most = group.pooled().possible(confidence)[:, 0]
+    gap = t_interval("optimality_gap", scores.clip(max=1)).clip(1 - min(most, 1), 1 - min(least, 1))
+    return np.column_stack([*np.clip([t_interval("mean", scores), median, iqm], least, most), gap])
 
 
-def _estimate_rows(name: str, *columns: NDArray[np.float64]) -> list[dict[str, float]]:
+def _estimate_rows(name: str, *columns: Floats) -> list[dict[str, float]]:
     """A row for each estimate, with the bounds of its interval if they are given."""
     return [dict(zip((name, "low", "high"), row, strict=False)) for row in zip(*columns, strict=True)]
 
 
-def _metrics_function(group: Scores) -> Callable[[NDArray[np.intp | np.float64]], NDArray[np.float64]]:
+def _metrics_function(group: Samples) -> Callable[[NDArray[np.intp | np.float64]], Floats]:
     """A function from how often [B, N] each of the group's scores was drawn to the four metrics [B, 4].
 
     Working from counts lets the interquartile mean sort the scores once, instead of once for each resample.
     """
-    sizes, total, weights = np.array(group.sizes), len(group.values), group.weights
-    starts, order, cut = np.cumsum(sizes) - sizes, group.values.argsort(), total // 4
+    sizes, total, weights = group.sizes, len(group.values), group.weights
+    starts, order, cut = group.starts, group.values.argsort(), total // 4
     shortfalls = np.maximum(1 - group.values, 0) * weights
     sorted_scores, sorted_weights = group.values[order], (weights * total / weights.sum())[order]
 
-    def metrics(drawn: NDArray[np.intp | np.float64]) -> NDArray[np.float64]:
+    def metrics(drawn: NDArray[np.intp | np.float64]) -> Floats:
         counts = np.asarray(drawn, np.float64)
         means = np.sort(np.add.reduceat(counts * group.values, starts, axis=1) / sizes)
         median = (means[:, (len(sizes) - 1) // 2] + means[:, len(sizes) // 2]) / 2
@@ -113,7 +121,7 @@ def _metrics_function(group: Scores) -> Callable[[NDArray[np.intp | np.float64]]
     return metrics
 
 
-def _dot_rows(rows: NDArray[np.float64], vector: NDArray[np.float64]) -> NDArray[np.float64]:
+def _dot_rows(rows: Floats, vector: Floats) -> Floats:
     """Rows [B, N] times a vector [N]. One product for each row, so that rounding does not depend on B."""
     return (rows[:, None] @ vector)[:, 0]
 
@@ -124,7 +132,7 @@ def performance_profile(
     *,
     by: Names,
     task: str,
-    thresholds: Sequence[float] | NDArray[np.float64] | None = None,
+    thresholds: Sequence[float] | Floats | None = None,
     reference: Any = None,
     unit: Names = None,
     confidence: float = 0.95,
@@ -149,31 +157,32 @@ def performance_profile(
         "threshold": np.tile(levels, len(scores.groups)),
         **float_columns(estimates, ("fraction", "low", "high")),
     }
-    metadata = scores.metadata("each fraction", bootstrap, "bootstrap Wilson" if bootstrap.calibrated else "percentile")
+    metadata = scores.metadata("each fraction", bootstrap, "stratified Wilson's")
     return result_table(scores.repeated_keys(len(levels)), columns, metadata)
 
 
-def _profile_rows(group: Scores, levels: NDArray[np.float64], bootstrap: Bootstrap) -> list[dict[str, float]]:
+def _profile_rows(group: Samples, levels: Floats, bootstrap: Bootstrap) -> list[dict[str, float]]:
     """A row for each of the sorted thresholds."""
-    if not group.finite:
+    if not group.finite.all():
         return _estimate_rows("fraction", *np.full((3, len(levels)), np.nan))
-    # For each score, how many thresholds it fails to exceed.
-    unbeaten = len(levels) - np.searchsorted(levels, group.values)
-
-    def fractions(samples: NDArray[np.intp], weights: NDArray[np.float64]) -> NDArray[np.float64]:
-        above = bincount_rows(samples, len(levels) + 1, weights).cumsum(axis=1)
-        return above[:, -2::-1] / above[:, -1:]
-
-    fraction = fractions(unbeaten[None], group.weights)[0]
-    if not group.repeated:
+    sizes = group.sizes[:, None]
+    above = (sizes - np.array([np.searchsorted(scores, levels, "right") for scores in group.split()])) / sizes
+    fraction = above.mean(axis=0)
+    if group.counts.min() == 1:
         return _estimate_rows("fraction", fraction)
-    weights = equal_task_weights(list(map(bootstrap.draws, group.sizes)))
-    draws = [fractions(unbeaten.take(drawn), weights) for drawn in bootstrap.stratified(group.sizes, len(levels))]
-    bounds = bootstrap.fraction_interval(fraction, np.concatenate(draws), len(group.values))
-    return _estimate_rows("fraction", fraction, *bounds)
+    if bootstrap.calibrated:
+        variance = Variance(above * (1 - above) / (group.counts[:, None] - 1) / len(group) ** 2, group.counts - 1)
+        bounds = fraction_interval(fraction, variance, group.counts.sum(), bootstrap.confidence)
+        return _estimate_rows("fraction", fraction, *bounds)
+    # For each score, how many thresholds it fails to exceed.
+    unbeaten, weights, draws = len(levels) - np.searchsorted(levels, group.values), group.weights, []
+    for drawn in bootstrap.stratified(group.sizes, len(levels)):
+        counts = bincount_rows(unbeaten.take(drawn), len(levels) + 1, weights).cumsum(axis=1)
+        draws.append(counts[:, -2::-1] / counts[:, -1:])
+    return _estimate_rows("fraction", fraction, *bootstrap.percentile_interval(np.concatenate(draws)))
 
 
-def _checked_thresholds(thresholds: ArrayLike) -> NDArray[np.float64]:
+def _checked_thresholds(thresholds: ArrayLike) -> Floats:
     """The user's thresholds, sorted and without repeats."""
     levels = np.asarray(thresholds)
     if levels.dtype.kind not in "iuf" or not levels.size or not np.isfinite(levels).all():
@@ -181,7 +190,7 @@ def _checked_thresholds(thresholds: ArrayLike) -> NDArray[np.float64]:
     return np.unique(levels.astype(np.float64))
 
 
-def _default_thresholds(groups: Sequence[Scores]) -> NDArray[np.float64]:
+def _default_thresholds(groups: Sequence[Samples]) -> Floats:
     """Up to about 250 multiples of 1, 2 or 5 times a power of ten, from below the least score to the greatest."""
     values = np.concatenate([group.values[np.isfinite(group.values)] for group in groups])
     least, most = (float(values.min()), float(values.max())) if values.size else (0.0, 1.0)

@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
@@ -23,13 +24,28 @@ from .groups import (
     column_sql,
     describe_group,
     group_indices,
+    grouped_values,
     is_integer_type,
     names_of,
     relation_of,
 )
 from .log_biases import log_biases
-from .repeats import Chosen
-from .results import MOST_NAMED, Bias, first_few
+from .repeats import Chosen, count_copies
+from .results import MOST_NAMED, Bias, first_few, what_is_resampled
+from .samples import Samples
+
+
+class CheckedRows(NamedTuple):
+    relation: duckdb.DuckDBPyRelation  # The rows that count.
+    note: str  # Sentences to add to the result's.
+    copies: dict[str, int]  # By a group's description, how many of its episodes are copies, if any are.
+
+
+class CheckedGroups(NamedTuple):
+    keys: pa.Table
+    samples: Samples
+    resampled: str  # What counts as one value.
+    note: str
 
 
 def run_biases(run: Snapshot, name: str) -> list[str]:
@@ -37,38 +53,50 @@ def run_biases(run: Snapshot, name: str) -> list[str]:
     messages = [] if run.complete else [run.incomplete_message(name)]
     if len(run.numbers):
         whole = Chosen(run, name, np.arange(len(run.numbers)))
-        found = episode_biases({f"run {name!r}": [whole]}, "total_reward")
+        found = episode_biases({f"run {name!r}": [whole]}, "total_reward", {})
         messages += [bias.message for bias in found if bias.message]
-        if lacking := int(lacks_rewards(whole.rows).sum()):
+        if lacking := int(lacks_rewards(run.finished.rows).sum()):
             messages.append(f"{lacking:,} of the {len(run.numbers):,} episodes have no rewards, and so no return.")
-        if bad := int((~np.isfinite(known_returns(whole.rows))).sum()):
+        if bad := int((~np.isfinite(known_returns(run.finished.rows))).sum()):
             messages.append(f"the return is missing, NaN or infinite in {bad:,} of the {len(run.numbers):,} episodes.")
     return messages
 
 
-def checked_rows(
-    rows: Any, value: str, by: list[str], unit: Names, alike: list[str] | None = None
-) -> tuple[duckdb.DuckDBPyRelation, str]:
-    """The rows that count for `value`, and sentences to add to the result's note. Warns of what may bias it.
+def checked_groups(rows: Any, value: str, by: list[str], unit: Names, alike: list[str] | None = None) -> CheckedGroups:
+    """The `grouped_values` of the `checked_rows`. An episode's copies count once toward an interval."""
+    relation, note, copies = checked_rows(rows, value, by, unit, alike)
+    keys, samples = grouped_values(relation, value, by, unit)
+    if copies and not unit:
+        repeated = [copies.get(describe_group(keys, position, by), 0) for position in range(len(samples))]
+        samples = replace(samples, counts=samples.sizes - repeated)
+    return CheckedGroups(keys, samples, what_is_resampled(relation, unit), note)
+
+
+def checked_rows(rows: Any, value: str, by: list[str], unit: Names, alike: list[str] | None = None) -> CheckedRows:
+    """The rows that count for `value`. Warns of what may bias it.
 
     Rows that agree in the columns `alike`, by default `by`, should share an environment and its settings. What
     the rows do not show is looked up by `run_id` and `episode`, in the runs that `Database.sql` has read.
     """
     relation, alike = relation_of(rows), by if alike is None else alike
     columns = {name.lower(): type_ for name, type_ in zip(relation.columns, relation.types, strict=True)}
+    found: list[Bias] = []
+    copies: dict[str, int] = {}
     with sql_errors():
         relation, note = _rows_with_value(relation, value, by)
-        found: list[Bias] = []
         if LOG_FILE in columns:
             found += log_biases(relation, by, names_of(unit), alike)
         if "env" not in [str(name).lower() for name in (*by, *names_of(unit))]:
             found += _mixed_environments(relation, value, alike)
         if "run_id" in columns and "episode" in columns and is_integer_type(columns["episode"]):
-            found += episode_biases(_chosen_episodes(relation, by), value.lower())
+            groups = _chosen_episodes(relation, by)
+            copies = {group: count for group, parts in groups.items() if not unit and (count := count_copies(parts))}
+            found += episode_biases(groups, value.lower(), copies)
     for bias in found:
         if bias.message:
             warn(bias.message)
-    return relation, note + (f" Mind that {'; '.join(bias.brief for bias in found)}." if found else "")
+    note += f" Mind that {'; '.join(bias.brief for bias in found)}." if found else ""
+    return CheckedRows(relation, note, copies)
 
 
 def _rows_with_value(
@@ -83,10 +111,7 @@ def _rows_with_value(
         raise
     if LOG_FILE in relation.columns:
         return _logged_rows(relation, column, value), ""
-    # In a table that came from elsewhere, a missing return is a fault, and makes the result NaN.
-    without_rewards = value.lower() in (*RETURNS, "reward") and any(
-        lacks_rewards(run.finished.rows).any() for run in list(QUERIED_RUNS.values())
-    )
+    without_rewards = value.lower() in (*RETURNS, "reward") and _may_lack_rewards(relation, column)
     if not without_rewards and (value.lower() not in OUTCOME_COLUMNS or not _is_from_outcomes(relation)):
         return relation, ""
     groups = aggregate_by(relation, by, f"count(*) AS total, count({column}) AS known")
@@ -105,6 +130,19 @@ def _rows_with_value(
     elif empty := [_describe(groups, position, by) for position in np.flatnonzero(known == 0).tolist()]:
         warn(f"no row of {first_few(empty)} has a value of {value}, so the result leaves that out.")
     return relation.filter(f"{column} IS NOT NULL"), note
+
+
+def _may_lack_rewards(relation: duckdb.DuckDBPyRelation, column: str) -> bool:
+    """Whether a NULL return is that of an episode without rewards. Elsewhere it is a fault, and gives NaN."""
+    if not any(np.isnan(run.finished.rows["total_reward"]).any() for run in list(QUERIED_RUNS.values())):
+        return False  # Which saves a pass over the rows.
+    if re.search(r"\b(episodes|agent_episodes|outcomes|steps)\b", relation.sql_query(), re.IGNORECASE):
+        return True
+    if not (names := [name for name in ("run_id", "run") if name in relation.columns]):
+        return False
+    missing = {name for (name,) in relation.filter(f"{column} IS NULL").project(names[0]).distinct().fetchall()}
+    runs = [run for run in list(QUERIED_RUNS.values()) if missing & {run.id, run.label["name"]}]
+    return any(lacks_rewards(run.finished.rows).any() for run in runs)
 
 
 def _is_from_outcomes(relation: duckdb.DuckDBPyRelation) -> bool:
@@ -174,12 +212,13 @@ def setting_of(description: Mapping[str, Any], key: str) -> object:
 def _chosen_episodes(relation: duckdb.DuckDBPyRelation, by: list[str]) -> Groups:
     """The finished episodes that each group's rows come from, as far as their runs are known."""
     name = "min(run::VARCHAR)" if "run" in map(str.lower, relation.columns) else "NULL"
-    listed = "list(DISTINCT try_cast(episode AS BIGINT)) FILTER (episode IS NOT NULL)"
+    listed = "list(try_cast(episode AS BIGINT)) FILTER (episode IS NOT NULL)"
     table = aggregate_by(relation, by, f"{name} AS name, {listed} AS numbers", "run_id::VARCHAR")
     groups: dict[str, list[Chosen]] = {}
     for position, run_id in enumerate(table.column(len(by)).to_pylist()):
         if (run := QUERIED_RUNS.get(run_id)) and (numbers := table["numbers"][position]).is_valid:
-            positions = run.positions(np.sort(numbers.values.drop_null().to_numpy()))
+            episodes = np.sort(numbers.values.drop_null().to_numpy())
+            positions = run.positions(episodes[np.diff(episodes, prepend=-1) != 0])
             if len(positions := positions[positions >= 0]):
                 chosen = Chosen(run, table["name"][position].as_py() or run.label["name"], positions)
                 groups.setdefault(_describe(table, position, by), []).append(chosen)

@@ -1,7 +1,7 @@
-"""The bootstrap. It resamples in blocks, so that memory does not grow with the number of resamples."""
+"""The settings of an interval, and the percentile bootstrap. It resamples in blocks, to bound its memory."""
 
 import numbers
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from ...schema.arguments import whole_number
 from ...schema.errors import Error, warn
-from .formulas import t_quantile, wilson_interval
 
 _DRAWS_AT_ONCE = 1 << 15  # Few enough that a block stays in the processor's cache.
 _SLOW_DRAWS = 10**10  # More than this takes minutes, and gets a warning.
@@ -31,19 +30,10 @@ class Bootstrap:
         whole_number("seed", self.seed, 0, 2**64 - 1)
         if not isinstance(self.method, str | None) or self.method not in (None, "percentile", "calibrated"):
             raise Error(f'interval must be "percentile" or "calibrated", not {self.method!r:.80}.')
-        if self.calibrated and self.resamples < 2:
-            raise Error("a calibrated interval needs at least 2 resamples. Leave resamples out.")
 
     @property
     def calibrated(self) -> bool:
-        return self.method == "calibrated"
-
-    def draws(self, size: int) -> int:
-        """How many values a resample takes from a stratum.
-
-        Taking all n understates the variance of a mean by (n - 1) / n. Taking n - 1 does not (McCarthy and Snowden).
-        """
-        return max(1, size - 1) if self.calibrated else size
+        return self.method != "percentile"
 
     def rng(self) -> np.random.Generator:
         """A new generator. Each group takes its own, so that its interval does not depend on the others."""
@@ -53,62 +43,31 @@ class Bootstrap:
         """The lower and upper bounds [2, ...] of the interval, from the estimates [resamples, ...]."""
         return np.quantile(estimates, [(1 - self.confidence) / 2, (1 + self.confidence) / 2], axis=0)
 
-    def t_interval(
-        self, estimate: NDArray[np.float64], resampled: NDArray[np.float64], degrees: Sequence[float]
-    ) -> NDArray[np.float64]:
-        """The bounds [2, K] at t standard errors from each estimate [K], from its resamples [resamples, K]."""
-        margin = resampled.std(axis=0, ddof=1) * [t_quantile(self.confidence, count) for count in degrees]
-        return np.array([estimate - margin, estimate + margin])
-
-    def fraction_interval(
-        self, fraction: NDArray[np.float64] | float, resampled: NDArray[np.float64], count: int
-    ) -> NDArray[np.float64]:
-        """The bounds [2, ...] for fractions [...] of `count` values, from their resamples [resamples, ...].
-
-        The calibrated interval is Wilson's, for the number of trials that would have the resamples' variance.
-        """
-        if not self.calibrated:
-            return self.percentile_interval(resampled)
-        varies = np.ptp(resampled, axis=0) > 1e-12  # More than rounding.
-        variance = np.where(varies, resampled.var(axis=0, ddof=1), 1)
-        trials = np.where(varies, fraction * (1 - fraction) / variance, count)
-        return wilson_interval(fraction, trials, self.confidence)
-
     def blocks(self, width: int) -> Iterator[int]:
         """How many resamples to take at a time, where each needs `width` numbers."""
         if width * self.resamples > _SLOW_DRAWS:
-            warn(
-                f"drawing {self.resamples:,} resamples of {width:,} values takes minutes. Ask for fewer resamples, "
-                "or name a unit if the rows are not independent."
-            )
+            warn(f"drawing {self.resamples:,} resamples of {width:,} values takes minutes. Leave interval out.")
         block_size = max(1, _DRAWS_AT_ONCE // width)
         return (min(block_size, self.resamples - start) for start in range(0, self.resamples, block_size))
 
-    def stratified(self, sizes: Sequence[int], width: int = 0) -> Iterator[NDArray[np.intp]]:
+    def stratified(self, sizes: NDArray[np.intp], width: int = 0) -> Iterator[NDArray[np.intp]]:
         """Yield blocks [B, N] of resampled indices into the concatenated strata, each drawn from its own stratum.
 
         `width` is how many numbers the caller needs for each resample, if that is more than N.
         """
         rng = self.rng()
-        draws = list(map(self.draws, sizes))
-        starts = np.repeat(np.cumsum(sizes) - sizes, draws)
-        limits = sizes[0] if len(set(sizes)) == 1 else np.repeat(sizes, draws)
+        starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
+        limits = sizes[0] if len(set(sizes)) == 1 else np.repeat(sizes, sizes)
         dtype = np.uint16 if max(sizes) < 1 << 12 else np.int64  # Narrow integers are quicker to draw.
         for count in self.blocks(max(width, len(starts))):
             yield rng.integers(limits, size=(count, len(starts)), dtype=dtype) + starts
 
-    def means(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        """The means [resamples] of samples drawn from values [N] with replacement."""
-        count = len(values)
-        distinct, repeats = np.unique(values, return_counts=True)
-        if len(distinct) == 1:
-            return np.full(self.resamples, values.mean())
-        if len(distinct) * 16 >= count:
-            return np.concatenate([values.take(drawn).mean(axis=1) for drawn in self.stratified([count])])
-        # With few distinct values, drawing how often each appears gives the same distribution faster.
-        rng = self.rng()
-        draws = (rng.multinomial(count, repeats / count, size) for size in self.blocks(len(distinct)))
-        return np.concatenate([counts @ distinct / count for counts in draws])
+    def mean_interval(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The bounds [2] for the mean of values [N]."""
+        if not np.isfinite(values).all():
+            return np.full(2, np.nan)
+        means = [values.take(drawn).mean(axis=1) for drawn in self.stratified(np.array([len(values)]))]
+        return self.percentile_interval(np.concatenate(means))
 
 
 def bincount_rows(

@@ -5,26 +5,26 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from ...schema.errors import Error, NotFound, listing, suggest, warn
 from ..logs.column_names import LOG_FILE
 from .biases import checked_rows
 from .bootstrap import Bootstrap, bincount_rows
-from .formulas import is_rate
+from .formulas import Floats, Variance, fraction_interval, paired_interval
 from .groups import (
     Names,
     check_finite,
     describe_group,
     group_indices,
     group_keys,
+    group_numbers,
     grouped_values,
     names_of,
     relation_of,
 )
-from .results import Metadata, Method, float_columns, interval_metadata, result_table, what_is_resampled
-from .suites import Scores, build_suite
-from .summaries import mean_interval
+from .results import Metadata, float_columns, interval_metadata, result_table, what_is_resampled
+from .samples import Samples
+from .suites import build_suite
 
 # The result of a paired comparison in which some value is not finite.
 _UNDEFINED: dict[str, float] = dict.fromkeys(("mean", "baseline_mean", "difference", "low", "high"), np.nan)
@@ -48,45 +48,58 @@ def probability_of_improvement(
 
     Returns the `by` columns, then `baseline`, `probability`, `low` and `high`, for each group against
     `baseline`, or by default against every other. Of several `by` columns the first is compared, and the
-    rest are held equal. The two groups are resampled independently, within each task. `task=None` means
-    that there is only one. The other arguments are those of `aggregate`.
+    rest are held equal. The two groups' runs count as independent. `task=None` means that there is only one
+    task. The other arguments are those of `aggregate`.
     """
     bootstrap = Bootstrap(confidence, resamples, seed, interval)
     scores = build_suite(rows, value, by, task, reference, unit, compared=True)
     pairs = list(_pairs(scores.keys, baseline))
     estimates: dict[tuple[int, int], list[float]] = {}
-    for first, second in map(sorted, pairs):  # Each pair is resampled once, so that its two directions agree.
+    for first, second in map(sorted, pairs):  # Each pair is estimated once, so that its two directions agree.
         if (first, second) not in estimates:
             estimates[first, second] = _improvement(scores.groups[first], scores.groups[second], bootstrap)
             chance, *bounds = estimates[first, second]
             estimates[second, first] = [1 - number for number in (chance, *reversed(bounds))]
     names = ("probability", "low", "high")
     measures = float_columns([dict(zip(names, estimates[pair], strict=False)) for pair in pairs], names)
-    method: Method = "bootstrap Wilson" if bootstrap.calibrated else "percentile"
-    metadata = scores.metadata("the probability of beating the baseline", bootstrap, method)
+    metadata = scores.metadata("the probability of beating the baseline", bootstrap, "stratified Wilson's")
     return _comparison_table(scores.keys, pairs, measures, metadata)
 
 
-def _improvement(first: Scores, second: Scores, bootstrap: Bootstrap) -> list[float]:
+def _improvement(first: Samples, second: Samples, bootstrap: Bootstrap) -> list[float]:
     """The probability that `first` beats `second`, then the bounds of its interval if it has one."""
-    if not (first.finite and second.finite):
+    if not (first.finite.all() and second.finite.all()):
         return [np.nan] * 3
-    rng, estimate, draws = bootstrap.rng(), 0.0, np.zeros(bootstrap.resamples)
-    for ours, theirs in zip(first.by_task(), map(np.sort, second.by_task()), strict=True):
-        m, n = len(ours), len(theirs)
+    beaten = _shares_beaten(first, second)
+    chance = first.moments(beaten)[0].mean()
+    if min(first.counts.min(), second.counts.min()) == 1:
+        return [chance]
+    if bootstrap.calibrated:  # With DeLong's variance, which has a part from each side's runs.
+        a, b = first.variance_of_mean(beaten), second.variance_of_mean(_shares_beaten(second, first))
+        variance = Variance(np.append(a.parts, b.parts), np.append(a.degrees, b.degrees))
+        count = min(first.counts.sum(), second.counts.sum())
+        return [chance, *fraction_interval(chance, variance, count, bootstrap.confidence)]
+    rng, draws = bootstrap.rng(), np.zeros(bootstrap.resamples)
+    for ours, theirs in zip(first.split(), second.split(), strict=True):
+        m, n, wins = len(ours), len(theirs), []
         below, not_above = np.searchsorted(theirs, ours, "left"), np.searchsorted(theirs, ours, "right")
-        estimate += (below + not_above).sum() / (2 * m * n)
-        wins, our_draws, their_draws = [], bootstrap.draws(m), bootstrap.draws(n)
         for count in bootstrap.blocks(m + n):
             # Column j counts the draws that fell among the second group's j lowest scores.
-            lower = bincount_rows(rng.integers(n, size=(count, their_draws)) + 1, n + 1).cumsum(axis=1)
-            drawn = bincount_rows(rng.integers(m, size=(count, our_draws)), m)
+            lower = bincount_rows(rng.integers(n, size=(count, n)) + 1, n + 1).cumsum(axis=1)
+            drawn = bincount_rows(rng.integers(m, size=(count, m)), m)
             wins.append((drawn * (lower[:, below] + lower[:, not_above])).sum(axis=1))
-        draws += np.concatenate(wins) / (2 * our_draws * their_draws)
-    chance, count = estimate / len(first.sizes), min(len(first.values), len(second.values))
-    if not (first.repeated and second.repeated):
-        return [chance]
-    return [chance, *bootstrap.fraction_interval(chance, draws / len(first.sizes), count)]
+        draws += np.concatenate(wins) / (2 * m * n)
+    return [chance, *bootstrap.percentile_interval(draws / len(first))]
+
+
+def _shares_beaten(first: Samples, second: Samples) -> Floats:
+    """For each of the first's scores, the share of the second's on that task that it beats. A tie counts half."""
+    return np.concatenate(
+        [
+            (theirs.searchsorted(ours, "left") + theirs.searchsorted(ours, "right")) / (2 * len(theirs))
+            for ours, theirs in zip(first.split(), second.split(), strict=True)
+        ]
+    )
 
 
 def paired_difference(
@@ -109,8 +122,8 @@ def paired_difference(
     that only one side has is left out with a warning. Of several `by` columns the first is compared, and
     the rest are held equal.
 
-    The interval is the percentile bootstrap. `interval="calibrated"` gives the paired t interval, or the adjusted
-    Wald interval where every value is 0 or 1.
+    The interval is the paired t interval, or the adjusted Wald interval where every value is 0 or 1 or nearly all
+    pairs are tied. `interval` is as in `summary`.
     """
     bootstrap, by, unit = Bootstrap(confidence, resamples, seed, interval), names_of(by), names_of(unit)
     if not unit:
@@ -120,28 +133,23 @@ def paired_difference(
     # Pairing on a column such as env or tags.level holds it equal. Any two runs may share a seed.
     alike = by[1:] + [name for name in unit if name not in ("seed", "episode")]
     relation = relation_of(rows)
-    relation, bias_note = checked_rows(relation, value, by, unit if LOG_FILE in relation.columns else None, alike)
+    relation, bias_note, _ = checked_rows(relation, value, by, unit if LOG_FILE in relation.columns else None, alike)
     cells, groups = grouped_values(relation, value, by + unit, None)
     for name in unit:
         if cells[name].null_count:
             raise Error(
                 f"{name} is missing in some rows, so they cannot be paired. Leave them out, or pair on another."
             )
-    members = group_indices(cells, by)
-    keys = group_keys(cells, by, members)
-    units = list(map(repr, cells.select(unit).to_pylist()))
-    means_by_unit = [{units[position]: _mean(groups[position]) for position in positions} for positions in members]
+    members, means = group_indices(cells, by), groups.moments(groups.values)[0]
+    keys, units = group_keys(cells, by, members), group_numbers(cells, unit)
     pairs, paired_on = list(_pairs(keys, baseline)), " and ".join(unit)
-    method: Method = "percentile"
-    if bootstrap.calibrated:
-        rates = is_rate([np.array(list(means.values())) for means in means_by_unit])
-        method = "adjusted Wald" if rates else "Student"
     estimates: list[dict[str, float]] = []
+    methods = []
     for group, other in pairs:
-        ours, theirs = means_by_unit[group], means_by_unit[other]
+        ours, theirs = np.array(members[group]), np.array(members[other])
         our_name, their_name = describe_group(keys, group, by), describe_group(keys, other, by)
-        shared = [key for key in ours if key in theirs]
-        if not shared:
+        shared, our_places, their_places = np.intersect1d(units[ours], units[theirs], True, return_indices=True)
+        if not len(shared):
             raise Error(
                 f"{our_name} and {their_name} have no {paired_on} in common, so they cannot be paired. "
                 "Record them with the same seed, or leave one out."
@@ -151,9 +159,17 @@ def paired_difference(
                 f"{our_name} and {their_name} are paired on {len(shared):,} values of {paired_on}. Left out are "
                 f"{len(ours) - len(shared):,} of the first's and {len(theirs) - len(shared):,} of the second's."
             )
-        both = np.array([[ours[key] for key in shared], [theirs[key] for key in shared]])
+        both = means[[ours[our_places], theirs[their_places]]]
         finite = [check_finite(side, value, name) for side, name in zip(both, (our_name, their_name), strict=True)]
-        estimates.append({"n": len(shared)} | (_differences(both, bootstrap, method) if all(finite) else _UNDEFINED))
+        estimates.append({"n": len(shared)} | (_differences(both) if all(finite) else _UNDEFINED))
+        if all(finite) and len(shared) > 1:
+            bounds, method = paired_interval(both, bootstrap.confidence)
+            if not bootstrap.calibrated:
+                bounds = bootstrap.mean_interval(np.sort(both[0] - both[1]))
+            (least, most), (their_least, their_most) = groups.limits[:, ours], groups.limits[:, theirs]
+            bounds = bounds.clip(least.min() - their_most.max(), most.max() - their_least.min())
+            estimates[-1] |= {"low": bounds[0], "high": bounds[1]}
+            methods.append(method)
     counts = {
         name: pa.array([row.get(name) for row in estimates], pa.int64()) for name in ("n", "wins", "ties", "losses")
     }
@@ -161,24 +177,17 @@ def paired_difference(
     pairing = f"pairs of one {paired_on}"
     if what_is_resampled(relation, unit).startswith("episodes"):
         pairing = f"episodes in {pairing}"
-    metadata = interval_metadata(value, "the difference", pairing, counts["n"].to_pylist(), bootstrap, method)
+    metadata = interval_metadata(value, "the difference", pairing, counts["n"], bootstrap, methods or ["paired t"])
     metadata["note"] += bias_note
-    if (most := max(map(len, groups))) > 1:
+    if (most := groups.sizes.max()) > 1:
         metadata["note"] += f" Up to {most:,} rows share a {paired_on}, and were averaged first."
     return _comparison_table(keys, pairs, columns, metadata)
 
 
-def _mean(values: NDArray[np.float64]) -> float:
-    with np.errstate(invalid="ignore"):  # Infinities of both signs, which are reported later.
-        return float(values.mean())
-
-
-def _differences(both: NDArray[np.float64], bootstrap: Bootstrap, method: Method) -> dict[str, float]:
+def _differences(both: Floats) -> dict[str, float]:
     """The statistics of paired values [2, N]."""
-    gains = np.sort(both[0] - both[1])
+    gains = both[0] - both[1]
     estimates = {"mean": both[0].mean(), "baseline_mean": both[1].mean(), "difference": gains.mean()}
-    if len(gains) > 1:
-        estimates["low"], estimates["high"] = mean_interval(gains, bootstrap, method)
     return estimates | {"wins": (gains > 0).sum(), "ties": (gains == 0).sum(), "losses": (gains < 0).sum()}
 
 

@@ -1,5 +1,6 @@
 """What may bias a statistic of recorded episodes: some are left out, are copies, or have another score."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from ...schema.errors import Error
 from ...schema.layout import known_returns, lacks_rewards
 from ..sql.outcomes import OUTCOME_COLUMNS, outcomes_of
-from .repeats import Chosen, count_distinct
+from .repeats import Chosen, count_different
 from .results import Bias, first_few
 
 RETURNS = ("total_reward", "discounted_return", "reward_per_step")
@@ -16,19 +17,19 @@ _FEWEST_COPIES = 4  # Fewer copies than this are often chance, in a small enviro
 Groups = Mapping[str, Sequence[Chosen]]  # Each group's episodes, by the group's description.
 
 
-def episode_biases(groups: Groups, value: str) -> Iterator[Bias]:
-    """`value` is the name of the column that is measured, in lower case."""
-    by_run: dict[str, list[Chosen]] = {}
-    for parts in groups.values():
-        for part in parts:
-            by_run.setdefault(part.run.id, []).append(part)
-    runs = [
-        parts[0]._replace(positions=np.unique(np.concatenate([part.positions for part in parts])))
-        for parts in by_run.values()
-    ]
+def episode_biases(groups: Groups, value: str, copies: Mapping[str, int]) -> Iterator[Bias]:
+    """`value` is the name of the column that is measured, in lower case. `copies` counts each group's."""
+    by_run: dict[str, tuple[Chosen, np.ndarray]] = {}
+    for part in itertools.chain(*groups.values()):
+        if part.run.id not in by_run:
+            by_run[part.run.id] = part, np.zeros(len(part.run.numbers), bool)
+        by_run[part.run.id][1][part.positions] = True
+    runs = [part._replace(positions=np.flatnonzero(is_chosen)) for part, is_chosen in by_run.values()]
+    if incomplete := [f"run {name!r}" for run, name, _ in runs if not run.complete]:  # The query has warned of it.
+        yield Bias(f"{first_few(incomplete)} {'is' if len(incomplete) == 1 else 'are'} incomplete")
     yield from _interrupted(runs)
     yield from _deleted(runs)
-    yield from _identical(groups)
+    yield from _identical(groups, copies)
     if value in RETURNS:
         yield from _other_reported_return(runs)
     elif value == "reported_return":  # The cure has been taken.
@@ -64,19 +65,22 @@ def _deleted(runs: Sequence[Chosen]) -> Iterator[Bias]:
         )
 
 
-def _identical(groups: Groups) -> Iterator[Bias]:
-    repeated, serious = [], False
+def _identical(groups: Groups, copies: Mapping[str, int]) -> Iterator[Bias]:
+    if counted := [f"{count:,} of {group}" for group, count in copies.items()]:
+        yield Bias(f"episodes that repeat another's seed and course ({first_few(counted)}) add no evidence")
+    repeated = []
     for group, parts in groups.items():
-        total = sum(len(part.positions) for part in parts)
-        if total > 1 and (distinct := count_distinct(parts)) < total:
-            repeated.append(f"only {distinct:,} of the {total:,} episodes of {group} differ")
-            serious |= total - distinct >= max(distinct, _FEWEST_COPIES)
+        if group not in copies and sum(len(part.positions) for part in parts) > _FEWEST_COPIES:
+            different, compared = count_different(parts) or (0, 0)
+            if compared - different >= _FEWEST_COPIES:
+                first = "first " * (compared < sum(len(part.positions) for part in parts))
+                repeated.append(f"only {different:,} of the {first}{compared:,} episodes of {group} differ")
     if repeated:
-        message = (
-            f"{first_few(repeated)}, and the rest are identical copies. Unless they repeat by chance, n is too large "
-            "and the interval too narrow. Vary the start states, or sample the actions."
+        yield Bias(
+            first_few(repeated),
+            f"{first_few(repeated)}, and the rest are identical. Unless they repeat by chance, they say nothing of "
+            "other starts. Vary the start states, or sample the actions.",
         )
-        yield Bias(first_few(repeated), message if serious else "")
 
 
 def _other_reported_return(runs: Sequence[Chosen]) -> Iterator[Bias]:
@@ -86,12 +90,14 @@ def _other_reported_return(runs: Sequence[Chosen]) -> Iterator[Bias]:
             outcomes = outcomes_of(chosen.run)
         except (Error, OSError):  # Returns come from the index, and stay readable where a shard is not.
             continue
-        known = outcomes.known[chosen.positions, column] & ~lacks_rewards(chosen.rows)
-        stored = chosen.rows["total_reward"]
+        if not (has_return := outcomes.known[chosen.positions, column]).any():
+            continue
+        rows = chosen.run.finished.rows[chosen.positions]
+        known, stored = has_return & ~lacks_rewards(rows), rows["total_reward"]
         reported = outcomes.values[chosen.positions, column][known]
         # Environments sum in single precision, and Stable-Baselines3's Monitor rounds.
         if not np.allclose(reported, stored[known], rtol=1e-4, atol=1e-3, equal_nan=True):
-            stored_mean = known_returns(chosen.rows).mean()
+            stored_mean = known_returns(rows).mean()
             named.append(f"run {chosen.name!r} (a mean of {reported.mean():.4g}, against {stored_mean:.4g} stored)")
     if named:
         yield Bias(

@@ -1,63 +1,97 @@
-"""Intervals that have a formula, and the quantiles that they need. Each returns its lower and upper bounds."""
+"""The calibrated intervals. Each is a formula, and returns its lower and upper bounds along the first axis."""
 
-import functools
-import math
-import statistics
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+Floats = NDArray[np.float64]
+
+
+class Variance(NamedTuple):
+    """The estimated variance of a sum, as its independent parts [K, ...] and the degrees of freedom [K] of each."""
+
+    parts: Floats
+    degrees: NDArray[np.intp]
+
+    @property
+    def total(self) -> Floats:
+        return self.parts.sum(axis=0)
+
+    def t_quantile(self, confidence: float) -> Floats:
+        """With Satterthwaite's (1946) degrees of freedom, which are few where a few parts have most of the variance."""
+        shares = self.parts / np.where(self.total > 0, self.total, 1)
+        return t_quantile(confidence, 1 / np.maximum((shares.T**2 / self.degrees).sum(axis=-1), 1 / self.degrees.sum()))
+
+
+def t_quantile(confidence: float, degrees: ArrayLike) -> Floats:
+    """The t for which Student's variable lies within ±t with this probability."""
+    from scipy.special import stdtrit
+
+    distinct, positions = np.unique(degrees, return_inverse=True)
+    return -stdtrit(distinct, (1 - confidence) / 2)[positions].reshape(np.shape(degrees))
+
 
 def _normal_quantile(confidence: float) -> float:
-    """The z for which a standard normal variable lies within ±z with this probability."""
-    return -statistics.NormalDist().inv_cdf((1 - confidence) / 2)
+    from scipy.special import ndtri
+
+    return float(-ndtri((1 - confidence) / 2))
 
 
-@functools.lru_cache(maxsize=256)
-def t_quantile(confidence: float, degrees: float) -> float:
-    """Likewise for Student's t with at least 1 degree of freedom, which need not be a whole number."""
-    # With t = sqrt(degrees) * tan(angle), the density is proportional to cos(angle) ** (degrees - 1). That has a
-    # finite range, so the midpoint rule integrates it to about six digits.
-    edges = np.linspace(0, min(math.pi / 2, 12 / math.sqrt(degrees)), 8193)
-    mass = np.cumsum(np.cos((edges[1:] + edges[:-1]) / 2) ** (degrees - 1))
-    return math.sqrt(degrees) * math.tan(np.interp(confidence * mass[-1], np.append(0, mass), edges))
+def around(estimate: ArrayLike, margin: ArrayLike) -> Floats:
+    return np.array([np.subtract(estimate, margin), np.add(estimate, margin)])
 
 
-def welch_degrees(strata: Sequence[NDArray[np.float64]]) -> float:
-    """The degrees of freedom of a sum of the strata's means. They are few where one stratum has most of the spread.
-
-    This is Welch's (1947) form. Satterthwaite's simpler one comes out too low where the strata are small.
-    """
-    repeated = [values for values in strata if len(values) > 1]
-    degrees = np.array([len(values) - 1 for values in repeated])
-    variances = np.array([values.var(ddof=1) / len(values) for values in repeated])
-    if not variances.any():
-        return float(max(1, degrees.sum()))
-    return float(1 / ((variances / variances.sum()) ** 2 / (degrees + 2)).sum() - 2)
+def student_interval(mean: ArrayLike, std: Floats | float, count: ArrayLike, confidence: float) -> Floats:
+    """Student's t interval [2, ...] for means [...]. It is NaN for a single value."""
+    return around(mean, t_quantile(confidence, np.subtract(count, 1)) * std / np.sqrt(count))
 
 
-def student_interval(values: NDArray[np.float64], confidence: float) -> NDArray[np.float64]:
-    """Student's t interval for the mean of values [N]."""
-    margin = t_quantile(confidence, len(values) - 1) * values.std(ddof=1) / math.sqrt(len(values))
-    return np.array([values.mean() - margin, values.mean() + margin])
-
-
-def wilson_interval(rate: ArrayLike, trials: ArrayLike, confidence: float) -> NDArray[np.float64]:
+def wilson_interval(rate: ArrayLike, trials: ArrayLike, confidence: float) -> Floats:
     """Wilson's score interval [2, ...] for rates [...]."""
     p, shrinkage = np.asarray(rate), _normal_quantile(confidence) ** 2 / np.asarray(trials)
-    centre, margin = p + shrinkage / 2, np.sqrt(shrinkage * (p * (1 - p) + shrinkage / 4))
-    low, high = (centre - margin) / (1 + shrinkage), (centre + margin) / (1 + shrinkage)
+    low, high = around(p + shrinkage / 2, np.sqrt(shrinkage * (p * (1 - p) + shrinkage / 4))) / (1 + shrinkage)
     return np.array([np.where(p == 0, 0, low), np.where(p == 1, 1, high)])  # Exact at the ends, despite rounding.
 
 
-def paired_rates_interval(gains: NDArray[np.float64], confidence: float) -> NDArray[np.float64]:
-    """The adjusted Wald interval for the mean of gains [N] of -1, 0 or 1: Wald's, with one more win and loss."""
-    padded = np.append(gains, [-1, 1])
-    margin = _normal_quantile(confidence) * padded.std() / math.sqrt(len(padded))
-    return np.clip([padded.mean() - margin, padded.mean() + margin], -1, 1)
+def fraction_interval(fraction: Floats, variance: Variance, count: int, confidence: float) -> Floats:
+    """Wilson's interval for fractions [...] of `count` values from several strata.
+
+    The number of trials is Korn and Graubard's (1998) effective one: as many as would have this variance, and fewer
+    where the variance is itself uncertain. For one stratum of zeros and ones it is `count`.
+    """
+    varies = variance.total > 0
+    trials = count * fraction * (1 - fraction) / (count - 1) / np.where(varies, variance.total, 1)
+    trials *= np.minimum(t_quantile(confidence, count - 1) / variance.t_quantile(confidence), 1) ** 2
+    return wilson_interval(fraction, np.where(varies, trials, count), confidence)
 
 
-def is_rate(groups: Sequence[NDArray[np.float64]]) -> bool:
+def paired_interval(both: Floats, confidence: float) -> tuple[Floats, str]:
+    """The interval of the mean of both[0] - both[1], from finite pairs [2, N], and the name of its method."""
+    gains = both[0] - both[1]
+    if is_rate([both]):
+        return _adjusted_wald_interval(gains, 1, confidence).clip(-1, 1), "adjusted Wald"
+    bounds, untied = student_interval(gains.mean(), gains.std(ddof=1), len(gains), confidence), gains[gains != 0]
+    if 0 < len(untied) < min(len(gains), sign_test_size(confidence)):
+        # t takes a few differences among many ties for more evidence than they are, just as it does for rates.
+        low, high = _adjusted_wald_interval(gains, np.sqrt(np.mean(untied**2)), confidence)
+        if low < bounds[0] or high > bounds[1]:
+            return np.array([min(low, bounds[0]), max(high, bounds[1])]), "adjusted Wald"
+    return bounds, "paired t"
+
+
+def _adjusted_wald_interval(gains: Floats, size: float, confidence: float) -> Floats:
+    """Bonett and Price's (2012) interval for the mean of gains [N]: Wald's, with one more win and loss of this size."""
+    padded = np.append(gains, [-size, size])
+    return around(padded.mean(), _normal_quantile(confidence) * padded.std() / np.sqrt(len(padded)))
+
+
+def sign_test_size(confidence: float) -> float:
+    """It takes this many values for all to fall on one side of their centre by more than chance: over 5, at 95%."""
+    return float(1 - np.log2(1 - confidence))
+
+
+def is_rate(groups: Sequence[Floats]) -> bool:
     """Whether every value in every group is 0 or 1, apart from NaN."""
     return all(((values == 0) | (values == 1) | np.isnan(values)).all() for values in groups)

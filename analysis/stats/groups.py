@@ -1,5 +1,6 @@
 """Splits a table into groups of numbers, the same way whatever the order of its rows."""
 
+import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -8,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ...schema.errors import Error, NotFound, suggest, warn
+from ...schema.errors import Error, NotFound, listing, suggest, warn
 from ..logs.column_names import LABEL_NAMES, LOG_FILE, METHOD_NAMES, RUN_NAMES, TASK_NAMES
 from ..sql.engine import MACROS, as_table, connect, sql_errors
-from ..sql.types import quoted
+from ..sql.types import is_mixed, quoted
+from .samples import Samples
 
 if TYPE_CHECKING:
     from duckdb.sqltypes import DuckDBPyType
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 Names = str | Sequence[str] | None  # One column's name, several, or none.
 
 _NUMERIC = ("boolean", "float", "double", "decimal", "null", '"null"')
+_NEVER_NEGATIVE = ("length", "disagreement", "kl", "value_rmse")
+_FRACTION = re.compile(r"success|(?<![a-z])(rate|fraction|share|accuracy)(?![a-z])", re.IGNORECASE)
 
 
 def names_of(columns: Names) -> list[str]:
@@ -43,60 +47,111 @@ def is_numeric_type(type_: "DuckDBPyType") -> bool:
     return type_.id in _NUMERIC or is_integer_type(type_)
 
 
-def grouped_values(rows: Any, value: str, by: Names, unit: Names) -> tuple[pa.Table, list[NDArray[np.float64]]]:
-    """The keys of the groups, sorted, and each group's sorted values. A missing value becomes NaN.
+def grouped_values(rows: Any, value: str, by: Names, unit: Names) -> tuple[pa.Table, Samples]:
+    """The keys of the groups, sorted, and each group's values. A missing value becomes NaN.
 
     With `unit`, a group has one value for each unit: the mean of its rows.
     """
-    relation, by, unit = relation_of(rows), names_of(by), names_of(unit)
+    source, by, unit = relation_of(rows), names_of(by), names_of(unit)
     keys = [f"key{position}" for position in range(len(by) + len(unit))]
     with sql_errors():
-        column = numeric_sql(relation, value)
-        named = [f"{column_sql(relation, name)} AS {key}" for name, key in zip(by + unit, keys, strict=True)]
+        column = numeric_sql(source, value)
+        named = [f"{column_sql(source, name)} AS {key}" for name, key in zip(by + unit, keys, strict=True)]
         if repeated := [name for position, name in enumerate(by) if name.lower() in map(str.lower, by[:position])]:
             raise Error(f"the column {repeated[0]!r} is named twice. Use a different column for each purpose.")
-        relation = relation.project(", ".join([*named, f"coalesce({column}, 'nan') AS value"]))
+        relation = source.project(", ".join([*named, f"coalesce({column}, 'nan') AS value"]))
+        relation = relation.project("*, value IN (0, 1) AS is_flag")
         for name, key in zip(unit, keys[len(by) :], strict=True):
             if relation.filter(f"{key} IS NULL").limit(1).fetchall():
                 raise Error(f"the unit {name!r} is missing in some rows, so their repeats cannot be told apart.")
+        flags = "bool_and(is_flag) AS is_flag"
         if unit:
-            relation = relation.aggregate(f"{', '.join(keys)}, avg(value ORDER BY value) AS value", ", ".join(keys))
+            means = "list_avg(list_sort(list(value))) AS value"  # Sorted, so that the rows' order changes no digit.
+            relation = relation.aggregate(", ".join([*keys, means, flags]), ", ".join(keys))
         keys = keys[: len(by)]
-        relation = relation.aggregate(", ".join([*keys, "list(value) AS value"]), ", ".join(keys))
-        order = ", ".join(map(_sort_key_sql, keys, relation.types))
+        relation = relation.aggregate(", ".join([*keys, "list(value) AS value", flags]), ", ".join(keys))
+        order = ", ".join(_sort_key_sql(key, _find(source, name)[1]) for key, name in zip(keys, by, strict=True))
         table = (relation.order(order) if keys else relation).to_arrow_table()
     if not len(table) or not table["value"][0].is_valid:
         raise Error("there are no rows to summarise. Check the query or the condition that chose them.")
-    groups = [np.sort(group.values.to_numpy()) for group in table["value"]]
-    return table.select(keys).rename_columns(by), groups
+    lists = table["value"].combine_chunks()
+    values, ends = np.array(lists.flatten()), lists.offsets.to_numpy().astype(np.intp)
+    for start, stop in zip(ends.tolist(), ends[1:].tolist(), strict=False):
+        values[start:stop].sort()
+    limits = _limits(value, values[ends[:-1]], values[ends[1:] - 1], table["is_flag"].to_numpy())
+    return table.select(keys).rename_columns(by), Samples(values, np.diff(ends), np.diff(ends), limits)
+
+
+def _limits(name: str, least: np.ndarray, most: np.ndarray, of_flags: np.ndarray) -> NDArray[np.float64]:
+    """The possible values [2, K] of each group, as far as its rows of zeros and ones, or its name, tell them."""
+    is_fraction = of_flags | (bool(_FRACTION.search(name)) & (least >= 0) & (most <= 1))
+    is_positive = is_fraction | ((name.lower() in _NEVER_NEGATIVE) & (least >= 0))
+    return np.array([np.where(is_positive, 0, -np.inf), np.where(is_fraction, 1, np.inf)])
 
 
 def _sort_key_sql(key: str, type_: "DuckDBPyType") -> str:
     """SQL that sorts a key in natural order, so that the run "ppo/9000" comes before "ppo/10000"."""
+    if _members(type_):
+        return f"try_cast({key} AS DOUBLE), {key}"
     if type_.id != "varchar":
         return key
     padded = "CASE WHEN part SIMILAR TO '[0-9]{1,20}' THEN lpad(part, 20, '0') ELSE part END"
     return f"list_transform(regexp_extract_all({key}, '[0-9]+|[^0-9]'), lambda part: {padded}), {key}"
 
 
-def column_sql(relation: duckdb.DuckDBPyRelation, name: str) -> str:
-    """SQL for a column, or for a field inside one such as tags.lr."""
-    known = [column.lower() for column in relation.columns]
+def _fields(type_: "DuckDBPyType") -> dict[str, Any]:
+    return dict(type_.children) if type_.id == "struct" else {}
+
+
+def _members(type_: "DuckDBPyType") -> dict[str, Any]:
+    """The members of a column whose type differs between runs, and their types. Any other column has none."""
+    return fields if is_mixed(list(fields := _fields(type_))) else {}
+
+
+def _find(relation: duckdb.DuckDBPyRelation, name: str) -> tuple[str, "DuckDBPyType"]:
+    """The SQL and the type of a column, or of a field inside one such as tags.lr. A name may itself hold dots."""
     if not isinstance(name, str):
         raise Error(f"a column is named by text, not by {name!r:.80}.")
-    if name.lower() in known:
-        return quoted(name)
-    if name.partition(".")[0].lower() in known:
-        return ".".join(map(quoted, name.split(".")))
-    raise NotFound(f"the table has no column {name!r}. {suggest(name, relation.columns, 'columns')}")
+    path: list[str] = []
+    fields, rest = dict(zip(relation.columns, relation.types, strict=True)), name.lower() + "."
+    while matches := [field for field in fields if rest.startswith(field.lower() + ".")]:
+        path.append(field := max(matches, key=len))
+        if not (rest := rest[len(field) + 1 :]):
+            return ".".join(map(quoted, path)), fields[field]
+        fields = _fields(fields[field])
+    known = [".".join([*path, field]) for field in fields]
+    raise NotFound(f"the table has no column {name!r}. {suggest(name, known or relation.columns, 'columns')}")
+
+
+def column_sql(relation: duckdb.DuckDBPyRelation, name: str) -> str:
+    """SQL for a column or a field. One whose type differs between runs gives its value as text."""
+    column, type_ = _find(relation, name)
+    texts = []
+    for member, member_type in _members(type_).items():
+        text = f"{column}.{quoted(member)}::VARCHAR"
+        if member_type.id == "varchar":  # In quotes where it would read as another member's value: 1 is not '1'.
+            is_other = f"try_cast({text} AS DOUBLE) IS NOT NULL OR regexp_matches({text}, '^(true$|false$|[[{{\"])')"
+            text = f"""CASE WHEN {is_other} THEN '"' || {text} || '"' ELSE {text} END"""
+        texts.append(text)
+    return f"coalesce({', '.join(texts)})" if texts else column
 
 
 def numeric_sql(relation: duckdb.DuckDBPyRelation, name: str) -> str:
     """SQL for a column of numbers, as doubles."""
-    column = column_sql(relation, name)
-    if not is_numeric_type(type_ := relation.project(column).types[0]):
+    column, type_ = _find(relation, name)
+    check_one_type(name, type_)
+    if not is_numeric_type(type_):
         raise Error(f"{name!r} must hold one number in each row, but its type is {type_}.")
     return f"{column}::DOUBLE"
+
+
+def check_one_type(name: str, type_: "DuckDBPyType") -> None:
+    """Refuse to compute with a column whose type differs between runs."""
+    if members := _members(type_):
+        raise Error(
+            f"{name} has different types in different runs. Name one of its members, "
+            f"{listing(f'{name}.{member}' for member in members)}, and keep the rows where that is not NULL (--where)."
+        )
 
 
 def numeric_columns(relation: duckdb.DuckDBPyRelation) -> list[str]:
@@ -144,14 +199,23 @@ def _varies(relation: duckdb.DuckDBPyRelation, name: str, by: Sequence[str]) -> 
     return any(aggregate_by(relation, by, f"count(DISTINCT {name}) > 1 AS varies")["varies"].to_pylist())
 
 
+def group_numbers(keys: pa.Table, columns: Sequence[str]) -> NDArray[np.intp]:
+    """For each row, the number of its group in these columns. Groups are numbered in order of appearance."""
+    numbers = np.zeros(len(keys) if keys.num_columns else 1, np.int64)
+    for name in columns:
+        cells = keys[name].combine_chunks()
+        if pa.types.is_nested(cells.type) or pa.types.is_dictionary(cells.type):  # Arrow cannot encode these.
+            cells = pa.array(map(repr, cells.to_pylist()), pa.string())
+        codes = np.asarray(cells.dictionary_encode(null_encoding="encode").indices)
+        numbers = np.asarray(pa.array(numbers * len(cells) + codes).dictionary_encode().indices, np.int64)
+    return numbers
+
+
 def group_indices(keys: pa.Table, columns: Sequence[str]) -> list[list[int]]:
     """Group rows by these columns. Returns each group's row indices, with groups in order of appearance."""
-    groups: dict[str, list[int]] = {}
-    cells = [keys[name].to_pylist() for name in columns]
-    for position in range(len(keys) if keys.num_columns else 1):
-        # Keyed by repr, since a list cannot be hashed and NaN does not equal itself.
-        groups.setdefault(repr([cell[position] for cell in cells]), []).append(position)
-    return list(groups.values())
+    numbers = group_numbers(keys, columns)
+    order, ends = np.argsort(numbers, kind="stable").tolist(), np.bincount(numbers).cumsum().tolist()
+    return [order[start:stop] for start, stop in zip([0, *ends], ends, strict=False)]
 
 
 def group_keys(keys: pa.Table, columns: Sequence[str], groups: Sequence[Sequence[int]]) -> pa.Table:
@@ -171,7 +235,7 @@ def check_finite(values: NDArray[np.float64], value: str, group: str) -> bool:
     return not bad
 
 
-def check_groups_finite(keys: pa.Table, groups: Sequence[NDArray[np.float64]], value: str) -> None:
+def check_groups_finite(keys: pa.Table, groups: Samples, value: str) -> None:
     """`check_finite` for each group that `grouped_values` returned."""
-    for position, values in enumerate(groups):
-        check_finite(values, value, describe_group(keys, position, keys.column_names))
+    for position in np.flatnonzero(~groups.finite).tolist():
+        check_finite(groups[position], value, describe_group(keys, position, keys.column_names))

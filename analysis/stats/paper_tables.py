@@ -8,25 +8,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from ...schema.arguments import whole_number
 from ...schema.errors import Error, listing, warn
 from ...schema.runtime.terminal import printable
 from .. import markup
 from .aggregates import METRICS, metric_rows
-from .biases import checked_rows
+from .biases import checked_groups
 from .bootstrap import Bootstrap
 from .groups import Names, check_groups_finite, describe_group, group_indices, grouped_values, names_of
-from .results import interval_metadata, what_is_resampled
-from .suites import Reference, Scores, checked_reference, checked_tasks
-from .summaries import group_statistics, interval_method
+from .results import interval_metadata
+from .samples import Samples
+from .suites import Reference, checked_reference, checked_tasks
+from .summaries import equal_values_note, group_statistics, mean_methods
 
 _AGGREGATES = {"mean": "Mean", "iqm": "IQM"}
 _LEAST_DIGITS, _MOST_DIGITS = 3, 12  # Significant digits. Beyond the most, numbers differ only by rounding.
 _MISSING = "n/a"
 
-_Values = Mapping[Hashable, NDArray[np.float64]]  # One method's values for each task that it has.
+_Places = Mapping[Hashable, int]  # For each task that a method has, the position of its scores among the groups.
 
 
 class _Cell(NamedTuple):
@@ -78,12 +78,11 @@ def paper_table(
     """
     _check_options(format, spread, digits, task)
     bootstrap, by = Bootstrap(confidence, resamples, seed, interval), names_of(by)
-    relation, bias_note = checked_rows(rows, value, [*by, task], unit)
-    keys, groups = grouped_values(relation, value, [*by, task], unit)
+    keys, groups, resampled, bias_note = checked_groups(rows, value, [*by, task], unit)
     task_of = checked_tasks(keys, task)
     check_groups_finite(keys, groups, value)
     tasks, members = _sorted_tasks(keys, task), group_indices(keys, by)
-    methods: list[_Values] = [{task_of[position]: groups[position] for position in own} for own in members]
+    methods: list[_Places] = [{task_of[position]: position for position in own} for own in members]
     for own, scores in zip(members, methods, strict=True):
         if missing := [name for name in tasks if name not in scores]:
             warn(
@@ -91,13 +90,13 @@ def paper_table(
                 "aggregate. Add the scores, or leave out those tasks for all."
             )
     scale = None if reference is None else checked_reference(reference, tasks)
-    method, sizes = interval_method(groups, bootstrap), [len(values) for values in groups]
+    sizes, statistics = groups.sizes.tolist(), pa.table(group_statistics(groups, bootstrap)).to_pylist()
     [(usual_size, _)] = collections.Counter(sizes).most_common(1)
 
-    def cell(values: NDArray[np.float64]) -> _Cell:
-        found = group_statistics(values, bootstrap, method)
-        count = None if len(values) == usual_size else len(values)
-        return _Cell(found["mean"], _interval_in(found), found.get("std") if spread == "std" else None, count)
+    def cell(position: int) -> _Cell:
+        found = statistics[position]
+        count = None if found["n"] == usual_size else found["n"]
+        return _Cell(found["mean"], _interval_in(found), found["std"] if spread == "std" else None, count)
 
     blocks = [
         [
@@ -109,17 +108,17 @@ def paper_table(
             for name in tasks
         ]
     ]
-    described = interval_metadata(value, "the mean", what_is_resampled(relation, unit), sizes, bootstrap, method)
+    described = interval_metadata(value, "the mean", resampled, sizes, bootstrap, mean_methods(groups))
     notes = [
         f"Mean{' and standard deviation' if spread == 'std' else ''} of {value}.",
-        "An interval " + described["note"].removeprefix(f"{value}; low to high "),
+        "An interval " + described["note"].removeprefix(f"{value}; low to high ") + equal_values_note(groups),
         f"Unless a cell says otherwise, n = {usual_size:,}." if len(set(sizes)) > 1 else "",
         _bold_rule(blocks[0], min(sizes)),
     ]
     if len(tasks) > 1 or scale is not None:
-        blocks.append(_aggregate_rows(methods, tasks, scale, bootstrap))
+        blocks.append(_aggregate_rows(groups, methods, tasks, scale, bootstrap))
         notes.append(_aggregate_note(len(tasks), scale, bootstrap))
-    if not all(np.isfinite(values).all() for values in groups):
+    if not groups.finite.all():
         notes.append("A result that is NaN or infinite has such a value among its scores, and is not ranked.")
     if len(groups) < len(tasks) * len(methods):
         notes.append(f"{_MISSING}: no scores.")
@@ -150,17 +149,21 @@ def _sorted_tasks(keys: pa.Table, task: str) -> list[Hashable]:
 
 
 def _interval_in(statistics: Mapping[str, float]) -> tuple[float, float] | None:
-    return (statistics["low"], statistics["high"]) if "low" in statistics else None
+    return (statistics["low"], statistics["high"]) if statistics.get("low") is not None else None
 
 
 def _aggregate_rows(
-    methods: Sequence[_Values], tasks: Sequence[Hashable], scale: Reference | None, bootstrap: Bootstrap
+    groups: Samples,
+    methods: Sequence[_Places],
+    tasks: Sequence[Hashable],
+    scale: Reference | None,
+    bootstrap: Bootstrap,
 ) -> list[_Row]:
     cells: dict[str, list[_Cell | None]] = {metric: [None] * len(methods) for metric in _AGGREGATES}
     for column, scores in enumerate(methods):
         if len(scores) == len(tasks):
-            by_task = [scores[name] if scale is None else scale.normalise(scores[name], name) for name in tasks]
-            found = metric_rows(Scores(np.concatenate(by_task), list(map(len, by_task))), bootstrap)
+            by_task = groups.take([scores[name] for name in tasks])
+            found = metric_rows(by_task if scale is None else scale.normalise(by_task, tasks), bootstrap)
             for metric in _AGGREGATES:
                 statistics = found[METRICS.index(metric)]
                 cells[metric][column] = _Cell(statistics["estimate"], _interval_in(statistics))
@@ -177,10 +180,12 @@ def _aggregate_note(tasks: int, scale: Reference | None, bootstrap: Bootstrap) -
     scores = "scores that are not normalised"
     if scale is not None:
         scores = f"scores normalised so that {scale.zero_column} is 0 and {scale.one_column} is 1"
+    method = "intervals, stratified by task"
+    if not bootstrap.calibrated:
+        method = "percentile intervals of a bootstrap within each task"
     return (
         f"Mean and IQM (interquartile mean) weigh the {tasks:,} tasks equally, and are of {scores}. Their brackets are "
-        f"{bootstrap.confidence * 100:.10g}% {'calibrated' if bootstrap.calibrated else 'percentile'} intervals of a "
-        f"bootstrap within each task ({bootstrap.resamples:,} resamples, seed {bootstrap.seed})."
+        f"{bootstrap.confidence * 100:.10g}% {method}."
     )
 
 

@@ -1,10 +1,10 @@
-"""Counts how many episodes really differ. Copies of one episode make an interval narrow without adding evidence."""
+"""Finds the episodes that repeat others. A copy makes an interval narrow without adding evidence."""
 
 import collections
 import contextlib
 import hashlib
 import pickle
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +12,9 @@ from numpy.typing import NDArray
 
 from ...schema.columns import Columns
 from ...schema.errors import Error
-from ...schema.layout import lacks_rewards
 from ...schema.storage.snapshot import Snapshot
 
-_SAMPLE = 12  # How many episodes with equal totals are read to decide whether to read the rest.
-_CHANCE_SAMPLE = 48  # How many are read to decide whether episodes repeat by chance.
+_SAMPLES = (8, 48)  # How many episodes are read to compare them: a few, and more if those are not all different.
 
 
 class Chosen(NamedTuple):
@@ -26,52 +24,54 @@ class Chosen(NamedTuple):
     name: str
     positions: NDArray[np.intp]  # In `run.finished`.
 
-    @property
-    def rows(self) -> NDArray[np.void]:
-        return self.run.finished.rows[self.positions]
+    def field(self, name: str) -> np.ndarray:
+        """A field of EPISODE_ROW."""
+        return self.run.finished.rows[name][self.positions]
 
 
-def count_distinct(parts: Sequence[Chosen]) -> int:
-    """How many of these episodes differ, or an upper bound where most of them do.
+def count_copies(parts: Sequence[Chosen]) -> int:
+    """How many of these episodes were played again from the same seed, with the same course.
 
-    Equal digests settle it for most. A digest covers the seed too, so episodes that an environment repeats under
-    different seeds must be read. Those that are equal by chance are independent draws, and each counts.
+    A branch's episodes all have their parent's seed, and are independent draws even where they are equal.
     """
-    rows = np.concatenate([part.rows for part in parts])
-    owners = np.repeat(np.arange(len(parts)), [len(part.positions) for part in parts])
-    positions = np.concatenate([part.positions for part in parts])
-    distinct = np.unique(rows["digest"], return_index=True)[1]
-    if len(distinct) == len(rows) and not rows["has_seed"].any():
-        return len(distinct)
-    by_totals = collections.defaultdict(list)
-    no_rewards = lacks_rewards(rows)
-    rows["total_reward"][no_rewards] = rows["discounted_return"][no_rewards] = 0  # So that they compare as equal.
-    totals = rows[["length", "total_reward", "discounted_return"]][distinct].tolist()
-    for index, key in zip(distinct.tolist(), totals, strict=True):
-        by_totals[key].append(index)
+    digests = [
+        part.field("digest")[part.field("has_seed") != 0] for part in parts if not part.run.description.get("parent")
+    ]
+    return sum(map(len, digests)) - _count_digests(digests) if digests else 0
 
-    def contents(indices: Iterable[int]) -> collections.Counter[bytes]:
-        return collections.Counter(_content_hash(parts[owners[index]].run, positions[index]) for index in indices)
 
-    def count(indices: list[int]) -> int:
-        return 1 if len(indices) == 1 else len(contents(indices))
+def count_different(parts: Sequence[Chosen]) -> tuple[int, int] | None:
+    """Where half of the episodes or more equal others, and not by chance: how many differ, of how many compared.
 
-    def repeat_by_chance() -> bool:
-        """Chance leaves many episodes that occur once, and copying does not. Real numbers never repeat by chance."""
-        if not all(_is_discrete(part.run) for part in parts):
-            return False
-        repeats = list(contents(range(min(len(rows), _CHANCE_SAMPLE))).values())
-        return 4 * repeats.count(1) >= len(repeats)
-
-    sample, seeded = max(by_totals.values(), key=len)[:_SAMPLE], rows["has_seed"].astype(bool)
+    A digest covers the seed, so episodes that an environment repeats under different seeds must be read.
+    """
+    total = sum(len(part.positions) for part in parts)
+    totals = np.concatenate([part.field("length") + np.pi * part.field("discounted_return") for part in parts])
+    if 2 * _count_numbers(totals.view(np.uint64)) > total:
+        return None
+    first = [(part.run, position) for part in parts for position in part.positions[: _SAMPLES[-1]]]
     # The files may have been compacted away since the query, which must not stop a statistic.
     with contextlib.suppress(Error, OSError):
-        many_equal = 2 * len(by_totals) <= len(rows) and (2 * len(distinct) <= len(rows) or count(sample) < len(sample))
-        if many_equal and repeat_by_chance():  # Only a seed that is used twice makes a copy.
-            return int((~seeded).sum()) + len(np.unique(rows["digest"][seeded]))
-        if many_equal and seeded.any():
-            return sum(map(count, by_totals.values()))
-    return len(distinct)
+        different = _count_digests([part.field("digest") for part in parts])
+        for size in _SAMPLES:
+            repeats = list(collections.Counter(_content_hash(*episode) for episode in first[:size]).values())
+            if max(repeats) == 1 and 2 * different > total:
+                return None
+        # Chance leaves many episodes that occur once, and copying does not. Real numbers never repeat by chance.
+        if not all(_is_discrete(part.run) for part in parts) or 4 * repeats.count(1) < len(repeats):
+            counts = [(different, total), (len(repeats), sum(repeats))]
+            return next((count for count in counts if 2 * count[0] <= count[1]), None)
+    return None
+
+
+def _count_digests(digests: Sequence[np.ndarray]) -> int:
+    """How many differ. Their first 64 bits tell, and are far quicker to sort."""
+    joined = np.concatenate(digests)
+    return _count_numbers(joined.view(np.uint64)[:: joined.itemsize // 8])
+
+
+def _count_numbers(numbers: np.ndarray) -> int:
+    return int(np.count_nonzero(np.diff(np.sort(numbers)))) + bool(len(numbers))
 
 
 def _is_discrete(run: Snapshot) -> bool:

@@ -5,24 +5,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypedDict
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike
 
 from ...schema.errors import Error
 from ..logs.column_names import LOG_FILE
 from .bootstrap import Bootstrap
 from .groups import Names, names_of
 
-Method = Literal["percentile", "Wilson", "Student", "adjusted Wald", "bootstrap t", "bootstrap Wilson"]
-
-_METHOD_NAMES: dict[Method, str] = {
-    "percentile": "percentile bootstrap interval",
-    "Wilson": "Wilson interval",
-    "Student": "calibrated (Student's t) interval",
-    "adjusted Wald": "calibrated (adjusted Wald) interval",
-    "bootstrap t": "calibrated interval (t times the standard error of an n - 1 bootstrap)",
-    "bootstrap Wilson": "calibrated interval (Wilson's, with the variance of an n - 1 bootstrap)",
-}
-_FEW_VALUES = 20  # With fewer, a 95% percentile interval of a normal mean covers under 93%.
 MOST_NAMED = 3  # How many runs or groups a message names.
 
 
@@ -81,28 +72,25 @@ def what_is_resampled(relation: duckdb.DuckDBPyRelation, unit: Names) -> str:
 
 
 def interval_metadata(
-    value: str, estimate: str, resampled: str, sizes: Iterable[int], bootstrap: Bootstrap, method: Method
+    value: str, estimate: str, resampled: str, sizes: ArrayLike, bootstrap: Bootstrap, methods: Iterable[str]
 ) -> Metadata:
-    """Describe a result's intervals. `sizes` are the numbers of values in its groups."""
-    sizes = list(sizes)
-    counted = f"n = {min(sizes):,}"
-    if min(sizes) < max(sizes):
-        counted += f" to {max(sizes):,}"
+    """Describe a result's intervals. `sizes` are its groups' numbers of values, and `methods` name its formulas."""
+    least, most = np.min(sizes), np.max(sizes)
+    counted = f"n = {least:,}" + (f" to {most:,}" if least < most else "")
     level = f"{bootstrap.confidence * 100:.10g}%"
-    if "bootstrap" in _METHOD_NAMES[method]:
-        sample, draws = f"resampling {resampled}", f"{bootstrap.resamples:,} resamples, seed {bootstrap.seed}"
+    if bootstrap.calibrated:
+        method = " or ".join(dict.fromkeys(methods))
+        kind, sample = "Wilson interval" if method == "Wilson's" else "calibrated interval", f"over {resampled}"
     else:
-        sample, draws = f"over {resampled}", "a formula, which uses no resamples or seed"
-    note = f"{value}; low to high is the {level} {_METHOD_NAMES[method]} of {estimate}, {sample} ({counted}; {draws})."
+        kind, sample = "percentile bootstrap interval", f"resampling {resampled}"
+        method = f"{bootstrap.resamples:,} resamples, seed {bootstrap.seed}"
+    note = f"{value}; low to high is the {level} {kind} of {estimate}, {sample} ({counted}; {method})."
     if dependent := re.match("episodes|steps", resampled):
         note += (
             f" {dependent[0].capitalize()} of one checkpoint are not independent training runs: to judge a "
             "method, name the column of its training runs as the unit."
         )
-    if min(sizes) == 1:
-        note += " A single value has no spread to resample."
-    if method == "percentile" and bootstrap.method is None and any(1 < size < _FEW_VALUES for size in sizes):
-        note += ' With so few values this interval is too narrow: use interval="calibrated" (--interval calibrated).'
-    kind = "Wilson " if method == "Wilson" else "calibrated " if bootstrap.calibrated else ""
-    caption = f"{level} {kind}interval, {sample}, {counted}"
+    if least == 1:
+        note += " A single value gives no interval."
+    caption = f"{level} {kind.replace(' bootstrap', '')}, {sample}, {counted}"
     return {"value": value, "resampled": resampled, "caption": caption, "note": note}

@@ -13,7 +13,7 @@ from ...schema.storage.files import retry_if_removed
 from ...schema.storage.snapshot import Snapshot
 from ..episode_data.divergence import NEVER, Indices, first_differences
 from .biases import setting_of
-from .formulas import student_interval
+from .formulas import paired_interval
 
 _TASK_SETTINGS = ("env", "env_kwargs", "wrappers", "max_steps")
 
@@ -105,10 +105,10 @@ def mean_change(a: Run, b: Run, pairs: pa.Table) -> MeanChange:
         raise Error("cannot judge the change, since a return is NaN or infinite.")
     if len(pairs["seed"].unique()) < 2:
         raise Error("cannot judge the change from fewer than two shared seeds. Record more episodes.")
-    # Not `summary`, which would take differences that are all 0 or 1 for a rate.
     seed_of_pair = np.unique(pairs["seed"].to_numpy(), return_inverse=True)[1]
-    means = np.bincount(seed_of_pair, pairs["difference"].to_numpy()) / np.bincount(seed_of_pair)
-    return MeanChange(len(means), float(means.mean()), *student_interval(means, 0.95).tolist())
+    sums = [np.bincount(seed_of_pair, pairs[name].to_numpy()) for name in ("return_b", "return_a")]
+    both = np.array(sums) / np.bincount(seed_of_pair)
+    return MeanChange(both.shape[1], float((both[0] - both[1]).mean()), *paired_interval(both, 0.95)[0].tolist())
 
 
 def _reset_options(run: Snapshot, numbers: Indices) -> list[str]:

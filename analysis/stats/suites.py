@@ -1,16 +1,16 @@
-"""Scores on a suite of tasks: checked, normalised, and laid out for a stratified bootstrap."""
+"""Scores on a suite of tasks: checked, normalised, and with the same tasks for every group."""
 
+import itertools
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from ...schema.errors import Error, listing, suggest, warn
 from ..sql.engine import sql_errors
-from .biases import checked_rows
+from .biases import checked_groups
 from .bootstrap import Bootstrap
 from .groups import (
     Names,
@@ -18,57 +18,29 @@ from .groups import (
     describe_group,
     group_indices,
     group_keys,
-    grouped_values,
     is_numeric_type,
     names_of,
     relation_of,
 )
-from .results import Metadata, Method, interval_metadata, what_is_resampled
-
-
-def equal_task_weights(sizes: list[int]) -> NDArray[np.float64]:
-    """Weights [N] under which tasks of these sizes count the same. All are 1 where the sizes are equal."""
-    return np.repeat(max(sizes) / np.array(sizes), sizes)
-
-
-class Scores(NamedTuple):
-    """One group's scores [N], concatenated over tasks, and how many each task has."""
-
-    values: NDArray[np.float64]
-    sizes: list[int]
-
-    @property
-    def finite(self) -> bool:
-        return bool(np.isfinite(self.values).all())
-
-    @property
-    def repeated(self) -> bool:
-        """Whether any task has several scores. If none has, there is nothing to resample."""
-        return max(self.sizes) > 1
-
-    @property
-    def weights(self) -> NDArray[np.float64]:
-        return equal_task_weights(self.sizes)
-
-    def by_task(self) -> list[NDArray[np.float64]]:
-        return np.split(self.values, np.cumsum(self.sizes)[:-1])
+from .results import Metadata, interval_metadata
+from .samples import Samples
 
 
 class Suite(NamedTuple):
     """The scores of every group, such as every method. All groups have the same tasks in the same order."""
 
     keys: pa.Table  # A row for each group.
-    groups: list[Scores]
+    groups: list[Samples]  # Each has a sample for each task.
     value: str  # The name of the quantity.
     resampled: str
     note: str  # On normalisation, and on what may bias the scores.
 
-    def metadata(self, estimate: str, bootstrap: Bootstrap, method: Method) -> Metadata:
-        sizes = [size for group in self.groups for size in group.sizes]
-        metadata = interval_metadata(self.value, estimate, self.resampled, sizes, bootstrap, method)
+    def metadata(self, estimate: str, bootstrap: Bootstrap, method: str) -> Metadata:
+        sizes = np.concatenate([group.sizes for group in self.groups])
+        metadata = interval_metadata(self.value, estimate, self.resampled, sizes, bootstrap, [method])
         tasks = len(self.groups[0].sizes)
         if tasks > 1:
-            metadata["note"] += f" The {tasks:,} tasks count equally, and are not resampled."
+            metadata["note"] += f" The {tasks:,} tasks count equally, and are taken as fixed."
         metadata["note"] += self.note
         return metadata
 
@@ -84,9 +56,8 @@ class Reference(NamedTuple):
     zero_column: str
     one_column: str
 
-    def normalise(self, scores: NDArray[np.float64], task: Hashable) -> NDArray[np.float64]:
-        zero, one = self.ranges[task]
-        return (scores - zero) / (one - zero)
+    def normalise(self, scores: Samples, tasks: Sequence[Hashable]) -> Samples:
+        return scores.normalised(*np.transpose([self.ranges[task] for task in tasks]))
 
 
 def build_suite(
@@ -100,13 +71,12 @@ def build_suite(
         raise Error(f"task must name the one column that holds the tasks, not {task!r:.80}.")
     by = names_of(by)
     alike = by[1:] if compared else by
-    relation, bias_note = checked_rows(rows, value, by + names_of(task), unit, alike + names_of(task))
-    keys, cells = grouped_values(relation, value, by + names_of(task), unit)
+    keys, cells, resampled, bias_note = checked_groups(rows, value, by + names_of(task), unit, alike + names_of(task))
     tasks = [None] * len(cells) if task is None else checked_tasks(keys, task)
     normalisation_note = ""
     if reference is not None:
         scale = checked_reference(reference, dict.fromkeys(tasks))
-        cells = [scale.normalise(cell, name) for cell, name in zip(cells, tasks, strict=True)]
+        cells = scale.normalise(cells, tasks)
         normalisation_note = f" Scores are normalised so that {scale.zero_column} is 0 and {scale.one_column} is 1."
 
     members, groups = group_indices(keys, by), []
@@ -117,13 +87,13 @@ def build_suite(
                 f"{group} has no {value} for {task} {listing(missing)}, and results on different tasks cannot be "
                 "compared. Add the scores, or leave out those tasks for all."
             )
-        scores = Scores(np.concatenate([cells[p] for p in positions]), [len(cells[p]) for p in positions])
-        not_finite = [tasks[p] for p in positions if not np.isfinite(cells[p]).all()]
-        check_finite(scores.values, value, group if task is None else f"{group}, in {task} {listing(not_finite)}")
-        if scores.repeated and (single := [tasks[p] for p in positions if len(cells[p]) == 1]):
-            warn(f"{group} has a single {value} for {task} {listing(single)}, so its intervals are too narrow.")
+        scores, names = cells.take(positions), [tasks[position] for position in positions]
+        not_finite = listing(itertools.compress(names, ~scores.finite))
+        check_finite(scores.values, value, group if task is None else f"{group}, in {task} {not_finite}")
+        if scores.counts.min() == 1 < scores.counts.max():
+            single = listing(itertools.compress(names, scores.counts == 1))
+            warn(f"{group} has a single {value} for {task} {single}, so it has no intervals. Add a second run.")
         groups.append(scores)
-    resampled = what_is_resampled(relation, unit)
     if task is not None:
         resampled += f" within each {task}"
     quantity = value if reference is None else f"normalised {value}"

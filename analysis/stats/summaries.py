@@ -4,15 +4,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from .biases import checked_rows
+from .biases import checked_groups
 from .bootstrap import Bootstrap
-from .formulas import is_rate, paired_rates_interval, student_interval, wilson_interval
-from .groups import Names, check_groups_finite, grouped_values, names_of
-from .results import Method, float_columns, interval_metadata, result_table, what_is_resampled
-
-_STATISTICS = ("mean", "std", "min", "median", "max", "iqm", "low", "high")
+from .formulas import Floats, student_interval, wilson_interval
+from .groups import Names, check_groups_finite, names_of
+from .results import interval_metadata, result_table
+from .samples import Counts, Samples
 
 
 def summary(
@@ -31,13 +29,13 @@ def summary(
     Returns the `by` columns, then `n`, `mean`, `std` (over n - 1), `min`, `median`, `max`, `iqm`, and
     `low` and `high`: the interval of the mean, NULL when n is 1.
 
-    The interval is Wilson's where every value is 0 or 1, and otherwise the percentile bootstrap.
-    `interval="percentile"` always gives the latter. `"calibrated"` gives Student's t in its place, which is not
-    too narrow with few values. Of the table `outcomes`, only the episodes that have the value count.
+    The interval is Wilson's for a group whose values are all 0 or 1, and otherwise Student's t.
+    `interval="percentile"` gives the percentile bootstrap, which is too narrow with few values. Only that uses
+    `resamples` and `seed`. Of the table `outcomes`, only the episodes that have the value count.
 
-    Rows are resampled as if independent. Where they are not, name the column of independent repeats as
-    `unit`: the rows of each are averaged first, and `n` counts the repeats. The result's
-    `schema.metadata[b"note"]` says what was resampled.
+    Rows count as independent. Where they are not, name the column of independent repeats as `unit`: the rows
+    of each are averaged first, and `n` counts the repeats. The result's `schema.metadata[b"note"]` says how
+    the interval was made.
     """
     return summarise(rows, value, names_of(by), unit, Bootstrap(confidence, resamples, seed, interval))
 
@@ -46,46 +44,63 @@ def summarise(
     rows: Any, value: str, by: list[str], unit: Names, bootstrap: Bootstrap, alike: list[str] | None = None
 ) -> pa.Table:
     """`summary`, with the `alike` of `checked_rows`."""
-    relation, bias_note = checked_rows(rows, value, by, unit, alike)
-    keys, groups = grouped_values(relation, value, by, unit)
+    keys, groups, resampled, bias_note = checked_groups(rows, value, by, unit, alike)
     check_groups_finite(keys, groups, value)
-    sizes = [len(values) for values in groups]
-    method = interval_method(groups, bootstrap)
-    columns = float_columns([group_statistics(values, bootstrap, method) for values in groups], _STATISTICS)
-    metadata = interval_metadata(value, "the mean", what_is_resampled(relation, unit), sizes, bootstrap, method)
-    metadata["note"] += bias_note
-    return result_table(keys, {"n": pa.array(sizes, pa.int64()), **columns}, metadata)
+    metadata = interval_metadata(value, "the mean", resampled, groups.sizes, bootstrap, mean_methods(groups))
+    metadata["note"] += equal_values_note(groups) + bias_note
+    return result_table(keys, group_statistics(groups, bootstrap), metadata)
 
 
-def interval_method(groups: list[NDArray[np.float64]], bootstrap: Bootstrap) -> Method:
-    """How the intervals of these groups' means are made."""
-    if bootstrap.method != "percentile" and is_rate(groups):
-        return "Wilson"
-    return "Student" if bootstrap.calibrated else "percentile"
+def mean_methods(groups: Samples) -> list[str]:
+    """The names of the calibrated intervals that these groups' means get."""
+    return ["Wilson's" if rate else "Student's t" for rate in np.unique(groups.is_rate)]
 
 
-def group_statistics(values: NDArray[np.float64], bootstrap: Bootstrap, method: Method) -> dict[str, float]:
-    """The summary statistics of sorted values [N]."""
-    if np.isnan(values).any():
-        return dict.fromkeys(_STATISTICS, np.nan)
-    cut = len(values) // 4
+def equal_values_note(groups: Samples) -> str:
+    is_flat = (groups.moments(groups.values)[1] == 0) & ~groups.is_rate
+    return " Equal values give an interval of no width, though a rarer value may not have come up." * bool(
+        is_flat.any()
+    )
+
+
+def group_statistics(groups: Samples, bootstrap: Bootstrap) -> dict[str, pa.Array]:
+    """The columns of a summary."""
+    values, starts, sizes = groups.values, groups.starts, groups.sizes
+    means, variances = groups.moments(values)
+    most, cut = values[starts + sizes - 1], sizes // 4
+    rank = np.arange(len(values)) - groups.each(starts)
+    is_central = (groups.each(cut) <= rank) & (rank < groups.each(sizes - cut))
     with np.errstate(invalid="ignore"):
-        row = {"mean": values.mean(), "min": values[0], "median": np.median(values), "max": values[-1]}
-        row["iqm"] = values[cut : len(values) - cut].mean()
-        if len(values) > 1:
-            row["std"] = values.std(ddof=1)
-            finite = np.isfinite(values).all()
-            row["low"], row["high"] = mean_interval(values, bootstrap, method) if finite else (np.nan, np.nan)
-    return row
+        median = values[starts + (sizes - 1) // 2] / 2 + values[starts + sizes // 2] / 2
+        iqm = groups.sums(np.where(is_central, values, 0)) / (sizes - 2 * cut)
+    if bootstrap.calibrated:
+        bounds = groups.mean_intervals(bootstrap.confidence)
+    else:
+        bounds = np.transpose([bootstrap.mean_interval(sample) for sample in groups.split()])
+    has_nan = np.isnan(most)  # NaN is sorted last.
+
+    def column(numbers: Floats, counts: Counts | None = None) -> pa.Array:
+        """NaN for a group that has one, and otherwise NULL where the count is 1."""
+        return pa.array(np.where(has_nan, np.nan, numbers), mask=None if counts is None else (counts == 1) & ~has_nan)
+
+    low, high = (column(end, groups.counts) for end in bounds)
+    return {
+        "n": pa.array(sizes, pa.int64()),
+        "mean": column(means),
+        "std": column(np.sqrt(variances), sizes),
+        "min": column(values[starts]),
+        "median": column(median),
+        "max": column(most),
+        "iqm": column(iqm),
+        "low": low,
+        "high": high,
+    }
 
 
-def mean_interval(values: NDArray[np.float64], bootstrap: Bootstrap, method: Method) -> NDArray[np.float64]:
+def mean_interval(values: Floats, bootstrap: Bootstrap, method: str) -> Floats:
     """The lower and upper bounds for the mean of finite values [N]."""
-    match method:
-        case "Wilson":
-            return wilson_interval(values.mean(), len(values), bootstrap.confidence)
-        case "Student":
-            return student_interval(values, bootstrap.confidence)
-        case "adjusted Wald":
-            return paired_rates_interval(values, bootstrap.confidence)
-    return bootstrap.percentile_interval(bootstrap.means(values))
+    if method == "Wilson":
+        return wilson_interval(values.mean(), len(values), bootstrap.confidence)
+    if method == "Student":
+        return student_interval(values.mean(), values.std(ddof=1), len(values), bootstrap.confidence)
+    return bootstrap.mean_interval(values)

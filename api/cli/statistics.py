@@ -85,13 +85,13 @@ GammaOption = Annotated[
 ]
 DecimalOption = Annotated[str | None, _text_option("The decimal mark of a CSV file, where it is ambiguous.", ".|,")]
 ConfidenceOption = Annotated[float | None, typer.Option(help="The level of the intervals. By default, 0.95.")]
-ResamplesOption = Annotated[int | None, typer.Option(help="How many bootstrap samples to draw. By default, 10,000.")]
-SeedOption = Annotated[int | None, typer.Option(help="The bootstrap's seed. By default, 0.")]
+ResamplesOption = Annotated[int | None, typer.Option(help="For --interval percentile. By default, 10,000.")]
+SeedOption = Annotated[int | None, typer.Option(help="For --interval percentile. By default, 0.")]
 IntervalOption = Annotated[
     str | None,
     _text_option(
-        "The kind of interval: calibrated is for few runs. By default percentile, or Wilson's for a rate.",
-        "percentile|calibrated",
+        "By default calibrated. percentile is rliable's bootstrap, which is too narrow with few runs.",
+        "calibrated|percentile",
     ),
 ]
 
@@ -183,7 +183,9 @@ def plot(
     x: Annotated[
         str | None, _text_option("A curve's column, by default checkpoint_step. For visitation, SQL over steps.", "SQL")
     ] = None,
-    y: Annotated[str | None, _text_option('For visitation: SQL over steps, such as "observation[2]".', "SQL")] = None,
+    y: Annotated[
+        str | None, _text_option('For visitation: SQL over steps or episodes, such as "observation[2]".', "SQL")
+    ] = None,
     color: Annotated[str | None, _text_option("Colour cells by this, in place of the count.", "SQL")] = None,
     reduce: Annotated[str | None, _text_option("How a cell's colours become one.", "mean|median|min|max|mode")] = None,
     bins: Annotated[
@@ -218,8 +220,7 @@ def plot(
     """
     name, flags = _kind_and_flags(locals(), PlotKind, "curve" if y is None else "visitation")
     from ..analysis.plots.figures import checked_output_path
-    from ..analysis.plots.kinds import Output, draw_curves, draw_scores
-    from ..analysis.stats.sources import require_episodes
+    from ..analysis.plots.kinds import Output, draw_curves, draw_scores, draw_visitation
 
     if colors and name == "visitation":
         raise Error("--colors is for the groups of a figure, and --kind visitation has none. Use --cmap.")
@@ -232,8 +233,7 @@ def plot(
     else:
         with open_source(locations, runs, where, flags) as source:
             if name == "visitation":
-                arguments = {**parse_visitation(flags), "size": inches}
-                analysis.visitation_map(require_episodes(source, name).steps(), path, **arguments, overwrite=overwrite)
+                draw_visitation(source, path=path, size=inches, overwrite=overwrite, **parse_visitation(flags))
             else:
                 draw_scores(name, source, parse_options(flags), figure)
     print(printable(str(path)))

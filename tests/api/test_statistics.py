@@ -54,6 +54,7 @@ def test_stats(cli, flags, column, expected):
         ("--kind improvement", "probability of improvement"),
         ("--baseline a --unit episode", "b vs a"),
         ("--x t --y observation --color reward", "21 visits"),
+        ("--x tags.step --y length --color total_reward", "mean of total_reward"),
     ],
 )
 def test_plot(cli, tmp_path, flags, text):
@@ -69,9 +70,28 @@ def test_plot(cli, tmp_path, flags, text):
         ("stats lab --value reported_return", True, "info.episode.r"),
         ("stats lab --value entropy --against probs", False, "--against changes only kl"),
         ("stats lab --kind diagnostics --gamma 0.9", False, "gamma has no effect"),
+        ("plot lab -o f.svg --x tags.step --y t", True, "the rows have no column 'tags'"),
+        ("stats lab --by tags.stp", True, "Did you mean 'tags.step'"),
         ("stats lab --decimal ,", False, "--decimal is for CSV files"),
         ("plot lab -o f.svg --x t --y t --bins 7,7", False, "equal bins and not 7"),
     ],
 )
 def test_no_flag_is_ignored(cli, words, fails, message):
     assert message in cli(words, fails=fails).err
+
+
+def test_a_column_whose_type_differs_between_runs(cli, db):
+    for number, ent in enumerate([0.1, "auto", 0.005, "0.1", 0.01]):
+        write(db, f"ent {number}", (number + 1,), {"ent": ent})
+    found = [(row["tags.ent"], row["mean"]) for row in json.loads(cli("stats lab --by tags.ent --format json").out)]
+    assert found == [("0.005", 3), ("0.01", 5), ("0.1", 1), ('"0.1"', 4), ("auto", 2), (None, 3.5)]
+    paired = cli("stats lab --by tags.ent --baseline auto --unit episode --where length<3 --format json")
+    assert json.loads(paired.out)[0]["difference"] == -1
+    for words in (
+        "stats lab --value tags.ent",
+        "plot lab -o f.png --x tags.ent",
+        "plot lab -o f.png --x tags.ent --y 1",
+    ):
+        assert "'tags.ent.double', 'tags.ent.varchar'" in cli(words, fails=True).err
+    chosen = cli("stats lab --value tags.ent.double --by env --format json --where", "tags.ent.double is not null")
+    assert json.loads(chosen.out)[0]["mean"] == pytest.approx(0.115 / 3)

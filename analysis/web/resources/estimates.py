@@ -47,7 +47,7 @@ def estimate(values: NDArray[np.float64], *, binary: bool, quick: bool) -> Estim
         mean = float(values.mean()) if count else None
     if mean is None or count == 1 or not np.isfinite(mean):
         return {"n": count, "mean": mean, "low": None, "high": None}
-    if binary or (quick and count > LARGE_SAMPLE):
+    if binary or _BOOTSTRAP.calibrated:
         low, high = mean_interval(values, _BOOTSTRAP, "Wilson" if binary else "Student")
     else:
         low, high = _bootstrap_interval(values)

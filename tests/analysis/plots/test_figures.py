@@ -16,11 +16,6 @@ from rollbook.analysis.plots import colours
 from support import write
 
 
-@pytest.fixture(autouse=True)
-def new_process():
-    colours._first_styles.clear()
-
-
 def scores(*methods):
     rows = [
         {"method": method, "task": task, "step": step, "score": number + step + seed / 3}
@@ -72,25 +67,23 @@ def test_a_figure_that_the_user_saves_has_no_type_3_font(tmp_path):
     assert b"/Type3" not in (tmp_path / "f.pdf").read_bytes()
 
 
+@pytest.mark.parametrize("style", [{}, {"axes.prop_cycle": matplotlib.cycler(color=["r", "g", "b", "c", "m", "y"])}])
+def test_the_colours_of_a_figure_do_not_depend_on_earlier_figures(style):
+    figures = [("a2c", "dqn", "ppo", "sac"), ("ars", "ppo", "td3"), ("dqn", "sac", "td3", "trpo")]
+    with matplotlib.rc_context(style):
+        forward = [colours_of("curve", *methods) for methods in figures]
+        assert [colours_of("returns", *methods) for methods in figures[::-1]] == forward[::-1]
+    assert not style or [list(found.values())[:2] for found in forward] == [["#ff0000", "#008000"]] * 3
+
+
 def test_a_method_keeps_its_colour_among_other_methods_and_in_every_kind_of_figure():
-    first = colours_of("curve", "a2c", "dqn", "ppo", "sac")
-    second = colours_of("returns", "ars", "ppo", "td3")
-    third = colours_of("intervals", "dqn", "sac", "td3", "trpo")
-    every = colours_of("profile", *sorted(first | second | third))
-    assert len(set(every.values())) == 7
-    assert all(one.items() <= every.items() for one in (first, second, third))
+    every = colours_of("profile", "dreamerv3", "sac", "tdmpc2")
+    assert colours_of("intervals", "sac", "tdmpc2").items() < every.items()
 
 
-def test_separate_programs_agree_on_a_name():
-    together = colours.group_styles(["dreamerv3", "sac", "tdmpc2"])
-    colours._first_styles.clear()
-    assert colours.group_styles(["tdmpc2"]) == together[2:]
-
-
-def test_groups_of_one_figure_differ_even_where_earlier_figures_gave_them_one_colour():
+def test_groups_of_one_figure_differ():
     names = [f"method {number}" for number in range(28)]
-    for name in names:
-        colours.group_styles([name])
+    assert colours.group_styles(names[::-1]) == colours.group_styles(names)[::-1]
     assert len({tuple(look.values()) for look in colours.group_styles(names)}) == 28
 
 

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 import rollbook
 from rollbook import analysis
+from support import write
 
 # One training seed evaluated at steps 10, 20 and 30, and another at 10 and 20, with two episodes each time.
 CURVE = pa.table(
@@ -34,9 +35,20 @@ def test_a_curve_whose_seeds_stop_at_different_steps():
     [ax] = analysis.learning_curve(CURVE, by="method", unit="sweep").axes
     line, alone = ax.lines
     assert line.get_xydata().tolist() == [[10, 2], [20, 6], [30, 9]] and alone.get_xydata().tolist() == [[30, 9]]
-    assert set(map(tuple, ax.collections[0].get_paths()[0].vertices)) == {(10, 1), (10, 3), (20, 4), (20, 8)}
+    corners = np.unique(ax.collections[0].get_paths()[0].vertices, axis=0)  # With 1 degree of freedom, t is 12.706.
+    assert corners == pytest.approx(np.array([[10, -10.706], [10, 14.706], [20, -19.412], [20, 31.412]]), abs=1e-3)
     assert texts(ax.texts) == ["n = 2", "n = 1"] and texts(ax.get_legend().get_texts()) == ["_ppo $^$"]
-    assert ax.get_title("right") == "95% interval, resampling the means of each sweep, n = 1 to 2"
+    assert ax.get_title("right") == "95% calibrated interval, over the means of each sweep, n = 1 to 2"
+
+
+@pytest.mark.parametrize(("as_list", "bins"), [(False, None), (False, 2), (True, None)])
+def test_a_curve_of_runs_that_are_in_no_sweep(db, as_list, bins):
+    write(db, "a", (1, 2, 3, 4, 5))
+    write(db, "b", (1, 2, 3, 4, 5), reward=lambda n: np.full(n, 2.0))
+    rows = db.sql("from episodes")
+    [ax] = analysis.learning_curve([rows] if as_list else rows, x="length", by="run", bins=bins).axes
+    lengths = [2, 4] if bins else [1, 2, 3, 4, 5]
+    assert [line.get_xydata().tolist() for line in ax.lines] == [[[n, n * pay] for n in lengths] for pay in (1, 2)]
 
 
 def test_rows_with_no_step_are_reported():
@@ -96,7 +108,7 @@ def test_saving(tmp_path, ending, start):
 @pytest.mark.parametrize(
     ("function", "rows", "options", "message"),
     [
-        (analysis.learning_curve, CURVE, {"x": "method"}, "column of numbers"),
+        (analysis.learning_curve, CURVE, {"x": "method"}, "one number in each row"),
         (analysis.learning_curve, CURVE[:0], {}, "no rows"),
         (analysis.learning_curve, CURVE, {"ax": "left"}, "matplotlib Axes"),
         (analysis.learning_curve, CURVE, {"path": "curve.txt"}, "must end in"),

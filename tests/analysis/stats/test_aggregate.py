@@ -28,7 +28,7 @@ def table(**methods):
 
 
 def metrics(rows, **options):
-    found = aggregate(rows, "score", **{"by": None, "task": "task"} | options).to_pylist()
+    found = aggregate(rows, "score", **{"by": None, "task": "task", "interval": "percentile"} | options).to_pylist()
     return {row["metric"]: (row["estimate"], row["low"], row["high"]) for row in found}
 
 
@@ -106,7 +106,8 @@ def test_the_same_table_and_seed_give_the_same_interval():
     rows = table(**{method: {task: rng.random(5) for task in "abc"} for method in "xy"})
 
     def run(rows, seed=0):
-        return aggregate(rows, "score", by="method", task="task", resamples=200, seed=seed).to_pylist()
+        options = {"resamples": 200, "seed": seed, "interval": "percentile"}
+        return aggregate(rows, "score", by="method", task="task", **options).to_pylist()
 
     assert run(rows) == run(rows) == run(rows.sample(frac=1, random_state=0)) != run(rows, seed=1)
     assert run(rows[rows.method == "y"]) == run(rows)[4:]
@@ -128,8 +129,8 @@ def test_a_reference_is_matched_by_task_and_may_count_down():
 
 def test_one_run_of_each_task_has_no_interval():
     assert metrics(table(m={"a": [1], "b": [0]}))["mean"] == (0.5, None, None)
-    with pytest.warns(rollbook.DataWarning, match="single score for task 'b', so its intervals are too narrow"):
-        assert metrics(table(m={"a": [1, 3], "b": [0]}))["mean"] == (1, 0.5, 1.5)
+    with pytest.warns(rollbook.DataWarning, match="single score for task 'b', so it has no intervals"):
+        assert metrics(table(m={"a": [1, 3], "b": [0]}))["mean"] == (1, None, None)
 
 
 @pytest.mark.parametrize("bad", [None, math.nan, math.inf, -math.inf])
@@ -166,7 +167,8 @@ def test_mistakes(options, message):
 
 def test_a_profile_counts_runs_strictly_above_and_tasks_equally():
     rows = table(m={"a": [0, 1, 1, 2], "b": [1, 3]})
-    found = performance_profile(rows, "score", by="method", task="task", thresholds=[3, 1, -1, 0, 2]).to_pydict()
+    options = {"thresholds": [3, 1, -1, 0, 2], "interval": "percentile"}
+    found = performance_profile(rows, "score", by="method", task="task", **options).to_pydict()
     assert found["threshold"] == [-1, 0, 1, 2, 3]
     assert found["fraction"] == [1, 7 / 8, 3 / 8, 1 / 4, 0]
     assert (found["low"][3], found["high"][3]) == (0, 0.5)

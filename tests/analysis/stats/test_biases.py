@@ -1,5 +1,7 @@
 """Statistics name what biases them. Any warning that a test does not expect fails it."""
 
+import gc
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -40,6 +42,31 @@ def test_deleted_episodes(db):
     assert len(analysis.summary(db.sql("from episodes where run = 'b'"))) == 1
 
 
+def test_rows_get_the_same_notes_after_their_database_is_closed(tmp_path):
+    def notes(rows):
+        with data_warnings() as caught:
+            result = analysis.summary(rows)
+        return result.schema.metadata[b"note"], [str(warning.message) for warning in caught]
+
+    with rollbook.open(tmp_path / "closed") as db:
+        db.delete(write(db, "a", (1, 2) * 9, info=lambda n: [{"episode": {"r": 7}}] * n)[0])
+        rows = db.sql("from episodes").df()
+        before = notes(rows)
+    del db
+    gc.collect()
+    assert notes(rows) == before and len(before[1]) == 3
+
+
+def test_a_run_without_rewards_does_not_excuse_a_gap_in_another_table(db):
+    with db.writer("demos") as writer:
+        writer.add_episode([0, 0], [0], None, terminated=True, truncated=False)
+    write(db, "a", (1, 2))
+    fetched = db.sql("select run, total_reward from episodes").df()
+    assert warned("have no rewards", analysis.summary, fetched)["mean"].to_pylist() == [1.5]
+    own = {"run": ["mine"] * 2, "total_reward": [1, None]}
+    assert np.isnan(warned("missing", analysis.summary, own)["mean"][0].as_py())
+
+
 def test_copies_of_four_episodes(db):
     write(db, "a", (1, 2, 3, 4) * 25)
     result = warned("only 4 of the 100 episodes of run 'a' differ", analysis.summary, db.sql("from episodes"))
@@ -59,7 +86,11 @@ def test_repeats_by_chance_are_not_copies_but_a_seed_used_twice_is(db):
     assert len({tuple(episode["action"]) for episode in run}) < 90
     assert b"differ" not in analysis.summary(db.sql("from episodes")).schema.metadata[b"note"]
     db.record(make, "random", episodes=150, seed=0, name="b")
-    warned("only 150 of the 300 episodes", analysis.summary, db.sql("from episodes"), by=None)
+    for value in ("length", "total_reward"):
+        twice = analysis.summary(db.sql("from episodes"), value, by=None)
+        [once] = analysis.summary(db.sql("from episodes", runs="a"), value).to_pylist()
+        assert (twice["low"][0].as_py(), twice["high"][0].as_py()) == pytest.approx((once["low"], once["high"]))
+        assert b"150 of the table" in twice.schema.metadata[b"note"]
 
 
 def test_equal_returns_are_not_copies(db):

@@ -1,13 +1,12 @@
-"""Wilson's and the calibrated intervals. Run as a script, this prints the table of coverage in docs/statistics.md."""
+"""The default intervals: against tables and SciPy, and how often they hold the true value."""
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pytest
+from scipy import stats
 
 import rollbook
 from rollbook import analysis
-from rollbook.analysis.stats.formulas import t_quantile, welch_degrees
 from support import real
 
 
@@ -26,112 +25,129 @@ def covered(table, truth):
 
 def long_table(scores):
     """Scores [trials, tasks, runs] as rows."""
-    trial, task, _ = np.indices(scores.shape).reshape(3, -1)
-    return {"trial": trial, "task": task, "score": scores.ravel()}
+    trial, task, _ = np.indices(np.shape(scores)).reshape(3, -1)
+    return {"trial": trial, "task": task, "score": np.ravel(scores)}
 
 
-def spr_coverage(runs, trials, resamples):
-    """By interval, each metric's coverage and mean width on subsamples of SPR's 100 runs."""
+def paired(new, old):
+    rows = {"run": ["new"] * len(new) + ["old"] * len(old), "seed": [*range(len(new))] * 2, "x": [*new, *old]}
+    return bounds(analysis.paired_difference(rows, "x", baseline="old"))[0]
+
+
+@pytest.mark.parametrize("runs", [3, 5])
+@pytest.mark.parametrize("method", ["SPR", "DrQ(eps)", "CURL", "SimPLe"])
+def test_a_few_runs_of_atari_100k(method, runs):
     rows = pd.read_csv(real("atari100k/scores.csv")).merge(pd.read_csv(real("atari100k/reference.csv")))
     rows["score"] = (rows.score - rows.random) / (rows.human - rows.random)
-    full = rows[rows.method == "SPR"].pivot(index="game", columns="seed", values="score").to_numpy()
-    iqm = np.mean(np.split(np.sort(full, axis=None), 4)[1:3])
+    full = rows[rows.method == method].pivot(index="game", columns="seed", values="score").to_numpy()
+    iqm = stats.trim_mean(np.repeat(full, 2), 0.25)
     truth = np.array([full.mean(), np.median(full.mean(axis=1)), iqm, 1 - full.clip(max=1).mean()])
-    rng = np.random.default_rng(0)
-    samples = np.array([rng.permuted(full, axis=1)[:, :runs] for _ in range(trials)])
-    found = {}
-    for interval in ("percentile", "calibrated"):
-        options = {"by": "trial", "task": "task", "resamples": resamples, "interval": interval}
-        # The groups of one call share their resamples, so several seeds are needed to average out that error.
-        parts = enumerate(map(long_table, np.split(samples, trials // 50)))
-        result = pa.concat_tables(analysis.aggregate(rows, "score", seed=seed, **options) for seed, rows in parts)
-        found[interval] = covered(result, truth), np.diff(bounds(result)).reshape(-1, 4).mean(axis=0)
-    return found
+    drawn = np.random.default_rng(0).integers(full.shape[1], size=(600, len(full), runs))
+    found = analysis.aggregate(long_table(np.take_along_axis(full[None], drawn, 2)), "score", by="trial", task="task")
+    assert covered(found, truth).min() >= 0.91  # 93%, less twice the error of so few trials.
 
 
-def test_three_runs_of_spr():
-    (before, narrow), (after, wide) = spr_coverage(3, 400, 300).values()
-    mean_iqm_gap = [0, 2, 3]
-    assert (before < 0.91).all() and (after[mean_iqm_gap] >= 0.92).all()
-    assert (wide / narrow)[mean_iqm_gap].max() < 1.53  # 1.5, and the error of so few trials.
+@pytest.mark.parametrize("tasks", [1, 5])
+def test_three_normal_runs(tasks):
+    scores = np.random.default_rng(0).normal(size=(400, tasks, 6))
+    first = long_table(scores[..., :3])
+    truth = np.array([0, 0, 0, 1.0833])  # The last is the mean of max(1 - x, 0).
+    assert covered(analysis.aggregate(first, "score", by="trial", task="task"), truth).min() >= 0.91
+    profile = analysis.performance_profile(first, "score", by="trial", task="task", thresholds=[0, 1])
+    assert covered(profile, np.array([0.5, 0.1587])).min() >= 0.91
+    both = long_table(scores) | {"method": np.tile([0, 0, 0, 1, 1, 1], 400 * tasks)}
+    chances = analysis.probability_of_improvement(both, "score", by=["method", "trial"], task="task", baseline=0)
+    assert covered(chances, 0.5) >= 0.91
 
 
-@pytest.mark.parametrize(
-    ("confidence", "degrees", "tabled"),
-    [(0.95, 1, 12.7062), (0.95, 2, 4.30265), (0.99, 5, 4.03214), (0.9, 30, 1.69726), (0.95, 1e7, 1.95996)],
-)
-def test_t_quantiles_are_the_tabled_ones(confidence, degrees, tabled):
-    assert t_quantile(confidence, degrees) == pytest.approx(tabled, rel=1e-5)
+def test_the_mean_of_two_tasks_has_welchs_interval_and_the_median_their_own_bounds():
+    a, b, c = [1.0, 2, 4], [-10.0, 11, 12, 19, 30], [50.0, 51, 53]
+    rows = {"task": list("aaabbbbb"), "score": a + b}
+    welch = stats.ttest_ind(a, np.negative(b), equal_var=False).confidence_interval(0.9)
+    found = analysis.aggregate(rows, "score", by=None, task="task", confidence=0.9)
+    assert bounds(found)[0] == pytest.approx(np.divide(welch, 2))
+    found = analysis.aggregate({"task": list("aaabbbbbccc"), "score": a + b + c}, "score", by=None, task="task")
+    own = [stats.ttest_1samp(scores, 0).confidence_interval() for scores in (a, b, c)]
+    assert bounds(found)[1] == pytest.approx(np.median(own, axis=0))
 
 
-def test_degrees_of_freedom_follow_the_strata_that_vary():
-    spread, flat = np.array([0.0, 1, 2]), np.ones(3)
-    assert [welch_degrees(strata) for strata in ([spread, flat], [spread] * 2, [flat] * 2)] == pytest.approx([2, 6, 4])
+def test_the_iqm_has_the_standard_error_of_a_trimmed_mean():
+    scores = np.random.default_rng(0).standard_t(3, 400)
+    low, high = bounds(analysis.aggregate(long_table([[scores]]), "score", by=None, task="task"))[2]
+    assert (high - low) / 2 == pytest.approx(1.966 * stats.mstats.trimmed_stde(scores, (0.25, 0.25)), rel=1e-3)
 
 
 @pytest.mark.parametrize(
     ("wins", "n", "tabled"), [(10, 10, (0.7225, 1)), (0, 20, (0, 0.1611)), (81, 263, (0.2553, 0.3662))]
 )
-@pytest.mark.parametrize("interval", [None, "calibrated"])
-def test_a_rate_gets_wilsons_interval(wins, n, tabled, interval):
-    result = analysis.summary({"won": np.arange(n) < wins}, "won", by=None, interval=interval)
-    assert bounds(result)[0] == pytest.approx(tabled, abs=1e-4) and "Wilson" in note(result)
+def test_a_rate_gets_wilsons_interval_everywhere(wins, n, tabled):
+    rows, tabled = {"won": np.arange(n) < wins, "task": [0] * n}, pytest.approx(tabled, abs=1e-4)
+    result = analysis.summary(rows, "won", by=None)
+    assert bounds(result)[0] == tabled and "Wilson" in note(result)
+    mean, median, _, gap = bounds(analysis.aggregate(rows, "won", by=None, task="task"))
+    assert mean == tabled and median == tabled and 1 - gap[::-1] == tabled
+    assert bounds(analysis.performance_profile(rows, "won", by=None, task=None, thresholds=[0.5]))[0] == tabled
 
 
-def test_wilsons_interval_needs_the_whole_column_to_be_a_rate():
-    rows = {"run": list("aabb"), "x": [1, 1, 1, 2]}
-    assert bounds(analysis.summary(rows, "x"))[0].tolist() == [1, 1]
-    assert bounds(analysis.summary({"x": [1, 1]}, "x", by=None, interval="percentile")).tolist() == [[1, 1]]
+def test_each_group_gets_the_interval_that_suits_it(db):
+    db.record("FrozenLake-v1", lambda _: 0, episodes=20, seed=0, name="lake")
+    run = db.record("CartPole-v1", "random", episodes=20, seed=0, name="pole")
+    result = analysis.summary(db.sql("from episodes"))
+    student = stats.ttest_1samp([episode.total_reward for episode in run], 0).confidence_interval()
+    assert bounds(result) == pytest.approx(np.array([(0, 0.1611), student]), abs=1e-4)
+    assert "Student's t or Wilson's" in note(result)
 
 
-def test_a_calibrated_mean_is_students_interval_everywhere():
+def test_a_mean_has_students_interval_everywhere():
     rows = {"run": list("aaabbb"), "seed": [0, 1, 2] * 2, "step": [1] * 6, "x": [1, 2, 3, 0, 0, 0]}
-    expected = 2 + np.array([-1, 1]) * 4.30265 / np.sqrt(3)
-    options = {"by": "run", "interval": "calibrated"}
-    assert bounds(analysis.summary(rows, "x", **options))[0] == pytest.approx(expected, rel=1e-4)
-    assert bounds(analysis.paired_difference(rows, "x", baseline="b", **options))[0] == pytest.approx(
-        expected, rel=1e-4
-    )
-    assert bounds(analysis.aggregate(rows, "x", task="step", **options))[0] == pytest.approx(expected, abs=0.05)
-    [bar] = analysis.learning_curve(rows, value="x", x="step", **options).axes[0].collections[1].get_segments()
-    assert bar[:, 1] == pytest.approx(expected, rel=1e-4)
+    expected = pytest.approx(2 + np.array([-1, 1]) * 4.30265 / np.sqrt(3), rel=1e-4)
+    assert bounds(analysis.summary(rows, "x"))[0] == expected
+    assert bounds(analysis.paired_difference(rows, "x", baseline="b"))[0] == expected
+    assert bounds(analysis.aggregate(rows, "x", by="run", task="step"))[0] == expected
+    [bar] = analysis.learning_curve(rows, value="x", x="step", by="run").axes[0].collections[1].get_segments()
+    assert bar[:, 1] == expected
+
+
+@pytest.mark.parametrize(("lost", "won"), [(0, 1), (-1, 1), (200, 500)])
+def test_four_failures_in_thirty_pairs_show_no_winner(lost, won):
+    low, high = paired([won] * 30, [lost] * 4 + [won] * 26) / (won - lost)
+    assert low == pytest.approx(4 / 32 - 1.96 * np.sqrt((6 / 32 - (4 / 32) ** 2) / 32), abs=1e-4) and high > 0.26
+    assert paired([won] * 30, [lost] * 7 + [won] * 23)[0] > 0
 
 
 def test_winning_every_time_is_not_certainty():
-    rows = {"run": ["a"] * 8 + ["b"] * 8, "seed": [*range(8)] * 2, "x": [1] * 8 + [0] * 8}
-    options = {"by": "run", "interval": "calibrated"}
-    assert bounds(analysis.paired_difference(rows, "x", baseline="b", **options))[0] == pytest.approx(
-        [0.8 - 1.96 * 0.6 / np.sqrt(10), 1], abs=1e-4
-    )
-    eight_of_eight = pytest.approx([8 / (8 + 1.96**2), 1], abs=1e-4)
-    assert bounds(analysis.probability_of_improvement(rows, "x", task=None, **options))[0] == eight_of_eight
-    assert bounds(analysis.performance_profile(rows, "x", task=None, thresholds=[0.5], **options))[0] == eight_of_eight
+    assert paired([1] * 8, [0] * 8) == pytest.approx([0.8 - 1.96 * 0.6 / np.sqrt(10), 1], abs=1e-4)
+    rows = {"run": ["a"] * 8 + ["b"] * 8, "x": [1] * 8 + [0] * 8}
+    found = analysis.probability_of_improvement(rows, "x", by="run", task=None)
+    assert bounds(found)[0] == pytest.approx([8 / (8 + 1.96**2), 1], abs=1e-4)
 
 
-@pytest.mark.parametrize("tasks", [1, 5])
-def test_calibrated_intervals_cover_with_three_normal_runs(tasks):
-    scores = np.random.default_rng(0).normal(size=(300, tasks, 6))
-    options = {"task": "task", "interval": "calibrated", "resamples": 200}
-    first = long_table(scores[..., :3])
-    truth = np.array([0, 0, 0, 1.0833])  # The last is the mean of max(1 - x, 0).
-    assert covered(analysis.aggregate(first, "score", by="trial", **options), truth).min() >= 0.91
-    assert covered(analysis.performance_profile(first, "score", by="trial", thresholds=[0], **options), 0.5) >= 0.91
-    both = long_table(scores) | {"method": np.tile([0, 0, 0, 1, 1, 1], 300 * tasks)}
-    chances = analysis.probability_of_improvement(both, "score", by=["method", "trial"], baseline=0, **options)
-    assert covered(chances, 0.5) >= 0.91
+@pytest.mark.parametrize(
+    ("name", "values", "unit", "limits"),
+    [
+        ("won", [1, 1, 1, 0, 0, 0], "seed", (0, 1)),
+        ("eval/success_rate", [0.1, 0.9, 1], None, (0, 1)),
+        ("length", [8, 9, 500], None, (0, None)),
+        ("x", [0, 0, 0, 0, 0, 0, 100], None, (0, None)),
+        ("x", [1, 2, 3, 4, 5, 6, 900], None, (0, None)),
+        ("x", [500] * 9 + [20], None, (None, 500)),
+        ("x", [0.1, 0.9, 1], None, (None, None)),  # These may be normalised scores, which have no limits.
+    ],
+)
+def test_an_interval_stays_inside_the_possible_scores(name, values, unit, limits):
+    rows = {name: values, "seed": np.arange(len(values)) // 2, "task": [0] * len(values)}
+    means = np.reshape(values, (-1, 2 if unit else 1)).mean(axis=1)
+    student = stats.ttest_1samp(means, 0).confidence_interval()
+    expected = [end if limit is None else limit for end, limit in zip(student, limits, strict=True)]
+    assert bounds(analysis.summary(rows, name, by=None, unit=unit))[0] == pytest.approx(expected)
+    mean, median, iqm, gap = bounds(analysis.aggregate(rows, name, by=None, task="task", unit=unit))
+    assert mean == pytest.approx(expected) and median == pytest.approx(expected) and gap[0] >= 0
+    assert (limits[0] is None or iqm[0] >= limits[0]) and (limits[1] is None or iqm[1] <= limits[1])
 
 
-def test_the_note_names_the_option_where_runs_are_few():
-    def advises(n, **options):
-        return "--interval calibrated" in note(analysis.summary({"x": np.arange(n)}, "x", by=None, **options))
-
-    assert advises(3) and not advises(30) and not advises(3, interval="calibrated")
+def test_the_names_of_the_intervals():
+    rows = {"x": [1, 2, 4]}
+    assert analysis.summary(rows, "x", by=None, interval="calibrated") == analysis.summary(rows, "x", by=None)
+    assert bounds(analysis.summary(rows, "x", by=None, interval="percentile")).tolist() == [[1, 4]]
     with pytest.raises(rollbook.Error, match='"percentile" or "calibrated"'):
-        advises(3, interval="bca")
-
-
-if __name__ == "__main__":
-    for runs in (3, 5):
-        (before, narrow), (after, wide) = spr_coverage(runs, 2000, 1000).values()
-        print(f"| {runs} | percentile |", *(f"{share:.1%} |" for share in before))
-        print(f"| {runs} | calibrated |", *(f"{a:.1%} ({b:.2f}) |" for a, b in zip(after, wide / narrow, strict=True)))
+        analysis.summary(rows, "x", by=None, interval="bca")

@@ -35,7 +35,8 @@ def test_probability_of_improvement_by_hand():
 def test_its_interval_agrees_with_a_plain_bootstrap():
     rng = np.random.default_rng(0)
     x, y = [rng.integers(2, 9, size) for size in (5, 8, 11)], [rng.integers(0, 8, size) for size in (7, 4, 9)]
-    [row] = probability_of_improvement(suite(x=x, y=y), "score", by="method", task="task", baseline="y").to_pylist()
+    options = {"by": "method", "task": "task", "baseline": "y", "interval": "percentile"}
+    [row] = probability_of_improvement(suite(x=x, y=y), "score", **options).to_pylist()
     draws = [chance(*([rng.choice(task, len(task)) for task in side] for side in (x, y))) for _ in range(2000)]
     assert row["probability"] == pytest.approx(chance(x, y))
     assert [row["low"], row["high"]] == pytest.approx(np.percentile(draws, [2.5, 97.5]), abs=0.015)

@@ -42,14 +42,14 @@ def cells(scores, **options):
 
 
 def test_the_best_is_bold_and_so_is_what_overlaps_it():
-    found, note = cells(SCORES, interval="calibrated", digits=2)
+    found, note = cells(SCORES, digits=2)
     # With 2 degrees of freedom t is 4.303, so three values that are 1 apart have a margin of 4.303 / sqrt(3).
     assert found["task"] == ["a", "b", "c"] and list(found)[1:] == ["x", "y", "Mean", "IQM"]
     assert found["x"] == ["**11.00** [8.52, 13.48]", "**10.00** [7.52, 12.48]", "2.00 [-0.48, 4.48]"]
     assert found["y"] == ["2.00 [-0.48, 4.48]", "**21.00** [18.52, 23.48]", "-4.00 [-6.48, -1.52]"]
     assert [cell.split()[0] for cell in found["Mean"]] == ["6.50", "**15.50**", "-1.00"]
     assert all(
-        part in note for part in ("95% calibrated (Student's t)", "each seed (n = 3;", "overlaps", "not normalised")
+        part in note for part in ("95% calibrated", "each seed (n = 3; Student's t)", "overlaps", "not normalised")
     )
 
 
@@ -68,7 +68,7 @@ def test_deviations_and_aggregates_that_are_normalised_as_in_aggregate():
 def test_nan_missing_and_fewer_seeds_are_shown():
     scores = {"a": {"x10": [1, 2]}, "b": {"x2": [1, 2], "x10": [9, math.nan]}, "c": {"x2": [7], "x10": [0, 0]}}
     with data_warnings() as warned:
-        found, note = cells(scores)
+        found, note = cells(scores, interval="percentile")
     assert len(warned) == 2 and "method 'a' has no score for task 'x2'" in str(warned[1].message)
     assert list(found)[1:3] == ["x2", "x10"]
     assert found["x2"] == ["n/a", "1.50 [1.00, 2.00]", "**7.00** (n = 1)"]
@@ -88,7 +88,10 @@ def test_nan_missing_and_fewer_seeds_are_shown():
     ],
 )
 def test_there_are_enough_digits_to_tell_numbers_apart(first, second, expected):
-    assert cells({"a": {"x": first}, "b": {"x": second}})[0] == {"task": ["a", "b"], "x": expected}
+    assert cells({"a": {"x": first}, "b": {"x": second}}, interval="percentile")[0] == {
+        "task": ["a", "b"],
+        "x": expected,
+    }
 
 
 def test_a_success_rate_gets_wilsons_interval():
@@ -99,7 +102,7 @@ def test_a_success_rate_gets_wilsons_interval():
 def test_names_stay_text_and_the_latex_compiles(tmp_path):
     scores = {"a_b & 5%": {"[x]|": [-1, -2], "$y^{2}#\\": [1, 2]}, "*c*": {"[x]|": [-9, -8], "$y^{2}#\\": [1, 3]}}
     assert cells(scores)[0]["task"] == [r"\*c\*", r"a_b \& 5%"]
-    latex = table(scores)
+    latex = table(scores, interval="percentile")
     assert r"task & {*}c{*} & a\_b \& 5\% \\" in latex and latex.count(r"\midrule") == 2
     assert r"{[}x{]}\textbar{} & $-8.50$ {\scriptsize [$-9.00$, $-8.00$]} & \textbf{\boldmath$-1.50$}" in latex
     assert not re.search(r"(?<!\\)%", latex.partition("\n")[2])

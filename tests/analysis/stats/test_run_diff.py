@@ -136,3 +136,14 @@ def test_mistakes(db):
 def test_equal_returns_are_no_change_and_not_a_rate(db):
     a, b = (db.record("CartPole-v1", rule(0), episodes=4, seed=0, max_steps=5) for _ in range(2))
     assert mean_change(a, b, diff(a, b)) == (4, 0, 0, 0)
+
+
+def test_four_failures_in_thirty_seeds_are_no_regression(db):
+    def run(failures):
+        with db.writer() as writer:
+            for seed in range(30):
+                writer.add_episode([0, 0], [0], [float(seed >= failures)], terminated=True, truncated=False, seed=seed)
+        return writer.run
+
+    a, b = run(0), run(4)
+    assert mean_change(a, b, diff(a, b)) == pytest.approx((30, -4 / 30, -0.2686, 0.0186), abs=1e-4)

@@ -1,3 +1,4 @@
+import functools
 import math
 
 import numpy as np
@@ -17,8 +18,9 @@ def test_every_measure_by_hand():
 
 
 @pytest.mark.parametrize("values", [np.random.default_rng(0).normal(size=400), np.arange(400) % 2])
-def test_the_interval_of_a_large_sample_is_the_normal_one(values):
-    [row] = summary(pa.table({"x": values}), "x", by=None, confidence=0.9).to_pylist()
+@pytest.mark.parametrize("interval", [None, "percentile"])
+def test_the_interval_of_a_large_sample_is_the_normal_one(values, interval):
+    [row] = summary(pa.table({"x": values}), "x", by=None, confidence=0.9, interval=interval).to_pylist()
     half = 1.645 * values.std() / 20
     assert (row["low"], row["high"]) == pytest.approx((values.mean() - half, values.mean() + half), abs=half / 12)
 
@@ -28,15 +30,16 @@ def test_units_are_averaged_first():
         {"run": ["a"] * 300, "seed": np.repeat([1, 2, 3], 100), "total_reward": np.repeat([0, 5, 10], 100)}
     )
     [by_seed], [pooled] = summary(table, unit="seed").to_pylist(), summary(table).to_pylist()
-    assert (by_seed["n"], by_seed["low"], by_seed["high"]) == (3, 0, 10)
+    assert (by_seed["n"], by_seed["low"], by_seed["high"]) == pytest.approx((3, -7.4207, 17.4207), abs=1e-4)
     assert (pooled["low"], pooled["high"]) == pytest.approx((4.54, 5.46), abs=0.05)
 
 
 def test_an_interval_depends_only_on_its_own_values_and_the_seed():
     frame = pd.DataFrame({"run": ["a", "b"] * 20, "total_reward": np.random.default_rng(0).random(40)})
-    both = summary(frame).to_pylist()
-    assert summary(frame[::-1]).to_pylist() == both != summary(frame, seed=1).to_pylist()
-    assert summary(frame[frame.run == "b"]).to_pylist() == both[1:]
+    summarise = functools.partial(summary, interval="percentile", resamples=200)
+    both = summarise(frame).to_pylist()
+    assert summarise(frame[::-1]).to_pylist() == both != summarise(frame, seed=1).to_pylist()
+    assert summarise(frame[frame.run == "b"]).to_pylist() == both[1:]
 
 
 def test_a_relation_grouped_by_a_tag(db):
