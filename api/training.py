@@ -30,6 +30,7 @@ def sb3_callback(db: Database, env: Any, *, name: str, every: int, **record_opti
     from .recorder.envs import environments
     from .recorder.envs.describe import setting_of
     from .recorder.policies.dispatch import check_policy
+    from .recorder.policies.identity import describe_policy, policy_change
     from .schema.arguments import whole_number
     from .schema.description import check_name
 
@@ -58,6 +59,13 @@ def sb3_callback(db: Database, env: Any, *, name: str, every: int, **record_opti
             check_policy(policy, setting_of([made], options.num_envs))
 
     def record(policy: "Policy", step: int) -> None:
+        if options.resume:  # An earlier attempt may have passed this step, with other weights.
+            now = describe_policy(policy)
+            if any(
+                (run["checkpoint_step"], run["policy"]) == (step, now["policy"]) and policy_change(run, now)
+                for run in _points_of(db, name)
+            ):
+                return
         db.record(env, policy, sweep=name, checkpoint_step=step, **record_options)
 
     return RecordingCallback(record, check, env, whole_number("every", every, 1), **load_options)

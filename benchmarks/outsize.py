@@ -30,10 +30,10 @@ def measure(scale: float) -> Iterator[Row]:
         with rollbook.open(folder / "all") as db:
             queries.write_runs(db, runs, EPISODES)
         stored = size_of(db.path / "runs") / 2**20
-        for cache in ("empty", "built"):
-            peak = peak_megabytes(QUERY, db.path)
-            detail = f"{runs * EPISODES * queries.LENGTH:,} steps: {stored:,.0f} MB stored, {peak:,.0f} MB at the peak"
-            description = (
-                f"SQL beyond {memory / 2**20:,.0f} MB of memory, cache {cache}: bytes stored against peak memory"
-            )
-            yield Row(description, stored / peak, detail=detail)
+        peak = peak_megabytes(QUERY, db.path)
+        detail = f"{runs * EPISODES * queries.LENGTH:,} steps: {stored:,.0f} MB stored, {peak:,.0f} MB at the peak"
+        yield Row(
+            f"SQL beyond {memory / 2**20:,.0f} MB of memory: bytes stored against peak memory",
+            stored / peak,
+            detail=detail,
+        )

@@ -115,7 +115,7 @@ def _derive_in_workers(
 
 def _warn_of_kept_values(run: Snapshot, new: FileDescription, kept: int) -> None:
     """Warn where `kept` episodes have these columns already, from a function of which only the name is known."""
-    if not kept or new["checkpoint_sha256"] or "policy_digest" in new:
+    if not kept or new["checkpoint_sha256"] or (new.get("policy_digest") and "<lambda>" not in str(new["policy"])):
         return
     columns = f"derived.{new['name']} of the run {run.label['name']!r}"
     cure = "If this policy is not the one that gave them, choose another name."

@@ -112,6 +112,7 @@ class Seat:
         "action_mask",
         "ahead",
         "ahead_from",
+        "draw_calls",
         "info",
         "memory",
         "observation",
@@ -129,6 +130,7 @@ class Seat:
         self.action: Tree = None
         self._rng: np.random.Generator | None = None
         self.stream_key: int | None = None
+        self.draw_calls = -1, 0  # The latest step on which the stream was asked, and how often before on that step.
         # The random policy's draws for some steps to come, and the first of those steps.
         self.ahead: Sequence[Any] = ()
         self.ahead_from = 0
@@ -255,8 +257,8 @@ class LoggedSeat(Seat):
             play.held[agent] = _sum_rewards(play.held[agent], reward)
         else:
             self._early_reward = _sum_rewards(self._early_reward, reward)
-            if play.endings is not None and agent in play.endings:
-                self.set_done(*play.endings[agent][:2])
+            if play.endings is not None:
+                self.set_done(*play.endings.get(agent, Ending())[:2])
 
     def set_done(self, terminated: bool, truncated: bool) -> None:
         """Store how the episode ended for a named agent."""

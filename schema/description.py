@@ -152,6 +152,8 @@ def as_json(value: Any, depth: int = 0) -> Any:
         return {str(key): as_json(item, depth + 1) for key, item in value.items()}
     if depth < MAX_DEPTH and isinstance(value, list | tuple):
         return [as_json(item, depth + 1) for item in value]
+    if isinstance(value, set | frozenset):  # Their order differs in every process.
+        return f"{{{', '.join(sorted(map(repr, value)))}}}"
     return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))  # An address differs in every process.
 
 

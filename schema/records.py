@@ -74,7 +74,8 @@ class PolicyDescription(TypedDict):
     policy: str | None
     checkpoint: str | None
     checkpoint_sha256: str | None
-    policy_digest: NotRequired[str]  # Of its weights, and of the options that its name leaves out.
+    policy_options: NotRequired[dict[str, str | bool]]  # Those that its name shows.
+    policy_digest: NotRequired[str | None]  # Of its weights, and of the options that its name leaves out.
     policy_facts: NotRequired[dict[str, PolicyFacts]]  # By agent, with "" for all.
 
 
@@ -142,7 +143,8 @@ class FileDescription(TypedDict):
     policy: NotRequired[str | None]
     checkpoint: NotRequired[str | None]
     checkpoint_sha256: NotRequired[str | None]
-    policy_digest: NotRequired[str]
+    policy_options: NotRequired[dict[str, str | bool]]
+    policy_digest: NotRequired[str | None]
     policy_facts: NotRequired[dict[str, PolicyFacts]]
 
 

@@ -44,6 +44,8 @@ def check_description(description: Any) -> FileDescription:
     _check_format_2_keys(run)
     if "parts" in run and not (type(run["parts"]) is list and set(map(type, run["parts"])) == {str}):
         raise ValueError("its parts are not valid")
+    if not isinstance(run.get("policy_options", {}), dict):
+        raise ValueError("its policy_options are not valid")
     for facts in (run.get("policy_facts", {}), description.get("policy_facts", {})):
         _check_policy_facts(facts)
     has_name = isinstance(description.get("name"), str)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from ...schema.errors import listing, warn
 from ...schema.layout import EPISODE_ROW, TRACK_ROW, lacks_rewards
+from ...schema.records import RunDescription
 from ...schema.storage.catalog import Catalog
 from ...schema.storage.snapshot import Snapshot
 from .arrow import TypedArray, from_python
@@ -172,7 +173,7 @@ def _settings(tables: TableSet) -> TableColumns:
         "run": tables.run_columns["run"],
         "env_kwargs": from_description("env_kwargs"),
         "wrappers": from_description("wrappers"),
-        "policy_options": from_python([_policy_options(run["policy"]) for run in descriptions], "policy_options"),
+        "policy_options": from_python(list(map(_policy_options, descriptions)), "policy_options"),
         "versions": from_description("versions"),
         "parent": pa.array([description.get("parent") for description in descriptions], parent),
     }
@@ -202,9 +203,11 @@ def _storable(setting: Any) -> Any:
     return str(setting) if isinstance(setting, int) and not -(2**63) <= setting < 2**64 else setting
 
 
-def _policy_options(policy: str | None) -> dict[str, str | bool]:
-    """The options that `TorchPolicy` and `load_sb3` put in a policy's name, which is the only record of them."""
-    call = re.fullmatch(r"(?:TorchPolicy|load_sb3)\(.*?((?:, \w+=[^,]*)+)\)", policy or "")
+def _policy_options(run: RunDescription) -> dict[str, str | bool]:
+    """Formats 1 and 2 have them only in the name of a `TorchPolicy` or `load_sb3`."""
+    if "policy_digest" in run:
+        return run.get("policy_options", {})
+    call = re.fullmatch(r"(?:TorchPolicy|load_sb3)\(.*?((?:, \w+=[^,]*)+)\)", run["policy"] or "")
     options = re.findall(r", (\w+)=([^,]*)", call[1]) if call else []
     return {key: {"True": True, "False": False}.get(value, value) for key, value in options}
 

@@ -173,14 +173,16 @@ class PolicyFactory(contextlib.ExitStack):
             if self._reference is not None and checkpoint is not None:
                 raise Error("a Stable-Baselines3 zip is its own checkpoint. Leave --checkpoint out.")
             return load_sb3(str(self._reference or checkpoint), **self._sb3_options)
-        arguments = self._arguments(inspect.signature(self._function).parameters, checkpoint) if self._function else {}
+        if self._function is None:
+            if checkpoint is not None:
+                raise Error("--checkpoint needs a --policy that loads it. Without one, the actions would be random.")
+            return "random"
+        arguments = self._arguments(inspect.signature(self._function).parameters, checkpoint)
         if checkpoint is not None and "checkpoint" not in arguments:
             warn(
                 f"--checkpoint is stored as the policy's weights, but --policy {self._reference} is not given it. "
                 "Name a function that has a parameter named checkpoint, or leave --checkpoint out."
             )
-        if self._function is None:
-            return "random"
         policy = self._function(**arguments)
         if policy is None:
             raise Error(f"{self._reference} returned None. It must return a policy.")

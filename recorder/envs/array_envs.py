@@ -48,7 +48,7 @@ class ArrayEnvs:
         self._last_framed = int(np.flatnonzero((stored >= 0) & (stored < with_frames)).max(initial=-1))
         self._lanes = Lanes(simulator.num_envs, numbers, [seed_of(writer.run, number) for number in numbers])
         self._whole = {
-            agent: ArrayTurn(make_agent_spec(agent, agent, *own), self._lanes)
+            agent: ArrayTurn(make_agent_spec(agent, agent, *own), self._lanes, simulator.has_plain_sub_envs)
             for agent, own in simulator.spaces().items()
         }
         self._by_seat = {

@@ -42,8 +42,10 @@ class Lanes:
 class ArrayTurn(Turn):
     """All N rows, for every step. It has the latest `action` and `outputs`."""
 
-    def __init__(self, spec: AgentSpec, lanes: Lanes) -> None:
+    def __init__(self, spec: AgentSpec, lanes: Lanes, has_own_seeds: bool) -> None:
         super().__init__(spec, has_all_rows=True)
+        self.has_own_seeds = has_own_seeds
+        self._draw_calls = 0  # On this step.
         self.observation: Tree = None
         self.info: Tree = None
         self.mask: Tree = None
@@ -68,8 +70,8 @@ class ArrayTurn(Turn):
     def steps(self) -> Array:
         return self._lanes.steps
 
-    def generators(self) -> list[np.random.Generator]:
-        return [self._rng]
+    def generator(self) -> np.random.Generator:
+        return self._rng
 
     def placed(self, outputs: dict[str, Array]) -> dict[str, Array]:
         on_gpu = next((one for one in arrays_of(outputs) if getattr(one, "is_cuda", False)), None)
@@ -85,7 +87,8 @@ class ArrayTurn(Turn):
             self._keys = np.array([stream_key(seed, self.spec.agent) for seed in lanes.seeds], np.int64)
         self._keys, place, steps = as_kind_of((self._keys, lanes.place, lanes.steps), like)
         place, steps = (one.long() if is_tensor(one) else one.astype(np.int64) for one in (place, steps))
-        return Draws(self._keys[place.clip(0, len(lanes.seeds) - 1)], steps)
+        self._draw_calls += 1
+        return Draws(self._keys[place.clip(0, len(lanes.seeds) - 1)], steps, self._draw_calls - 1)
 
     def require(self, holds: Array, problem: str) -> None:
         if is_tensor(holds) or not holds.all():
@@ -102,7 +105,7 @@ class ArrayTurn(Turn):
                 raise Error(problem)
 
     def decide(self, actions: Tree, outputs: Outputs = NO_OUTPUTS) -> None:
-        self.action, self.outputs = self._checked(actions), outputs
+        self.action, self.outputs, self._draw_calls = self._checked(actions), outputs, 0
         if self.spec.agent:  # The next agent's policy may reuse these arrays.
             self.action, self.outputs = snapshot((self.action, outputs))
 
@@ -183,4 +186,4 @@ class SeatRows:
         space = self.whole.action_space
         if space is None or (mask is None and self._idle_action is not None):
             return copy.copy(self._idle_action)
-        return sample_one(space, mask, self.whole.generators()[0], self._spare)
+        return sample_one(space, mask, self.whole.generator(), self._spare)

@@ -1,6 +1,7 @@
 """Turns the `env` argument (an id, a spec, a function or an instance) into checked environments."""
 
 import contextlib
+import dataclasses
 import enum
 import importlib
 import importlib.util
@@ -13,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
 from ...schema.errors import Error, missing_extra, naming_extras, suggest
 from .layers import comes_from, env_name, render_mode_problem, unwrap
 from .simulators.recognise import simulator_class
+from .zoo_wrappers import ZooWrappers
 
 # The extra of rollbook that installs what each family of environments needs.
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
@@ -119,7 +121,11 @@ def _make(env: str | EnvSpec, kwargs: dict[str, Any], frames: bool) -> Any:
             if isinstance(modes, dict) and "rgb_array" not in modes.get("render_modes", ()):
                 raise Error(f"{spec.id} cannot render 'rgb_array' frames. Record it without frames.")
             kwargs = {"render_mode": "rgb_array"} | kwargs
-        return gymnasium.make(spec, **kwargs)
+        if not (wrappers := spec.additional_wrappers) or wrappers[-1].name != ZooWrappers.__name__:
+            return gymnasium.make(spec, **kwargs)
+        # `make` would take ours for one that the entry point has applied, if that applies any.
+        inner = gymnasium.make(dataclasses.replace(spec, additional_wrappers=wrappers[:-1]), **kwargs)
+        return ZooWrappers(inner, **wrappers[-1].kwargs or {})
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         for package, extra in _EXTRAS.items():
             if entry_point.startswith(package):

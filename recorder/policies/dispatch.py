@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ...schema.errors import Error, listing, suggest
 from ..seats import AgentSpec, Play
 from .interface import BatchedPolicy, Context, JointPolicy, Policy, context_caller, function_of
-from .memory import Memory, memory_of
+from .memory import OPT_OUT, Memory, memory_of
 from .random_policy import RandomPolicy, holds_only_arrays
 from .turns import Decide, Decision, Turn, off_the_gpu
 
@@ -65,15 +65,13 @@ def check_policy(policy: Policy, setting: Setting | None = None) -> None:
                 f"saliency runs the module many times a step, which would disturb the memory that "
                 f"{memory.name} clears. Leave saliency out."
             )
-        memory.check(
-            setting.num_envs, (is_single_agent or setting.is_simulator) and not isinstance(policy, JointPolicy)
-        )
+        memory.check(setting.num_envs, is_single_agent or setting.is_simulator, isinstance(policy, BatchedPolicy))
 
 
 def _shared_memory_error(memory: Memory) -> Error:
     return Error(
         f"several agents would share the one memory that {memory.name} clears. Give a dict with an object for each "
-        "agent, or keep the state in context.memory. Wrap the policy in a lambda if its reset is not to be called."
+        f"agent, or keep the state in context.memory. {OPT_OUT}"
     )
 
 

@@ -12,6 +12,7 @@ import xxhash
 from ...schema.description import describe_checkpoint
 from ...schema.records import FileDescription, PolicyDescription
 from ...schema.trees import is_tensor
+from ...schema.values import to_numpy
 from .interface import BatchedPolicy, Policy, function_of, policy_name
 
 
@@ -26,13 +27,14 @@ def describe_policy(policy: Policy, checkpoint: str | os.PathLike[str] | None = 
     facts = {agent: own._policy_facts() for agent, own in by_agent.items() if isinstance(own, BatchedPolicy)}
     if any(facts.values()):
         description["policy_facts"] = facts
+    if isinstance(policy, BatchedPolicy) and (options := policy._options()):
+        description["policy_options"] = options
     digest, is_empty = xxhash.xxh3_128(), True
     for agent in sorted(by_agent):
-        for piece in _pieces(by_agent[agent]):
+        for piece in _pieces(by_agent[agent], has_checkpoint=path is not None):
             digest.update(piece)
             is_empty = False
-    if not is_empty:
-        description["policy_digest"] = digest.hexdigest()
+    description["policy_digest"] = None if is_empty else digest.hexdigest()
     return description
 
 
@@ -48,40 +50,47 @@ def policy_change(before: PolicyDescription | FileDescription, now: PolicyDescri
     return None
 
 
-def _pieces(policy: Any) -> Iterator[bytes | memoryview]:
-    """The bytes of the options that a policy's name leaves out, and of the weights of its torch modules."""
+def _pieces(policy: Any, has_checkpoint: bool) -> Iterator[bytes]:
+    """The bytes of the options that a policy's name leaves out, and of the weights of its torch modules.
+
+    A checkpoint stands for the modules that an object holds, since some of them, such as a critic, may not be loaded.
+    """
     if isinstance(policy, BatchedPolicy):
-        yield from _bytes_of(policy._options())
+        yield from _bytes_of(policy._contents())
     function = function_of(policy)
     while isinstance(function, functools.partial):
-        yield from _bytes_of([function.args, sorted(function.keywords.items())])
+        yield from _bytes_of([function.args, {key: one for key, one in function.keywords.items() if key != "device"}])
         function = function.func
     owner = function.__self__ if inspect.ismethod(function) else function
     if function is not policy and isinstance(owner, BatchedPolicy):
-        yield from _pieces(owner)
-    else:
-        held = [owner] if _is_module(owner) else list(getattr(owner, "__dict__", {}).values())
-        yield from _bytes_of(list(filter(_is_module, held)))
+        yield from _pieces(owner, has_checkpoint)
+    elif _is_module(owner):
+        yield from _bytes_of(owner)
+    elif not has_checkpoint:
+        held = filter(_is_module, getattr(owner, "__dict__", {}).values())
+        yield from _bytes_of([list(one.parameters()) if hasattr(type(owner), "reset") else one for one in held])
 
 
 def _is_module(value: object) -> bool:
     return hasattr(type(value), "named_buffers") and hasattr(type(value), "state_dict")
 
 
-def _bytes_of(value: Any) -> Iterator[bytes | memoryview]:
-    """Numbers, text, arrays and weights count. Other objects, which may hold state, do not."""
-    if _is_module(value):  # The buffers of a module with `reset` may be its memory.
-        yield from _bytes_of(dict(value.named_parameters()) if hasattr(value, "reset") else value.state_dict())
+def _bytes_of(value: Any, parents: tuple[int, ...] = ()) -> Iterator[bytes]:
+    """Numbers, text, paths, arrays and weights count. Other objects, which may hold state, do not."""
+    if _is_module(value):  # The buffers of a module that has `reset` may be its memory.
+        with_memory = (one for one in value.named_modules() if hasattr(one[1], "reset"))
+        memory = {key for name, one in with_memory for key, _ in one.named_buffers(name, recurse=False)}
+        yield from _bytes_of([tensor for key, tensor in value.state_dict().items() if key not in memory])
     elif is_tensor(value):
         import torch
 
         if not (torch.nn.parameter.is_lazy(value) or value.is_meta):
             dense = value.detach().dequantize() if value.is_quantized else value.detach().to_dense()
-            yield dense.cpu().contiguous().view(-1).view(torch.uint8).numpy().data
+            yield to_numpy(dense).tobytes()
     elif isinstance(value, np.ndarray) and value.dtype != object:
         yield value.tobytes()
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
-            yield from _bytes_of(item)
-    elif isinstance(value, int | float | str | np.generic):
+    elif isinstance(value, Mapping | list | tuple) and id(value) not in parents:
+        for item in sorted(value.items(), key=lambda item: str(item[0])) if isinstance(value, Mapping) else value:
+            yield from _bytes_of(item, (*parents, id(value)))
+    elif isinstance(value, int | float | str | np.generic | os.PathLike):
         yield f"{value!s};".encode(errors="replace")

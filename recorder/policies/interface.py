@@ -95,7 +95,11 @@ class BatchedPolicy:
         """What analysis needs in order to interpret the outputs. See `policy_facts` in docs/format.md."""
         return {}
 
-    def _options(self) -> object:
+    def _options(self) -> dict[str, str | bool]:
+        """The options that its name shows, and that the table `settings` has."""
+        return {}
+
+    def _contents(self) -> object:
         """What sets it apart from other policies of its name: numbers, text and arrays, in lists and dicts."""
         return None
 
@@ -155,7 +159,7 @@ class NativeContext:
     def __init__(self, turn: Turn) -> None:
         self._turn = turn
         self.agent = turn.spec.agent
-        self.rng = turn.generators()[0]
+        self.rng = turn.generator()
         self.memory: dict[Any, Any] = {}
 
     @property
@@ -250,6 +254,10 @@ def context_caller(function: object) -> Callable[[Any, Any], Any] | None:
 def function_of(policy: Policy) -> Any:
     """The user's own function, object or module inside a policy, as it runs now."""
     return policy._function if isinstance(policy, _MarkedFunction) or hasattr(type(policy), "_function") else policy  # type: ignore[union-attr]
+
+
+def call_text(function: str, first: str, options: Mapping[str, object]) -> str:
+    return f"{function}({', '.join([first, *(f'{key}={value}' for key, value in options.items())])})"
 
 
 def policy_name(policy: Policy) -> str:

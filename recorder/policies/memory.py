@@ -14,6 +14,10 @@ from ..seats import Play
 from .device_transfer import as_kind_of, to_tensors
 from .turns import Decide, Turn
 
+OPT_OUT = (
+    "If reset is not to be called, wrap the policy in a lambda, or a batched one in "
+    "rollbook.batched(lambda observations, context: policy(observations, context))."
+)
 _MASK_NAMES = ("dones", "mask")
 _ENV_PACKAGES = {"gymnasium", "gym", "pettingzoo", "dm_env"}
 
@@ -27,9 +31,8 @@ class Memory:
         self._parameters = inspect.signature(owner.reset).parameters
         self.mask_name = next((name for name in _MASK_NAMES if name in self._parameters), None)
 
-    def check(self, num_envs: int, has_fixed_rows: bool) -> None:
+    def check(self, num_envs: int, has_fixed_rows: bool, is_batched: bool) -> None:
         """Refuse a recording in which `reset` could not clear just the episodes that start."""
-        opt_out = "Wrap the policy in a lambda if its reset is not to be called."
         for name, parameter in self._parameters.items():
             is_required = parameter.default is parameter.empty and parameter.kind not in (
                 parameter.VAR_POSITIONAL,
@@ -38,13 +41,13 @@ class Memory:
             if is_required and name != self.mask_name:
                 raise Error(
                     f"{self.name} is called before each episode, and rollbook cannot give it {name!r}. "
-                    f"Give that a default. {opt_out}"
+                    f"Give that a default. {OPT_OUT}"
                 )
-        if num_envs > 1 and not (self.mask_name and has_fixed_rows):
-            cure = "give reset a parameter named dones for the rows that start, " if has_fixed_rows else ""
+        if num_envs > 1 and not (self.mask_name and has_fixed_rows and is_batched):
+            cure = "use a batched policy whose reset takes the rows that start as dones, " if has_fixed_rows else ""
             raise Error(
                 f"the policy has one memory, which {self.name} clears, so it cannot play {num_envs} environments at "
-                f"once. Use workers= with one environment each, {cure}or keep the state in context.memory. {opt_out}"
+                f"once. Use workers= with one environment each, {cure}or keep the state in context.memory. {OPT_OUT}"
             )
 
     def before(self, decide: Decide) -> Decide:

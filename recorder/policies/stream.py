@@ -47,11 +47,14 @@ def arange_like(start: int, stop: int, example: Array) -> Array:
 
 
 class Draws:
-    """The numbers of N rows on one step. `keys` and `steps` are int64 [N], in NumPy or torch."""
+    """The numbers of N rows on one step. `keys` and `steps` are int64 [N], in NumPy or torch.
 
-    def __init__(self, keys: Array, steps: Array) -> None:
+    Each `call` has numbers of its own, so that two policies that sample on one step are independent.
+    """
+
+    def __init__(self, keys: Array, steps: Array, call: int = 0) -> None:
         self._states = (keys + steps * _PER_STEP)[:, None]
-        self._used = 0
+        self._used = call << 40
 
     def uniform(self, shape: tuple[int, ...]) -> Array:
         """The next float64 [N, *shape] in [0, 1)."""

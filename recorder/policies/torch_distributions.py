@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import distributions as td
 
@@ -74,8 +73,8 @@ def choose(distribution: td.Distribution, draw: Draw | None) -> tuple[torch.Tens
 
 
 def draw_rows(rows: Rows, distribution: td.Distribution) -> torch.Tensor:
-    """A `Draw`. Gaussians use the stream. For any other, torch samples each row from its episode's own generator,
-    or all of an array simulator's rows from one."""
+    """A `Draw`. Gaussians use the stream. For any other, torch samples each row with a seed from the stream, or
+    all of an array simulator's rows with one seed."""
     if _behaves_as(distribution, td.Normal) or _behaves_as(distribution, td.MultivariateNormal):
         mean = distribution.mean
         noise = to_tensors(
@@ -84,10 +83,10 @@ def draw_rows(rows: Rows, distribution: td.Distribution) -> torch.Tensor:
         if isinstance(distribution, td.MultivariateNormal):
             return mean + (distribution.scale_tril @ noise[..., None])[..., 0]
         return mean + distribution.stddev * noise
-    generators = rows.generators()
-    if not rows.seats:
-        return draw_seeded(generators[0], distribution)
-    drawn = [draw_seeded(rng, _row(distribution, i, len(generators))) for i, rng in enumerate(generators)]
+    if not rows.has_own_seeds:
+        return _draw_seeded(rows.generator().random(), distribution)
+    seeds = rows.draws(None).uniform(()).tolist()
+    drawn = [_draw_seeded(seed, _row(distribution, i, len(seeds))) for i, seed in enumerate(seeds)]
     if drawn[0].shape != (1, *action_shape(distribution)[1:]):
         raise Error(
             f"rollbook cannot sample each row of a {type(distribution).__name__} from its own episode's seed. "
@@ -96,11 +95,11 @@ def draw_rows(rows: Rows, distribution: td.Distribution) -> torch.Tensor:
     return torch.cat(drawn)
 
 
-def draw_seeded(rng: np.random.Generator, distribution: td.Distribution) -> torch.Tensor:
-    """A `Draw` of all rows at once. `sample` takes no generator, so torch's global one is seeded, and restored."""
+def _draw_seeded(seed: float, distribution: td.Distribution) -> torch.Tensor:
+    """`seed` is in [0, 1). `sample` takes no generator, so torch's global one is seeded, and restored."""
     device = _device_of(distribution)
     with forked_generators(device):
-        seed_torch(int(rng.integers(2**63)), device)
+        seed_torch(int(seed * 2**53), device)
         return distribution.sample()
 
 

@@ -15,7 +15,7 @@ from ...schema.values import to_numpy
 from ...schema.write.flatten import snapshot
 from . import sampling
 from .device_transfer import as_kind_of
-from .interface import BatchedPolicy, Context, policy_name, rows_for
+from .interface import BatchedPolicy, Context, call_text, policy_name, rows_for
 from .saliency import check_method
 from .sampling import ActionTable
 from .stream import library_of
@@ -95,9 +95,7 @@ class TorchPolicy(BatchedPolicy):
         self._runner: ModuleRunner | None = None  # Set during a recording.
 
     def __repr__(self) -> str:
-        settings = f"output={'+'.join(self._output_names)}, deterministic={self._deterministic}"
-        settings += f", saliency={self._saliency}" if self._saliency else ""
-        return f"TorchPolicy({policy_name(self._module)}, {settings})"
+        return call_text("TorchPolicy", policy_name(self._module), self._options())
 
     def __call__(self, observations: Any, context: Sequence[Context] | None = None) -> Decision:
         if self._runner is None:
@@ -139,7 +137,11 @@ class TorchPolicy(BatchedPolicy):
         added = sampled if action is choice else sampled | {"choice": choice}
         return Decision(action, **outputs, **{name: value for name, value in added.items() if name not in outputs})
 
-    def _options(self) -> object:
+    def _options(self) -> dict[str, str | bool]:
+        saliency = {"saliency": self._saliency} if self._saliency else {}
+        return {"output": "+".join(self._output_names), "deterministic": bool(self._deterministic), **saliency}
+
+    def _contents(self) -> object:
         return self._table, self._preprocess, self._preprocess and policy_name(self._preprocess)
 
     def _policy_facts(self) -> PolicyFacts:

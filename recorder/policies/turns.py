@@ -46,6 +46,7 @@ class Rows:
 
     action_space: "Space[Any] | None" = None
     seats: Sequence[Seat] = ()  # Empty unless the rows are a list of seats.
+    has_own_seeds = False  # Whether each row's episode can be played again alone, from its seed.
 
     def masks(self) -> Tree:
         """The legal actions: None, arrays with a row for each, or a list in which some may be None."""
@@ -60,9 +61,9 @@ class Rows:
         keys = np.frombuffer(secrets.token_bytes(8 * len(like)), np.int64)
         return Draws(keys, np.zeros_like(keys))
 
-    def generators(self) -> list[np.random.Generator]:
-        """For what the stream cannot give: a generator for each row, or one for all."""
-        return [np.random.default_rng()]
+    def generator(self) -> np.random.Generator:
+        """One generator for all rows, for what the stream cannot give."""
+        return np.random.default_rng()
 
     def require(self, holds: Array, problem: str) -> None:
         """Raise, now or a few steps later, unless `holds` [N, ...] is true throughout the rows that count."""
@@ -104,6 +105,8 @@ Decide: TypeAlias = Callable[[Turn], None]
 class SeatTurn(Turn):
     """With a `log`, the seats are plain `LoggedSeat`s, whose decisions may be logged as one batch."""
 
+    has_own_seeds = True
+
     def __init__(self, seats: Sequence[Seat], log: Log | None = None, has_all_rows: bool = False) -> None:
         super().__init__(seats[0].spec, has_all_rows)
         self.seats = seats
@@ -129,10 +132,13 @@ class SeatTurn(Turn):
                 if seat.stream_key is None:
                     seat.stream_key = stream_key(seat.play.policy_seed, self.spec.agent)
             self._keys = np.array([seat.stream_key for seat in self.seats], np.int64)
-        return Draws(self._keys, self.steps())
+        seat = next(seat for seat in self.seats if not seat.is_idle)
+        step, call = seat.draw_calls
+        seat.draw_calls = seat.play.length, (call := call + 1 if step == seat.play.length else 0)
+        return Draws(self._keys, self.steps(), call)
 
-    def generators(self) -> list[np.random.Generator]:
-        return [seat.rng for seat in self.seats]
+    def generator(self) -> np.random.Generator:
+        return self.seats[0].rng
 
     def require(self, holds: Array, problem: str) -> None:
         for seat, row in () if holds.all() else zip(self.seats, holds, strict=True):

@@ -29,14 +29,14 @@ class RecordedParallelEnv(Recorded, BaseParallelWrapper):  # type: ignore[misc]
                 self._session.log(agent, {name: value})
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        with self._session:
+        with self._session.locked(), self._session:
             result = self.env.reset(seed=seed, options=options)
             self._session.on_reset(self._adapter, seed, result)
         return result
 
     def step(self, actions: Mapping[Any, Any]) -> Any:
         session, adapter = self._session, self._adapter
-        with session:
+        with session.locked(), session:
             if session.play is None:
                 session.on_unrecorded_step()
                 return self.env.step(actions)
@@ -72,7 +72,7 @@ class RecordedTurnBasedEnv(Recorded, BaseWrapper):  # type: ignore[misc]
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         session = self._session
-        with session:
+        with session.locked(), session:
             self._end_if_over()
             self.env.reset(seed=seed, options=options)
             self._turn_observed = False
@@ -91,13 +91,13 @@ class RecordedTurnBasedEnv(Recorded, BaseWrapper):  # type: ignore[misc]
         return last
 
     def _on_last(self, agent: Any, last: Any) -> None:
-        with self._session:
+        with self._session.locked(), self._session:
             self._turn_observed = True
             self._adapter.on_last(agent, last)
 
     def step(self, action: Any) -> None:
         session = self._session
-        with session:
+        with session.locked(), session:
             if (play := session.play) is None:
                 if action is not None:  # A step with None is never recorded, so it needs no warning.
                     session.on_unrecorded_step()

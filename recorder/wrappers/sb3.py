@@ -16,7 +16,7 @@ class RecordedVecEnv(RecordedSimulator, VecEnvWrapper):
         VecEnvWrapper.__init__(self, env)
 
     def step_async(self, actions: Any) -> None:
-        with self._session:
+        with self._session.locked(), self._session:
             self._before_step(actions)
             self.env.step_async(actions)
 

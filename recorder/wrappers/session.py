@@ -22,8 +22,9 @@ class WrapperSession:
     Episodes are numbered as they start. A reset that no step follows does not use up a number. The session of a
     copied environment has no writer, and stores nothing.
 
-    A reset or a step runs in `with session`, where threads take turns. That raises first if the step could not be
-    stored. If the block raises, the episodes in progress are interrupted, since their rows may no longer line up.
+    A reset or a step runs in `with session.locked(), session`, so that threads take turns. That raises first if the
+    step could not be stored. If the block raises, the episodes in progress are interrupted, since their rows may no
+    longer line up.
     """
 
     def __init__(
@@ -54,26 +55,19 @@ class WrapperSession:
         return WrapperSession, (None, None, 0, self.autoreset)
 
     def __enter__(self) -> None:
-        if (writer := self.writer) is not None and writer.alert:
-            with self.locked():
-                if not writer.closed:
-                    writer.check()
-        self._lock.acquire()
+        if (writer := self.writer) is not None and writer.alert and not writer.closed:
+            writer.check()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        try:
-            if kind is not None and self.writer is not None:
-                self.interrupt()
-        finally:
-            self._lock.release()
+        if kind is not None and self.writer is not None:
+            self.interrupt()
 
     @contextlib.contextmanager
     def unchecked(self) -> Iterator[None]:
         """As `with session`, for the second half of a step that has begun."""
-        with contextlib.ExitStack() as exits:
-            self.locked().acquire()
+        with self.locked(), contextlib.ExitStack() as exits:
             exits.push(self)
             yield
 
@@ -96,7 +90,6 @@ class WrapperSession:
         return self._run
 
     def can_begin_episode(self) -> bool:
-        self.outputs = {}
         if self.writer is None:
             self.warn_once("was closed, so nothing more is recorded")
         return self.writer is not None
@@ -104,6 +97,7 @@ class WrapperSession:
     def on_reset(self, adapter: EnvAdapter, seed: int | None, result: Any) -> None:
         """Begin an episode from what `env.reset` returned. One that is in progress is stored as interrupted."""
         self.interrupt_play()
+        self.outputs = {}
         if self.can_begin_episode() and (writer := self.writer) is not None:
             number, writer.next_number = writer.next_number, writer.next_number + 1
             self.play = Play(writer.log, number, storable_seed(seed), with_frames=number < self.with_frames)

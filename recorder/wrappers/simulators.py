@@ -73,7 +73,7 @@ class RecordedSimulator(Recorded):
     def step(self, actions: Any, *args: Any, **kwargs: Any) -> Any:
         if args or kwargs:
             raise self._simulator.error("is recorded, so its step takes only the actions, for all sub-environments.")
-        with self._session:
+        with self._session.locked(), self._session:
             self._before_step(actions)
             with self._simulator.keeping_finals():
                 result = self.env.step(actions)
@@ -92,11 +92,13 @@ class RecordedSimulator(Recorded):
 
     def _reset_with(self, call: Callable[[], tuple[Any, Reset]], observation_before: Tree = None) -> Any:
         state = self._state
-        with self._session:
+        with self._session.locked(), self._session:
             result, reset = call()
             if self._session.can_begin_episode() and self._log is not None:
                 state.has_started, state.observation = True, reset.observation
                 rows = np.ones(self._simulator.num_envs, bool) if reset.rows is None else reset.rows
+                if rows.any():
+                    self._session.outputs = {}
                 state.just_reset = rows if state.just_reset is None else rows | state.just_reset
                 self._log.find_frame_rows()
                 self._log.on_reset(self._without_doubtful_rows(reset, self._log, observation_before))
@@ -188,9 +190,8 @@ class RecordedRslRlEnv(RecordedSimulator):
 
         def call() -> tuple[Any, Reset]:
             result, reset = self._simulator.call_get_observations()
-            return result, reset if self._state.has_started or self._simulator.clocks() is None else reset._replace(
-                rows=None
-            )
+            starts_all = not self._state.has_started and self._simulator.clocks() is not None
+            return result, reset._replace(rows=None) if starts_all else reset
 
         return self._reset_with(call)
 

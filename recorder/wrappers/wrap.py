@@ -108,14 +108,14 @@ class RecordedEnv(Recorded, gymnasium.Wrapper[Any, Any, Any, Any]):
         self._session.log("", outputs)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        with self._session:
+        with self._session.locked(), self._session:
             result = self.env.reset(seed=seed, options=options)
             self._session.on_reset(self._adapter, seed, result)
         return result
 
     def step(self, action: Any) -> Any:
         session, adapter = self._session, self._adapter
-        with session:
+        with session.locked(), session:
             if session.play is None:
                 session.on_unrecorded_step()
                 return self.env.step(action)

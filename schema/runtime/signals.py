@@ -66,7 +66,7 @@ class BeforeSigterm:
             self._save()
         if callable(self.earlier):
             self.earlier(number, frame)
-        else:
+        elif isinstance(signal.getsignal(number), BeforeSigterm):  # Else a later handler called this, and decides.
             signal.signal(number, signal.SIG_DFL)
             os.kill(os.getpid(), number)
 

@@ -29,7 +29,7 @@ def job_of(run: RunDescription) -> str:
     """A hash that the parts of one job have in common. A wrapper's arguments may name a machine, so do not count."""
     settings = {key: value for key, value in abridged(run).items() if key in FIXED_SETTINGS and value is not None}
     wrappers = [wrapper["name"] for wrapper in run.get("wrappers", ())]
-    weights = [run["policy_digest"]] if "policy_digest" in run else []
+    weights = [run["policy_digest"]] if run.get("policy_digest") else []
     return _hash([run["name"], settings, run["policy"], wrappers, *weights])[:16]
 
 

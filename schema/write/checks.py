@@ -44,8 +44,8 @@ class Checks:
     def checked(self, field: Field, form: Form, keys_seen: KeysSeen) -> Form:
         """The form with plain keys, and without what is left out."""
         if field.name == "reward":
-            if (own := form.children[0] if form.kind == "optional" else form).kind != "array" or own.dtype.kind == "c":
-                raise Error(f"a reward must be a number or an array of real numbers, and this is {_described(own)}.")
+            if form.kind != "array" or form.dtype.kind == "c":
+                raise Error(f"a reward must be a number or an array of real numbers, and this is {_described(form)}.")
             if form.shape:
                 self._check_shape((field.agent, "reward_vector"), form.shape)
             return form
@@ -94,7 +94,7 @@ class Checks:
         plain = [(str.__str__(key) if isinstance(key, str) else int(key)) if is_key(key) else None for key in keys]
         seen = set() if keys_seen is None else keys_seen.setdefault(path, set())
         if len(seen) + len(set(plain) - seen) > MAX_KEYS:
-            raise column_error(path, f"has more than {MAX_KEYS:,} different keys in one episode.")
+            raise column_error(path, f"has more than {MAX_KEYS:,} different keys.")
         seen.update(plain)
         return tuple(plain)
 
@@ -153,4 +153,5 @@ class FrameSize:
 def _described(form: Form) -> str:
     if form.kind == "unstorable" and form.keys:
         return str(form.keys[0])
-    return {"absent": "None", "array": str(form.dtype), "text": "text"}.get(form.kind, f"a {form.kind}")
+    words = {"absent": "None", "array": str(form.dtype), "text": "text", "optional": "masked"}
+    return words.get(form.kind, f"a {form.kind}")

@@ -139,7 +139,8 @@ def flatten_rows(name: str, value: Tree, count: int, key: Key, leaves: list[Arra
         masked = np.ma.getmaskarray(value).reshape(count, -1)
         if value.dtype.names or (masked.any(axis=1) & ~masked.all(axis=1)).any():
             raise Irregular
-        flatten_rows(name, Sparse(value.data, ~masked.any(axis=1)), count, key, leaves, depth)
+        rows = Sparse(value.data, ~masked.any(axis=1)) if masked.any() else value.data
+        flatten_rows(name, rows, count, key, leaves, depth)
     else:
         array = to_numpy(value)
         if (array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16") or array.dtype.char in "gG":

@@ -35,14 +35,6 @@ class Window:
         self._signatures, self._records, self._count, self._stream = signatures, records, count, stream
         self._orders: dict[tuple[int, ...], np.ndarray] = {}
 
-    def counts(self, values: Sequence[Value]) -> np.ndarray:
-        """How many of these values each episode has."""
-        counts = np.zeros(self._count, np.int64)
-        for value in values:
-            if records := self._records.get(value.signature):
-                np.add.at(counts, records.episodes, records.counts)
-        return counts
-
     def array(self, key: ArrayKey, source: Source) -> tuple[np.ndarray, np.ndarray]:
         """An array's rows, by episode and then by tick, and how many each episode has."""
         if source.constants is not None:
@@ -100,9 +92,8 @@ class Window:
             return np.zeros(count, key.dtype), 1
         arrays = [self._leaf(value.signature, value.leaf + (source.how == "sizes")) for value in values]
         if source.how == "sums":
-            return arrays[0].reshape(count, -1).sum(axis=1, dtype=key.dtype) if arrays[0].ndim > 1 else arrays[
-                0
-            ].astype(key.dtype, copy=False), 1
+            rows = arrays[0].reshape(count, -1).sum(axis=1, dtype=key.dtype) if arrays[0].ndim > 1 else arrays[0]
+            return rows.astype(key.dtype, copy=False), 1
         flat = [array.reshape(count, math.prod(array.shape[1:])).astype(key.dtype, copy=False) for array in arrays]
         joined = flat[0] if len(flat) == 1 else np.concatenate(flat, axis=1)
         if source.how != "items":

@@ -1,10 +1,13 @@
 """Joins the arrays of episodes, and writes them as one HDF5 file, a shard. docs/format.md specifies the file."""
 
 import collections
+import contextlib
 import io
 import json
 import math
+import os
 import re
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol
@@ -26,6 +29,10 @@ _NARROW_CHUNK_BYTES = 1 << 16
 _TEXT_CHUNK_BYTES = 1 << 20
 _DEFLATE_LEVEL = 2
 _DATASET_COST = 1 << 14  # Each dataset takes time and memory, so a shard with many is full sooner.
+# A child that was forked while another thread had a file open for writing would hang or crash in HDF5.
+_writing = threading.RLock()
+with contextlib.suppress(AttributeError):  # Windows does not fork.
+    os.register_at_fork(before=_writing.acquire, after_in_parent=_writing.release, after_in_child=_writing.release)
 
 
 class ArrayKey(NamedTuple):
@@ -187,7 +194,7 @@ class ShardWriter:
         guarded = DeferredErrorFile(file)
         # Only from v110 on does HDF5 checksum all its own structures. The upper bound keeps files
         # readable by every h5py that can read them today.
-        with h5py.File(guarded, "w", libver=("v110", "v110")) as shard:
+        with _writing, h5py.File(guarded, "w", libver=("v110", "v110")) as shard:
             for dataset in (described, self._episodes, self._tracks, self._offsets, *self._datasets.values()):
                 if guarded.error is None:
                     dataset.write(shard)

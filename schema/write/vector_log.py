@@ -175,16 +175,17 @@ class VectorLog:
 def _rows_between(
     cells: np.ndarray, num_envs: int, lanes: np.ndarray, starts: np.ndarray, stops: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions in `cells`, which ascend, of each lane's ticks from start to stop, and how many each has."""
+    """The positions in `cells` of each lane's ticks from start to stop, and how many each has."""
     ticks = cells[::num_envs] // num_envs
     if (
         np.array_equal(cells[num_envs - 1 :: num_envs], (ticks + 1) * num_envs - 1)
         and not (cells[::num_envs] % num_envs).any()
-    ):
+        and (cells[1:] > cells[:-1]).all()
+    ):  # Whole ticks, in order, need no sorting.
         before = ticks.searchsorted(np.arange(-1, ticks[-1] + 2))  # By tick + 1.
         lows, highs = before.take(starts + 1, mode="clip"), before.take(stops + 1, mode="clip")
         return ranges(lows * num_envs + lanes, highs - lows, num_envs), highs - lows
-    span = max(cells[-1] // num_envs, stops.max(initial=0)) + 2
+    span = max(cells.max() // num_envs, stops.max(initial=0)) + 2
     keys = cells % num_envs * span + cells // num_envs
     order = keys.argsort()
     lows, highs = keys[order].searchsorted([lanes * span + starts, lanes * span + stops])
@@ -206,5 +207,5 @@ def _events_of(tables: list[Table], size: int) -> tuple[np.ndarray, dict[Field, 
             else:
                 others.setdefault(field, np.zeros(size, values.dtype))[table.ticks] = values
         if fields:
-            events[slice(None) if len(own) == size else table.ticks] = own
+            events[table.ticks] = own
     return events, others

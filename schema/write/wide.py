@@ -80,7 +80,7 @@ class WideRows:
             self._fill_chunk(stream, rows[start:stop])
             start = stop
         if rest := rows[start:]:  # An array's row is copied, or it would keep all the others in memory.
-            stream.waiting += map(self.waiting.keep, rest if set(map(type, rest)) == {bytes} else [b"".join(rest)])  # type: ignore[arg-type]
+            stream.waiting += [self.waiting.keep(row if isinstance(row, bytes) else row.tobytes()) for row in rest]
         return first
 
     def finish(self, owners: Iterable[int]) -> dict[int, Streams]:

@@ -50,7 +50,9 @@ class Writer:
     @property
     def run(self) -> "Run":
         """The run, with every episode added so far."""
-        self._run_writer.flush()
+        if not self._run_writer.is_forked:
+            with self._lock:
+                self._run_writer.flush()
         return self._run
 
     def add_episode(
@@ -143,10 +145,9 @@ class Writer:
     def _adding(self, added: str) -> Iterator[None]:
         """Let one thread at a time add. An error of the disk comes last, so that a loop that goes on leaves no gap."""
         writer = self._run_writer
-        if writer.closed:
-            raise Error(f"the writer of {writer.run['name']!r} is closed, and takes no more episodes.")
-        writer.check_open()  # Before the lock, which a fork may have copied while it was held.
+        writer.check_open()  # Before the lock too, which a fork may have copied while it was held.
         with self._lock:
+            writer.check_open()
             self._check_room(f"The {added} was not added, since no more can wait in memory.")
             fixed = writer.log.checks.fixed
             try:

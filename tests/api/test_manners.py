@@ -28,7 +28,6 @@ def lab(db, tmp_path):
         ("record lab CartPole-v1 --frames --first-frames 0", "--frames has no effect"),
         ("record lab CartPole-v1 --tags a=1 --tags a=2", "--tags was given 'a' twice"),
         ("record lab CartPole-v1 --progress --no-progress", "--progress and --no-progress were both given"),
-        ("record lab CartPole-v1 --checkpoint agent.py", "--policy random is not given it"),
         ("record lab CartPole-v1 --checkpoint agent.py --policy agent.py:make", "agent.py:make is not given it"),
         ("derive lab --run é→ --policy agent.py:make --name x --env CartPole-v1", "--env has no effect"),
         ("show lab é→ --run other", "--run 'other' has no effect"),
@@ -123,3 +122,7 @@ def test_a_full_disk_gives_one_message(cli, lab, monkeypatch, query):
         patch.setattr(sys, "stdout", full)
         [line] = cli("sql lab --format csv", query, fails=True).err.splitlines()
     assert line.startswith("error: cannot write to standard output: No space left on device.")
+
+
+def test_a_checkpoint_that_no_policy_loads_is_refused(cli, lab):
+    assert "needs a --policy" in cli("record lab CartPole-v1 --checkpoint agent.py", fails=True).err

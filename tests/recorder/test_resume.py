@@ -27,6 +27,37 @@ def failing_after(steps):
     return functools.wraps(noisy)(lambda seen, context: (next(left, None) is None and 1 / 0) or noisy(seen, context))
 
 
+class Normalised(torch.nn.Module):
+    """As rsl_rl's policies, it has a `reset`, and buffers that are part of what it learnt."""
+
+    def __init__(self, mean):
+        super().__init__()
+        self.net, self.normaliser = net(), torch.nn.Module()
+        self.normaliser.register_buffer("mean", torch.tensor(float(mean)).expand(1))
+        self.register_buffer("steps", torch.zeros(()))
+
+    def reset(self, dones):
+        self.steps.zero_()
+
+    def forward(self, observations):
+        self.steps += 1
+        return self.net(observations - self.normaliser.mean)
+
+
+def test_the_same_policy_resumes_whatever_else_has_changed(db, tmp_path):
+    (tmp_path / "actor.pt").write_text("weights")
+    (looped := {}).update(self=looped)
+    used = rollbook.TorchPolicy(Normalised(0), output="logits")
+    pairs = [
+        (used, used, None),
+        (Agent(0).act, Agent(1).act, tmp_path / "actor.pt"),  # As with a critic that the checkpoint does not load.
+        (*(functools.partial(lambda seen, **_: 0, device=device, config=looped) for device in ("cpu", "cuda")), None),
+    ]
+    for number, (first, second, checkpoint) in enumerate(pairs):
+        db.record(Counter, first, name=str(number), checkpoint=checkpoint)
+        assert len(db.record(Counter, second, episodes=2, name=str(number), checkpoint=checkpoint, resume=True)) == 2
+
+
 def test_a_resumed_run_equals_an_unbroken_one(db):
     whole = db.record("CartPole-v1", noisy, episodes=8, seed=3, name="whole")
     with pytest.raises(ZeroDivisionError) as failure:
@@ -84,7 +115,7 @@ class Agent:
         return int(self.net(torch.tensor(observation)).argmax())
 
 
-def greedy(observation, epsilon):
+def greedy(observation, epsilon=0):
     return 0
 
 
@@ -97,6 +128,9 @@ def greedy(observation, epsilon):
         lambda i: rollbook.TorchPolicy(net(), output="logits", preprocess=[torch.abs, torch.neg][i]),
         lambda i: Agent(i).act,
         lambda i: functools.partial(greedy, epsilon=i / 10),
+        lambda i: functools.partial(greedy, epsilon={i: 0.5}),
+        lambda i: functools.partial(greedy, epsilon=0.5) if i else greedy,
+        lambda i: rollbook.TorchPolicy(Normalised(i), output="logits"),
     ],
 )
 def test_a_run_and_a_derived_name_are_one_policys(db, make):

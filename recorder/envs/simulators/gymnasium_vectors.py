@@ -158,7 +158,6 @@ class SyncOrAsyncVector(GymnasiumVector):
 class _BatchingVector(GymnasiumVector):
     """A pool that can return whichever sub-environments finish first."""
 
-    can_reset_rows = True  # By the user's `reset_mask`. They reset by themselves, so `record` never asks.
     unrecorded_methods = ("send", "recv", "async_reset", "xla")
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ....schema.errors import Error, naming_extras, suggest, warn
 from ....schema.records import PolicyFacts
 from ..device_transfer import resolve_device
-from ..interface import BatchedPolicy, Context, EnvSettings, rows_for
+from ..interface import BatchedPolicy, Context, EnvSettings, call_text, rows_for
 from ..saliency import check_method
 from ..turns import Decision
 
@@ -155,12 +155,15 @@ class Sb3Policy(BatchedPolicy):
         return Sb3Policy, self._arguments
 
     def __repr__(self) -> str:
-        archive, normalizer, _, deterministic, _, saliency, _ = self._arguments
-        normalize = normalizer.name if normalizer and normalizer.moments else False
-        more = f", saliency={saliency}" if saliency else ""
-        return f"load_sb3({archive.path.name}, normalize={normalize}, deterministic={deterministic}{more})"
+        return call_text("load_sb3", self._arguments[0].path.name, self._options())
 
-    def _options(self) -> object:
+    def _options(self) -> dict[str, str | bool]:
+        _, normalizer, _, deterministic, _, saliency, _ = self._arguments
+        more = {"saliency": saliency} if saliency else {}
+        normalize = normalizer.name if normalizer and normalizer.moments else False
+        return {"normalize": normalize, "deterministic": bool(deterministic), **more}
+
+    def _contents(self) -> object:
         archive, normalizer, config, *_ = self._arguments
         return archive.weights(), normalizer and normalizer.moments, config.frame_stack
 

@@ -296,3 +296,45 @@ def test_a_batch_is_one_copy_each_way(db):
         db.record("CartPole-v1", policy, episodes=8, num_envs=8, max_steps=5, seed=0)
     names = [event.name for event in profile.events()]
     assert [sum(way in name for name in names) for way in ("HtoD (Pinned", "DtoH (Device -> Pinned")] == [5, 5]
+
+
+class Cameras:
+    """Its pictures are permuted for a CNN, and its reward is the number of its steps so far."""
+
+    num_envs, single_action_space, single_observation_space = 2, spaces.Discrete(99), None
+
+    def __init__(self, device):
+        self.device, self.t = device, 0
+        self.pictures = torch.rand(13, 2, 32, 32, 3).permute(0, 1, 4, 2, 3)
+
+    def reset(self, seed=None, options=None):
+        return self.pictures[0].to(self.device), {}
+
+    def step(self, actions):
+        self.t += 1
+        ends, rewards = (torch.full((2,), value, device=self.device) for value in (self.t % 4 == 0, float(self.t)))
+        return self.pictures[self.t].to(self.device), rewards, ends, ends & False, {}
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.DataWarning")
+def test_permuted_pictures_and_actions_from_either_device(db, device):
+    with contextlib.closing(db.wrap(inner := Cameras(device), autoreset="same_step")) as env:
+        env.reset()
+        for t in range(12):
+            env.step(torch.full((2,), float(t), device="cpu" if t in (1, 6) else device))
+    for number, episode in enumerate(env.run):
+        steps = list(range(number // 2 * 4, number // 2 * 4 + 4))
+        assert episode["action"].tolist() == (episode["reward"] - 1).tolist() == steps
+        np.testing.assert_array_equal(episode["observation"][:4], inner.pictures[steps, number % 2])
+    assert len(env.run) == 6
+
+
+def test_outputs_that_are_logged_before_another_look_at_the_observations(db, device):
+    (inner := Robots([3] * 2, device)).world = None
+    with contextlib.closing(db.wrap(RslRlWrapper(inner))) as env:
+        env.get_observations()
+        for t in range(3):
+            env.log(value=torch.full((2,), t, device=device))
+            env.get_observations()
+            env.step(pushes(inner))
+    assert env.run.read("value").tolist() == [0, 1, 2] * 2

@@ -1,5 +1,6 @@
 """A TorchPolicy whose module returns a torch.distributions object."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -134,3 +135,22 @@ def test_a_tensor_may_still_be_named_distribution(db):
 def test_what_cannot_be_sampled_is_refused(db, module, options, message):
     with pytest.raises(rollbook.Error, match=message):
         record(db, module, **{"space": UNBOUNDED} | options)
+
+
+def test_any_distribution_follows_the_episodes_seed_in_a_gymnasium_vector(db):
+    policy = rollbook.TorchPolicy(lambda x: torch.distributions.Beta(torch.ones(len(x), 1), 2), output="distribution")
+    envs = ["Pendulum-v1", *(gym.make_vec("Pendulum-v1", count, "sync") for count in (2, 4))]
+    plain, *others = (db.record(env, policy, episodes=4, seed=0, max_steps=3).read("action") for env in envs)
+    assert len(np.unique(plain)) == 12 and all(np.array_equal(plain, actions) for actions in others)
+
+
+@pytest.mark.parametrize("num_envs", [1, 7])
+def test_two_policies_that_sample_on_one_step_are_independent(db, num_envs):
+    coin = rollbook.TorchPolicy(lambda batch: torch.zeros(len(batch), 2), output="logits")
+
+    def both(observations, context):
+        return rollbook.Decision(coin(observations, context).action, other=coin(observations, context).action)
+
+    run = db.record("CartPole-v1", rollbook.batched(both), episodes=30, seed=0, num_envs=num_envs)
+    assert 0.43 < np.mean(run.read("action") == run.read("other")) < 0.57
+    assert np.array_equal(run.read("action"), db.record("CartPole-v1", coin, episodes=30, seed=0).read("action"))

@@ -1,6 +1,7 @@
 """`Writer.add_rollout`, and what a writer does in threads, forks and copies."""
 
 import copy
+import itertools
 import os
 import pickle
 import sys
@@ -14,7 +15,7 @@ from gymnasium.vector import AutoresetMode
 
 import rollbook
 from rollbook.schema.write import checks, run_writer
-from support import blocks_of, data_warnings
+from support import blocks_of, data_warnings, wait_until
 
 # Two sub-environments. The observation is 10 * the sub-environment + the step.
 OBSERVATION = np.float32([[0, 10], [1, 11], [2, 12], [3, 13], [4, 14]])
@@ -204,3 +205,45 @@ def test_keys_past_the_limit_are_refused(db, monkeypatch):
             add_step(writer, 1, info=[[{"a": "x", "c": "y"}]])
         add_step(writer, 1, info=[[{"a": "x"}]])
     assert writer.run[0]["info"]["b"].tolist() == ["y", None] and db.verify() == []
+
+
+@pytest.mark.parametrize("num_envs", [1, 4])
+def test_scalars_of_python_and_numpy_in_one_column_keep_their_places(db, num_envs):
+    values = np.arange(6.0 * num_envs).reshape(6, num_envs)
+    mixed = [[np.float64(one) if one % 2 else one for one in row] for row in values.tolist()]
+    ends = np.tile(np.arange(6)[:, None] % 3 == 2, num_envs)
+    with db.writer("w") as writer:
+        writer.add_rollout(values, mixed, mixed, terminated=ends, truncated=ends & False, value=mixed)
+    want = [values[start : start + 3, row].tolist() for start in (0, 3) for row in range(num_envs)]
+    for column in ("action", "reward", "value"):
+        assert [episode[column].tolist() for episode in writer.run] == want
+
+
+def test_a_masked_reward_is_refused_unless_nothing_is_masked(db):
+    with db.writer("w") as writer:
+        with pytest.raises(rollbook.Error, match="and this is masked"):
+            add(writer, convert=np.asanyarray, reward=np.ma.array(OBSERVATION, mask=TERMINATED))
+        with pytest.raises(rollbook.Error, match="and this is masked"):
+            writer.add_episode([0, 1], [0], np.ma.array([1.0], mask=True), terminated=True, truncated=False)
+        rewards = np.ma.array([1.0, 2.0])
+        writer.add_episode([0, 1, 2], [0, 0], rewards, terminated=True, truncated=False, value=np.float64([7, 8]))
+    assert writer.run.read("reward").tolist() == [1, 2]
+
+
+def test_threads_that_add_or_read_while_another_closes(db):
+    writer, observation = db.writer("w"), np.ones((20_001, 48), np.float32)
+
+    def add_until_closed():
+        for added in itertools.count():
+            try:
+                writer.add_episode(observation, np.zeros(20_000), np.ones(20_000), terminated=True, truncated=False)
+            except rollbook.Error as error:
+                assert "is closed" in str(error)
+                return added
+            assert len(writer.run) > added
+
+    with ThreadPoolExecutor(3) as pool:
+        counts = [pool.submit(add_until_closed) for _ in range(3)]
+        wait_until(lambda: len(writer.run) > 2)
+        writer.close()
+        assert sum(count.result(30) for count in counts) == len(db.run("w"))

@@ -1,3 +1,4 @@
+import os
 import time
 
 import numpy as np
@@ -117,3 +118,40 @@ def test_long_narrow_episodes_pass_through_the_spill_file_in_order(db):
     run = write(db, lengths=lengths, note=lambda n: [str(t) for t in range(n)])
     assert run.read("observation").tolist() == [t for n in lengths for t in range(n + 1)]
     assert run.read("note").tolist() == [str(t) for n in lengths for t in range(n)]
+
+
+CHAINED = """
+import os, signal, rollbook
+with rollbook.open("lab").writer("w") as writer:
+    writer.add_episode([0, 1], [0], [1], terminated=True, truncated=False)
+    earlier = signal.getsignal(signal.SIGTERM)
+    signal.signal(signal.SIGTERM, lambda *arguments: callable(earlier) and earlier(*arguments))
+    signal.raise_signal(signal.SIGTERM)
+    print(len(rollbook.open("lab").run("w")))
+"""
+
+
+def test_a_later_sigterm_handler_that_calls_the_earlier_one_still_decides(tmp_path):
+    assert python("-c", CHAINED, cwd=tmp_path).stdout == "1\n"
+
+
+FORKING = """
+import os, signal, sys, time, numpy as np, rollbook
+db = rollbook.open("lab")
+first = db.record("CartPole-v1", "random", seed=0)
+with db.writer("w", flush_every=0.01) as writer:
+    for number in range(12):
+        info = {f"k{key}": np.ones(300) for key in range(100)}
+        writer.add_episode(np.ones(301), np.ones(300), np.ones(300), terminated=True, truncated=False, info=info)
+        time.sleep(0.005 * number)
+        if not (child := os.fork()):
+            signal.alarm(20)
+            os._exit(len(first[0]["reward"]) == 0)
+        assert os.waitpid(child, 0)[1] == 0
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_is_forked_while_a_shard_is_written_can_read(tmp_path):
+    python("-c", FORKING, cwd=tmp_path)
+    assert len(rollbook.open(tmp_path / "lab").run("w")) == 12

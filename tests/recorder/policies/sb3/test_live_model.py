@@ -53,3 +53,12 @@ def test_the_callback_finds_mistakes_before_training(db):
     model.learn(10, callback=callback, reset_num_timesteps=False)
     with pytest.raises(rollbook.Error, match="up to step 20, and this training starts at 0"):
         model.learn(10, callback=callback)
+
+
+def test_a_training_that_goes_on_from_an_earlier_step_keeps_the_later_points(db):
+    options = {"name": "a", "every": 10, "max_steps": 2, "seed": 0}
+    trained(pendulum(), callback=rollbook.sb3_callback(db, "Pendulum-v1", **options))
+    before = db.run("a/10").read("action")
+    model = sb3.A2C("MlpPolicy", pendulum(), seed=1, policy_kwargs={"net_arch": [4]})
+    model.learn(20, callback=rollbook.sb3_callback(db, "Pendulum-v1", resume=True, **options))
+    assert np.array_equal(db.run("a/10").read("action"), before) and db.run("a/20").complete

@@ -237,3 +237,14 @@ def test_an_atari_episode_is_a_whole_game_with_its_own_score(db, zoo_agent):
     assert first["observation"].shape[1:] == (84, 84, 1) and first.terminated
     assert list(dict.fromkeys(second["info.lives"].tolist())) == [5, 4, 3, 2, 1, 0]
     assert first.total_reward == first["info.episode.r"][-1]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_an_id_whose_entry_point_has_wrappers_of_its_own(db, zoo_agent, count):
+    def make():
+        env = gym.wrappers.FlattenObservation(PendulumEnv())
+        return env if count == 1 else gym.wrappers.ClipReward(env, -1, 1)
+
+    spec = EnvSpec("Own-v0", make, max_episode_steps=4)
+    model, policy = zoo_agent(wrapped := TimeFeatureWrapper(gym.make(spec)), env_wrapper=TIME_FEATURE)
+    assert_plays(db.record(spec, policy, seed=1)[0], model, wrapped)
