@@ -339,11 +339,7 @@ class Database:
             runs: Leave every other run out of the tables.
             tables: Your own tables to join, by name: DataFrames, Arrow tables or relations.
         """
-        from .analysis.sql.queried_runs import QUERIED_RUNS
-
-        scope = self._find_runs(runs)
-        QUERIED_RUNS.update((run.id, run) for run in scope)
-        return self._sql_engine().query(query, params, scope, tables)
+        return self._sql_engine().query(query, params, self._find_runs(runs), tables)
 
     def verify(self) -> list[str]:
         """Read every stored byte, and return a sentence for each problem. The list is empty if there is none."""

@@ -1,6 +1,7 @@
 """rollbook's exceptions, which all derive from `Error`, its one warning, and helpers for wording messages."""
 
 import contextlib
+import contextvars
 import difflib
 import sys
 import warnings
@@ -55,8 +56,24 @@ class DataWarning(UserWarning):
     __module__ = "rollbook"
 
 
+_collected: contextvars.ContextVar[list[str] | None] = contextvars.ContextVar("collected", default=None)
+
+
+@contextlib.contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Collects this thread's messages from `warn`, in place of issuing them. `catch_warnings` affects every thread."""
+    messages: list[str] = []
+    token = _collected.set(messages)
+    try:
+        yield messages
+    finally:
+        _collected.reset(token)
+
+
 def warn(message: str) -> None:
     """Issue a `DataWarning`, attributed to the nearest caller outside rollbook."""
+    if (collected := _collected.get()) is not None:
+        return collected.append(message)
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_globals.get("__name__", "").partition(".")[0] == "rollbook":

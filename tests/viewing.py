@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import threading
 
+import httpx
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -30,6 +31,13 @@ def serving(path, limits=None):
         finally:
             server.stop()
             thread.join()
+
+
+def signed_in(address):
+    """A client that has the server's cookie."""
+    client = httpx.Client(base_url=address.partition("?")[0], trust_env=False, timeout=120)
+    assert client.get(address).status_code == 200
+    return client
 
 
 @pytest.fixture(scope="module")

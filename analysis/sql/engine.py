@@ -19,9 +19,10 @@ from ...schema.storage.catalog import Catalog
 from ...schema.storage.scratch import SPILL
 from ...schema.storage.snapshot import Snapshot
 from .column_cache import ColumnCache
+from .queried_runs import QUERIED_RUNS
 from .step_columns import NamedRun
 from .tables import RESERVED_TABLES, TABLE_NAMES, TableSet
-from .types import MAX_FIELDS, SqlType, mixed_advice
+from .types import MAX_FIELDS, SqlType, is_mixed, mixed_advice
 
 QueryParams = Sequence[Any] | Mapping[str, Any] | None  # The values of a query's `?` or `$name` placeholders.
 
@@ -54,8 +55,16 @@ def connect(**config: str) -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config={"autoinstall_known_extensions": False, "python_enable_replacements": False, **config})
 
 
+def explain_cast(message: str) -> str:
+    """A comparison of text with a column of several types fails only once it runs. This adds the cure."""
+    struct = re.match(r"Conversion Error: .* STRUCT\((.*)\)", message)
+    if struct and is_mixed(members := re.findall(r'(?:^|, )"?(\w+)"? ', struct[1])):
+        return f"{message}\n{mixed_advice('COLUMN', max(members))}"
+    return message
+
+
 @contextlib.contextmanager
-def sql_errors(explain: Callable[[str], str] = str) -> Iterator[None]:
+def sql_errors(explain: Callable[[str], str] = explain_cast) -> Iterator[None]:
     """Re-raises DuckDB's errors as rollbook's. Relations are lazy, so some errors appear only when rows are fetched."""
     try:
         yield
@@ -112,6 +121,7 @@ class Engine:
             raise Error(f"a query is SQL text, not {query!r:.80}.")
         if not isinstance(tables, Mapping | None):
             raise Error(f"tables must be a dict of tables by name, not a {type(tables).__name__}.")
+        QUERIED_RUNS.update((run.id, run) for run in runs)
         # Each call gets a cursor with its own views, so that no later call changes this relation's rows.
         table_set = self._new_tables(self._with_names(runs))
         for name, table in (tables or {}).items():

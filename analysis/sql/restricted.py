@@ -11,7 +11,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from ...schema.errors import Error
 from ...schema.storage.catalog import Catalog
-from .engine import Engine, QueryParams, sql_errors
+from .engine import Engine, QueryParams, explain_cast, sql_errors
 
 # Other table functions read files, run text as SQL, or change settings, as enable_logging does. `histogram` is also
 # the name of an aggregate.
@@ -82,7 +82,7 @@ def _rows(limited: duckdb.DuckDBPyRelation, query: str) -> Iterator[tuple[Any, .
 
     def with_own_line(message: str) -> str:
         before = limited.sql_query().rpartition(query)[0].count("\n")
-        return re.sub(r"(?m)^LINE (\d+)", lambda found: f"LINE {int(found[1]) - before}", message)
+        return re.sub(r"(?m)^LINE (\d+)", lambda found: f"LINE {int(found[1]) - before}", explain_cast(message))
 
     with sql_errors(with_own_line):
         yield from limited.iter_rows()

@@ -13,6 +13,7 @@ from ...schema.run import Run
 from ...schema.storage.catalog import Catalog
 from ...schema.storage.snapshot import Snapshot
 from ..episode_data import clock, series
+from .resources.runs import worst_median_best
 
 _MAX_DEFAULT_PLAYERS = 60
 _MAX_PLAYERS = 1000
@@ -57,18 +58,16 @@ def default_players(catalog: Catalog, runs: Sequence[Snapshot]) -> PlayerChoice:
 
 def _notable_episodes(rows: NDArray[np.void]) -> Iterator[tuple[str, int]]:
     """The reason and position of each episode of one run that gets a player by default."""
-    is_nan = np.isnan(rows["total_reward"])
-    order = np.argsort(rows["total_reward"], kind="stable")[: (~is_nan).sum()]  # NaN sorts last.
-    ranked = order[[-1, (len(order) - 1) // 2, 0]] if len(order) else order
+    ranked, is_nan = worst_median_best(rows)[::-1], np.isnan(rows["total_reward"])
     yield from zip(("best", "median", "worst"), ranked.tolist(), strict=False)
     if (undefined := is_nan & ~lacks_rewards(rows)).any():
         yield "return is NaN", int(undefined.argmax())
     for position in np.flatnonzero(lacks_rewards(rows))[:3].tolist():
         yield "no rewards", position
     # With frames=N only the first N episodes have frames, and they are rarely the best, median or worst.
-    with_frames = order[rows["has_frames"][order] != 0]
+    with_frames = np.flatnonzero((rows["has_frames"] != 0) & ~is_nan)
     if len(with_frames) and not rows["has_frames"][ranked].any():
-        yield "worst with frames", int(with_frames[0])
+        yield "worst with frames", int(with_frames[rows["total_reward"][with_frames].argmin()])
 
 
 def given_players(episodes: Iterable[Episode] | Episode, runs: Sequence[Snapshot]) -> PlayerChoice:

@@ -19,6 +19,7 @@ from ...schema.storage.files import move, writing
 from ..episode_data import clock
 from ..episode_data.image_layouts import check_layout, warn_of_unused_layout
 from ..output_files import PathLike, destination, local_path
+from ..sql.engine import Engine
 from .episode_table import episode_table
 from .player_choice import PlayerChoice, default_players, given_players
 from .player_files import write_player
@@ -36,6 +37,8 @@ class _Database(Protocol):
     """What a report needs of `rollbook.Database`, which `analysis` may not import."""
 
     _catalog: Catalog
+
+    def _sql_engine(self) -> Engine: ...
 
 
 class PlayerCard(TypedDict):
@@ -91,9 +94,9 @@ def report(
         for copied, _, _ in os.walk(files):  # The package's own folders may be read-only.
             os.chmod(copied, stage.stat().st_mode)
         database = site(catalog, runs)
-        write_script(files, "overview", overview(catalog, runs))
+        write_script(files, "overview", overview(db._sql_engine(), catalog, runs))
         for number, tag in enumerate(database["tags"]):
-            write_script(files, f"overview{number}", overview(catalog, runs, tag))
+            write_script(files, f"overview{number}", overview(db._sql_engine(), catalog, runs, tag))
         write_script(files, _EPISODE_TABLE, episode_table(runs, players.episodes))
         settings = {
             "live": False,

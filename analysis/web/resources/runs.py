@@ -1,62 +1,62 @@
-"""The figures of the overview: for each environment, a row for each run or group of runs, and learning curves."""
+"""The overview: for each environment, a row for each run or group of runs, and learning curves.
+
+The figures, their description and the remarks on them are those of `summary`, and so of `rollbook stats`.
+"""
 
 import collections
-import json
-from collections.abc import Sequence
-from typing import NamedTuple, TypedDict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, TypedDict, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from ....schema.errors import Damaged
+from ....schema.errors import Error, FileRemoved, collected_warnings, warn
 from ....schema.layout import known_returns
 from ....schema.runtime.terminal import printable
 from ....schema.storage.catalog import Catalog
 from ....schema.storage.snapshot import Snapshot
+from ...plots.bins import histogram_edges
+from ...sql.engine import Engine
 from ...sql.outcomes import OUTCOME_COLUMNS, outcomes_of
 from ...sql.tables import agent_rows
-from ...stats.biases import run_biases
-from ...stats.formulas import is_rate
-from .estimates import LARGE_SAMPLE, MANY_EPISODES, Bar, Estimate, estimate, histograms
+from ...stats.results import read_metadata
+from ...stats.summaries import summary
+from .curves import Curves, learning_curves
+from .groups import Group, by_label, checkpoint_step, one_checkpoint_each, rows_of, tag_labels
 from .provenance import Parent, parent_of, provenance
 
+T = TypeVar("T")
+Figures = dict[str, Any]  # A row of `summary`.
+
 _MAX_AGENTS = 12  # How many of a run's agents get a row of their own.
-_MAX_GROUP_REMARKS = 3
+_NO_FIGURES: Figures = {"n": 0, **dict.fromkeys(("mean", "min", "median", "max", "low", "high"))}
 
 
-class Landmark(TypedDict):
-    """The worst, median or best return, and an episode that has it or, for a median, is next below it."""
+class Bar(NamedTuple):
+    """A bin of a histogram that is not empty."""
 
-    value: float
-    run: str
-    episode: int
+    left: float
+    right: float
+    size: int
+    least: float  # The least and the greatest value in it, which select exactly its episodes.
+    most: float
 
 
-class Row(Estimate):
-    """The returns of a run, of one of its agents, or of a group of runs. In a group, `n` counts runs."""
+class Row(TypedDict):
+    """A run or a group of runs, or one of their agents."""
 
     label: str
     runs: list[str]
     agent: str | None  # None for the sum over all agents.
     episodes: int
-    landmarks: list[Landmark]  # Worst, median and best of the returns that are not NaN.
+    returns: Figures  # In a group, they are of the runs' means.
+    success: Figures | None
+    landmarks: list[int]  # The numbers of a run's worst, median and best episodes.
     bars: list[Bar]
-    success: Estimate | None
     complete: bool
-    remarks: list[str]  # What a reader must know about these figures.
-
-
-class Point(Estimate):
-    """The returns of the runs of a curve at one checkpoint step."""
-
-    step: int
-    runs: list[str]
-    complete: bool
-
-
-class Curve(TypedDict):
-    label: str
-    points: list[Point]
+    remarks: list[str]  # What this row covers.
 
 
 class Section(TypedDict):
@@ -64,7 +64,7 @@ class Section(TypedDict):
 
     env: str
     rows: list[Row]
-    curves: list[Curve]
+    curves: Curves | None
 
 
 class RunSettings(TypedDict):
@@ -76,191 +76,145 @@ class RunSettings(TypedDict):
 class Overview(TypedDict):
     sections: list[Section]
     method: str  # What the figures and their intervals are.
+    remarks: list[str]  # The warnings of the statistics.
     provenance: list[RunSettings]  # Only in the overview that is not grouped.
 
 
-class _Returns(NamedTuple):
-    """The episodes of a run, or of one of its agents."""
-
-    run: Snapshot
-    name: str
-    rows: NDArray[np.void]  # Of EPISODE_ROW.
-    agent: str | None = None
-
-    @property
-    def values(self) -> NDArray[np.float64]:
-        """Episodes without rewards have none."""
-        return known_returns(self.rows)
-
-
-def overview(catalog: Catalog, runs: Sequence[Snapshot], tag: str | None = None) -> Overview:
+def overview(engine: Engine, catalog: Catalog, runs: Sequence[Snapshot], tag: str | None = None) -> Overview:
     """With `tag`, the runs that share its value make one row and one curve."""
-    by_env: dict[str, list[_Returns]] = collections.defaultdict(list)
-    for run in runs:
-        env = printable(run.description["env"] or "No environment named")
-        by_env[env].append(_Returns(run, catalog.names[run.id], run.finished.rows))
-    quick = sum(len(run.numbers) for run in runs) > MANY_EPISODES
-    settings: list[RunSettings] = [
-        {"name": catalog.names[run.id], "entries": provenance(run), "parent": parent_of(catalog, run)}
-        for run in (runs if tag is None else ())
-    ]
-    sections = [_Environment(members, tag, quick).section(env) for env, members in by_env.items()]
-    return {"sections": sections, "method": _method(tag, quick), "provenance": settings}
+    names = {run.id: catalog.names[run.id] for run in runs}
+    labels = names if tag is None else tag_labels(runs, tag)
+    groups = by_label(runs if tag is None else one_checkpoint_each(runs), labels)
+    checkpoints = [run for run in runs if checkpoint_step(run) is not None and len(run.numbers)]
+    lines = by_label(checkpoints, labels if tag else {run.id: str(run.description["sweep"]) for run in checkpoints})
+    with collected_warnings() as remarks:
+        table = _Table(engine, groups, names, grouped=tag is not None)
+        curves = _or_remark(lambda: learning_curves(engine, lines, names, ["sweep"] if tag else [])) or {}
+    by_env = collections.defaultdict(list)
+    for group in groups:
+        by_env[group.env].append(group)
+    incomplete = {run.incomplete_message(names[run.id]) for run in runs if not run.complete}  # `site` has these.
+    return {
+        "sections": [{"env": env, "rows": table.rows(own), "curves": curves.get(env)} for env, own in by_env.items()],
+        "method": table.note,
+        "remarks": [printable(remark) for remark in dict.fromkeys(remarks) if remark not in incomplete],
+        "provenance": [
+            {"name": names[run.id], "entries": provenance(run), "parent": parent_of(catalog, run)}
+            for run in (runs if tag is None else ())
+        ],
+    }
 
 
-def _method(tag: str | None, quick: bool) -> str:
-    if tag is None:
-        text = (
-            "Returns of finished episodes. The interval is the 95% percentile bootstrap of the mean, resampling "
-            "episodes: it measures one policy, not a training method. Values that are all 0 or 1 get Wilson's interval."
-        )
-    else:
-        text = (
-            "Each run counts once, by its mean, and in the table a sweep counts by its last checkpoint. The interval "
-            "is the 95% percentile bootstrap, resampling runs. The histogram and its ends are of their episodes."
-        )
-    large = f" As the database is large, a mean of over {LARGE_SAMPLE} values gets Student's interval instead."
-    return text + large * quick
+def _or_remark(compute: Callable[[], T]) -> T | None:
+    """A statistic that is refused, or whose files are damaged, leaves the rest of the page standing."""
+    try:
+        return compute()
+    except FileRemoved:
+        raise
+    except Error as error:
+        warn(str(error))
+        return None
 
 
-class _Environment:
-    """Works out the section for the runs of one environment."""
+class _Table:
+    """The rows of the table of runs. Each statistic is computed for all of them at once."""
 
-    def __init__(self, members: list[_Returns], tag: str | None, quick: bool) -> None:
-        self._members, self._tag, self._quick = members, tag, quick
-        self._agents = {member.name: _agents(member) for member in members}
-        agents = [part.values for parts in self._agents.values() for part in parts]
-        self._agents_binary = is_rate(agents)
-        # The sums of a zero-sum game are all 0, but they are no rate.
-        self._binary = is_rate([member.values for member in members]) and not any((one < 0).any() for one in agents)
+    def __init__(self, engine: Engine, groups: list[Group], names: Mapping[str, str], grouped: bool) -> None:
+        self._engine, self._groups, self._names, self._grouped = engine, groups, names, grouped
+        runs = [run for group in groups for run in group.runs]
+        self._agents = {run: agents for run in runs if len(agents := _rows_by_agent(run)) > 1}
+        self._successes = {run: count for run in runs if (count := _or_remark(partial(_known_successes, run)))}
+        self._returns, self.note = self._summary("episodes", "total_reward", {run for run in runs if len(run.numbers)})
+        with collected_warnings():  # These would only repeat what was said of the same episodes.
+            self._returns |= self._summary("agent_episodes", "total_reward", self._agents, "agent")[0]
+            self._success, _ = self._summary("outcomes", "success", self._successes)
 
-    def section(self, env: str) -> Section:
-        if self._tag is None:
-            parts = [part for member in self._members for part in (member, *self._agents[member.name][:_MAX_AGENTS])]
-            groups = [(part.name if part.agent is None else part.agent, [part]) for part in parts]
-        else:
-            groups = [(label, _last_checkpoints(members)) for label, members in self._grouped(self._members).items()]
-        bars = histograms([np.concatenate([member.values for member in members]) for _, members in groups])
-        rows = [self._row(label, members, own) for (label, members), own in zip(groups, bars, strict=True)]
-        in_sweeps = [member for member in self._members if _checkpoint_step(member) is not None]
-        curves = [self._curve(label, members) for label, members in self._grouped(in_sweeps).items()]
-        return {"env": env, "rows": rows, "curves": curves}
+    def _summary(
+        self, table: str, value: str, runs: Collection[Snapshot], *by: str
+    ) -> tuple[dict[tuple[str, ...], Figures], str]:
+        """The summary of these runs, by a group's key and `by`, and its note."""
+        groups = [group._replace(runs=[run for run in group.runs if run in runs]) for group in self._groups]
+        keys, unit = (["group", *by], "run") if self._grouped else (["run", *by], None)
 
-    def _grouped(self, members: list[_Returns]) -> dict[str, list[_Returns]]:
-        """The runs by the value of the tag, or without one by their sweep."""
-        groups = collections.defaultdict(list)
-        for member in members:
-            tags = member.run.label["tags"]
-            if self._tag is None:
-                label = str(member.run.description["sweep"])
-            elif self._tag in tags:
-                label = f"{self._tag} = {json.dumps(tags[self._tag], ensure_ascii=False, sort_keys=True)}"
-            else:
-                label = f"no {self._tag}"
-            groups[printable(label)].append(member)
-        return groups
+        def compute() -> pa.Table:
+            return summary(rows_of(self._engine, table, groups, keys[0]), value, by=keys, unit=unit)
 
-    def _estimate(self, per_run: list[NDArray[np.float64]], binary: bool) -> Estimate:
-        """Over the episodes of a single run, but over the means of the runs in a group."""
-        if self._tag is None and len(per_run) == 1:
-            return estimate(per_run[0], binary=binary, quick=self._quick)
-        with np.errstate(invalid="ignore", over="ignore"):
-            means = np.array([values.mean() for values in per_run if len(values)])
-        return estimate(means, binary=False, quick=self._quick)
+        if not runs or (result := _or_remark(compute)) is None:
+            return {}, ""
+        return {tuple(map(row.pop, keys)): row for row in result.to_pylist()}, read_metadata(result, "note")
 
-    def _row(self, label: str, members: list[_Returns], bars: list[Bar]) -> Row:
-        agent, remarks, successes = members[0].agent, [], []
-        for member in members if agent is None else ():
-            own: list[str] = []
-            try:
-                own += run_biases(member.run, member.name)
-                successes.append(_successes(member.run))
-            except Damaged as error:
-                own.append(str(error))
-            interrupted = len(member.run.interrupted.rows)
-            if interrupted and not any(remark.startswith("interrupted") for remark in own):  # Unless a bias says it.
-                own.append(f"The interrupted episodes of {member.name} ({interrupted:,}) are in no figure.")
-            remarks += [*own, *member.run.damage]
-            if self._tag is None and (count := len(self._agents[member.name])):
-                left_out = f" The first {_MAX_AGENTS} are shown, and rollbook stats lists all." * (count > _MAX_AGENTS)
-                remarks.append(f"The sum over {count:,} agents.{left_out}")
-        if len(members) > 1 and len(remarks) > _MAX_GROUP_REMARKS:
-            remarks[_MAX_GROUP_REMARKS:] = ["These runs have more remarks. Group by run to see them."]
-        episodes = sum(len(member.rows) for member in members)
-        if agent is None and any(np.isnan(member.values).any() for member in members):
-            remarks.append("The worst, median and best, and the histogram, leave out the returns that are NaN.")
-        if 0 < (known := sum(map(len, successes))) < episodes:
-            remarks.append(f"Success is known for {known:,} of the {episodes:,} episodes.")
-        binary = self._binary if agent is None else self._agents_binary
+    def rows(self, groups: list[Group]) -> list[Row]:
+        """The rows of one environment's groups, whose histograms have the same bins."""
+        parts: list[tuple[Group, str | None, NDArray[np.void]]] = []
+        for group in groups:
+            parts.append((group, None, np.concatenate([run.finished.rows for run in group.runs])))
+            each = [self._agents[run] for run in group.runs if run in self._agents]
+            for agent in sorted(set().union(*each))[:_MAX_AGENTS]:
+                parts.append((group, agent, np.concatenate([agents[agent] for agents in each if agent in agents])))
+        bars = _histograms([known_returns(episodes) for *_, episodes in parts])
+        return [self._row(*part, own) for part, own in zip(parts, bars, strict=True)]
+
+    def _row(self, group: Group, agent: str | None, episodes: NDArray[np.void], bars: list[Bar]) -> Row:
+        key = group.key if self._grouped else self._names[group.runs[0].id]
+        returns = self._returns.get((key,) if agent is None else (key, agent), _NO_FIGURES)
+        if agent is None and group.runs[0] in self._agents and returns["min"] == returns["max"]:
+            returns = returns | {"low": None, "high": None}  # The sums of a zero-sum game are all 0, but are no rate.
         return {
-            **self._estimate([member.values for member in members], binary),
-            "label": printable(label),
-            "runs": [member.name for member in members],
+            "label": group.label if agent is None else printable(agent),
+            "runs": [self._names[run.id] for run in group.runs],
             "agent": agent,
-            "episodes": episodes,
-            "landmarks": _landmarks(members),
+            "episodes": len(episodes),
+            "returns": returns,
+            "success": self._success.get((key,)) if agent is None else None,
+            "landmarks": [] if self._grouped else episodes["episode"][worst_median_best(episodes)].tolist(),
             "bars": bars,
-            "success": self._estimate(successes, True) if known else None,
-            "complete": agent is not None or all(member.run.complete for member in members),
-            "remarks": [printable(remark) for remark in remarks],
+            "complete": agent is not None or all(run.complete for run in group.runs),
+            "remarks": list(self._coverage(group.runs, len(episodes))) if agent is None else [],
         }
 
-    def _curve(self, label: str, members: list[_Returns]) -> Curve:
-        by_step = collections.defaultdict(list)
-        for member in members:
-            by_step[_checkpoint_step(member) or 0].append(member)
-        points: list[Point] = [
-            {
-                **self._estimate([member.values for member in at_step], self._binary),
-                "step": step,
-                "runs": [member.name for member in at_step],
-                "complete": all(member.run.complete for member in at_step),
-            }
-            for step, at_step in sorted(by_step.items())
-        ]
-        return {"label": label, "points": points}
+    def _coverage(self, runs: list[Snapshot], episodes: int) -> Iterator[str]:
+        yield from (printable(message) for run in runs for message in run.damage)
+        if self._grouped and (steps := sorted({step for run in runs if (step := checkpoint_step(run)) is not None})):
+            which = f"steps {steps[0]:,} to {steps[-1]:,}" if len(steps) > 1 else f"step {steps[0]:,}"
+            yield f"Checkpoints of {which}: the nearest to where this environment's shortest sweep ends."
+        if count := len(set().union(*(self._agents.get(run, ()) for run in runs))):
+            left_out = f" The first {_MAX_AGENTS} are shown, and rollbook stats lists all." * (count > _MAX_AGENTS)
+            yield f"The sum over {count:,} agents.{left_out}"
+        if 0 < (known := sum(self._successes.get(run, 0) for run in runs)) < episodes:
+            yield f"Success is known for {known:,} of the {episodes:,} episodes."
 
 
-def _checkpoint_step(member: _Returns) -> int | None:
-    """None for a run that is in no sweep."""
-    description = member.run.description
-    return None if description["sweep"] is None else description["checkpoint_step"]
-
-
-def _last_checkpoints(members: list[_Returns]) -> list[_Returns]:
-    """The runs that are in no sweep, and the last of each sweep."""
-    in_sweeps = [member for member in members if _checkpoint_step(member) is not None]
-    in_sweeps.sort(key=lambda member: _checkpoint_step(member) or 0)
-    last = {member.run.description["sweep"]: member for member in in_sweeps}
-    return [*(member for member in members if _checkpoint_step(member) is None), *last.values()]
-
-
-def _agents(member: _Returns) -> list[_Returns]:
-    """The returns of each agent, if the run has several."""
-    if not any(file.agents for file in member.run.files):
-        return []
-    rows, names = agent_rows(member.run)
+def _rows_by_agent(run: Snapshot) -> dict[str, NDArray[np.void]]:
+    """Each named agent's rows of EPISODE_ROW."""
+    if not any(file.agents for file in run.files):
+        return {}
+    rows, names = agent_rows(run)
     agents, which = np.unique(names, return_inverse=True)
-    parts = [member._replace(rows=rows[which == number], agent=agent) for number, agent in enumerate(agents.tolist())]
-    return parts if len(parts) > 1 else []
+    return {agent: rows[which == number] for number, agent in enumerate(agents.tolist())}
 
 
-def _successes(run: Snapshot) -> NDArray[np.float64]:
-    """1 or 0 for each episode that says whether it succeeded."""
-    outcomes, column = outcomes_of(run), OUTCOME_COLUMNS.index("success")
-    return outcomes.values[outcomes.known[:, column], column]
+def _known_successes(run: Snapshot) -> int:
+    """How many episodes say whether they succeeded."""
+    return int(outcomes_of(run).known[:, OUTCOME_COLUMNS.index("success")].sum())
 
 
-def _landmarks(members: list[_Returns]) -> list[Landmark]:
-    values = np.concatenate([member.rows["total_reward"] for member in members])
-    numbers = np.concatenate([member.rows["episode"] for member in members])
-    owners = np.repeat(np.arange(len(members)), [len(member.rows) for member in members])
-    order = np.argsort(values, kind="stable")[: (~np.isnan(values)).sum()]  # NaN and no return sort last.
-    if not len(order):
-        return []
-    worst, below, above, best = order[[0, (len(order) - 1) // 2, len(order) // 2, -1]].tolist()
-    median = (float(values[below]) + float(values[above])) / 2
-    return [
-        {"value": float(value), "run": members[owners[at]].name, "episode": int(numbers[at])}
-        for at, value in ((worst, values[worst]), (below, median), (best, values[best]))
-    ]
+def worst_median_best(episodes: NDArray[np.void]) -> NDArray[np.intp]:
+    """Their positions among rows of EPISODE_ROW, or none if no return is a number. Of two medians, it is the lower."""
+    returns = episodes["total_reward"]
+    order = np.argsort(returns, kind="stable")[: (~np.isnan(returns)).sum()]  # NaN and no return sort last.
+    return order[[0, (len(order) - 1) // 2, -1]] if len(order) else order
+
+
+def _histograms(groups: Sequence[NDArray[np.float64]]) -> list[list[Bar]]:
+    """The histogram of each group's finite values, all with the same bins."""
+    finite = [np.sort(values[np.isfinite(values)]) for values in groups]
+    if not any(map(len, finite)):
+        return [[] for _ in groups]
+    edges = histogram_edges(np.concatenate(finite), max(300, *map(len, finite)))
+
+    def bars(values: NDArray[np.float64]) -> list[Bar]:
+        cuts = [0, *values.searchsorted(edges[1:-1]).tolist(), len(values)]
+        bins = zip(edges.tolist(), edges[1:].tolist(), cuts, cuts[1:], strict=False)
+        return [Bar(left, right, b - a, float(values[a]), float(values[b - 1])) for left, right, a, b in bins if a < b]
+
+    return [bars(values) for values in finite]

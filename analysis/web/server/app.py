@@ -82,7 +82,8 @@ class _DatabaseRoutes:
 
     @retry_if_removed
     def _overview(self, request: Request) -> Response:
-        return json_response(overview(self._catalog, self._catalog.all(), request.query_params.get("by")))
+        tag = request.query_params.get("by") or None
+        return json_response(overview(self._engine, self._catalog, self._catalog.all(), tag))
 
     @retry_if_removed
     def _episodes(self, request: Request) -> Response:

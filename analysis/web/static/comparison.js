@@ -35,12 +35,12 @@ class ComparisonPage {
     try {
       if (names.every(Boolean)) page = await source.comparison(...names, start, signal);
     } catch (error) {
-      page.remarks = [capitalised(error.message)];
+      page.remarks = [error.message];
     }
     if (signal.aborted) return;
     this.root.ariaBusy = null;
     byId("change").value = page.change ? changeText(page.change) : "";
-    byId("comparison-remarks").replaceChildren(...page.remarks.map((text) => notice(text)));
+    byId("comparison-remarks").replaceChildren(...page.remarks.map((text) => notice(capitalised(text))));
     replaceKeepingFocus(
       this.root.querySelector("tbody"),
       page.rows.map((pair) => pairRow(pair, names)),

@@ -154,8 +154,7 @@ def test_means_have_enough_digits_and_deletions_are_disclosed(db, visit):
     db.delete(write_returns(db, "pruned", [5.0, 6.0, -90.0])[2:])
     page = visit(episodes=[])
     expect(page.locator(".runs .mean")).to_have_text(["0.996", "500.0002", "500.0004", "5.50"])
-    assert "deleted from run 'pruned' (1)" in page.inner_text(".runs tbody >> nth=3")
-    assert "deleted" not in page.inner_text(".runs tbody >> nth=2")
+    assert "deleted from run 'pruned' (1)." in page.inner_text("#remarks")
 
 
 def test_no_return_is_told_from_nan(db, visit):
@@ -165,22 +164,22 @@ def test_no_return_is_told_from_nan(db, visit):
     page, dash = visit(), "\N{EN DASH}"
     expect(page.locator(".runs .mean")).to_have_text(["3.00", "NaN", dash])
     expect(page.locator(".runs .count")).to_have_text(["3", "2", "1"])
-    assert "leave out the returns that are NaN" in page.inner_text(".runs tbody >> nth=1")
-    assert "no rewards" in (text := page.inner_text(".runs tbody >> nth=0")) and "NaN" not in text
+    remarks = page.inner_text("#remarks")
+    assert "in 1 of the 2 values for run 'nan'" in remarks and "run 'mixed'; run 'none' have no rewards" in remarks
     expect(listed(page, 5)).to_have_text(["1.50", dash, "4.50", "NaN", "2.00", dash])
     page.click(".episodes a >> nth=-1")
     expect_step(page, 0)
     assert page.inner_text(".metadata b") == dash
 
 
-def test_a_wrapped_loop_is_told_of_its_interrupted_episodes_once_and_offered_no_replay(db, visit):
+def test_a_wrapped_loop_is_told_of_its_interrupted_episodes_and_offered_no_replay(db, visit):
     envs = db.wrap(gym.make_vec("CartPole-v1", 4, "vector_entry_point"), name="loop")
     envs.reset(seed=0)
     for _ in range(15):
         envs.step(np.ones(4, int))
     envs.close()
     page = visit()
-    expect(page.locator(".remarks p", has_text="interrupted")).to_have_count(1)
+    expect(page.locator("#method")).to_contain_text("interrupted episodes (4) are left out")
     page.click(".gallery a")
     expect(page.locator(".notes")).to_have_text(re.compile("cannot be replayed for them, since its seed is not known"))
 
@@ -205,9 +204,9 @@ def test_a_curve_marks_incomplete_and_nan_checkpoints(db, visit, tmp_path):
         db.sweep(env, lambda path: "random", [tmp_path / f"{step}.pt"], name="curve", episodes=4, seed=0, **options)
     page = visit(episodes=[])
     expect(page.locator(".point")).to_have_count(4)
-    assert page.text_content(".point.incomplete title").startswith("curve/2: 3.00")
+    assert page.text_content(".point.hollow title").startswith("curve/2: 3.00")
     assert page.text_content(".point:has(.no-mean) title").startswith("curve/3: NaN")
-    page.click(".point.incomplete circle")
+    page.click(".point.hollow circle")
     expect(listed(page, 1)).to_have_text(["curve/2"] * 2)
 
 

@@ -1,7 +1,7 @@
-// Learning curves: mean return against checkpoint step. Each is a `Curve` of runs.py.
+// Learning curves: mean return against checkpoint step. The data is `Curves` of curves.py.
 "use strict";
 
-function learningCurves(curves) {
+function learningCurves({ lines: curves, caption }) {
   const points = curves.flatMap((curve) => curve.points);
   const x = new Axis(
     points.map(({ step }) => step),
@@ -15,7 +15,7 @@ function learningCurves(curves) {
   const style = (at) => `series${at % 8} dashes${Math.floor(at / 8) % 3}`;
   const swatch = () => svg("svg", { "aria-hidden": true }, svg("line", { x2: 22, y1: 4, y2: 4 }));
   const legend = curves.map(({ label }, at) => element("li", { className: style(at) }, swatch(), label));
-  if (points.some(({ complete }) => !complete)) legend.push(element("li", {}, "○ incomplete"));
+  if (curves.some(({ points }) => points.some(isHollow))) legend.push(element("li", {}, "○ incomplete, or a lower n"));
   if (points.some(({ mean }) => !Number.isFinite(mean))) legend.push(element("li", {}, "× no finite mean"));
   const plot = svg(
     "svg",
@@ -28,9 +28,13 @@ function learningCurves(curves) {
     ...curves.map((curve, at) => svg("g", { class: style(at) }, curveLines(curve.points, x, y))),
     ...curves.map((curve, at) => rovingFocus(svg("g", { class: style(at) }, ...curvePoints(curve.points, x, y)))),
   );
-  const title = element("span", {}, "Mean return by checkpoint step, with its 95% interval");
-  const caption = element("figcaption", {}, title, element("ul", { className: "legend" }, ...legend));
-  return element("figure", { className: "card curves" }, caption, plot);
+  const title = element("span", {}, `Mean return by checkpoint step: ${caption}`);
+  const heading = element("figcaption", {}, title, element("ul", { className: "legend" }, ...legend));
+  return element("figure", { className: "card curves" }, heading, plot);
+}
+
+function isHollow(point, _, line) {
+  return !point.complete || line.some(({ n }) => n > point.n);
 }
 
 /** The line and its band, both broken at each point that has no finite mean. */
@@ -50,15 +54,16 @@ function curveLines(points, x, y) {
 }
 
 function curvePoints(points, x, y) {
-  return points.map((point) => {
+  return points.map((point, at) => {
     const { runs, step, mean, complete } = point,
+      hollow = isHollow(point, at, points),
       more = digitsToTell(mean, [point.low, point.high]);
     const figures = `${amount(mean, more)} (${intervalText(point, (end) => amount(end, more))}), n = ${whole(point.n)}`;
-    const name = runs.length === 1 ? runs[0] : `${counted(runs.length, "run")} at step ${whole(step)}`;
-    const radius = points.length < 40 || !complete ? 4.5 : 2.5;
+    const name = runs.length === 1 ? runs[0] : `Step ${whole(step)}`;
+    const radius = points.length < 40 || hollow ? 4.5 : 2.5;
     return svg(
       "a",
-      { href: episodesAddress(runs), class: complete ? "point" : "point incomplete" },
+      { ...(runs.length && { href: episodesAddress(runs) }), class: hollow ? "point hollow" : "point" },
       svg("title", {}, `${name}: ${figures}${complete ? "" : ", incomplete"}`),
       Number.isFinite(mean)
         ? svg("circle", { cx: x.across(step), cy: y.down(mean), r: radius })

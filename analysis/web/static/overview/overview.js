@@ -62,12 +62,13 @@ class Overview {
     };
     const [ungrouped, grouped] = await Promise.all([source.overview(), tag && source.overview(tag)]).catch(forget);
     if (wanted !== this.wanted) return;
-    const { method, sections } = grouped || ungrouped;
+    const { method, remarks, sections } = grouped || ungrouped;
     byId("method").textContent = sections.length ? method : "This database has no runs.";
+    byId("remarks").replaceChildren(...remarks.map((text) => notice(capitalised(text))));
     const figures = ({ env, curves, rows }) => {
       return [
         element("h3", {}, env),
-        ...(curves.length ? [learningCurves(curves)] : []),
+        ...(curves ? [learningCurves(curves)] : []),
         runsTable(rows, Boolean(tag)),
       ];
     };

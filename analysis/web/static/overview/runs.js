@@ -2,10 +2,10 @@
 "use strict";
 
 function runsTable(rows, grouped) {
-  const ends = rows.flatMap((row) => [row.low, row.high, ...row.bars.flatMap(([left, right]) => [left, right])]);
+  const ends = rows.flatMap(({ returns, bars }) => [returns.low, returns.high, ...bars.flatMap((bar) => bar.slice(0, 2))]);
   const axis = new Axis(ends, 0.01, 4),
     hasSuccess = rows.some((row) => row.success);
-  const means = [...new Set(rows.map((row) => row.mean).filter(Number.isFinite))].sort((a, b) => a - b);
+  const means = [...new Set(rows.map((row) => row.returns.mean).filter(Number.isFinite))].sort((a, b) => a - b);
   const heading = (label, className) => element("th", { scope: "col", className }, label);
   const labels = axis.ticks.map((tick) => svg("text", { x: axis.across(tick), y: 14 }, tickText(tick)));
   const head = element(
@@ -15,18 +15,18 @@ function runsTable(rows, grouped) {
     heading("Episodes", "number"),
     heading("Mean", "number"),
     heading("95% interval", "number interval"),
-    ...["Worst", "Median", "Best"].map((label) => heading(label, "number extra")),
+    ...["Worst", "Median", "Best"].map((label) => heading(grouped ? `${label} run` : label, "number extra")),
     hasSuccess && heading("Success", "number success"),
     heading(svg("svg", { "aria-label": "Distribution of returns" }, ...labels), "spread"),
   );
   const table = element("table", { className: "runs" }, element("thead", {}, head));
   for (const row of rows) {
-    const at = means.indexOf(row.mean),
+    const at = means.indexOf(row.returns.mean),
       neighbours = [means[at - 1], means[at + 1]];
     if (row.agent === null) table.append(element("tbody"));
     table.lastChild.append(runRow(row, { axis, neighbours, grouped, hasSuccess }));
     if (!row.remarks.length) continue;
-    const remarks = row.remarks.map((remark) => element("p", {}, capitalised(remark)));
+    const remarks = row.remarks.map((remark) => element("p", {}, remark));
     table.lastChild.append(element("tr", { className: "remarks" }, element("td", { colSpan: 9 }, ...remarks)));
   }
   return element("div", { className: "card scrolls" }, table);
@@ -34,7 +34,8 @@ function runsTable(rows, grouped) {
 
 function runRow(row, { axis, neighbours, grouped, hasSuccess }) {
   const cell = (className, ...children) => element("td", { className: `number ${className}` }, ...children);
-  const more = digitsToTell(row.mean, [...neighbours, row.low, row.high, ...row.landmarks.map(({ value }) => value)]);
+  const { n, mean, low, high, min, median, max } = row.returns;
+  const more = digitsToTell(mean, [...neighbours, low, high, min, median, max]);
   const list = () => (location.hash = episodesAddress(row.runs));
   const name = element(
     "button",
@@ -49,37 +50,35 @@ function runRow(row, { axis, neighbours, grouped, hasSuccess }) {
       { scope: "row" },
       row.agent === null ? name : row.label,
       !row.complete && element("span", { className: "badge worst" }, "incomplete"),
-      grouped && element("small", {}, counted(row.n || row.runs.length, "run")),
+      grouped && element("small", {}, counted(n || row.runs.length, "run")),
     ),
     cell("count", whole(row.episodes)),
-    cell("mean", amount(row.mean, more)),
+    cell("mean", amount(mean, more)),
     cell(
       "interval",
-      intervalText(row, (end) => amount(end, more)),
+      intervalText(row.returns, (end) => amount(end, more)),
     ),
-    ...["worst", "median", "best"].map((_, at) => cell("extra", landmarkLink(row.landmarks[at], row.agent, more))),
+    ...[min, median, max].map((value, at) => cell("extra", landmarkLink(amount(value, more), row, at))),
     hasSuccess && cell("success", ...successParts(row.success)),
     element("td", { className: "spread" }, histogram(row, axis)),
   );
 }
 
 function intervalText({ low, high }, format) {
-  return low === null ? "–" : `${format(low)} to ${format(high)}`;
+  return Number.isFinite(low) ? `${format(low)} to ${format(high)}` : "–";
 }
 
-function landmarkLink(landmark, agent, more) {
-  if (!landmark) return "–";
-  const text = amount(landmark.value, more),
-    href = playerAddress([{ ...landmark, agent }]);
-  return source.hasPlayer(landmark) ? element("a", { href, title: `Watch episode ${landmark.episode}` }, text) : text;
+function landmarkLink(text, { runs: [run], agent, landmarks, returns }, at) {
+  const choice = { run, episode: landmarks[at], agent };
+  if (!landmarks.length || Number.isNaN(returns.median) || !source.hasPlayer(choice)) return text;
+  return element("a", { href: playerAddress([choice]), title: `Watch episode ${choice.episode}` }, text);
 }
 
 function successParts(success) {
   if (!success) return ["–"];
   const more = digitsToTell(100 * success.mean, [0, 100, 100 * success.low, 100 * success.high]);
   const percent = (rate) => `${Number(amount(100 * rate, more))}%`;
-  // Runs that all have one rate give a bootstrap of no width, which is no evidence of certainty.
-  return [percent(success.mean), success.low < success.high && element("small", {}, intervalText(success, percent))];
+  return [percent(success.mean), success.low !== null && element("small", {}, intervalText(success, percent))];
 }
 
 function histogram(row, axis) {
@@ -97,7 +96,8 @@ function histogram(row, axis) {
       svg("rect", { ...box, y: 28 - height, height }),
     );
   });
-  const whisker = row.low !== null && { x1: axis.across(row.low), x2: axis.across(row.high), y1: 34, y2: 34 };
+  const { mean, low, high } = row.returns;
+  const whisker = Number.isFinite(low) && { x1: axis.across(low), x2: axis.across(high), y1: 34, y2: 34 };
   return svg(
     "svg",
     { role: "group", "aria-label": `Histogram of the returns of ${row.label}` },
@@ -106,7 +106,7 @@ function histogram(row, axis) {
     ),
     rovingFocus(svg("g", {}, ...bars)),
     whisker && svg("line", { class: "whisker", ...whisker }),
-    Number.isFinite(row.mean) && svg("circle", { class: "dot", cx: axis.across(row.mean), cy: 34, r: 3.5 }),
+    Number.isFinite(mean) && svg("circle", { class: "dot", cx: axis.across(mean), cy: 34, r: 3.5 }),
   );
 }
 

@@ -17,17 +17,11 @@ import rollbook
 from rollbook.analysis.web.server.app import Server
 from rollbook.analysis.web.server.queries import Limits
 from support import LAPTOP, shards, write
-from viewing import serving
+from viewing import serving, signed_in
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollbook.DataWarning")  # As in `rollbook serve`.
 NOISE = np.random.default_rng(0).integers(256, size=(4, 900, 40, 3), dtype=np.uint8)
 ENDLESS = "select sleep_ms(600000)"
-
-
-def signed_in(address):
-    client = httpx.Client(base_url=address.partition("?")[0], trust_env=False, timeout=120)
-    assert client.get(address).status_code == 200
-    return client
 
 
 def error_of(client, query, route="api/sql"):

@@ -144,8 +144,9 @@ def test_agents_have_their_own_intervals_and_values(db, visit_live):
     rows = analysis.summary(db.sql("from agent_episodes"), by="agent").to_pylist()
     intervals = page.locator(".runs td.interval")
     expect(intervals).to_have_count(3)
-    shown = [[float(end) for end in text.split(" to ")] for text in intervals.all_inner_texts()]
-    np.testing.assert_allclose(shown, [[0, 0], *([row["low"], row["high"]] for row in rows)], atol=0.005)
+    expect(intervals.first).to_have_text("\N{EN DASH}")
+    shown = [[float(end) for end in text.split(" to ")] for text in intervals.all_inner_texts()[1:]]
+    np.testing.assert_allclose(shown, [[row["low"], row["high"]] for row in rows], atol=0.005)
     go(page, "run=game&episode=0&agent=player_2&step=3")
     expect_step(page, 3)
     assert readout(page, "action") == [str(run[0].agent("player_2")["action"][1])]
