@@ -144,6 +144,6 @@ def test_a_tag_of_several_types_is_shown_sorted_filtered_and_grouped_by_its_valu
         page.press("[name=where]", "Enter")
         expect(page.locator("#episodes-error")).to_contain_text("or name a member, as in")
     page.click("#to-sql")
-    page.fill("#query", "select tags.ent from runs group by all order by ent.double, ent.varchar")
+    page.fill("#query", "from (select tags.ent from runs group by all) order by ent.double, ent.varchar")
     page.click("#run-query")
     expect(page.locator("#result td")).to_have_text(["0.5", "2.0", "10.0", "10", "auto", "NULL"])
