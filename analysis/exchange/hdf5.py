@@ -15,7 +15,7 @@ from ...schema.errors import Error
 from ...schema.layout import MAX_DEPTH
 from ...schema.write.shard import DeferredErrorFile
 from .fields import TEXT, Field, Keys, Position
-from .source import Arrays, check_has_data
+from .source import Arrays, check_has_data, naming_damage
 from .step_table import StepTable
 
 _LOADED_BYTES = 1 << 18  # A dataset of numbers up to this size is read as it is opened.
@@ -68,7 +68,8 @@ def open_file(path: Path) -> h5py.File:
     if not h5py.is_hdf5(path):
         raise Error(f"{path} is not an HDF5 file. Copy or download it again.")
     # A large chunk cache, so that a chunk which holds several episodes is decompressed once.
-    return h5py.File(path, "r", locking=False, rdcc_nbytes=1 << 24, rdcc_nslots=2003)
+    with naming_damage(path, OSError):
+        return h5py.File(path, "r", locking=False, rdcc_nbytes=1 << 24, rdcc_nslots=2003)
 
 
 def holds(path: Path, test: Callable[[h5py.File], bool]) -> bool:

@@ -66,7 +66,7 @@ def _explaining_errors(source: str | os.PathLike[str]) -> Iterator[None]:
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
         if isinstance(error, Error):
             raise
-        cause = f"it is cut short ({error})" if "truncated file" in str(error) else str(error)
+        cause = str(error)
         if isinstance(error, KeyError):
             cause = f"something that it needs is missing or damaged: {error}"
         raise Error(f"cannot import {source}: {cause}. Nothing was stored. Copy or download it again.") from error

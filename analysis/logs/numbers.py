@@ -1,5 +1,6 @@
 """Numbers as spreadsheets write them: with either decimal mark, marks between thousands, and a true minus sign."""
 
+import contextlib
 import re
 
 import pyarrow as pa
@@ -30,11 +31,8 @@ def standard_form(cells: pa.Array, mark: str) -> pa.Array:
 
 def parse(cells: pa.Array) -> pa.Array:
     """Integers if all are written as such, and otherwise doubles. Raises `ArrowInvalid` for any other text."""
-    doubles = cells.cast(pa.float64())  # First, since Arrow takes 0x10 for an integer.
     if (cells.drop_null() if cells.null_count else cells)[-1].as_py().lstrip("-").isdigit():
         for type_ in (pa.int64(), pa.uint64()):  # Seeds run to 2^64 - 1, and a double would round neighbours together.
-            try:
+            with contextlib.suppress(pa.ArrowInvalid):
                 return cells.cast(type_)
-            except pa.ArrowInvalid:
-                continue
-    return doubles
+    return cells.cast(pa.float64())

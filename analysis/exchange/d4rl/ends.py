@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from ....schema.errors import Error
 from ..findings import Findings
 from ..source import Arrays
 
@@ -19,14 +20,14 @@ def episode_ends(
     jumps = None if next_observations is None else _jumps(observations, next_observations, len(terminals))
     ends = flags["ended"] if flags["ended"].any() else terminals | timeouts
     if not flags["ended"].any() and _terminals_end_nothing(terminals, timeouts, observations, jumps):
-        if timeouts.any():
-            ends = timeouts.copy()
-            ends[-1] |= terminals[-1]
-        chosen = "Episodes are split on timeouts alone" if timeouts.any() else "Each such row still ends an episode"
-        findings.note(
-            "terminals is set on several rows in a row while the observations run on, so it may mark a goal and not an "
-            f"end. {chosen}. To split otherwise, add a dataset 'episode_terminals' that is 1 on each last row."
-        )
+        doubt = "terminals is set on several rows in a row while the observations run on, so it may mark a goal."
+        cure = "add a dataset 'episode_terminals' that is 1 on each episode's last row."
+        if not timeouts.any() and (jumps is None or not jumps.any()):
+            raise Error(f"{doubt} Nothing else says where episodes end, so {cure}")
+        ends = timeouts.copy() if jumps is None or timeouts.any() else jumps.copy()
+        ends[-1] |= terminals[-1]
+        used = "timeouts" if timeouts.any() else "the jumps in next_observations"
+        findings.note(f"{doubt} Episodes are split on {used} alone. To split otherwise, {cure}")
     if jumps is None:
         return ends
     if unmarked := np.flatnonzero(jumps & ~ends).tolist():

@@ -12,7 +12,7 @@ from ..demonstrations import as_rate
 from ..fields import nested
 from ..findings import SOURCE_EPISODE, Findings
 from ..source import Arrays, Provenance, SourceDataset, SourceEpisode, Span, as_rewards
-from .features import depth_table, feature_places
+from .features import depth_table, feature_places, value_names
 from .listing import ListedEpisode, inside, read_listing
 from .tables import StepFile
 from .videos import Pictures, VideoFile
@@ -177,10 +177,12 @@ class EpisodeReader:
         """The names of the joints, where a feature gives one for each of its values."""
         labels, cameras = {}, self._cameras(table)
         for name, place in feature_places(tuple(table.columns), cameras).items():
-            names = self._features.get(name, {}).get("names")
-            names = next(iter(names.values())) if isinstance(names, dict) and len(names) == 1 else names
-            if name not in cameras and place[0] != "info" and isinstance(names, list):
-                first = table.columns[name][:1]
-                if isinstance(first, np.ndarray) and first.shape[1:] == (len(names),):
-                    labels[".".join(place)] = list(map(str, names))
+            if name in cameras or not (names := value_names(self._features.get(name, {}).get("names"))):
+                continue
+            first = table.columns[name][:1]
+            shape = first.shape[1:] if isinstance(first, np.ndarray) else ()
+            if shape == (len(names),):
+                labels[".".join(place)] = names
+            elif len(names) > max(1, len(shape)):  # Fewer are the names of its axes.
+                self._findings.add("no labels, since their names are not one for each value: {}.", name)
         return labels

@@ -48,6 +48,19 @@ def _natural_place(name: str, names: tuple[str, ...], cameras: frozenset[str]) -
     return ("info", *rest) if first == "next" and rest else ("info", first, *rest)
 
 
+def value_names(names: Any) -> list[str]:
+    """A feature's `names` as one list. They may be nested lists, groups such as arms, or a map to positions."""
+    if isinstance(names, dict) and all(type(position) is int for position in names.values()):
+        return sorted(names, key=names.__getitem__)
+    if isinstance(names, dict):
+        pairs = [(group, name) for group, own in names.items() for name in value_names(own)]
+        distinct = len({name for _, name in pairs}) == len(pairs)
+        return [name if distinct or len(names) == 1 else f"{group}.{name}" for group, name in pairs]
+    if isinstance(names, list):
+        return [name for item in names for name in value_names(item)]
+    return [] if names is None else [str(names)]
+
+
 def depth_table(name: str, feature: dict[str, Any], findings: Findings) -> np.ndarray | None:
     """The depth that each value of a video stands for, or None if the feature does not say.
 

@@ -1,5 +1,6 @@
 """Reads a dataset's folder `meta`: its episodes and tasks, and which files hold each episode."""
 
+import contextlib
 import json
 import re
 from pathlib import Path, PureWindowsPath
@@ -8,9 +9,11 @@ from typing import Any, NamedTuple
 from ....schema.errors import Error, listing
 from ..findings import Findings
 from ..source import check_has_data, naming_damage, read_json
-from .tables import open_table
+from .tables import StepFile, open_table
 
 _TEMPLATE_FIELD = re.compile(r"\{(\w+)(?::(0?[0-9]?d))?\}")
+_TABLES = "data/*/[!.]*.parquet"
+_NO_STRAY = re.compile(r"images/.*|meta/(tasks\.parquet|episodes/.*|.*(?<!\.parquet))")
 # The columns of version 3's table of episodes that only say where their data lies, or summarise it.
 _BOOKKEEPING = ("stats/", "videos/", "data/", "meta/", "dataset_", "episode_index", "length")
 
@@ -60,6 +63,8 @@ def read_listing(root: Path, findings: Findings) -> Listing:
     numbers = [episode.number for episode in episodes]
     if len(set(numbers)) < len(numbers):
         raise ValueError("its folder meta lists an episode twice")
+    if is_version_3:
+        episodes = _with_true_tables(root, episodes)
 
     for camera in cameras:
         clips = [episode.clips[camera] for episode in episodes if camera in episode.clips]
@@ -73,9 +78,7 @@ def read_listing(root: Path, findings: Findings) -> Listing:
     videos = (clip.path for episode in episodes for clip in episode.clips.values())
     needed = list(dict.fromkeys([*(episode.table for episode in episodes), *videos]))
     _require(root, needed)
-    present = {path for folder in ("data", "videos") for path in (root / folder).rglob("[!.]*") if not path.is_dir()}
-    strays = sorted(path.relative_to(root).as_posix() for path in present.difference(needed))
-    findings.add("left out, as files of no episode or camera that it lists: {}.", *strays)
+    findings.add("left out, as files of no episode or camera that it lists: {}.", *_strays(root, needed))
     findings.check_numbering(numbers)
     findings.check_total("total_episodes", info.get("total_episodes"), len(episodes), "episodes")
     splits = _splits(info)
@@ -90,6 +93,37 @@ def inside(root: Path, relative: str) -> Path:
     if as_on_windows.anchor or ".." in as_on_windows.parts:
         raise Error(f"{root} names the file {relative!r}, which is outside it. Make the paths in the dataset relative.")
     return root / relative
+
+
+def _with_true_tables(root: Path, episodes: list[ListedEpisode]) -> list[ListedEpisode]:
+    """Find each episode's table by `episode_index`, since tools that edit a dataset can leave `file_index` stale."""
+    lengths = {path: _episode_lengths(path) for path in {episode.table for episode in episodes} if path.is_file()}
+    found = []
+    for episode in episodes:
+        own = lengths.get(episode.table, {}).get(episode.number)
+        if own is None or own < (episode.stated_length or 0):
+            lengths |= {path: _episode_lengths(path) for path in root.glob(_TABLES) if path not in lengths}
+            holders = sorted(path for path in lengths if episode.number in lengths[path])
+            whole = [path for path in holders if lengths[path][episode.number] == episode.stated_length] or holders
+            if len(whole) > 1:
+                names = listing(path.relative_to(root).as_posix() for path in whole)
+                raise Error(f"{root} has rows of episode {episode.number} in {names}. Keep them in one file.")
+            episode = episode._replace(table=whole[0]) if whole else episode
+        found.append(episode)
+    return found
+
+
+def _episode_lengths(path: Path) -> dict[int, int]:
+    check_has_data(path)
+    with contextlib.closing(StepFile(path, {}, Path)) as file:
+        return {number: stop - start for number, (start, stop) in file.episode_rows().items()}
+
+
+def _strays(root: Path, needed: list[Path]) -> list[str]:
+    """The files that may hold data, and are not read. Those of `images` are named by the tables."""
+    present = {path for path in root.glob("[!.]*/**/[!.]*") if not path.is_dir()} | set(root.glob("[!.]*.parquet"))
+    names = (path.relative_to(root).as_posix() for path in present.difference(needed))
+    return sorted(name for name in names if not _NO_STRAY.fullmatch(name))
 
 
 def _require(root: Path, paths: list[Path]) -> None:
@@ -127,7 +161,12 @@ def _read_rows(path: Path) -> list[dict[str, Any]]:
 
 def _locate_version_2(root: Path, info: dict[str, Any], entry: dict[str, Any], cameras: list[str]) -> ListedEpisode:
     number = int(entry["episode_index"])
-    fields = {"episode_index": number, "episode_chunk": number // (info.get("chunks_size") or 1000)}
+    chunk = number // (info.get("chunks_size") or 1000)
+    fields = {
+        "episode_index": number,
+        "episode_chunk": chunk,
+        "chunk_index": chunk,
+    }  # Converters from 3.0 keep the last.
     videos = info.get("video_path")
     clips = {camera: Clip(_path(root, videos, video_key=camera, **fields)) for camera in cameras if videos}
     return ListedEpisode(number, entry.get("length"), _path(root, info["data_path"], **fields), clips, _details(entry))

@@ -24,11 +24,11 @@ from ..source import (
     Provenance,
     SourceDataset,
     SourceEpisode,
-    check_has_data,
     check_rows,
     end_flags,
     last_flags,
     lazy_column,
+    read_json,
 )
 from .folder import MAIN_FILE, METADATA_FILE, datasets_root
 from .spaces import from_minari, subspace
@@ -118,11 +118,7 @@ def _open_dataset(folder: Path, main: Path) -> Iterator[SourceDataset]:
     """`folder` is the dataset's `data` folder. `main` is its HDF5 file, which Arrow storage does not have."""
     metadata: dict[str, Any] = {}
     if (folder / METADATA_FILE).exists():
-        check_has_data(folder / METADATA_FILE)
-        try:
-            metadata = dict(json.loads((folder / METADATA_FILE).read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise ValueError(f"{METADATA_FILE} is not valid ({error})") from None
+        metadata = dict(read_json(folder / METADATA_FILE))
     storage_format = metadata.get("data_format", "hdf5")
     with contextlib.ExitStack() as stack:
         storage: Storage

@@ -129,7 +129,7 @@ def test_robosuite_has_no_observations_and_libero_has_a_task(db, tmp_path):
     source = write_hdf5(
         tmp_path / "b.hdf5", demo | {"data/demo_1/obs/rgb": images}, {"data": libero | {"bddl_file_name": "b"}}
     )
-    with pytest.warns(rollbook.DataWarning, match="after that row's action"):
+    with pytest.warns(rollbook.DataWarning, match=r"after that row's action.*next_observation .* two steps on"):
         [episode] = db.import_(source)
     assert_same(episode["observation.rgb"][:2], images)
     assert episode["info.task"].tolist() == ["open it"] * 2

@@ -231,3 +231,13 @@ def test_terminals_that_mark_a_goal_do_not_split_an_episode(db, tmp_path):
     with_resets = np.array([0, 1, 2, 50, 90, 0, 1, 2, 3, 4], np.float32)
     run = db.import_(write_flat_file(tmp_path / "d.h5", 10, **flags, observations=with_resets))
     assert [len(one) for one in run] == [3, 1, 1, 5]
+
+
+def test_terminals_that_mark_a_goal_are_not_guessed_to_end_episodes(db, tmp_path):
+    terminals = [0, 0, 1, 1, 1, 0, 0, 0, 1, 1]
+    with pytest.raises(rollbook.Error, match=r"Nothing else says where episodes end.*episode_terminals"):
+        db.import_(write_flat_file(tmp_path / "a.h5", 10, terminals=terminals))
+    following = np.array([1, 2, 3, 4, -1, 6, 7, 8, 9, 10], np.float32)[:, None]
+    with pytest.warns(rollbook.DataWarning, match="split on the jumps in next_observations"):
+        run = db.import_(write_flat_file(tmp_path / "b.h5", 10, terminals=terminals, next_observations=following))
+    assert [(len(one), one.terminated) for one in run] == [(5, True), (5, True)]

@@ -138,6 +138,59 @@ def test_each_picture_is_on_its_own_step(db, tmp_path, monkeypatch, version, lis
         assert "no episode 1." in warned and ("does not list: '1'" in warned or "episode_000001.parquet" in warned)
 
 
+def edit_info(root, change):
+    info = json.loads((root / "meta/info.json").read_text())
+    change(info)
+    put(root / "meta/info.json", [info])
+
+
+@pytest.mark.parametrize("stated", [0, 7])
+def test_a_stale_file_index_does_not_hide_an_episode(db, tmp_path, stated):
+    root = dataset(tmp_path / "arm", "v3.0", cameras=())
+    put(root / "data/chunk-000/file-000.parquet", pa.concat_tables([rows(0), rows(2)]))
+    put(root / "data/chunk-000/file-001.parquet", rows(1))
+    entries = pq.read_table(listed := root / "meta/episodes/chunk-000/file-000.parquet")
+    put(listed, entries.drop_columns("data/file_index").append_column("data/file_index", [[0, stated, 0]]))
+    assert_same(db.import_(root).read("action"), np.arange(53) / 2)
+    put(root / "data/chunk-000/file-000.parquet", pa.concat_tables([rows(0), rows(1)[:9], rows(2)]))
+    put(root / "data/chunk-000/file-001.parquet", rows(1)[9:])
+    with pytest.raises(rollbook.Error, match=r"rows of episode 1 in .*file-000.*file-001"):
+        db.import_(root, name="split")
+
+
+def test_version_2_with_the_name_that_version_3_gives_a_chunk(db, tmp_path):
+    root = dataset(tmp_path / "arm", "v2.1", cameras=CAMERAS[:1])
+    (root / "meta/info.json").write_text((root / "meta/info.json").read_text().replace("episode_chunk", "chunk_index"))
+    assert numbers_in(db.import_(root)[2][CAMERAS[0]][:-1]) == [48, 49, 50, 51, 52]
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (["hip", "knee"], ["hip", "knee"]),
+        ([["hip", "knee"]], ["hip", "knee"]),
+        ({"knee": 1, "hip": 0}, ["hip", "knee"]),
+        ({"leg": ["hip"], "foot": ["toe"]}, ["hip", "toe"]),
+        ({"left": ["hip"], "right": ["hip"]}, ["left.hip", "right.hip"]),
+        (["state"], None),
+        (["a", "b", "c"], None),
+    ],
+)
+def test_names_in_any_shape_become_labels(db, tmp_path, names, labels):
+    root = dataset(tmp_path / "arm", "v3.0", cameras=(), force=lambda index: [[i, i] for i in index])
+    edit_info(root, lambda info: info["features"].update({n: {"names": names} for n in ("observation.state", "force")}))
+    run, warned = import_with_warnings(db, root)
+    assert run.labels == (dict.fromkeys(["observation.state", "info.force"], labels) if labels else {})
+    assert ("no labels" in warned) == (len(names) == 3)
+
+
+def test_files_that_are_not_read_are_named(db, tmp_path):
+    root = dataset(tmp_path / "arm", "v3.0", cameras=())
+    for name in ("scores/a.parquet", "meta/subtasks.parquet", "meta/stats.json", "README.md", ".cache/b.parquet"):
+        put(root / name, [{}])
+    assert import_with_warnings(db, root)[1].endswith("lists: 'meta/subtasks.parquet', 'scores/a.parquet'.")
+
+
 def test_a_video_shows_every_camera_and_training_gets_them(db, tmp_path):
     run = db.import_(dataset(tmp_path / "arm", "v2.0").parent)
     assert default_columns(run[0]) == list(CAMERAS)

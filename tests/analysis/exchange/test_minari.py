@@ -112,8 +112,8 @@ def test_the_layout_from_before_metadata_json(db, root):
 @pytest.mark.parametrize(
     ("storage", "damaged_file", "message"),
     [
-        ("hdf5", "main_data.hdf5", "cut short"),
-        ("hdf5", "metadata.json", "metadata.json is not valid"),
+        ("hdf5", "main_data.hdf5", r"main_data\.hdf5 is cut short"),
+        ("hdf5", "metadata.json", r"metadata\.json is cut short"),
         ("arrow", "2/part-0.arrow", "cut short or damaged"),
     ],
 )
