@@ -58,8 +58,8 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
     if "macros_image_convention" in metadata and "bddl_file_name" in metadata:
         findings.note(
             "LIBERO's create_dataset.py stores each row of obs after that row's action, not before it. The rows are "
-            "paired as in the file, as LIBERO's training pairs them. To see what an action was taken on, go a row back. "
-            "A step's next_observation is the next row, which is two steps on from the one that its action saw."
+            "paired as in the file, as LIBERO's training pairs them. To see what an action was taken on, go a row "
+            "back. A step's next_observation is the next row, which is two steps on from the one that its action saw."
         )
 
     def episodes() -> Iterator[SourceEpisode]:

@@ -91,9 +91,11 @@ def _whole_rows(file: str, text: str, separator: str) -> str:
         if job and not job.endswith("\n"):
             warn_of_cut_row(file)
             jobs[number] = job[: job.rfind("\n") + 1]
-    blank = f'\n(?:(?:[ \t{separator}]|"")+|```|(?=\n))(?=\n|\\Z)'  # Or the fence of a table copied from Markdown.
+    # A fence, as round a table copied from Markdown, is blank too. The first look ahead passes most lines quickly.
+    blank = f'\n(?=[ \t{separator}`\n]|"")(?:(?:[ \t{separator}]|"")+|```|(?=\n))(?![^\n])'
     text = re.sub(blank, "", "".join([header, "\n", *jobs]))
-    if '"' not in text:
+    start, quoted, end = f"(?<![^{separator}\n])", '"[^"]*+(?:""[^"]*+)*+"', f"(?![^{separator}\n])"
+    if '"' not in text or re.fullmatch(f'(?:[^"]*+{start}{quoted}{end})*+[^"]*+', text):
         return text
 
     # Arrow takes a quote after a space for text, and a quote that is never closed for one long cell.
@@ -108,7 +110,7 @@ def _whole_rows(file: str, text: str, separator: str) -> str:
             cut.append(len(rest) + 1)
         return cell[1] or '"'
 
-    text = re.sub(f'(?<![^{separator}\n]) *(?:("[^"]*+(?:""[^"]*+)*+") *(?=[{separator}\n]|\\Z)|")', unpadded, text)
+    text = re.sub(f'{start} *(?:({quoted}) *{end}|")', unpadded, text)
     if cut:
         warn_of_cut_row(file)
         return text[: text.rfind("\n", 0, -cut[0]) + 1]

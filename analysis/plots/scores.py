@@ -64,7 +64,7 @@ def return_distribution(
     `size` is (width, height) in inches, and `colors` a dict from the names of groups to colours.
     """
     target = figures.checked_output_path(path, overwrite, "return_distribution", ax)
-    keys, samples, resampled, _ = checked_groups(rows, value, names_of(by), unit)
+    keys, samples, resampled, _ = checked_groups(rows, value, names_of(by), names_of(unit))
     _check_group_count(len(samples))
     groups, labels = samples.split(), []
     for position, values in enumerate(groups):

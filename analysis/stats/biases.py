@@ -28,6 +28,7 @@ from .groups import (
     is_integer_type,
     names_of,
     relation_of,
+    training_run_columns,
 )
 from .log_biases import log_biases
 from .repeats import Chosen, count_copies
@@ -63,7 +64,14 @@ def run_biases(run: Snapshot, name: str) -> list[str]:
 
 
 def checked_groups(rows: Any, value: str, by: list[str], unit: Names, alike: list[str] | None = None) -> CheckedGroups:
-    """The `grouped_values` of the `checked_rows`. An episode's copies count once toward an interval."""
+    """The `grouped_values` of the `checked_rows`. An episode's copies count once toward an interval.
+
+    In logs, the rows of one training run are not independent, so a `unit` of None stands for the runs.
+    """
+    rows = relation_of(rows)
+    if unit is None and LOG_FILE in rows.columns:
+        with sql_errors():
+            unit = training_run_columns(rows, by)
     relation, note, copies = checked_rows(rows, value, by, unit, alike)
     keys, samples = grouped_values(relation, value, by, unit)
     if copies and not unit:

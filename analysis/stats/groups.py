@@ -172,7 +172,7 @@ def training_run_columns(relation: duckdb.DuckDBPyRelation, by: Sequence[str]) -
 
     It is an error if another column could, and would give another result.
     """
-    names = run_candidates(relation, by)
+    names = _run_candidates(relation, by)
     # Files may differ only in their method or task, and then are not repeats.
     alike = [*by, *(name for name in relation.columns if name.lower() in (*METHOD_NAMES, *TASK_NAMES))]
     for other in names[1:]:
@@ -181,10 +181,13 @@ def training_run_columns(relation: duckdb.DuckDBPyRelation, by: Sequence[str]) -
                 f"the training runs could be told apart by {names[0]!r} or by {other!r}: a seed may be that of an "
                 "episode. Name the right column as unit (--unit)."
             )
+    if names == [LOG_FILE]:  # The files of one seed are not repeats.
+        named = [name for name in RUN_NAMES if name in map(str.lower, relation.columns)]
+        names = [name for name in named if not relation.filter(f"{name} IS NULL").limit(1).fetchall()] or names
     return names[:1]
 
 
-def run_candidates(relation: duckdb.DuckDBPyRelation, by: Sequence[str]) -> list[str]:
+def _run_candidates(relation: duckdb.DuckDBPyRelation, by: Sequence[str]) -> list[str]:
     """The columns that may tell apart the training runs of a group, with the likeliest first."""
     columns = set(map(str.lower, relation.columns))
     names = [name for name in (*RUN_NAMES, LOG_FILE) if name in columns and _varies(relation, name, by)]

@@ -12,11 +12,10 @@ from ..logs.column_names import (
     LOG_FILE,
     METHOD_NAMES,
     PARTED_BY,
-    RUN_NAMES,
     TASK_NAMES,
     is_step,
 )
-from .groups import aggregate_by, column_sql, group_indices, run_candidates
+from .groups import aggregate_by, column_sql, group_indices
 from .results import Bias
 
 
@@ -25,8 +24,6 @@ def log_biases(relation: duckdb.DuckDBPyRelation, by: list[str], unit: list[str]
     _check_parts(relation, by + unit)
     if unit:
         _check_files(relation, by + unit)
-    else:
-        yield from _rows_as_repeats(relation, by)
     yield from _pooled_steps(relation, by, alike)
     if ABANDONED in relation.columns:
         counts = relation.aggregate(f"max({ABANDONED})", LOG_FILE).fetchall()
@@ -85,18 +82,5 @@ def _check_files(relation: duckdb.DuckDBPyRelation, run: list[str]) -> None:
                 raise Error(
                     f"{first} and {second} cover the same steps of one training run. Give a pattern that matches only "
                     "one. Or put a field where their paths differ: {task}, or one that you name in by (--by) or unit "
-                    "(--unit)."
+                    "(--unit). If each file is a training run, name log_file as the unit."
                 )
-
-
-def _rows_as_repeats(relation: duckdb.DuckDBPyRelation, by: list[str]) -> Iterator[Bias]:
-    """Look for groups of several training runs in which each row, and not each run, counts as a repeat."""
-    if any(name.lower() in RUN_NAMES for name in by):
-        return
-    for name in run_candidates(relation, by)[:1]:
-        counts = aggregate_by(relation, by, f"count(*) > count(DISTINCT {name}) AS repeated")
-        if any(counts["repeated"].to_pylist()):
-            yield Bias(
-                "n counts rows, and not training runs",
-                f"the rows of one training run count as independent, so n is too high. Pass unit={name!r}.",
-            )

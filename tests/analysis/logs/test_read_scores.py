@@ -124,7 +124,7 @@ def test_numbered_monitor_files_of_one_training_after_another_are_refused(files)
 def test_training_and_evaluation_are_not_averaged(files):
     files({"ppo/1/train.csv": "step,reward\n1,0\n3,2\n", "ppo/1/eval.csv": "step,reward\n2,7\n"})
     with pytest.raises(rollbook.Error, match=r"train.csv and .*eval.csv cover the same steps"):
-        analysis.learning_curve(analysis.read_scores("{method}/{seed}"), unit="seed")
+        analysis.learning_curve(analysis.read_scores("{method}/{seed}"))
     apart = analysis.summary(analysis.read_scores("{method}/{seed}/{part}.csv"), "reward", by="part", unit="seed")
     assert rows(apart, "part", "mean") == [("eval", 7), ("train", 1)]
     files({"ppo/1/eval.csv": "step,reward\n4,7\n"})  # As a resumed run goes on in another file.
@@ -133,12 +133,12 @@ def test_training_and_evaluation_are_not_averaged(files):
     ]
 
 
-def test_episodes_do_not_count_as_seeds_unsaid(files):
+def test_episodes_do_not_count_as_seeds(files):
     files({f"ppo/pong/{seed}.csv": f"step,reward\n9,{seed}\n9,{seed + 2}\n" for seed in (1, 2)})
     logs, options = analysis.read_scores("{method}/{task}/{seed}.csv"), {"by": "method", "task": "task"}
-    with pytest.warns(rollbook.DataWarning, match="Pass unit='seed'"):
-        assert "n counts rows" in analysis.paper_table(logs, "reward", resamples=200, **options)
-    assert "n = 2" in analysis.paper_table(logs, "reward", unit="seed", resamples=200, **options)
+    assert "n = 2" in analysis.paper_table(logs, "reward", resamples=200, **options)
+    assert rows(analysis.summary(logs, "reward", by="method"), "n", "min", "max") == [(2, 2, 3)]
+    assert rows(analysis.summary(logs, "reward", by="method", unit=[]), "n", "min", "max") == [(4, 1, 4)]
     files({f"sac/pong/{seed}.csv": f"step,reward\n9,{seed + 5}\n9,{seed + 7}\n" for seed in (1, 2)})
     logs, options = analysis.read_scores("{method}/{task}/{seed}.csv"), {"by": "method", "unit": "seed"}
     assert len(analysis.paired_difference(logs, "reward", baseline="ppo", resamples=200, **options)) == 1
