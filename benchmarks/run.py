@@ -23,6 +23,7 @@ NAMES = (
     "video",
     "viewer",
     "aggregate",
+    "summaries",
     "startup",
     "growth",
     "cost",

@@ -47,7 +47,11 @@ def illegal_choices(track: Episode, column: Column, shape: tuple[int, ...], star
     """
     if "action_mask" not in track or start + shape[0] > len(track) or base_name(column) == "action_mask":
         return None
-    mask = track.read("action_mask", start, start + shape[0])
+    return illegal_in(track.read("action_mask", start, start + shape[0]), track, column, shape)
+
+
+def illegal_in(mask: object, track: Episode, column: Column, shape: tuple[int, ...]) -> np.ndarray | None:
+    """`illegal_choices`, from rows of `action_mask` in this track or in others like it."""
     if isinstance(mask, tuple) and len({np.shape(part) for part in mask}) == 1:  # As MultiDiscrete gives it.
         mask = np.ma.stack(mask, axis=1)
     if not isinstance(mask, np.ndarray) or mask.dtype.kind not in "biuf":

@@ -1,7 +1,7 @@
 """Selects episodes with SQL, for `Database.episodes`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import overload
 
 import duckdb
@@ -48,6 +48,12 @@ class Selection(Sequence[Episode]):
         run_position, number = self._pairs[index].tolist()
         run = self._runs[run_position]
         return Episode(Run(self._catalog, run.id), run, int(run.numbers.searchsorted(number)))
+
+    def _by_run(self) -> Iterator[tuple[Run, NDArray[np.int64], NDArray[np.intp]]]:
+        """Yield each run, the numbers of its episodes here, and their indices."""
+        for position in np.unique(self._pairs[:, 0]).tolist():
+            indices = np.flatnonzero(self._pairs[:, 0] == position)
+            yield Run(self._catalog, self._runs[position].id), self._pairs[indices, 1], indices
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)

@@ -2,8 +2,7 @@
 
 import collections
 import math
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,21 +11,17 @@ from numpy.typing import ArrayLike, NDArray
 from ...schema.episode import Episode
 from ...schema.errors import Error, warn
 from ...schema.run import Run
+from ...schema.storage.files import retry_if_removed
 from ..episode_data import policy_outputs
-from ..episode_data.series import CHOICE_COLUMNS, base_name, caption, check_episode
+from ..episode_data.series import CHOICE_COLUMNS, base_name
 from . import information
+from .batches import Batch, Episodes, Part, batches_of, parts_of
+from .formulas import Floats
 from .information import as_floats
-from .results import float_columns
 
 MEASURES = ("entropy", "disagreement", "kl", "value", "realised_return", "value_bias", "value_rmse")
 
-Episodes = Episode | Iterable[Episode]
-
-_ID_SCHEMA = pa.schema(
-    dict.fromkeys(("run_id", "run", "env", "sweep"), pa.string())
-    | {"checkpoint_step": pa.int64(), "episode": pa.int64(), "agent": pa.string()}
-    | {"seed": pa.uint64(), "length": pa.int64()}
-)
+_RUN_COLUMNS = {"env": pa.string(), "sweep": pa.string(), "checkpoint_step": pa.int64()}
 _ACTION_USE_SCHEMA = pa.schema(
     {"run": pa.string(), "agent": pa.string(), "dimension": pa.int64(), "action": pa.int64()}
     | {"label": pa.string(), "steps": pa.int64(), "share": pa.float64()}
@@ -42,23 +37,8 @@ class _ActionDimension(NamedTuple):
 
 
 class _Gaussian(NamedTuple):
-    mean: NDArray[np.float64]  # [T, dimensions]
-    std: NDArray[np.float64]
-
-
-def _agent_episodes(episodes: Episodes) -> Iterator[Episode]:
-    """Yield a single-agent view of each episode, for each of its agents."""
-    if isinstance(episodes, str) or not isinstance(episodes, Episode | Iterable) or isinstance(episodes, np.ndarray):
-        raise Error(f"expected a run, an episode or a list of episodes, not {episodes!r:.80}.")
-    found = False
-    if isinstance(episodes, Episode):
-        episodes = [episodes]
-    for episode in episodes:
-        check_episode(episode)
-        found = True
-        yield from (episode.agent(agent) if agent else episode for agent in episode.agents)
-    if not found:
-        raise Error("there are no finished episodes to measure.")
+    mean: Floats  # [T, dimensions]
+    std: Floats
 
 
 def diagnostics(
@@ -85,45 +65,72 @@ def diagnostics(
     for name in (column, against):
         if not isinstance(name, str | None):
             raise Error(f'a column is named by text, such as "derived.new.probs", not by {name!r:.80}.')
-    rows: list[dict[str, Any]] = []
-    provenance = {}
+    return _diagnostics(parts_of(episodes), column, against, gamma)
+
+
+@retry_if_removed
+def _diagnostics(parts: list[Part], column: str | None, against: str | None, gamma: float | None) -> pa.Table:
+    tables, places = [], []
     missing_counts: collections.Counter[tuple[str, str]] = collections.Counter()
-    for episode in _agent_episodes(episodes):
-        run, agent = episode.run, episode.agents[0]
-        if run not in provenance:
-            provenance[run] = run.provenance
-        row = {name: provenance[run].get(name) for name in ("env", "sweep", "checkpoint_step")}
-        row |= {"run_id": run.id, "run": run.name, "episode": episode.index, "agent": agent, "seed": episode.seed}
-        rows.append(row | {"length": len(episode)})
-        absent = [name for name in (column, against) if name is not None and name not in episode]
-        missing_counts.update((run.name, name) for name in absent)
-        if not len(episode) or column in absent:
-            continue
-        try:
-            rows[-1] |= _policy_measures(episode, column, None if against in absent else against)
-            rows[-1] |= _value_measures(episode, column, gamma)
-        except Error as error:
-            raise Error(f"{caption(episode)}: {error}") from None
+    for batch in batches_of(parts):
+        absent = [name for name in (column, against) if name is not None and not batch.columns.has(name)]
+        missing_counts.update({(batch.example.run.name, name): len(batch.places) for name in absent})
+        measures = {}
+        if batch.lengths.any() and column not in absent:
+            try:
+                steps = _policy_measures(batch, column, None if against in absent else against)
+                measures = {name: _means(values, batch.lengths) for name, values in steps.items()}
+                measures |= _value_measures(batch, column, gamma)
+            except Error as error:
+                raise Error(f"{_title(batch)}: {error}") from None
+        unknown = pa.nulls(len(batch.places), pa.float64())
+        tables.append(pa.table(_identities(batch) | {name: measures.get(name, unknown) for name in MEASURES}))
+        places.append(batch.places)
+    table = pa.concat_tables(tables).take(np.argsort(np.concatenate(places), kind="stable"))
     for name in (column, against):
-        if sum(count for (_, missing), count in missing_counts.items() if missing == name) == len(rows):
-            episode.read(name or "")  # No episode has it. This raises an error that suggests similar names.
+        if sum(count for (_, missing), count in missing_counts.items() if missing == name) == len(table):
+            batch.read(name or "")  # No episode has it. This raises an error that suggests similar names.
     for (run_name, name), count in missing_counts.items():
         warn(f"run {run_name!r} has no {name} in {count:,} of its episodes, so their measures of it are NULL.")
-    if gamma is not None and not any("value" in row for row in rows):
+    if gamma is not None and table["value"].null_count == len(table):
         warn("gamma has no effect, since these episodes store no critic's value to judge. Leave it out.")
-    ids = pa.Table.from_pylist(rows, _ID_SCHEMA)
-    return pa.table({name: ids[name] for name in _ID_SCHEMA.names} | float_columns(rows, MEASURES))
+    return table
 
 
-def _policy_measures(episode: Episode, column: str | None, against: str | None) -> dict[str, float]:
-    """The episode's mean entropy, disagreement and KL divergence, as far as its stored outputs give them."""
-    stored = (name for name in ("probs", "logits", "mean") if name in episode and (name != "mean" or "std" in episode))
+def _title(batch: Batch) -> str:
+    agent = f"agent {batch.columns.agent!r} in " if batch.columns.agent else ""
+    return f"{agent}run {batch.example.run.name!r}"
+
+
+def _identities(batch: Batch) -> dict[str, pa.Array]:
+    """The columns that say which agent and episode a row is of."""
+    run, rows, description = batch.example.run, batch.columns.episodes, dict(batch.example._snapshot.description)
+    of_run = {name: pa.scalar(description[name], type_) for name, type_ in _RUN_COLUMNS.items()}
+    return {name: pa.repeat(one, len(rows)) for name, one in ({"run_id": run.id, "run": run.name} | of_run).items()} | {
+        "episode": pa.array(rows["episode"]),
+        "agent": pa.repeat(batch.columns.agent, len(rows)),
+        "seed": pa.array(rows["seed"], mask=rows["has_seed"] == 0),
+        "length": pa.array(batch.lengths),
+    }
+
+
+def _means(values: Floats, lengths: NDArray[np.int64], then: np.ufunc = np.positive) -> pa.Array:
+    """`then` of each episode's mean of values that lie end to end. It is NULL for an episode that has none."""
+    means, some = np.zeros(len(lengths)), lengths > 0
+    means[some] = np.add.reduceat(values, (np.cumsum(lengths) - lengths)[some]) / lengths[some]
+    return pa.array(then(means), mask=~some)
+
+
+def _policy_measures(batch: Batch, column: str | None, against: str | None) -> dict[str, Floats]:
+    """Each step's entropy, disagreement and KL divergence, as far as the stored outputs give them."""
+    has = batch.columns.has
+    stored = (name for name in ("probs", "logits", "mean") if has(name) and (name != "mean" or has("std")))
     column = column or next(stored, None)
     if column is None:
         if against is not None:
             raise Error(f"there are no probs, logits, or mean and std to compare with {against}. Name a column.")
         return {}
-    p, q = _distribution(episode, column), None if against is None else _distribution(episode, against)
+    p, q = _distribution(batch, column), None if against is None else _distribution(batch, against)
     if q is not None and (isinstance(p, _Gaussian) != isinstance(q, _Gaussian) or p[0].shape[-1] != q[0].shape[-1]):
         raise Error(f"{column} and {against} are not distributions over the same choices.")
     steps = {}
@@ -138,27 +145,25 @@ def _policy_measures(episode: Episode, column: str | None, against: str | None) 
             steps["disagreement"] = information.disagreement(p)
         if isinstance(q, np.ndarray):
             steps["kl"] = information.kl(p.mean(axis=1), q.mean(axis=1))
-    return {name: values.sum(axis=1).mean() for name, values in steps.items()}
+    return {name: values.sum(axis=1) for name, values in steps.items()}
 
 
-def _distribution(episode: Episode, column: str) -> NDArray[np.float64] | _Gaussian:
+def _distribution(batch: Batch, column: str) -> Floats | _Gaussian:
     """A Gaussian, or probabilities [T, heads, dimensions, K]."""
-    values, meaning = as_floats(episode[column], column), base_name(column)
+    values, meaning = as_floats(batch.read(column), column), base_name(column)
     if meaning == "mean":
-        mean, std = (
-            part.reshape(len(episode), -1)
-            for part in (values, as_floats(episode[policy_outputs.sibling_column(column, "std")], "std"))
-        )
+        std = as_floats(batch.read(policy_outputs.sibling_column(column, "std")), "std")
+        mean, std = values.reshape(len(values), -1), std.reshape(len(values), -1)
         if std.shape[1] not in (1, mean.shape[1]):
             raise Error(f"{column} has {mean.shape[1]} values a step, but its std has {std.shape[1]}.")
         return _Gaussian(mean, np.broadcast_to(std, mean.shape))
     if values.ndim < 2 or meaning == "q_values":
         raise Error(f"{column} is not a distribution. Name probabilities, logits, or the mean of a Gaussian.")
-    values = values.reshape(len(episode), *_heads_and_dimensions(episode, column, values.shape[1:-1]), values.shape[-1])
+    values = values.reshape(-1, *_heads_and_dimensions(batch.example, column, values.shape[1:-1]), values.shape[-1])
     if meaning != "logits":
         return values
-    if "action_mask" in episode:
-        illegal = policy_outputs.illegal_choices(episode, column, values.shape)
+    if batch.columns.has("action_mask"):
+        illegal = policy_outputs.illegal_in(batch.read("action_mask"), batch.example, column, values.shape)
         if illegal is None:
             raise Error(f"action_mask does not fit {column}, so the distribution is not known. Store probs.")
         values = np.where(illegal, -np.inf, values)
@@ -192,25 +197,25 @@ def _action_column(episode: Episode) -> str:
     return "choice" if "choice" in episode else "action"
 
 
-def _value_measures(episode: Episode, column: str | None, gamma: float | None) -> dict[str, float]:
+def _value_measures(batch: Batch, column: str | None, gamma: float | None) -> dict[str, pa.Array]:
     """The critic's values against the discounted returns that followed. Empty without values or rewards."""
-    name = policy_outputs.sibling_column(column, "value")
-    if name not in episode or "reward" not in episode:
+    name, lengths = policy_outputs.sibling_column(column, "value"), batch.lengths
+    if not (batch.columns.has(name) and batch.columns.has("reward")):
         return {}
-    values, rewards = as_floats(episode[name], name), episode["reward"]
-    if values.size != len(episode):
+    values, rewards = as_floats(batch.read(name), name), as_floats(batch.read("reward"), "reward")
+    if values.size != len(values):
         raise Error(f"{name} has the shape {values.shape[1:]} at each step, and a critic's estimate is one number.")
-    training = policy_outputs.policy_facts(episode, column)
-    gamma = training.get("gamma", episode._snapshot.description["gamma"]) if gamma is None else gamma
-    values, tail = values.ravel() * training.get("reward_scale", 1.0), 0.0
-    if not episode.terminated:
-        values, rewards, tail = values[:-1], rewards[:-1], values[-1]
-    returns = information.returns_to_go(rewards, gamma, tail=tail)
-    if not len(returns):
-        return {}
-    errors = values - returns
-    found = {"value": values.mean(), "realised_return": returns.mean(), "value_bias": errors.mean()}
-    return found | {"value_rmse": np.sqrt((errors**2).mean())}
+    training = policy_outputs.policy_facts(batch.example, column)
+    gamma = training.get("gamma", batch.example._snapshot.description["gamma"]) if gamma is None else gamma
+    values, is_cut = values.ravel() * training.get("reward_scale", 1.0), batch.columns.tracks["terminated"] == 0
+    is_cut &= lengths > 0
+    tails = np.cumsum(lengths)[is_cut] - 1  # The last value of a cut episode stands for the rest of it.
+    rewards[tails] = values[tails]
+    values, returns = np.delete(values, tails), np.delete(information.discounted_sums(rewards, lengths, gamma), tails)
+    errors, compared = values - returns, lengths - is_cut
+    found = {"value": values, "realised_return": returns, "value_bias": errors}
+    means = {name: _means(steps, compared) for name, steps in found.items()}
+    return means | {"value_rmse": _means(errors**2, compared, np.sqrt)}
 
 
 def action_use(episodes: Episodes) -> pa.Table:
@@ -220,21 +225,29 @@ def action_use(episodes: Episodes) -> pa.Table:
     the fraction of that agent's steps. An action that was never taken has a row too, if the run's action
     space or stored outputs show that it exists.
     """
+    return _action_use(parts_of(episodes))
+
+
+@retry_if_removed
+def _action_use(parts: list[Part]) -> pa.Table:
     counts: dict[_ActionDimension, collections.Counter[int]] = {}
     labels: dict[_ActionDimension, dict[int, str | None]] = {}
-    for episode in filter(len, _agent_episodes(episodes)):
-        actions = episode[_action_column(episode)]
+    for batch in batches_of(sorted(parts, key=lambda part: part.places.min(initial=2**62))):
+        if not batch.lengths.any():
+            continue
+        actions = batch.read(column := _action_column(batch.example))
         if not isinstance(actions, np.ndarray) or actions.dtype.kind not in "biu" or np.ma.is_masked(actions):
             raise Error(
-                f"{caption(episode)}: {_action_column(episode)} is not whole numbers at every step, so there "
-                "is nothing to count. For continuous actions, draw a visitation map of them."
+                f"{_title(batch)}: {column} is not whole numbers at every step, so there is nothing to count. "
+                "For continuous actions, draw a visitation map of them."
             )
-        for dimension, taken in enumerate(np.asarray(actions).reshape(len(episode), -1).T):
-            key = _ActionDimension(episode.run, episode.agents[0], dimension)
+        for dimension, taken in enumerate(np.asarray(actions).reshape(len(actions), -1).T):
+            key = _ActionDimension(batch.example.run, batch.example.agents[0], dimension)
             if key not in counts:
-                labels[key] = _action_labels(episode, dimension)
+                labels[key] = _action_labels(batch.example, dimension)
                 counts[key] = collections.Counter(dict.fromkeys(labels[key], 0))
-            counts[key].update(map(int, taken.tolist()))
+            distinct, repeats = np.unique(taken, return_counts=True)
+            counts[key].update(dict(zip(map(int, distinct.tolist()), repeats.tolist(), strict=True)))
     rows = []
     for key, counter in counts.items():
         total = counter.total()

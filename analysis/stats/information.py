@@ -16,7 +16,7 @@ _ROUNDING = 1e-2  # Half-precision probabilities can exceed 1 by about this much
 def entropy(probs: ArrayLike) -> NDArray[np.float64]:
     """Map probabilities [..., K] to their entropy [...]. They are not renormalised, and a missing one gives NaN."""
     p = _probabilities(probs, "probs")
-    return 0.0 - (p * np.log(np.where(p == 0, 1, p))).sum(axis=-1)
+    return 0.0 - np.einsum("...k,...k->...", p, np.log(np.where(p == 0, 1, p)))
 
 
 def kl(p: ArrayLike, q: ArrayLike) -> NDArray[np.float64]:
@@ -49,12 +49,18 @@ def returns_to_go(rewards: ArrayLike, gamma: float, *, tail: float = 0.0) -> NDA
     returns = as_floats(rewards, "rewards")
     if returns.ndim != 1:
         raise Error(f"rewards must be one number for each step of one episode, not of shape {returns.shape}.")
+    return discounted_sums(np.append(returns, float(tail)), np.array([len(returns) + 1]), gamma)[:-1]
+
+
+def discounted_sums(rewards: NDArray[np.float64], lengths: NDArray[np.int64], gamma: float) -> NDArray[np.float64]:
+    """`returns_to_go` of episodes whose rewards lie end to end. Each pass doubles the steps that a sum covers."""
     if not isinstance(gamma, numbers.Real) or not 0 <= float(gamma) <= 1:
         raise Error(f"gamma must be a number from 0 to 1, not {gamma!r}.")
-    next_return, discount = float(tail), float(gamma)
-    for t in reversed(range(len(returns))):
-        returns[t] = next_return = returns[t] + discount * next_return
-    return returns
+    sums, steps_left = rewards.copy(), np.repeat(np.cumsum(lengths), lengths) - np.arange(len(rewards))
+    with np.errstate(invalid="ignore"):
+        for span in (1 << power for power in range(int(lengths.max() - 1).bit_length())):
+            sums[:-span] += np.where(steps_left[:-span] > span, float(gamma) ** span * sums[span:], 0)
+    return sums
 
 
 def top_clusters(memberships: ArrayLike, count: int = 5, *, remainder: bool = False) -> pa.Table:

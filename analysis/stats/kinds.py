@@ -1,7 +1,6 @@
 """The kinds of table that `rollbook stats` prints. For each: which rows it takes, and which function computes it."""
 
 import collections
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
@@ -16,6 +15,7 @@ from ..logs.column_names import LOG_FILE, score_column
 from ..sql.engine import sql_errors
 from ..sql.outcomes import OUTCOME_COLUMNS
 from .aggregates import aggregate, performance_profile
+from .batches import batches_of
 from .comparisons import paired_difference, probability_of_improvement
 from .diagnostics import MEASURES, action_use
 from .groups import column_sql, numeric_columns, training_run_columns
@@ -138,16 +138,14 @@ def _clusters_by_run(source: RecordedEpisodes, count: int) -> pa.Table:
     column = source.diagnostic_options["column"]
     if column is None:
         column = "probs"
+    pooled: dict[tuple[str, str], list[NDArray[np.float64]]] = collections.defaultdict(list)
+    for batch in batches_of(source.episodes()):
+        pooled[batch.example.run.name, batch.example.agents[0]].append(as_floats(batch.read(column), column))
     tables = []
-    for run, episodes in itertools.groupby(source.episodes(), lambda episode: episode.run):
-        by_agent: dict[str, list[NDArray[np.float64]]] = collections.defaultdict(list)
-        for episode in episodes:
-            by_agent[episode.agents[0]].append(as_floats(episode[column], column))
-        for agent, memberships in by_agent.items():
-            if len({array.shape[1:] for array in memberships}) > 1:
-                raise Error(f"{column} changes its shape within run {run.name!r}. Choose episodes with --where.")
-            top = top_clusters(np.concatenate(memberships), count, remainder=True)
-            top = top.add_column(0, "run", [[run.name] * len(top)])
-            tables.append(top.add_column(1, "agent", [[agent] * len(top)]))
+    for (run, agent), memberships in pooled.items():
+        if len({array.shape[1:] for array in memberships}) > 1:
+            raise Error(f"{column} changes its shape within run {run!r}. Choose episodes with --where.")
+        top = top_clusters(np.concatenate(memberships), count, remainder=True)
+        tables.append(top.add_column(0, "run", [[run] * len(top)]).add_column(1, "agent", [[agent] * len(top)]))
     note = f"{column}, pooled over all steps. The row with no cluster is the remainder, 1 less the sum of them all."
     return pa.concat_tables(tables).replace_schema_metadata({"note": note})

@@ -1,19 +1,20 @@
 """Where `rollbook stats` and `rollbook plot` get their rows: a database's episodes, or tables of scores and logs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, TypedDict
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
-from ...schema.episode import Episode
 from ...schema.errors import Error, NotFound, suggest
 from ...schema.run import Run
 from ..logs.csv_reader import CsvReader
 from ..logs.reading import read_files
 from ..sql.engine import sql_errors
 from ..sql.outcomes import OUTCOME_COLUMNS, names_outcome
+from .batches import Part
 from .diagnostics import MEASURES, diagnostics
 from .groups import relation_of
 
@@ -103,17 +104,20 @@ class RecordedEpisodes:
     def steps(self) -> duckdb.DuckDBPyRelation:
         return self.db.sql(f"FROM steps SEMI JOIN ({self._query}) USING (run_id, episode, agent)", runs=self.runs)
 
-    def episodes(self) -> Iterator[Episode]:
-        """Yield a single-agent view for each matching row, run by run."""
-        matches = self._fetch(
-            f"SELECT run_id, list((episode, agent) ORDER BY episode, agent) FROM ({self._query}) "
-            "GROUP BY run_id, run ORDER BY min(sweep), min(checkpoint_step), run"
+    def episodes(self) -> list[Part]:
+        """The matching rows, for each agent of each run."""
+        query = (
+            f"SELECT run_id, agent, list(episode) AS numbers FROM ({self._query}) "
+            "GROUP BY run_id, run, agent ORDER BY min(sweep), min(checkpoint_step), run, agent"
         )
-        if not matches:
+        with sql_errors():
+            matches = self.db.sql(query, runs=self.runs).to_arrow_table()
+        if not len(matches):
             raise Error("no finished episode matches. `rollbook ls` lists the runs.")
-        for run_id, chosen in matches:
-            episodes = {episode.index: episode for episode in self.db.run(run_id)}
-            yield from (episodes[number].agent(agent) if agent else episodes[number] for number, agent in chosen)
+        return [
+            Part(self.db.run(str(run)), numbers.values.to_numpy(), np.full(len(numbers), place), str(agent) or None)
+            for place, (run, agent, numbers) in enumerate(zip(*matches.columns, strict=True))
+        ]
 
     @property
     def _query(self) -> str:

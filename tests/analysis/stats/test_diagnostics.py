@@ -1,11 +1,14 @@
+import collections
 import math
 
 import numpy as np
 import pytest
 from gymnasium.spaces import MultiBinary, MultiDiscrete
+from pettingzoo.classic import tictactoe_v3
 
 import rollbook
 from rollbook import analysis
+from rollbook.analysis.stats import batches
 from support import Counter, Scripted, write
 
 LN2 = math.log(2)
@@ -156,3 +159,44 @@ def test_action_use_counts_the_choice_in_each_dimension(db):
     assert [(row["dimension"], row["action"], row["steps"]) for row in found] == [(0, 0, 2), (0, 1, 1), (1, 1, 3)]
     with pytest.raises(rollbook.Error, match="not whole numbers"):
         analysis.action_use(write(db, "continuous", action=every_step([0.5])))
+
+
+def plain_measures(episode, gamma):
+    probs, values, rewards = episode["probs"], episode["value"].tolist(), episode["reward"].tolist()
+    following, errors = 0.0 if episode.terminated else values.pop(), []
+    for value, reward in reversed(list(zip(values, rewards, strict=False))):
+        following = reward + gamma * following
+        errors.append(value - following)
+    bias = sum(errors) / len(errors) if errors else None
+    return [episode.run.name, episode.index, len(episode), -(probs * np.log(probs)).sum() / len(probs), bias]
+
+
+def test_many_episodes_at_once_agree_with_one_at_a_time(db, monkeypatch):
+    monkeypatch.setattr(batches, "_STEPS_AT_ONCE", 50)
+    rng = np.random.default_rng(0)
+    for name, choices in {"a": 2, "b": 3}.items():
+        with db.writer(name) as writer:
+            for length, ended in rng.integers([1, 0], [20, 2], (40, 2)).tolist():
+                outputs = {"probs": rng.dirichlet(np.ones(choices), length), "value": rng.random(length)}
+                outputs |= {"extra": np.ones(length)} if length % 3 else {}  # So that layouts alternate.
+                steps = np.zeros(length + 1), rng.integers(choices, size=length), rng.random(length)
+                writer.add_episode(*steps, terminated=bool(ended), truncated=not ended, **outputs)
+    run, stale = db.run("a"), list(db.run("b"))
+    db.delete([run[3], stale.pop()])
+    db.compact()
+    for episodes in (run, db.episodes(order_by="length"), [run[5], *stale[::-3], run[5], run[0]]):
+        found = analysis.diagnostics(episodes, gamma=0.9).select(["run", "episode", "length", "entropy", "value_bias"])
+        for row, episode in zip(found.to_pylist(), episodes, strict=True):
+            assert list(row.values()) == pytest.approx(plain_measures(episode, 0.9))
+        taken = collections.Counter((one.run.name, action) for one in episodes for action in one["action"].tolist())
+        used = analysis.action_use(episodes).to_pylist()
+        assert {(row["run"], row["action"]): row["steps"] for row in used if row["steps"]} == taken
+
+
+def test_each_agent_of_each_episode_has_a_row(db):
+    run = db.record(tictactoe_v3.env, "random", episodes=3, seed=0)
+    rows = analysis.diagnostics(run).select(["episode", "agent", "length"]).to_pylist()
+    assert [tuple(row.values()) for row in rows] == [
+        (episode.index, agent, len(episode.agent(agent))) for episode in run for agent in episode.agents
+    ]
+    assert analysis.action_use(run[1].agent("player_2"))["agent"].unique().to_pylist() == ["player_2"]
