@@ -10,7 +10,15 @@ from ...schema.errors import Error, NotFound, warn
 from ..logs.column_names import LOG_FILE, METHOD_NAMES, TASK_NAMES, is_score, is_step, score_column
 from ..sql.engine import sql_errors
 from ..stats.biases import checked_rows
-from ..stats.groups import column_sql, is_numeric_type, numeric_columns, numeric_sql, relation_of, training_run_columns
+from ..stats.groups import (
+    column_sql,
+    has_named_agents,
+    is_numeric_type,
+    numeric_columns,
+    numeric_sql,
+    relation_of,
+    training_run_columns,
+)
 from ..stats.step_axis import training_step_column
 
 DEFAULT_VALUE, DEFAULT_X, DEFAULT_BY = "total_reward", "checkpoint_step", "sweep"
@@ -46,7 +54,7 @@ def is_recorded(relation: duckdb.DuckDBPyRelation) -> bool:
 
 def with_training_runs(relation: duckdb.DuckDBPyRelation) -> tuple[duckdb.DuckDBPyRelation, list[str]]:
     """Recorded rows, and the unit that tells their training runs apart: the sweep, or a run that is in none."""
-    if not relation.filter("sweep IS NULL").limit(1).fetchall():
+    if not relation.filter("sweep IS NULL").project("1").limit(1).fetchall():
         return relation, ["sweep"]
     return relation.project('*, coalesce(sweep::VARCHAR, run_id) AS "training run"'), ["training run"]
 
@@ -130,7 +138,7 @@ def _as_one_of_several(
         by = _first(relation, DEFAULT_BY, *METHOD_NAMES) or by
     by = [(own(name) or [name])[0] for name in by]
     if recorded:
-        if _has(relation, "agent") and relation.filter("agent != ''").limit(1).fetchall() and "agent" not in by:
+        if "agent" not in by and has_named_agents(relation):
             by.append("agent")  # Different agents' returns are never pooled by default.
         relation, unit = with_training_runs(relation)
     else:

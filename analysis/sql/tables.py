@@ -138,7 +138,8 @@ def _episodes(tables: TableSet) -> TableColumns:
 def _agent_episodes(tables: TableSet) -> TableColumns:
     """A row for each agent in each finished episode."""
     per_run = [agent_rows(run) for run in tables.runs]
-    agents = pa.array([name for _, names in per_run for name in names], pa.string())
+    parts = [pa.array(names, pa.string()) if any(names) else pa.repeat("", len(names)) for _, names in per_run]
+    agents = pa.concat_arrays([pa.array([], pa.string()), *parts])
     return _episode_columns(tables, [rows for rows, _ in per_run], agent=agents)
 
 

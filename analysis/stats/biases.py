@@ -1,5 +1,7 @@
 """Checks the rows of a statistic for what may bias it. Each cause gets one message, which gives the cure."""
 
+import collections
+import itertools
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -22,7 +24,6 @@ from .groups import (
     Names,
     aggregate_by,
     column_sql,
-    describe_group,
     group_indices,
     grouped_values,
     is_integer_type,
@@ -75,7 +76,7 @@ def checked_groups(rows: Any, value: str, by: list[str], unit: Names, alike: lis
     relation, note, copies = checked_rows(rows, value, by, unit, alike)
     keys, samples = grouped_values(relation, value, by, unit)
     if copies and not unit:
-        repeated = [copies.get(describe_group(keys, position, by), 0) for position in range(len(samples))]
+        repeated = [copies.get(group, 0) for group in _describe(keys, by)]
         samples = replace(samples, counts=samples.sizes - repeated)
     return CheckedGroups(keys, samples, what_is_resampled(relation, unit), note)
 
@@ -133,9 +134,9 @@ def _rows_with_value(
         raise Error(f"no row has a value of {value}. It comes from {field}, which the environment must give.")
     note = f" Only the {known.sum():,} of the {total.sum():,} rows that have a value of {value} count."
     if without_rewards:
-        lacking = [_describe(groups, position, by) for position in np.flatnonzero(known < total).tolist()]
+        lacking = list(itertools.compress(_describe(groups, by), known < total))
         warn(f"{(total - known).sum():,} rows of {first_few(lacking)} have no rewards, so the result leaves them out.")
-    elif empty := [_describe(groups, position, by) for position in np.flatnonzero(known == 0).tolist()]:
+    elif empty := list(itertools.compress(_describe(groups, by), known == 0)):
         warn(f"no row of {first_few(empty)} has a value of {value}, so the result leaves that out.")
     return relation.filter(f"{column} IS NOT NULL"), note
 
@@ -168,8 +169,10 @@ def _logged_rows(relation: duckdb.DuckDBPyRelation, column: str, value: str) -> 
     return relation.filter(f"{column} IS NOT NULL")
 
 
-def _describe(table: pa.Table, position: int, by: list[str]) -> str:
-    return describe_group(table.select(range(len(by))).rename_columns(by), position, list(dict.fromkeys(by)))
+def _describe(table: pa.Table, by: list[str]) -> list[str]:
+    """`describe_group` of each row of a result of `aggregate_by`."""
+    cells = [[f"{name} {cell!r}" for cell in table.column(at).to_pylist()] for at, name in enumerate(by)]
+    return list(map(", ".join, zip(*cells, strict=True))) if by else ["the table"] * max(1, len(table))
 
 
 def _mixed_environments(relation: duckdb.DuckDBPyRelation, value: str, alike: list[str]) -> Iterator[Bias]:
@@ -181,13 +184,13 @@ def _mixed_environments(relation: duckdb.DuckDBPyRelation, value: str, alike: li
     cells = {name: table.column(len(alike) + offset).to_pylist() for offset, name in enumerate(present)}
     keys = ["env_kwargs", "wrappers", "max_steps", "reset_options"]
     keys += ["gamma"] if value.lower() == "discounted_return" else []
-    environments, settings = [], []
+    environments, settings, labels = [], [], _describe(table, alike)
     for positions in group_indices(table, table.column_names[: len(alike)]) if len(table) else []:
         runs = [QUERIED_RUNS.get(cells["run_id"][position]) for position in positions] if "run_id" in cells else []
         # Written and imported runs may not say what their environment was.
         described: list[Mapping[str, Any]] = [run.description for run in runs if run and run.description["env"]]
         names = [cells["env"][p] for p in positions] if "env" in cells else [each["env"] for each in described]
-        group = _describe(table, positions[0], alike) if alike else "the rows"
+        group = labels[positions[0]] if alike else "the rows"
         if len(names := sorted(set(filter(None, names)))) > 1:
             environments.append(f"{group} ({listing(names, MOST_NAMED)})")
         elif differing := [
@@ -220,14 +223,19 @@ def setting_of(description: Mapping[str, Any], key: str) -> object:
 def _chosen_episodes(relation: duckdb.DuckDBPyRelation, by: list[str]) -> Groups:
     """The finished episodes that each group's rows come from, as far as their runs are known."""
     name = "min(run::VARCHAR)" if "run" in map(str.lower, relation.columns) else "NULL"
-    listed = "list(try_cast(episode AS BIGINT)) FILTER (episode IS NOT NULL)"
-    table = aggregate_by(relation, by, f"{name} AS name, {listed} AS numbers", "run_id::VARCHAR")
-    groups: dict[str, list[Chosen]] = {}
-    for position, run_id in enumerate(table.column(len(by)).to_pylist()):
-        if (run := QUERIED_RUNS.get(run_id)) and (numbers := table["numbers"][position]).is_valid:
-            episodes = np.sort(numbers.values.drop_null().to_numpy())
-            positions = run.positions(episodes[np.diff(episodes, prepend=-1) != 0])
-            if len(positions := positions[positions >= 0]):
-                chosen = Chosen(run, table["name"][position].as_py() or run.label["name"], positions)
-                groups.setdefault(_describe(table, position, by), []).append(chosen)
+    table = aggregate_by(
+        relation, by, f"{name} AS name, list(try_cast(episode AS BIGINT)) AS numbers", "run_id::VARCHAR"
+    )
+    lists, groups = table["numbers"].combine_chunks(), collections.defaultdict(list)
+    numbers, ends = lists.flatten().fill_null(-1).to_numpy(), lists.offsets.to_pylist()
+    for group, run_id, run_name, start, stop in zip(
+        _describe(table, by), *(table.column(len(by) + at).to_pylist() for at in (0, 1)), ends, ends[1:], strict=False
+    ):
+        if run := QUERIED_RUNS.get(run_id):
+            positions = run.positions(numbers[start:stop])
+            if stop - start > 1:  # Rows of steps or of agents repeat their episodes.
+                positions.sort()
+                positions = positions[np.diff(positions, prepend=-1) > 0]
+            if len(positions) and positions[0] >= 0:
+                groups[group].append(Chosen(run, run_name or run.label["name"], positions))
     return groups

@@ -86,6 +86,8 @@ def _identical(groups: Groups, copies: Mapping[str, int]) -> Iterator[Bias]:
 def _other_reported_return(runs: Sequence[Chosen]) -> Iterator[Bias]:
     named, column = [], OUTCOME_COLUMNS.index("reported_return")
     for chosen in runs:
+        if not any(b'"episode"' in file.forms for file in chosen.run.files):
+            continue  # The index shows that there is no info.episode, so no file need be opened.
         try:
             outcomes = outcomes_of(chosen.run)
         except (Error, OSError):  # Returns come from the index, and stay readable where a shard is not.

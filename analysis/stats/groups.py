@@ -154,6 +154,12 @@ def check_one_type(name: str, type_: "DuckDBPyType") -> None:
         )
 
 
+def has_named_agents(relation: duckdb.DuckDBPyRelation) -> bool:
+    """Whether any of a database's rows comes from a multi-agent environment."""
+    with sql_errors():
+        return "agent" in relation.columns and bool(relation.filter("agent != ''").project("1").limit(1).fetchall())
+
+
 def numeric_columns(relation: duckdb.DuckDBPyRelation) -> list[str]:
     """The columns that may hold measurements: those of numbers, other than labels such as the seed."""
     columns = zip(relation.columns, relation.types, strict=True)

@@ -1,6 +1,7 @@
 """The kinds of table that `rollbook stats` prints. For each: which rows it takes, and which function computes it."""
 
 import collections
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
@@ -18,7 +19,7 @@ from .aggregates import aggregate, performance_profile
 from .batches import batches_of
 from .comparisons import paired_difference, probability_of_improvement
 from .diagnostics import MEASURES, action_use
-from .groups import column_sql, numeric_columns, training_run_columns
+from .groups import column_sql, has_named_agents, numeric_columns, training_run_columns
 from .information import as_floats, top_clusters
 from .results import read_metadata
 from .sources import RecordedEpisodes, ScoreFiles, Source, require_episodes
@@ -80,7 +81,7 @@ def grouped_rows(
         if not unit and x is None and LOG_FILE in rows.columns:  # The rows of one training run are not independent.
             with sql_errors():
                 unit = training_run_columns(rows, labels)
-    if source.has_named_agents() and "agent" not in map(str.lower, labels):
+    elif "agent" not in map(str.lower, labels) and has_named_agents(rows):
         if value.lower() in OUTCOME_COLUMNS:  # An outcome is the whole episode's, and counts once.
             rows = rows.project("*, row_number() OVER (PARTITION BY run_id, episode ORDER BY agent) AS nth")
             rows = rows.filter("nth = 1")
@@ -114,20 +115,22 @@ def compute_table(kind: str, source: Source, options: Options) -> pa.Table:
             table = _clusters_by_run(require_episodes(source, kind), 5 if options.count is None else options.count)
         case _:
             raise AssertionError(f"there is no table of kind {kind!r} for the task {task!r}")
-    return table if source.has_named_agents() else table.drop_columns("agent")
+    return table if any(table["agent"].to_pylist()) else table.drop_columns("agent")
 
 
 def _summarise_diagnostics(source: RecordedEpisodes, options: Options) -> pa.Table:
     """A `summary` of each diagnostic, for the groups that have it in any episode."""
     wide = grouped_rows(source, options, default_value=MEASURES[0])  # Naming any one diagnostic computes them all.
     rows, by = wide["rows"], wide["by"]
-    partition = ", ".join(["measure", *(column_sql(rows, name) for name in by)])
-    measured = ", ".join(f"{{'measure': '{name}', 'amount': {name}}}" for name in MEASURES)
     with sql_errors():
-        rows = rows.project(f"*, unnest([{measured}], recursive := true)")
-        rows = rows.project(f"*, count(amount) OVER (PARTITION BY {partition}) AS stored").filter("stored > 0")
-        if not rows.limit(1).fetchall():
+        [(total, *counts)] = rows.aggregate(", ".join(f"count({name})" for name in ("*", *MEASURES))).fetchall()
+        if not (stored := list(itertools.compress(MEASURES, counts))):
             raise Error("these episodes store no probs, logits, mean and std, or value. Record or derive them.")
+        measured = ", ".join(f"{{'measure': '{name}', 'amount': {name}}}" for name in stored)
+        rows = rows.project(f"*, unnest([{measured}], recursive := true)")
+        if any(0 < count < total for count in counts):
+            partition = ", ".join(["measure", *(column_sql(rows, name) for name in by)])
+            rows = rows.project(f"*, count(amount) OVER (PARTITION BY {partition}) AS stored").filter("stored > 0")
     table = summary(rows, "amount", by=[*by, "measure"], unit=wide["unit"], **options.bootstrap)
     note = read_metadata(table, "note").replace("amount", "Each episode's mean over its steps", 1)
     return table.replace_schema_metadata({"note": note})

@@ -34,6 +34,8 @@ def count_copies(parts: Sequence[Chosen]) -> int:
 
     A branch's episodes all have their parent's seed, and are independent draws even where they are equal.
     """
+    if len(parts) == 1 and len(parts[0].positions) == 1:
+        return 0
     digests = [
         part.field("digest")[part.field("has_seed") != 0] for part in parts if not part.run.description.get("parent")
     ]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypedDict
+from typing import ClassVar, Protocol, TypedDict
 
 import duckdb
 import numpy as np
@@ -28,6 +28,8 @@ class Queryable(Protocol):
 
     def run(self, name_or_id: str) -> Run: ...
 
+    def runs(self) -> list[Run]: ...
+
 
 class DiagnosticOptions(TypedDict):
     """The keyword arguments of `diagnostics`."""
@@ -51,9 +53,6 @@ class ScoreFiles:
     paths: Sequence[str]
     where: str | None
     decimal: str | None
-
-    def has_named_agents(self) -> bool:
-        return False
 
     def rows(self, numbers: Sequence[str], labels: Sequence[str]) -> duckdb.DuckDBPyRelation:
         """The matching rows. `numbers` and `labels` are the columns that will be used."""
@@ -81,10 +80,6 @@ class RecordedEpisodes:
     runs: Sequence[str] | None
     where: str | None
     diagnostic_options: DiagnosticOptions
-
-    def has_named_agents(self) -> bool:
-        """Whether any of the episodes comes from a multi-agent environment."""
-        return bool(self._fetch(f"SELECT 1 FROM ({self._query}) WHERE agent != '' LIMIT 1"))
 
     def rows(self, numbers: Sequence[str], labels: Sequence[str]) -> duckdb.DuckDBPyRelation:
         """The matching rows of `agent_episodes`, joined with their `diagnostics` if `numbers` names one of those.
@@ -114,8 +109,9 @@ class RecordedEpisodes:
             matches = self.db.sql(query, runs=self.runs).to_arrow_table()
         if not len(matches):
             raise Error("no finished episode matches. `rollbook ls` lists the runs.")
+        runs = {run.id: run for run in (map(self.db.run, self.runs) if self.runs else self.db.runs())}
         return [
-            Part(self.db.run(str(run)), numbers.values.to_numpy(), np.full(len(numbers), place), str(agent) or None)
+            Part(runs[str(run)], numbers.values.to_numpy(), np.full(len(numbers), place), str(agent) or None)
             for place, (run, agent, numbers) in enumerate(zip(*matches.columns, strict=True))
         ]
 
@@ -130,10 +126,6 @@ class RecordedEpisodes:
             outcomes = f"SELECT run_id, episode, {', '.join(OUTCOME_COLUMNS)} FROM outcomes"
             table = f"(FROM agent_episodes JOIN ({outcomes}) USING (run_id, episode))"
         return f"FROM {table} AS episodes WHERE {_condition_sql(self.where)}"
-
-    def _fetch(self, query: str) -> list[tuple[Any, ...]]:
-        with sql_errors():
-            return self.db.sql(query, runs=self.runs).fetchall()
 
 
 Source = ScoreFiles | RecordedEpisodes
