@@ -60,7 +60,8 @@ def parts_of(episodes: Episodes) -> list[Part]:
     else:
         parts = []
         found: dict[tuple[Run, str | None, bool], list[tuple[int, int]]] = {}
-        for place, one in enumerate([episodes] if isinstance(episodes, Episode) else episodes):
+        given: Iterable[Episode | Part] = [episodes] if isinstance(episodes, Episode) else episodes
+        for place, one in enumerate(given):
             if isinstance(one, Part):
                 parts.append(one)
             else:

@@ -13,8 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...schema.errors import Error, NotFound, listing, warn
-from ...schema.layout import known_returns, lacks_rewards
-from ...schema.storage.snapshot import Snapshot
+from ...schema.layout import lacks_rewards
 from ..logs.column_names import LOG_FILE
 from ..sql.engine import sql_errors
 from ..sql.outcomes import OUTCOME_COLUMNS
@@ -48,20 +47,6 @@ class CheckedGroups(NamedTuple):
     samples: Samples
     resampled: str  # What counts as one value.
     note: str
-
-
-def run_biases(run: Snapshot, name: str) -> list[str]:
-    """A message for each thing that may bias the mean return of a run. Nothing is warned."""
-    messages = [] if run.complete else [run.incomplete_message(name)]
-    if len(run.numbers):
-        whole = Chosen(run, name, np.arange(len(run.numbers)))
-        found = episode_biases({f"run {name!r}": [whole]}, "total_reward", {})
-        messages += [bias.message for bias in found if bias.message]
-        if lacking := int(lacks_rewards(run.finished.rows).sum()):
-            messages.append(f"{lacking:,} of the {len(run.numbers):,} episodes have no rewards, and so no return.")
-        if bad := int((~np.isfinite(known_returns(run.finished.rows))).sum()):
-            messages.append(f"the return is missing, NaN or infinite in {bad:,} of the {len(run.numbers):,} episodes.")
-    return messages
 
 
 def checked_groups(rows: Any, value: str, by: list[str], unit: Names, alike: list[str] | None = None) -> CheckedGroups:

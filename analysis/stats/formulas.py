@@ -1,6 +1,5 @@
 """The calibrated intervals. Each is a formula, and returns its lower and upper bounds along the first axis."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -70,7 +69,7 @@ def fraction_interval(fraction: Floats, variance: Variance, count: int, confiden
 def paired_interval(both: Floats, confidence: float) -> tuple[Floats, str]:
     """The interval of the mean of both[0] - both[1], from finite pairs [2, N], and the name of its method."""
     gains = both[0] - both[1]
-    if is_rate([both]):
+    if np.isin(both, (0, 1)).all():
         return _adjusted_wald_interval(gains, 1, confidence).clip(-1, 1), "adjusted Wald"
     bounds, untied = student_interval(gains.mean(), gains.std(ddof=1), len(gains), confidence), gains[gains != 0]
     if 0 < len(untied) < min(len(gains), sign_test_size(confidence)):
@@ -90,8 +89,3 @@ def _adjusted_wald_interval(gains: Floats, size: float, confidence: float) -> Fl
 def sign_test_size(confidence: float) -> float:
     """It takes this many values for all to fall on one side of their centre by more than chance: over 5, at 95%."""
     return float(1 - np.log2(1 - confidence))
-
-
-def is_rate(groups: Sequence[Floats]) -> bool:
-    """Whether every value in every group is 0 or 1, apart from NaN."""
-    return all(((values == 0) | (values == 1) | np.isnan(values)).all() for values in groups)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from .biases import checked_groups
 from .bootstrap import Bootstrap
-from .formulas import Floats, student_interval, wilson_interval
+from .formulas import Floats
 from .groups import Names, check_groups_finite, names_of
 from .results import interval_metadata, result_table
 from .samples import Counts, Samples
@@ -95,12 +95,3 @@ def group_statistics(groups: Samples, bootstrap: Bootstrap) -> dict[str, pa.Arra
         "low": low,
         "high": high,
     }
-
-
-def mean_interval(values: Floats, bootstrap: Bootstrap, method: str) -> Floats:
-    """The lower and upper bounds for the mean of finite values [N]."""
-    if method == "Wilson":
-        return wilson_interval(values.mean(), len(values), bootstrap.confidence)
-    if method == "Student":
-        return student_interval(values.mean(), values.std(ddof=1), len(values), bootstrap.confidence)
-    return bootstrap.mean_interval(values)

@@ -8,7 +8,6 @@ import pytest
 
 import rollbook
 from rollbook import analysis
-from rollbook.analysis.stats.biases import run_biases
 from support import data_warnings, write
 
 
@@ -31,7 +30,6 @@ def test_a_vector_loop_that_stops_early_and_its_cure(db):
     result = warned("interrupted episodes are left out of run 'v'", analysis.summary, db.sql("from episodes").df())
     assert b"interrupted" in result.schema.metadata[b"note"]
     assert analysis.summary(db.sql("from episodes where episode < 16"))["mean"][0].as_py() == first_lengths.mean()
-    assert "interrupted" in run_biases(envs.run._current_snapshot(), "v")[0]
 
 
 def test_deleted_episodes(db):
