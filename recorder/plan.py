@@ -13,7 +13,7 @@ from ..schema.errors import Error, NotFound, warn
 from ..schema.records import RunDescription
 from ..schema.run import Run
 from ..schema.storage.catalog import Catalog
-from ..schema.storage.parts import FIXED_SETTINGS, job_ids
+from ..schema.storage.parts import FIXED_SETTINGS, active_wrappers, job_ids
 from ..schema.storage.snapshot import Snapshot
 from ..schema.values import NotStorable, equals_stored
 from ..schema.write.new_run import create_run
@@ -23,8 +23,6 @@ from .policies.identity import policy_change
 from .seeding import first_seed
 
 _MAX_SHOWN = 400  # Characters of a setting, in a message.
-# Gymnasium's wrappers that change nothing in an episode.
-_PASSIVE_WRAPPERS = {"OrderEnforcing", "PassiveEnvChecker", "RecordVideo", "HumanRendering", "SyncVectorEnv"}
 # Inside `names_read_once`: the catalog, and the ids of its runs by name.
 _names_read: ContextVar[tuple[Catalog, dict[str | None, list[str]]] | None] = ContextVar("names_read", default=None)
 
@@ -99,7 +97,7 @@ def plan_run(catalog: Catalog, run: RunDescription, options: RecordOptions) -> R
 
 def _settings_as_json(run: RunDescription) -> dict[str, str]:
     settings: dict[str, object] = {key: run.get(key) for key in FIXED_SETTINGS if key != "checkpoint_sha256"}
-    settings["wrappers"] = [wrapper for wrapper in run["wrappers"] if wrapper["name"] not in _PASSIVE_WRAPPERS]
+    settings["wrappers"] = active_wrappers(run)
     return {key: json.dumps(value, sort_keys=True) for key, value in settings.items()}
 
 

@@ -10,18 +10,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..errors import Damaged, Error, FileInUse, FileRemoved
+from ..errors import Damaged, Error, FileInUse
 from ..read.shard import close_shards
 from ..records import FileDescription
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
 from ..storage.folder import DatabaseFolder
-from ..storage.snapshot import LocatedEpisodes, Snapshot
+from ..storage.snapshot import LocatedEpisodes, Snapshot, distinct
 from ..write import shard as shards
 from ..write.shard import ShardWriter
 from .copying import copy_episodes
 from .delete import free_deleted_run
-from .merge import separate_later_run
+from .merge import sort_parts
 from .notes import compact_notes
 
 
@@ -30,25 +30,12 @@ def compact(catalog: Catalog) -> None:
     folder = catalog.folder
     folder.require()
     folder.check_writable()
-    problems = []
+    problems = sort_parts(catalog)
     for run in catalog.snapshots():
-        if run.later:
-            problems += separate_later_run(catalog, run)
-    for run in catalog.snapshots():
-        while True:
-            try:
-                if run.was_deleted:
-                    free_deleted_run(catalog, run.id)
-                elif run.damage:
-                    problems += run.damage
-                elif run.files:
-                    _compact_run(folder, run)
-            except FileRemoved:
-                [run] = catalog.snapshots([run.id])
-                continue
-            except (Damaged, FileInUse) as error:
-                problems.append(str(error))
-            break
+        try:
+            problems += catalog.on_latest(run, functools.partial(_compact_run, catalog))
+        except (Damaged, FileInUse) as error:
+            problems.append(str(error))
         folder.remove_leftovers(run.id)
     close_shards()  # A removed file takes up disk space for as long as it is open.
     folder.prune_scratch()
@@ -57,7 +44,14 @@ def compact(catalog: Catalog) -> None:
         raise Error("\n".join([summary, *problems]))
 
 
-def _compact_run(folder: DatabaseFolder, run: Snapshot) -> None:
+def _compact_run(catalog: Catalog, run: Snapshot) -> list[str]:
+    """Compact a run, or return the damage that prevents it."""
+    folder = catalog.folder
+    if run.was_deleted:
+        free_deleted_run(catalog, run.id)
+        return []
+    if run.damage:
+        return run.damage
     groups = {(file.description["kind"], file.description.get("name")) for file in run.files}
     compact_notes(folder, run)
     for kind, name in sorted(groups - {("run", None), ("deletion", None), ("notes", None)}, key=str):
@@ -68,6 +62,7 @@ def _compact_run(folder: DatabaseFolder, run: Snapshot) -> None:
             # Of equal copies, readers use the first by name, so that one is removed last.
             for file in reversed(files):
                 folder.remove(run.id, run.files[file].key.name)
+    return []
 
 
 def _rows_to_keep(run: Snapshot, kind: str, stored: LocatedEpisodes) -> LocatedEpisodes:
@@ -77,11 +72,8 @@ def _rows_to_keep(run: Snapshot, kind: str, stored: LocatedEpisodes) -> LocatedE
         order = np.argsort(rows["episode"], kind="stable")
         return LocatedEpisodes(rows[order], places[order])
     # An addition to a missing episode is kept, since the episode's shard may still be copied in.
-    rows = stored.rows
-    order = np.lexsort((rows["digest"], rows["episode"]))
-    first = np.ones(len(order), bool)
-    first[1:] = (np.diff(rows["episode"][order]) != 0) | (rows["digest"][order][1:] != rows["digest"][order][:-1])
-    order = order[first & ~np.isin(rows["episode"][order], run.deleted)]
+    rows, order = stored.rows, distinct(stored.rows)
+    order = order[~np.isin(rows["episode"][order], run.deleted)]
     return LocatedEpisodes(rows[order], stored.places[order])
 
 

@@ -32,7 +32,7 @@ class _StoredChunk(NamedTuple):
 
 def copy_episodes(file: FileSummary, positions: np.ndarray, target: Callable[[], ShardWriter]) -> Iterator[None]:
     """Add the episodes at `positions` to `target()`, a few at a time. It pauses whenever the shard may be published."""
-    layouts = file.episodes["layout"][positions]
+    layouts = file.open().episodes["layout"][positions]
     for layout in dict.fromkeys(layouts.tolist()):
         own = np.sort(positions[layouts == layout])
         rows = ShardRows(file.open(), own)

@@ -1,10 +1,10 @@
 """Merges another database into this one, by copying those of its files that hold something new."""
 
-import contextlib
+import collections
 import functools
 import os
-from collections.abc import Sequence
-from typing import BinaryIO, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
 
 import numpy as np
 
@@ -12,165 +12,185 @@ from ..errors import Error, FileInUse, FileRemoved, listing, warn
 from ..read.shard import close_shards
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
-from ..storage.folder import RUNS, DatabaseFolder
+from ..storage.folder import LABEL, RUNS, DatabaseFolder
 from ..storage.notes import latest_notes, place_of, precedence
-from ..storage.parts import linked, overlapping
-from ..storage.snapshot import Snapshot, conflicting_derived
+from ..storage.parts import closes, closings_in, contains, linked
+from ..storage.snapshot import Snapshot, conflicting_derived, displaced, distinct
 from ..write.shard import ShardWriter
 from .copying import copy_episodes
 from .delete import free_deleted_run
-from .destination import destinations_of
+from .destination import Destination, Undecidable, destinations_of, other_versions
 from .verify import damage_in
 
 # Deletion markers go first, so that a kill never shows an episode that the source has deleted.
 _COPY_ORDER = ("deletion", "run", "episodes", "derived", "frames", "notes")
 
 
-class _Item(NamedTuple):
-    """One thing that a file holds: a row of its `episodes` table or, with episode -1, the file as a whole."""
-
-    kind: str
-    name: str | None  # Of the derived columns, or of the whole file.
-    episode: int = -1
-    interrupted: bool = False
-    digest: bytes = b""
-    has_frames: bool = False
-
-
 def merge(catalog: Catalog, other: object) -> None:
     """Merge the database at the path `other`. What cannot be merged is listed in an error, after the rest is done."""
     if not isinstance(other, str | os.PathLike):
         raise Error(f"merge takes a database or its path, not {other!r:.80}.")
-    folder = catalog.folder
     source = Catalog(DatabaseFolder(other, read_only=True), indexed=False)
     source.folder.require()
-    if source.folder.path == folder.path:
-        raise Error(f"{folder.path} cannot be merged into itself. Name another database.")
-    folder.create()
+    if source.folder.path == catalog.folder.path:
+        raise Error(f"{catalog.folder.path} cannot be merged into itself. Name another database.")
+    catalog.folder.create()
     close_shards()
-    problems = []
-    merged = sorted(source.snapshots(), key=lambda run: not run.closings)
-    kept_apart = {part for run in merged if run.closings for part in run.parts}
     for message in source.folder.misnamed_folders():
         warn(message)
-    for theirs in merged:
-        while True:
-            with contextlib.suppress(FileRemoved):
-                problems += _merge_run(catalog, source.folder, theirs, kept_apart)
-                break
-            [theirs] = source.snapshots([theirs.id])
-    if any(run.was_deleted for run in merged):  # A deletion spares the parts that its run did not have.
-        problems += [
-            problem for run in catalog.snapshots() if run.later for problem in separate_later_run(catalog, run)
-        ]
-    catalog.refresh_names([run.label["name"] for run in merged])
+    runs, problems = source.snapshots(), []
+    parts = {part for run in runs for part in run.parts}
+    for run in sorted(runs, key=lambda run: run.claim() if run.files else ()):
+        problems += source.on_latest(run, lambda theirs: _merge_run(catalog, source.folder, theirs, parts))
+    if any(run.was_deleted for run in runs):  # A deletion spares the parts that its run did not have.
+        problems += sort_parts(catalog)
+    catalog.refresh_names([run.label["name"] for run in runs])
     if problems:
         raise Error("\n".join([f"all of {source.folder.path} was merged, except for this:", *dict.fromkeys(problems)]))
 
 
-def separate_later_run(catalog: Catalog, run: Snapshot) -> list[str]:
-    """Move the files of other parts out of a deleted or renamed run's folder. Returns the problems found."""
-    folder = catalog.folder
-    try:
-        problems = _merge_later(catalog, folder, run)
-    except FileRemoved:  # Another process is doing the same.
-        return []
-    if not problems:
-        if run.exists and run.label["name"] == run.description["name"]:  # The copy replaced run.json too.
-            folder.write_label(run.id, run.closings[-1]["name"], run.label["tags"])
-        try:
-            for file in run.later:
-                folder.remove(run.id, file.key.name)
-        except FileInUse as error:
-            problems.append(str(error))
-    catalog.refresh_names([run.description["name"], run.label["name"]])
+def sort_parts(catalog: Catalog) -> list[str]:
+    """Move the files that a copied folder or a merged deletion has left in the wrong run. Returns the problems."""
+    problems = []
+    for run in displaced(catalog.snapshots()):
+        [run] = catalog.snapshots([run.id])  # A run that was moved before may have added to it.
+        problems += _move(catalog, run, [run], [*run.later, *run.files])
+    for run in catalog.snapshots():
+        if run.later:
+            problems += _move(catalog, run, list(_later_runs(run)), run.later)
     return problems
 
 
-def _merge_later(catalog: Catalog, source: DatabaseFolder, run: Snapshot) -> list[str]:
-    """Merge the files that a run leaves out. That they were copied into one folder does not make them one run."""
-    parts = (Snapshot(run.id, None, files, []) for files in linked(run.later))
-    return [problem for part in parts for problem in _merge_run(catalog, source, part, set())]
+def _move(catalog: Catalog, run: Snapshot, leaving: Sequence[Snapshot], files: Sequence[FileSummary]) -> list[str]:
+    """Merge `leaving` into the runs where it belongs, and then remove its files from the folder of `run`."""
+    folder, names = catalog.folder, [closing["name"] for closing in run.closings]
+    try:
+        if problems := [found for one in leaving for found in _merge_run(catalog, folder, one, set(), one is run)]:
+            return problems
+        if run not in leaving and run.exists and run.label["name"] not in names:  # The copy replaced run.json too.
+            folder.write_label(run.id, names[-1], run.label["tags"])
+        # What says whose an episode is, or that it was deleted, goes last.
+        for file in sorted(files, key=lambda file: -_COPY_ORDER.index(file.description["kind"])):
+            folder.remove(run.id, file.key.name)
+        if run in leaving:
+            folder.remove(run.id, LABEL)
+            folder.remove_leftovers(run.id)
+    except FileRemoved:  # Another process is doing the same.
+        pass
+    except FileInUse as error:
+        return [str(error)]
+    catalog.refresh_names([run.description["name"], run.label["name"], *names])
+    return []
 
 
-def _merge_run(catalog: Catalog, source: DatabaseFolder, theirs: Snapshot, kept_apart: set[str]) -> list[str]:
-    """Copy what is new in one run of the source, and return the problems that were found."""
-    if not theirs.files:
-        return theirs.damage
-    runs, name = destinations_of(catalog, theirs, kept_apart)
-    problems = []
-    # The source may have joined parts that are kept apart here.
-    if (len(runs) > 1 or runs[0].closings) and len(groups := linked(theirs.files)) > 1:
-        for files in groups:
-            problems += _merge_run(catalog, source, Snapshot(theirs.id, theirs.label, files, theirs.damage), kept_apart)
-    elif len(runs) > 1 and theirs.exists and any(run.exists for run in runs):
-        problems.append(f"the run {name!r} joins parts of {len(runs)} runs here. Merge it into another database.")
-    else:
-        for ours in runs:
-            if ours.was_deleted and (theirs.exists or theirs.parts <= ours.parts):
-                _warn_if_unseen(ours, theirs, source)
-                continue
-            problems += _copy_new_files(catalog.folder, source, theirs, ours, name)
-            if theirs.was_deleted:
-                free_deleted_run(catalog, ours.id)
-            catalog.snapshots([ours.id])
-    if name != theirs.label["name"]:
-        catalog.refresh_names([name])
-        warn(
-            f"{source.path} has a part of the job {theirs.label['name']!r} that could be of more than one of its runs, "
-            f"such as one that was deleted or renamed while incomplete. It is kept in the run {name!r}. Parts that "
-            "you know to be of one run stay together if you merge them into a new database."
-        )
-    return problems + _merge_later(catalog, source, theirs)
+def _later_runs(run: Snapshot) -> Iterator[Snapshot]:
+    """The files that a run leaves out. That they were copied into one folder does not make them one run."""
+    for files in linked(run.later):
+        first = files[0].description["run"]
+        name = [first["name"], *(closing["name"] for closing in closings_in(files))][-1]
+        yield Snapshot(run.id, {"name": name, "tags": first["tags"]}, files, [])
 
 
-def _copy_new_files(
-    folder: DatabaseFolder, source: DatabaseFolder, theirs: Snapshot, ours: Snapshot, name: str
+def _merge_run(
+    catalog: Catalog, source: DatabaseFolder, theirs: Snapshot, source_parts: set[str], is_leaving: bool = False
 ) -> list[str]:
-    files = [file for file in theirs.files if file.description.get("whole_run")] or theirs.files
+    """Copy what is new in one run of the source, and return the problems that were found."""
     problems = [] if theirs.was_deleted else list(theirs.damage)
+    try:
+        destinations = destinations_of(catalog, theirs, source_parts, is_leaving) if theirs.files else []
+    except Undecidable as error:
+        return [*problems, str(error)]
+    for destination in destinations:
+        share, ours, name = destination
+        if ours.was_deleted and (share.exists or share.parts <= ours.parts):
+            _warn_if_unseen(ours, share, source)
+            continue
+        problems += _copy_new_files(catalog.folder, source, destination)
+        if share.was_deleted:
+            free_deleted_run(catalog, ours.id)
+        catalog.snapshots([ours.id])
+        if name != share.label["name"]:
+            catalog.refresh_names([name])
+            warn(
+                f"{source.path} has a part of the job {share.description['name']!r} that could be of more than one of "
+                f"its runs, such as one that was deleted or renamed while incomplete. It is kept in the run {name!r}. "
+                "Parts that you know to be of one run stay together if you merge them into a new database."
+            )
+    return problems + [found for one in _later_runs(theirs) for found in _merge_run(catalog, source, one, set())]
+
+
+def _copy_new_files(folder: DatabaseFolder, source: DatabaseFolder, destination: Destination) -> list[str]:
+    theirs, ours, name = destination
+    files = [file for file in theirs.files if file.description.get("whole_run")] or theirs.files
     conflicts = conflicting_derived(files, ours.files)
-    problems += [f"{problem} Derive it here under another name." for problem in conflicts.values()]
+    problems = [f"{problem} Derive it here under another name." for problem in conflicts.values()]
     labelled = theirs.was_deleted or folder.current_names([ours.id])[0] is not None
-    unwanted = {*conflicts, *(file.key for file in _outdated_notes(theirs, ours))}
-    if labelled and not theirs.was_deleted:  # The run keeps the name that it has here, so it was not renamed.
-        unwanted |= {file.key for file in files if "closing" in file.description}
-    files = [file for file in files if file.key not in unwanted]
-    identical = {(file.key.name, file.key.size) for file in ours.files}
-    any_different = any((file.key.name, file.key.size) not in identical for file in files)
-    present = {item for file in ours.files for item in _items_in(file)} if any_different else set()
-    deleted = set(ours.deleted.tolist()) | set(theirs.deleted.tolist())
-    finished = set(ours.numbers.tolist()) | deleted
-    planned = ours.planned
+    if labelled and theirs.exists:  # The run keeps the name that it has here, so it was not renamed.
+        files = [file for file in files if not closes(file)]
+    files = sorted(files, key=lambda file: _COPY_ORDER.index(file.description["kind"]))
     used_names = {file.key.name for file in (*ours.files, *ours.later)}
-    added_episodes = False
-    for file in sorted(files, key=lambda file: _COPY_ORDER.index(file.description["kind"])):
-        kind, file_planned = file.description["kind"], file.description["run"]["planned_episodes"]
-        new = set() if (file.key.name, file.key.size) in identical else _items_in(file) - present
-        if kind not in ("deletion", "run"):
-            # Deleted episodes are not wanted, nor interrupted ones that were finished here.
-            new = {item for item in new if item.episode not in (finished if item.interrupted else deleted)}
-        if new or (file_planned is not None and (planned is None or file_planned > planned)):
-            if damage := damage_in(file):
-                problems.append(damage)
-                continue
-            if ours.id == theirs.id:
-                copy = functools.partial(_copy, source, file)
-            else:
-                copy = functools.partial(_copy_with_id, folder, ours.id, file)
-            if file.key.name in used_names:
-                folder.publish(ours.id, kind, copy)
-            else:  # Keeping its name replaces any half-copied file, and lets rsync see that it is the same file.
-                folder.put(ours.id, file.key.name, copy)
-            present |= new
-            added_episodes |= kind == "episodes"
-            planned = file_planned if planned is None else max(planned, file_planned or 0)
-        if not labelled and kind != "deletion":
+    new = _new_files([file for file in files if file.key not in conflicts], theirs, ours)
+    for file in new:
+        stored = file.open()
+        is_whole = stored.description["run"].get("parts") == file.description["run"].get("parts")
+        if damage := damage_in(file._replace(episodes=stored.episodes)):
+            problems.append(damage)
+            continue
+        if is_whole and ours.id == theirs.id:
+            copy = functools.partial(_copy, source, file)
+        else:
+            copy = functools.partial(_rewrite, folder, ours.id, file)
+        if is_whole and file.key.name not in used_names:
+            # Keeping its name replaces any half-copied file, and lets rsync see that it is the same file.
+            folder.put(ours.id, file.key.name, copy)
+        else:
+            folder.publish(ours.id, file.description["kind"], copy, may_be_first=True)
+        if not labelled and file.description["kind"] != "deletion":
             folder.write_label(ours.id, name, theirs.label["tags"])
             labelled = True
-    if added_episodes and ours.exists:
-        _warn_if_unlike(ours, theirs, source)
+    if not labelled and ours.exists:  # An earlier merge was killed.
+        folder.write_label(ours.id, name, theirs.label["tags"])
+    has_new_episodes = any(file.description["kind"] == "episodes" for file in new)
+    if has_new_episodes and len(numbers := other_versions(ours, theirs.finished.rows)):
+        warn(
+            f"{source.path} has other versions of episode {listing(numbers.tolist())} of run {ours.label['name']!r}, "
+            "and one version of each counts. If they are from another policy, merge each job into a new database."
+        )
     return problems
+
+
+def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -> list[FileSummary]:
+    """Those of `files` that add something to our run, judged in terms that compaction does not change."""
+    deleted = np.union1d(ours.deleted, theirs.deleted)
+    new, groups = set(), collections.defaultdict(list)
+    for file in (*ours.files, *files):
+        groups[file.description["kind"], file.description.get("name")].append(file)
+    for (kind, _), group in groups.items():  # Of equal rows, the first counts, and ours come first.
+        rows = np.concatenate([file.episodes for file in group])
+        file_of = np.repeat(np.arange(len(group)), [len(file.episodes) for file in group])
+        wanted = np.zeros(len(rows), bool)
+        wanted[distinct(rows)] = kind != "run"
+        if kind != "deletion":  # Deleted episodes are not wanted, nor interrupted ones that were finished here.
+            wanted &= ~np.isin(rows["episode"], deleted)
+            wanted &= (rows["interrupted"] == 0) | ~np.isin(rows["episode"], ours.numbers)
+        new |= {id(group[position]) for position in np.unique(file_of[wanted])}
+
+    names, planned = {file.key.name for file in ours.files}, ours.planned
+    notes, gone = latest_notes(ours.files), set(deleted.tolist())
+    found = []
+    for file in files:
+        its_planned = file.description["run"]["planned_episodes"]
+        plans_more = its_planned is not None and (planned is None or its_planned > planned)
+        is_new_header = (file.description["kind"] == "run" or closes(file)) and file.key.name not in names
+        has_new_note = any(
+            place_of(note) not in notes or precedence(note) > precedence(notes[place_of(note)])
+            for note in file.description.get("notes", ())
+            if note["episode"] not in gone
+        )
+        if id(file) in new or plans_more or is_new_header or has_new_note:
+            found.append(file)
+            planned = its_planned if plans_more else planned
+    return found
 
 
 def _copy(source: DatabaseFolder, file: FileSummary, target: BinaryIO) -> int:
@@ -179,70 +199,20 @@ def _copy(source: DatabaseFolder, file: FileSummary, target: BinaryIO) -> int:
     return file.description["format"]
 
 
-def _copy_with_id(folder: DatabaseFolder, run_id: str, file: FileSummary, target: BinaryIO) -> int:
-    """As `_copy`, for a run that has another id here. Each file states its run's id, so it is written anew."""
-    description = file.description.copy()
-    description["run"] = {**description["run"], "id": run_id}
+def _rewrite(folder: DatabaseFolder, run_id: str, file: FileSummary, target: BinaryIO) -> int:
+    """As `_copy`, for a part of a file, or a run that has another id here. Each file states its run's id."""
     shard = ShardWriter(folder.workspace())
-    for _ in copy_episodes(file, np.arange(len(file.episodes)), lambda: shard):
+    positions = np.flatnonzero(np.isin(file.open().episodes["episode"], file.episodes["episode"]))
+    for _ in copy_episodes(file, positions, lambda: shard):
         pass
-    return shard.write(target, description)
-
-
-def _outdated_notes(theirs: Snapshot, ours: Snapshot) -> Sequence[FileSummary]:
-    """Their files of notes in which every note is known here, has been replaced, or is on a deleted episode."""
-    known, deleted = latest_notes(ours.files), set(ours.deleted.tolist())
-    return [
-        file
-        for file in theirs.files
-        if file.description["kind"] == "notes"
-        and all(
-            note["episode"] in deleted
-            or (place_of(note) in known and precedence(note) <= precedence(known[place_of(note)]))
-            for note in file.description["notes"]
-        )
-    ]
+    return shard.write(target, file.description | {"run": file.description["run"] | {"id": run_id}})
 
 
 def _warn_if_unseen(deleted: Snapshot, theirs: Snapshot, source: DatabaseFolder) -> None:
     """Warn if a deleted run has episodes in the source that it did not have here, since nobody chose to lose those."""
     is_known = deleted.closings[-1]["episodes"] is None and theirs.parts <= deleted.parts
-    seen = overlapping(deleted.ranges, np.column_stack([theirs.numbers] * 2))
-    unseen = 0 if is_known or not theirs.exists else int((~seen).sum())
-    if unseen:
+    if not is_known and theirs.exists and (unseen := int((~contains(deleted.ranges, theirs.numbers)).sum())):
         warn(
             f"the run {theirs.label['name']!r} was deleted here, so {unseen:,} more episodes of it in {source.path} "
             "are not merged. To keep them, merge that database into another one, or record them under another name."
         )
-
-
-def _warn_if_unlike(ours: Snapshot, theirs: Snapshot, source: DatabaseFolder) -> None:
-    """Warn if episodes have joined a run that they may not belong to."""
-    at = ours.positions(theirs.numbers)
-    both = at >= 0
-    differing = theirs.numbers[both][ours.finished.rows["digest"][at[both]] != theirs.finished.rows["digest"][both]]
-    if len(differing):
-        warn(
-            f"{source.path} has other versions of episode {listing(differing.tolist())} of run {ours.label['name']!r}, "
-            "and one version of each counts. If they are from another policy, merge each job into a new database."
-        )
-    elif ours.description.get("wrappers") != theirs.description.get("wrappers"):
-        warn(
-            f"the part of run {ours.label['name']!r} in {source.path} gave its wrappers other arguments. "
-            "If those change the episodes, delete the run and record its parts alike."
-        )
-
-
-def _items_in(file: FileSummary) -> set[_Item]:
-    """What a file adds to its run, in terms that compaction does not change."""
-    kind = file.description["kind"]
-    if kind in ("run", "notes") or "closing" in file.description or file.description.get("whole_run"):
-        return {_Item(kind, file.key.name)}
-    name = file.description.get("name")
-    rows = file.episodes[["episode", "interrupted", "digest", "has_frames"]].tolist()
-    # A copy with frames also provides the episode without them.
-    return {
-        _Item(kind, name, episode, interrupted, digest, frames)
-        for episode, interrupted, digest, has_frames in rows
-        for frames in {False, has_frames}
-    }

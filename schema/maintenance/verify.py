@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..errors import Damaged, FileRemoved, listing
+from ..errors import Damaged, listing
 from ..read.shard import close_shards
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileKey, FileSummary, summarise
 from ..storage.folder import RUNS
-from ..storage.snapshot import Snapshot
+from ..storage.snapshot import Snapshot, displaced
 
 
 def verify(catalog: Catalog) -> list[str]:
@@ -15,21 +15,19 @@ def verify(catalog: Catalog) -> list[str]:
     catalog.folder.require()
     close_shards()  # So that the files are read from disk, and not from a cache.
     problems = catalog.folder.misnamed_folders()
-    for run in catalog.snapshots():
-        problems += run.doubts
-        results: dict[FileKey, str | None] = {}
-        while not run.was_deleted:
-            try:
-                for file in run.files:
-                    if file.key not in results:
-                        results[file.key] = damage_in(file)
-            except FileRemoved:
-                [run] = catalog.snapshots([run.id])
-            else:
-                problems += [*run.damage, *filter(None, (results[file.key] for file in run.files))]
-                problems += _run_problems(run, str(catalog.folder.store.locate(f"{RUNS}/{run.id}")))
-                break
-    return problems
+    runs = catalog.snapshots()
+    problems += [run.displaced_message() for run in displaced(runs)]
+    results: dict[FileKey, str | None] = {}
+
+    def problems_in(run: Snapshot) -> list[str]:
+        if run.was_deleted:
+            return run.doubts
+        results.update((file.key, damage_in(file)) for file in run.files if file.key not in results)
+        damage = filter(None, (results[file.key] for file in run.files))
+        folder = catalog.folder.store.locate(f"{RUNS}/{run.id}")
+        return [*run.doubts, *run.damage, *damage, *_run_problems(run, str(folder))]
+
+    return problems + [problem for run in runs for problem in catalog.on_latest(run, problems_in)]
 
 
 def damage_in(file: FileSummary) -> str | None:

@@ -2,25 +2,27 @@
 
 import collections
 import functools
+import itertools
 import os
 import threading
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from ..caching import cached_property
 from ..errors import Damaged, Error, FileRemoved, NotFound, listing, suggest, warn
 from ..read.shard import close_shards
 from ..records import RunLabel
 from .file_summary import FileKey, FileSummary, summarise
-from .files import MAX_RETRIES
+from .files import MAX_RETRIES, retry_if_removed
 from .folder import DatabaseFolder, RunListing
-from .snapshot import Snapshot
+from .snapshot import Snapshot, displaced
 from .store import ChangeToken
 
 if TYPE_CHECKING:
     from .index import Index
 
+T = TypeVar("T")
 _MIN_ID_PREFIX = 6  # Characters of a run's id that are needed to find the run by it.
 
 # A fork waits for this lock, so that no child starts with half an update, or with SQLite's own locks held.
@@ -72,6 +74,11 @@ class Catalog:
         for run in _warn_and_keep_existing(self.snapshots([run_id])):
             return run
         raise NotFound(f"the run {self.names.get(run_id, run_id)!r} is no longer in {self.folder.path}.")
+
+    def on_latest(self, run: Snapshot, work: Callable[[Snapshot], T]) -> T:
+        """Do something with a run's files, and again with its new files if another process compacts it meanwhile."""
+        attempts = itertools.chain([run], (self.snapshots([run.id])[0] for _ in itertools.count()))
+        return retry_if_removed(lambda: work(next(attempts)))()
 
     def latest(self, run_id: str) -> Snapshot | None:
         """A run's newest snapshot in memory, without checking the folder."""
@@ -239,8 +246,11 @@ def _unpickled_catalog(path: Path | str, read_only: bool) -> Catalog:
 
 
 def _warn_and_keep_existing(runs: Sequence[Snapshot]) -> list[Snapshot]:
-    """Warn of damaged and misplaced files, and return the runs that exist."""
+    """Warn of damaged and misplaced files, and return the runs that count."""
+    left_out = displaced(runs)
+    for run in left_out:
+        warn(run.displaced_message())
     for run in runs:
         for message in run.doubts if run.was_deleted else (*run.damage, *run.doubts):
             warn(message)
-    return [run for run in runs if run.exists]
+    return [run for run in runs if run.exists and run not in left_out]

@@ -216,13 +216,13 @@ class DatabaseFolder:
         self._write_json(f"{RUNS}/{run_id}/{LABEL}", {"name": name, "tags": tags})
         _names_seen.get(self.path, {}).pop(run_id, None)
 
-    def publish(self, run_id: str, kind: str, write: Callable[[BinaryIO], int]) -> None:
+    def publish(self, run_id: str, kind: str, write: Callable[[BinaryIO], int], *, may_be_first: bool = False) -> None:
         """Add an HDF5 file to a run as `put` does, under a random name. It is never edited afterwards."""
         name = f"{kind}-{random_id()[:16]}.h5"
         self._published.setdefault(run_id, set()).add(name)
-        if kind != "run":
+        if not (may_be_first := may_be_first or kind == "run"):
             self.require_run(run_id)
-        self.put(run_id, name, write, may_be_first=kind == "run")
+        self.put(run_id, name, write, may_be_first=may_be_first)
 
     def put(self, run_id: str, name: str, write: Callable[[BinaryIO], int], *, may_be_first: bool = True) -> None:
         """Add an HDF5 file to a run atomically. `write` fills it and returns its format.

@@ -16,27 +16,39 @@ from datetime import UTC, datetime
 import numpy as np
 
 from ..layout import abridged
-from ..records import Closing, RunDescription
+from ..records import Closing, RunDescription, WrapperDescription
 from .file_summary import FileSummary
 
 _SETTINGS_IN_SHORT_ID = ("env", "env_kwargs", "seed", "max_steps", "gamma", "checkpoint_sha256")
 # These must be the same in every call that adds episodes to a run.
 FIXED_SETTINGS = (*_SETTINGS_IN_SHORT_ID, "seeds", "reset_options")
 _SHORT_ID_ATTEMPTS = 32
+# Gymnasium's wrappers that change nothing in an episode. Their arguments may name a machine.
+_PASSIVE_WRAPPERS = {"OrderEnforcing", "PassiveEnvChecker", "RecordVideo", "HumanRendering", "SyncVectorEnv"}
+UNPLACED = "{}-unplaced"  # The name of a run for the parts of a job that could belong to either of two runs.
+
+
+def active_wrappers(run: RunDescription) -> list[WrapperDescription]:
+    return [wrapper for wrapper in run.get("wrappers", ()) if wrapper["name"] not in _PASSIVE_WRAPPERS]
 
 
 def job_of(run: RunDescription) -> str:
-    """A hash that the parts of one job have in common. A wrapper's arguments may name a machine, so do not count."""
+    """The second half of a run's id. It leaves out what stored ids do, so that `ids_of_job` finds those too."""
     settings = {key: value for key, value in abridged(run).items() if key in FIXED_SETTINGS and value is not None}
     wrappers = [wrapper["name"] for wrapper in run.get("wrappers", ())]
-    weights = [run["policy_digest"]] if run.get("policy_digest") else []
-    return _hash([run["name"], settings, run["policy"], wrappers, *weights])[:16]
+    return _hash([run["name"], settings, run["policy"], wrappers])[:16]
+
+
+def is_same_job(first: RunDescription, second: RunDescription) -> bool:
+    """Whether two runs' parts may join. Weights are compared only if both state a `policy_digest`."""
+    weights = {run["policy_digest"] for run in (first, second) if "policy_digest" in run}
+    return len(weights) < 2 and len({_hash([job_of(run), active_wrappers(run)]) for run in (first, second)}) == 1
 
 
 def job_ids(run: RunDescription, unplaced: bool = False) -> Iterator[str]:
     """The ids for a job's first run, its second, and so on. Those for `unplaced` parts are others."""
-    job = job_of(run)
-    return (_hash([job, ~attempt if unplaced else attempt])[:16] + job for attempt in itertools.count())
+    job, details = job_of(run), [active_wrappers(run), run.get("policy_digest")]
+    return (_hash([job, details, ~attempt if unplaced else attempt])[:16] + job for attempt in itertools.count())
 
 
 def ids_of_job(run: RunDescription, run_ids: Iterable[str]) -> list[str]:
@@ -77,14 +89,23 @@ def overlapping(ranges: np.ndarray, others: np.ndarray) -> np.ndarray:
     return np.searchsorted(firsts, others[:, 1], "right") > np.searchsorted(lasts, others[:, 0])
 
 
+def contains(ranges: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    """For each number, whether it lies in any of `ranges`."""
+    return overlapping(ranges, np.column_stack([numbers, numbers]))
+
+
+def closes(file: FileSummary) -> bool:
+    """Whether a file says that its run was deleted or renamed."""
+    return "closing" in file.description or bool(file.description.get("whole_run"))
+
+
 def closings_in(files: Iterable[FileSummary]) -> list[Closing]:
     """The closings of a run, oldest first. A deletion that stores none counts as made when its file was written."""
     found = []
-    for file in files:
+    for file in filter(closes, files):
         if "closing" in file.description:
             found.append(file.description["closing"])
-        elif file.description.get("whole_run"):
-            # On S3 a file's version is not a time.
+        else:  # On S3 a file's version is not a time.
             at = datetime.max if isinstance(file.path, str) else datetime.fromtimestamp(file.key.version / 1e9, UTC)
             found.append({"at": at.isoformat(), "name": "", "parts": [*parts_of(file)], "episodes": None})
     return sorted(found, key=lambda closing: (closing.get("number", -1), closing.get("at", "")))
@@ -96,17 +117,20 @@ def is_dated(closing: Closing) -> bool:
 
 
 def later_files(files: Sequence[FileSummary]) -> list[FileSummary]:
-    """Those files in the folder of a closed run that are of other parts than it had."""
+    """Those files in the folder of a closed run that name a part which it did not have."""
     if not (closings := closings_in(files)):
         return []
-    closed = [group for group in linked(files) if closings_in(group)]
-    # Another run's deletion may have been copied in too, and must not take a renamed run with it.
-    renamed = [group for group in closed if not any(file.description.get("whole_run") for file in group)]
-    own = {file.key for group in renamed[:1] or closed for file in group}
     if all(map(is_dated, closings)):
-        old = [file for file in files if "parts" not in file.description["run"]]
-        own = own.difference(file.key for file in old) | {file.key for file in _in_time(old, closings)}
-    return [file for file in files if file.key not in own]
+        old = {file.key: file for file in files if "parts" not in file.description["run"]}
+        in_time = {file.key: file for file in _in_time(list(old.values()), closings)}
+        own = frozenset().union(*map(parts_of, in_time.values()))
+        return [file for file in files if not (file.key in in_time if file.key in old else parts_of(file) <= own)]
+    deleted = frozenset().union(*(parts_of(file) for file in files if file.description.get("whole_run")))
+    # Another run's deletion may have been copied in too, and must not take a renamed run with it.
+    renamed = [file for file in files if closes(file) and deleted.isdisjoint(parts_of(file))]
+    renamed = [file for file in renamed if not is_dated(file.description["closing"])] or renamed
+    own = min(map(parts_of, renamed), key=lambda parts: (len(parts), sorted(parts)), default=deleted)
+    return [file for file in files if not parts_of(file) <= own]
 
 
 def _in_time(files: Sequence[FileSummary], closings: Sequence[Closing]) -> Iterator[FileSummary]:
@@ -119,7 +143,7 @@ def _in_time(files: Sequence[FileSummary], closings: Sequence[Closing]) -> Itera
         numbers = np.concatenate([np.empty(0, np.int64), *shards])
         if not any(
             part > max(closing["parts"])  # An earlier part may stand for the run's own, in a compacted file.
-            and (part > closing["at"] or overlapping(ranges_in([closing]), np.column_stack([numbers] * 2)).any())
+            and (part > closing["at"] or contains(ranges_in([closing]), numbers).any())
             for closing in closings
         ):
             yield from group

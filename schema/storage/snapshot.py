@@ -1,5 +1,6 @@
 """A run at one moment: which of the episodes in its files count, by the rules of docs/format.md, and where each is."""
 
+import collections
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, cast
 
@@ -12,7 +13,7 @@ from ..read.shard import ShardRows
 from ..records import Closing, Note, RunDescription, RunLabel, policy_identity
 from .file_summary import FileKey, FileSummary
 from .notes import latest_notes
-from .parts import closings_in, later_files, parts_of, ranges_in
+from .parts import UNPLACED, closings_in, is_in_parts, job_of, later_files, parts_of, ranges_in
 
 # Where an episode is stored: an index into `Snapshot.files`, a row of that file's table, and one of its layouts.
 _PLACE = np.dtype([("file", "i8"), ("position", "i8"), ("layout", "i8")])
@@ -58,6 +59,8 @@ class Snapshot:
         self.parts = {part for parts in set(map(parts_of, files)) for part in parts}
         if len(self.parts) > 1:  # So that a file that joins their episodes, or closes the run, names them all.
             self.description = self.description | {"parts": sorted(self.parts)}
+        if weights := [run["policy_digest"] for run in headers if "policy_digest" in run]:  # The first may lack it.
+            self.description = self.description | {"policy_digest": weights[0]}
         self.label: RunLabel = label or {
             "name": self.description.get("name", ""),
             "tags": self.description.get("tags", {}),
@@ -90,6 +93,19 @@ class Snapshot:
     def complete(self) -> bool:
         """Whether every planned episode was finished, counting those deleted since."""
         return self.planned is not None and len(self.finished.rows) + len(self.deleted) >= self.planned
+
+    @property
+    def is_unplaced(self) -> bool:
+        return not self.closings and self.label["name"] == UNPLACED.format(self.description["name"])
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether the run was deleted or renamed. In format 1, only the name shows the second."""
+        return bool(self.closings) or not (self.is_unplaced or self.label["name"] == self.description["name"])
+
+    def claim(self) -> tuple[object, ...]:
+        """Of several runs that have one part, the least by this key keeps it."""
+        return self.exists, not self.is_closed, self.is_unplaced, len(self.parts), self.id
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -138,6 +154,12 @@ class Snapshot:
                 "Unless these are one policy, merge the parts into a new database."
             )
         return found
+
+    def displaced_message(self) -> str:
+        return (
+            f"a copy of the run {self.label['name']!r} has parts that are also in another run, or were deleted. "
+            "It is left out until compact sorts its parts."
+        )
 
     def incomplete_message(self, name: str) -> str:
         """The warning that an incomplete run may bias results."""
@@ -188,6 +210,23 @@ class Snapshot:
         return matched
 
 
+def displaced(runs: Sequence[Snapshot]) -> list[Snapshot]:
+    """The runs that share a part with one that has a better claim to it, the worst first.
+
+    Two databases may keep a part under different ids, and copying one's folders into the other brings both.
+    """
+    holders = collections.defaultdict(list)
+    for run in runs:
+        for part in run.parts:
+            holders[part].append(run)
+    found = set()
+    for sharing in holders.values():
+        if len(sharing) > 1:  # A part that has no id is known by its time, which another job's may equal.
+            jobs = [(run, job_of(run.description)) for run in sharing if is_in_parts(run.description)]
+            found |= {run for run, job in jobs for other, its in jobs if job == its and other.claim() < run.claim()}
+    return sorted((run for run in found if run.exists), key=Snapshot.claim, reverse=True)
+
+
 def conflicting_derived(files: Sequence[FileSummary], existing: Sequence[FileSummary]) -> dict[FileKey, str]:
     """Those of `files` that would mix a second policy into derived columns of `existing`, each with a message.
 
@@ -208,6 +247,17 @@ def conflicting_derived(files: Sequence[FileSummary], existing: Sequence[FileSum
 
 def _derived(files: Sequence[FileSummary]) -> list[FileSummary]:
     return [file for file in files if file.description["kind"] == "derived"]
+
+
+def distinct(rows: np.ndarray) -> np.ndarray:
+    """The position of one copy of each version of each episode, by number: one with frames, and else the first."""
+    order = np.argsort(rows["episode"], kind="stable")
+    if np.diff(rows["episode"][order]).all():
+        return order
+    fields = "digest", "interrupted", "episode"
+    order = np.lexsort((rows["has_frames"] == 0, *(rows[field] for field in fields)))
+    columns = [rows[field][order] for field in fields]
+    return order[np.append(True, np.any([column[1:] != column[:-1] for column in columns], axis=0))]
 
 
 def _deduplicate(found: LocatedEpisodes) -> LocatedEpisodes:

@@ -1,12 +1,12 @@
 """`part=` jobs that are run again, or that share a name with another job, never vanish and never mix."""
 
+import functools
 import hashlib
 import itertools
 import json
 import os
 import random
 import shutil
-import warnings
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -32,10 +32,13 @@ def anonymous(action):
     return lambda observation: action
 
 
-@pytest.fixture(params=[1, -1, 0], ids=["ahead", "behind", "stopped"])
+any_clocks = pytest.mark.parametrize("clocks", [1, -1, 0], ids=["ahead", "behind", "stopped"], indirect=True)
+
+
+@pytest.fixture
 def clocks(request, monkeypatch):
     """Each recording reads a clock that is a day ahead of the one before, a day behind it, or the very same."""
-    start, days = datetime.now(UTC), itertools.count(request.param, request.param)
+    start, days = datetime.now(UTC), itertools.count(step := getattr(request, "param", -1), step)
     monkeypatch.setattr("rollbook.schema.description.timestamp", lambda: (start + timedelta(next(days))).isoformat())
 
 
@@ -67,6 +70,14 @@ def short_ids(monkeypatch):
         yield patch
 
 
+def clipped(most):
+    return gym.wrappers.ClipReward(Counter(), 0, most)
+
+
+def numbers(db):
+    return sorted((run.name.partition("@")[0], [episode.index for episode in run]) for run in db.runs())
+
+
 def merge(db, *others):
     for other in others:
         db.merge(other)
@@ -86,6 +97,7 @@ def files(db):
     return sorted(db.path.glob("runs/*/*"))
 
 
+@any_clocks
 @pytest.mark.parametrize("policies", [(left, left), (left, right), (anonymous(0), anonymous(1))])
 @pytest.mark.parametrize("close", ["delete", "rename"])
 @pytest.mark.parametrize("again_first", [False, True])
@@ -122,6 +134,7 @@ def test_a_run_that_gets_another_id_keeps_everything_and_follows_its_source(db, 
     assert again.runs() == []
 
 
+@any_clocks
 @pytest.mark.parametrize("close", ["delete", "rename"])
 def test_a_job_run_again_and_copied_in_is_named_and_compact_makes_it_a_run(db, node, tmp_path, close):
     copy(db, node(0, anonymous(0)), node(1, anonymous(0)))
@@ -198,31 +211,97 @@ def test_a_backup_keeps_a_run_that_its_source_knows_to_be_new(db, node, tmp_path
     assert actions(backup) == [("job", [0, 0])]
 
 
-@pytest.mark.parametrize("bring", [merge, copy])
-@pytest.mark.parametrize("compacted", [False, True])
-def test_a_deleted_run_does_not_come_back_from_a_copy_that_has_more_parts(db, node, bring, compacted):
-    first, second = node(0), node(1)
+def join_files(db):
+    """Afterwards each file of episodes, derived columns, deleted episodes or notes names both parts."""
+    run = db.derive("job", right, name="other")
+    for episode in run:
+        db.note(episode, f"on {episode.index}")
+    db.delete(run[3])
+    db.compact()
+
+
+@pytest.mark.filterwarnings("ignore:.*is incomplete")
+@pytest.mark.parametrize("bring", [merge, copy_and_compact])
+@pytest.mark.parametrize("towards", ["the closed run", "the whole run"])
+def test_a_deletion_covers_only_its_own_parts_of_joined_files(db, node, bring, towards):
+    first, whole = node(0), node(1)
     merge(db, first)
+    merge(whole, first)
+    join_files(whole)
+    before = contents(whole)
     db.delete("job")
+    target, source = (db, whole) if towards == "the closed run" else (whole, db)
+    with pytest.warns(rollbook.DataWarning, match=UNPLACED):
+        bring(target, source)
+    bring(target, source, first)
+    assert contents(target) == {("job-unplaced", 1): before["job", 1]} and target.verify() == []
+    assert target.sql("select episode, text from notes").fetchall() == [(1, "on 1")]
+    assert target.runs()[0]._current_snapshot().deleted.tolist() == [3]
+
+
+@pytest.mark.filterwarnings("ignore:.*is incomplete")
+@pytest.mark.parametrize("bring", [merge, copy_and_compact])
+@pytest.mark.parametrize("joined", [False, True])
+@pytest.mark.parametrize("their_name", ["job", "old", "theirs"])
+def test_a_renamed_run_gains_no_part_from_a_copy_that_has_more(db, node, bring, joined, their_name):
+    first, whole = node(0), node(1)
+    merge(db, first)
+    merge(whole, first)
+    if joined:
+        join_files(whole)
+    before = contents(whole)
+    db.rename("job", "old")
+    whole.rename("job", their_name)
+    with pytest.warns(rollbook.DataWarning, match=UNPLACED):
+        bring(db, whole)
+    settled = files(db)
+    merge(db, whole)
+    assert files(db) == settled
+    db.compact()
+    bring(db, whole)
+    assert contents(db) == {(["old", "job-unplaced"][n % 2], n): digest for (_, n), digest in before.items()}
+    assert len(db.sql("from notes").fetchall()) == 3 * joined and db.verify() == []
+
+
+@pytest.mark.parametrize("close", ["delete", "rename", "neither"])
+def test_a_part_that_is_unplaced_in_one_copy_counts_once(db, node, tmp_path, close):
+    first, second = node(0), node(1)
+    merge(other := rollbook.open(tmp_path / "other"), first)
+    other.delete("job")
+    with pytest.warns(rollbook.DataWarning, match=UNPLACED):
+        merge(other, second)
+    shutil.rmtree(other.path / "runs" / second.run("job").id)
+    merge(db, first, second)
+    {"delete": db.delete, "rename": lambda run: db.rename(run, "old"), "neither": str}[close]("job")
+    expected = numbers(db)
+    copy(db, other)
+    with pytest.warns(rollbook.DataWarning, match="left out until compact sorts"):
+        assert numbers(db) == expected and len(db.verify()) == 1
+    db.compact()
+    assert numbers(db) == expected and db.verify() == []
+
+
+@pytest.mark.parametrize("action", [1, 2, 3])
+def test_a_joined_file_is_divided_by_its_own_versions_of_episodes(db, node, action):
+    first, second = node(0, anonymous(0)), node(1, anonymous(0))
+    merge(db, first)
+    db.rename("job", "old")
     merge(first, second)
-    if compacted:
-        first.compact()
-    with warnings.catch_warnings(record=True, action="always") as warned:
-        bring(db, first)
-        db.compact()
-    said = "\n".join(str(one.message) for one in warned)
-    assert actions(db) == ([] if compacted else [("job-unplaced", [0, 0])])
-    assert (UNPLACED in said) != compacted and ("2 more episodes" in said) == (compacted and bring is merge)
-    assert [episode.index for run in db.runs() for episode in run] in ([], [1, 3])
-
-
-def test_a_merged_deletion_spares_the_parts_that_its_run_did_not_have(db, node):
-    first = node(0, anonymous(0))
-    merge(db, first, node(1, anonymous(1)))
-    first.delete("job")
+    first.compact()
+    with pytest.warns(rollbook.DataWarning, match="other versions"):
+        merge(first, node(0, lambda _: rollbook.Decision(1, version=action)))
     with pytest.warns(rollbook.DataWarning, match=UNPLACED):
         merge(db, first)
-    assert actions(db) == [("job-unplaced", [1, 1])] and db.verify() == []
+    assert actions(db) == [("job-unplaced", [1, 0, 1, 0]), ("old", [0, 0])]
+
+
+def test_a_backup_keeps_a_new_run_out_of_one_that_was_renamed_since(db, node, tmp_path):
+    merge(db, node(0, anonymous(0)), node(1, anonymous(0)))
+    merge(backup := rollbook.open(tmp_path / "backup"), db)
+    db.rename("job", "old")
+    merge(db, node(0, anonymous(1)), node(1, anonymous(1)))
+    merge(backup, db)
+    assert actions(backup) == [("job", [0] * 4), ("job", [1] * 4)]
 
 
 @pytest.mark.filterwarnings(f"ignore:.*{UNPLACED}")
@@ -238,18 +317,20 @@ def test_another_runs_deletion_that_is_copied_in_removes_nothing(db, node, renam
     assert db.verify() == []
 
 
-def test_a_source_that_compacted_parts_of_two_runs_together_is_refused(db, node):
+def test_joined_episodes_that_could_be_of_either_of_two_renamed_runs_are_refused(db, node):
     first, second = node(0), node(1)
     merge(db, first)
     db.rename("job", "old")
     with pytest.warns(rollbook.DataWarning, match=UNPLACED):
         merge(db, second)
+    db.rename("job-unplaced", "late")
     merge(first, second)
-    merge(db, first)
     first.compact()
+    merge(db, first)
+    first.record(Counter, left, episodes=5, name="job", resume=True)
     with pytest.raises(rollbook.Error, match="joins parts of 2 runs here"):
         merge(db, first)
-    assert actions(db) == [("job-unplaced", [0, 0]), ("old", [0, 0])]
+    assert numbers(db) == [("late", [1, 3]), ("old", [0, 2])]
 
 
 def test_a_job_that_was_deleted_on_every_node_and_run_again(db, node):
@@ -362,16 +443,26 @@ def test_a_part_in_format_1_joins_a_new_one_and_is_deleted_with_it(db, stored, t
 
 
 @pytest.mark.parametrize("bring", [merge, copy])
-@pytest.mark.parametrize("other", [{"policy": right}, {"env": lambda: gym.wrappers.ClipReward(Counter(), 0, 0.5)}])
+@pytest.mark.parametrize("other", [{"policy": right}, {"env": Counter}, {"env": lambda: clipped(0.5)}])
 def test_parts_with_another_policy_or_other_wrappers_are_another_run(db, node, bring, other):
-    bring(db, node(0), node(1, **other))
+    bring(db, node(0, env=lambda: clipped(1)), node(1, **{"env": lambda: clipped(1)} | other))
     assert sorted([episode.index for episode in run] for run in db.runs()) == [[0, 2], [1, 3]]
 
 
-def test_parts_whose_wrappers_have_other_arguments_are_named(db, node):
-    parts = [node(part, env=lambda part=part: gym.wrappers.ClipReward(Counter(), 0, 1 + part)) for part in (0, 1)]
-    with pytest.warns(rollbook.DataWarning, match="wrappers other arguments"):
-        merge(db, *parts)
+@pytest.mark.parametrize("old_first", [False, True])
+def test_weights_are_compared_only_between_parts_that_have_a_digest(db, stored, tmp_path, old_first):
+    def record(place, weight, **options):
+        policy = functools.partial(lambda weight, observation: 0, weight)
+        place.record("CartPole-v1", policy, episodes=4, seed=0, name="job", max_steps=2, **options)
+        return place
+
+    old, new = stored("part-1"), record(rollbook.open(tmp_path / "new"), 7, part=(0, 2))
+    assert "policy_digest" not in old.run("job").provenance and new.run("job").provenance["policy_digest"]
+    merge(db, *([old, new] if old_first else [new, old]))
+    with pytest.raises(rollbook.Error, match="other weights"):
+        record(db, 8, resume=True)
+    merge(db, record(rollbook.open(tmp_path / "other"), 8, part=(1, 2)))
+    assert numbers(db) == [("job", [0, 1, 2, 3]), ("job", [1, 3])]
 
 
 def test_a_part_on_a_disk_that_had_a_deleted_run_joins_the_others(db, node):
