@@ -19,6 +19,7 @@ NAMES = (
     "simulators",
     "workers",
     "reading",
+    "maintenance",
     "queries",
     "video",
     "viewer",

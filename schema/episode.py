@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from .columns import Columns
 from .errors import Error, FileRemoved, NotFound, listing, suggest
 from .layout import lacks_rewards
 from .read import decode
+from .read_ahead import ReadAhead
 from .records import Note
 from .storage.snapshot import Snapshot
 
@@ -18,14 +19,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _BLOCK_BYTES = 1 << 18
-
-
-class _Location(NamedTuple):
-    """Where an episode is. It is replaced whole, so that no thread pairs a position with another snapshot."""
-
-    snapshot: Snapshot
-    position: int
-    row: np.void
 
 
 class Episode:
@@ -47,8 +40,9 @@ class Episode:
         self._run = run
         self._interrupted = interrupted
         self._agent = agent
-        rows = (snapshot.interrupted if interrupted else snapshot.finished).rows
-        self._location = _Location(snapshot, position, rows[position])
+        self._location = snapshot, position  # Replaced whole, so that no thread pairs a position with another snapshot.
+        # Of the row, only its place in a file differs in a later snapshot, and `has_frames`.
+        self._row: np.void = (snapshot.interrupted if interrupted else snapshot.finished).rows[position]
         self._totals = self._open().tracks[0] if agent else self._row
 
     @property
@@ -104,7 +98,7 @@ class Episode:
         return self._retry_if_moved(self._read, column, start, stop)
 
     def __getitem__(self, column: str) -> Any:
-        return self.read(column)
+        return self._retry_if_moved(self._read, column, None, None)
 
     def __contains__(self, column: object) -> bool:
         return isinstance(column, str) and self._open().has(column)
@@ -138,15 +132,11 @@ class Episode:
 
     @property
     def _snapshot(self) -> Snapshot:
-        return self._location.snapshot
-
-    @property
-    def _row(self) -> np.void:
-        return self._location.row
+        return self._location[0]
 
     def _with_agent(self, agent: str | None) -> "Episode":
         """One agent's part of the same episode, or with None the whole of it."""
-        snapshot, position, _ = self._location
+        snapshot, position = self._location
         return Episode(self._run, snapshot, position, self._interrupted, agent)
 
     def _notes(self) -> list[Note]:
@@ -163,6 +153,12 @@ class Episode:
         return f"{agent}episode {self.index} of run {self._run.name!r}"
 
     def _read(self, column: str, start: int | None, stop: int | None) -> Any:
+        if start is None and stop is None and isinstance(column, str) and not self._interrupted:
+            self._use_latest_snapshot()
+            (snapshot, position), key = self._location, (column, self._agent)
+            ahead = snapshot.ahead.get(key) or snapshot.ahead.setdefault(key, ReadAhead())
+            if (rows := ahead.take(snapshot, position, self._agent, column)) is not None:
+                return rows
         columns = self._open_with_column(column)
         try:
             first, last, _ = slice(start, stop).indices(int(columns.counts(column)[0]))
@@ -186,7 +182,7 @@ class Episode:
     def _retry_if_moved(self, read: Callable[..., T], *arguments: object) -> T:
         """Call `read`. If another process has compacted the episode into another file, find it and try again."""
         while True:
-            stale = self._snapshot
+            stale = self._location[0]
             try:
                 return read(*arguments)
             except FileRemoved:
@@ -197,16 +193,16 @@ class Episode:
 
     def _use_latest_snapshot(self) -> None:
         """Switch to the run's newest snapshot if it has this same episode, to see columns that were added since."""
-        latest = self._run._catalog.latest(self._snapshot.id)
-        if latest is not None and latest is not self._snapshot:
-            found = _locate(latest, self.index, bytes(self._row["digest"]), self._interrupted)
+        own = self._location[0]
+        if (latest := self._run._catalog.latest(own.id)) is not own and latest is not None:
+            found = locate(latest, self.index, bytes(self._row["digest"]), self._interrupted)
             self._location = found or self._location
 
     def _open(self) -> Columns:
         """The episode's columns, ready to read."""
 
         def open_columns() -> Columns:
-            snapshot, position, _ = self._location
+            snapshot, position = self._location
             return Columns(snapshot, np.array([position]), self._agent, self._interrupted)
 
         self._use_latest_snapshot()
@@ -223,21 +219,21 @@ class Episode:
         return columns
 
 
-def _locate(snapshot: Snapshot, number: int, digest: bytes, interrupted: bool) -> _Location | None:
+def locate(snapshot: Snapshot, number: int, digest: bytes, interrupted: bool) -> tuple[Snapshot, int] | None:
     """Where a snapshot has this very episode, if it has."""
     rows = (snapshot.interrupted if interrupted else snapshot.finished).rows
     position = bisect.bisect_left(rows["episode"], number)
     if position < len(rows) and (rows["episode"][position], rows["digest"][position]) == (number, digest):
-        return _Location(snapshot, position, rows[position])
+        return snapshot, position
     return None
 
 
 def _find_episode(run: "Run", number: int, digest: bytes, interrupted: bool, agent: str | None) -> Episode:
     """The episode as its run has it now."""
-    location = _locate(run._current_snapshot(), number, digest, interrupted)
+    location = locate(run._current_snapshot(), number, digest, interrupted)
     if location is None:
         raise NotFound(f"episode {number} of run {run.name!r} has been deleted.")
-    return Episode(run, location.snapshot, location.position, interrupted, agent)
+    return Episode(run, *location, interrupted, agent)
 
 
 def missing_column_error(owner: str, name: str, columns: Columns) -> NotFound:

@@ -61,7 +61,7 @@ class StepTable:
         self.groups: list[TrackGroup] = []
         by_origin = collections.defaultdict(list)
         for order, episode in enumerate(episodes):
-            snapshot, position, _ = episode._location
+            snapshot, position = episode._location
             key = snapshot, episode.run.name, episode._agent, episode._interrupted
             by_origin[key].append((order, position))
         parts = [part for key, found in by_origin.items() for part in self._add_groups(*key, *np.array(found).T)]

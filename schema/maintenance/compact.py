@@ -16,7 +16,7 @@ from ..records import FileDescription
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
 from ..storage.folder import DatabaseFolder
-from ..storage.snapshot import LocatedEpisodes, Snapshot, distinct
+from ..storage.snapshot import LocatedEpisodes, Snapshot, distinct, joined
 from ..write import shard as shards
 from ..write.shard import ShardWriter
 from .copying import copy_episodes
@@ -68,13 +68,10 @@ def _compact_run(catalog: Catalog, run: Snapshot) -> list[str]:
 def _rows_to_keep(run: Snapshot, kind: str, stored: LocatedEpisodes) -> LocatedEpisodes:
     """The rows to keep, in the order of their numbers."""
     if kind == "episodes":
-        rows, places = (np.concatenate(parts) for parts in zip(run.finished, run.interrupted, strict=True))
-        order = np.argsort(rows["episode"], kind="stable")
-        return LocatedEpisodes(rows[order], places[order])
+        both = LocatedEpisodes(*map(joined, zip(run.finished, run.interrupted, strict=True)))
+        return both.take(np.argsort(both.rows["episode"], kind="stable"))
     # An addition to a missing episode is kept, since the episode's shard may still be copied in.
-    rows, order = stored.rows, distinct(stored.rows)
-    order = order[~np.isin(rows["episode"][order], run.deleted)]
-    return LocatedEpisodes(rows[order], stored.places[order])
+    return stored.take(distinct(stored.rows, ~np.isin(stored.rows["episode"], run.deleted)))
 
 
 def _worth_rewriting(

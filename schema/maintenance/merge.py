@@ -15,7 +15,7 @@ from ..storage.file_summary import FileSummary
 from ..storage.folder import LABEL, RUNS, DatabaseFolder
 from ..storage.notes import latest_notes, place_of, precedence
 from ..storage.parts import closes, closings_in, contains, linked
-from ..storage.snapshot import Snapshot, conflicting_derived, displaced, distinct
+from ..storage.snapshot import Snapshot, conflicting_derived, displaced, distinct, joined
 from ..write.shard import ShardWriter
 from .copying import copy_episodes
 from .delete import free_deleted_run
@@ -166,14 +166,13 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
     for file in (*ours.files, *files):
         groups[file.description["kind"], file.description.get("name")].append(file)
     for (kind, _), group in groups.items():  # Of equal rows, the first counts, and ours come first.
-        rows = np.concatenate([file.episodes for file in group])
+        rows = joined([file.episodes for file in group])
         file_of = np.repeat(np.arange(len(group)), [len(file.episodes) for file in group])
-        wanted = np.zeros(len(rows), bool)
-        wanted[distinct(rows)] = kind != "run"
+        wanted = np.full(len(rows), kind != "run")
         if kind != "deletion":  # Deleted episodes are not wanted, nor interrupted ones that were finished here.
             wanted &= ~np.isin(rows["episode"], deleted)
             wanted &= (rows["interrupted"] == 0) | ~np.isin(rows["episode"], ours.numbers)
-        new |= {id(group[position]) for position in np.unique(file_of[wanted])}
+        new |= {id(group[position]) for position in np.unique(file_of[distinct(rows, wanted)])}
 
     names, planned = {file.key.name for file in ours.files}, ours.planned
     notes, gone = latest_notes(ours.files), set(deleted.tolist())

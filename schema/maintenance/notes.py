@@ -1,20 +1,28 @@
-"""Writes notes on episodes and steps. Each change is a new file, and `storage.notes` says which note counts."""
+"""Writes notes on episodes and steps. Each change is a new file, and `storage.notes` says which note counts.
 
+A new file also takes in the small files before it, as in a log-structured merge tree. So a run has few files of notes
+however many are written, and each note is rewritten only a few times.
+"""
+
+import contextlib
 import functools
 import re
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 
 from ..arguments import whole_number
-from ..episode import Episode
-from ..errors import Error, NotFound
+from ..episode import Episode, locate
+from ..errors import Error, FileInUse, NotFound
 from ..records import FileDescription, Note
 from ..storage.catalog import Catalog
+from ..storage.file_summary import FileSummary
 from ..storage.folder import DatabaseFolder
-from ..storage.notes import latest_notes, place_of
+from ..storage.notes import latest_at, latest_notes, place_of
 from ..storage.snapshot import Snapshot
 from ..write.shard import ShardWriter
 
 _MAX_TEXT_LENGTH = 100_000
+_JOIN_BITS = 3  # Once 2 ** 3 files hold about equally many notes, they are joined.
 
 
 def note(catalog: Catalog, episode: object, text: object, step: int | None) -> None:
@@ -37,28 +45,61 @@ def note(catalog: Catalog, episode: object, text: object, step: int | None) -> N
         "created_at": "",
     }
     [run] = catalog.snapshots([episode.run.id])
-    rows = (run.interrupted if episode._interrupted else run.finished).rows
-    if not run.exists or digest not in rows["digest"][rows["episode"] == episode.index].tolist():
+    if not run.exists or locate(run, episode.index, digest, episode._interrupted) is None:
         raise NotFound(f"{episode._title()} is not in {folder.path}, so no note was written.")
-    old = latest_notes(run.files).get(place_of(new))
+    old = latest_at(run.files, place_of(new))
     if old is None and text is None:
         return
     if old is not None:  # The new note must be the later, even if the old one's machine has a clock that is ahead.
         now = max(now, datetime.fromisoformat(old["created_at"]) + timedelta(microseconds=1))
     new["created_at"] = now.isoformat(timespec="microseconds")
-    _publish(folder, run, [new])
+    files = _files_to_take_in(run)
+    _publish(folder, run, files, [new])
+    with contextlib.suppress(FileInUse):  # A file that stays only repeats notes.
+        for file in files:
+            folder.remove(run.id, file.key.name)
 
 
 def compact_notes(folder: DatabaseFolder, run: Snapshot) -> None:
-    """Join a run's notes in one file. Removals stay, so that a merge does not bring their notes back."""
-    files = [file for file in run.files if file.description["kind"] == "notes"]
-    deleted = set(run.deleted.tolist())
-    kept = [note for note in latest_notes(files).values() if note["episode"] not in deleted]
-    if len(files) > 1 or any(len(file.description["notes"]) > len(kept) for file in files):
-        if kept:
-            _publish(folder, run, kept)
+    """Join a run's notes in one file."""
+    files = _notes_files(run)
+    if len(files) > 1 or any(len(file.description["notes"]) > len(_worth_keeping(run, [file])) for file in files):
+        _publish(folder, run, files)
         for file in files:
             folder.remove(run.id, file.key.name)
+
+
+def _notes_files(run: Snapshot) -> list[FileSummary]:
+    return [file for file in run.files if file.description["kind"] == "notes"]
+
+
+def _files_to_take_in(run: Snapshot) -> list[FileSummary]:
+    """The files that a new note's file replaces, as adding one to a number carries over its lowest digits."""
+
+    def size_class(count: int) -> int:
+        return (count.bit_length() - 1) // _JOIN_BITS
+
+    files = sorted(_notes_files(run), key=lambda file: len(file.description["notes"]))
+    counts, taken = [len(file.description["notes"]) for file in files], 0
+    while True:
+        alike = sum(size_class(count) <= size_class(1 + sum(counts[:taken])) for count in counts[taken:])
+        if alike + 1 < 2**_JOIN_BITS:
+            return files[:taken]
+        taken += alike
+
+
+def _worth_keeping(run: Snapshot, files: Sequence[FileSummary], new: Sequence[Note] = ()) -> list[Note]:
+    """Removals stay, so that a merge does not bring their notes back."""
+    deleted = set(run.deleted.tolist()) if files else ()
+    latest = latest_notes(files) | {place_of(note): note for note in new}
+    return [latest[place] for place in sorted(latest) if place[0] not in deleted]
+
+
+def _publish(folder: DatabaseFolder, run: Snapshot, files: Sequence[FileSummary], new: Sequence[Note] = ()) -> None:
+    """Publish one file with the notes of `files` and the `new` ones."""
+    if notes := _worth_keeping(run, files, new):
+        description: FileDescription = {"kind": "notes", "run": run.description, "notes": notes}
+        folder.publish(run.id, "notes", functools.partial(ShardWriter().write, description=description))
 
 
 def _check_text(text: object) -> str | None:
@@ -71,8 +112,3 @@ def _check_text(text: object) -> str | None:
     if re.search("[\ud800-\udfff]", text):
         raise Error(f"the note {text!r:.80} holds a character that is not text.")
     return text
-
-
-def _publish(folder: DatabaseFolder, run: Snapshot, notes: list[Note]) -> None:
-    description: FileDescription = {"kind": "notes", "run": run.description, "notes": notes}
-    folder.publish(run.id, "notes", functools.partial(ShardWriter().write, description=description))

@@ -37,7 +37,8 @@ def damage_in(file: FileSummary) -> str | None:
         fresh.open().check()
     except Damaged as error:
         return str(error)
-    if fresh.episodes.tobytes() != file.episodes.tobytes() or fresh.tracks.tobytes() != file.tracks.tobytes():
+    pairs = (fresh.episodes, file.episodes), (fresh.tracks, file.tracks)
+    if any(read is not known and read.tobytes() != known.tobytes() for read, known in pairs):
         return f"the index disagrees with {file.path}. Delete the index, which is then rebuilt."
     return None
 

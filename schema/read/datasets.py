@@ -58,11 +58,13 @@ class Dataset:
             raise ValueError(f"{name} is of a type that the format does not allow")
         self._row_bytes = math.prod(self.shape) * self.dtype.itemsize
         filters = [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]
+        self._has_fletcher32 = h5py.h5z.FILTER_FLETCHER32 in filters
         could_be_text = name not in _TABLES and (self.dtype, self.shape) == (np.dtype("u1"), ())
         self.compressed = self.wide or (could_be_text and filters == [ZSTD_FILTER])
         max_bytes = file_size * BEST_ZSTD_RATIO if self.compressed else unpacked_size
         self.nbytes = self.rows * self._row_bytes
         self._inner_offset = (0,) * len(shape)  # A chunk's offset on every axis but the first.
+        self._was_read_whole = False
         self._last_chunk = -1, np.empty(0)
         # Rows of no bytes still take memory once they are turned into lists.
         empty_lists = 0 if self._row_bytes else max(itertools.accumulate(self._id.shape, operator.mul))
@@ -85,9 +87,11 @@ class Dataset:
         rows = np.empty((stop - start, *self.shape), self.dtype)
         if not rows.size:
             return rows
+        as_bytes = rows.reshape(len(rows), -1).view(np.uint8)  # NumPy would copy a table field by field.
         for first in range(start - start % size, stop, size):
             low, high = max(start, first), min(stop, first + size)
-            rows[low - start : high - start] = self._chunk(first)[low - first : high - first]
+            as_bytes[low - start : high - start] = self._chunk(first)[low - first : high - first]
+        self._was_read_whole |= len(rows) == self.rows
         return rows
 
     def stored_size(self) -> int:
@@ -104,7 +108,7 @@ class Dataset:
         return self._id.read_direct_chunk((first, *self._inner_offset), out=buffer)[1]
 
     def decompress(self, stored: memoryview) -> np.ndarray:
-        """Decompress a chunk, and verify its size and checksum."""
+        """Decompress a chunk to bytes [rows, bytes of a row], and verify its size and checksum."""
         size = self.chunk_rows * self._row_bytes
         if self.compressed:
             stated = zstandard.get_frame_parameters(stored)
@@ -116,15 +120,16 @@ class Dataset:
             data = stream.decompress(stored, size + 1)
             if not stream.eof or len(data) != size:
                 raise ValueError(f"a chunk of {self.name} has a wrong size")
-        return np.frombuffer(data, self.dtype).reshape(self.chunk_rows, *self.shape)
+        return np.frombuffer(data, np.uint8).reshape(self.chunk_rows, -1)
 
     def check(self) -> None:
         """Read and verify every chunk."""
         if not self._row_bytes:
             return
         for first in range(0, self.rows, self.chunk_rows):
-            self.decompress(self.stored(first))
-            if not self.compressed:  # Read it through HDF5 too, as other programs would.
+            if not self._was_read_whole:
+                self.decompress(self.stored(first))
+            if self._has_fletcher32:  # Only HDF5 checks that, as it will for other programs.
                 h5py.Dataset(self._id)[first]
 
     def _chunk(self, first: int) -> np.ndarray:

@@ -46,6 +46,14 @@ def split(stored: Any, count: int) -> list[Any]:
     return list(stored)
 
 
+def cut(stored: Any, edges: Sequence[int]) -> list[Any]:
+    """A column in pieces, from each edge to the next. Each is a copy, so that it keeps no other's rows in memory."""
+    spans = itertools.pairwise(edges)
+    if isinstance(stored, dict | tuple):
+        return [map_leaves(lambda leaf: leaf[start:stop].copy(), stored) for start, stop in spans]  # noqa: B023
+    return [stored[start:stop].copy() for start, stop in spans]
+
+
 def take(stored: Any, order: np.ndarray) -> Any:
     """A column's rows in another order."""
     return map_leaves(lambda leaf: [leaf[i] for i in order] if isinstance(leaf, list) else leaf[order], stored)

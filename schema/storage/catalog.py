@@ -229,7 +229,7 @@ class Catalog:
             damage = [*state.contents.problems, *state.label_damage]
             damage += [f"{file} Until then, what it holds is left out." for file in found if isinstance(file, Error)]
             old = self._snapshots.get(run_id)
-            new = Snapshot(run_id, state.label, [file for file in found if isinstance(file, FileSummary)], damage)
+            new = Snapshot(run_id, state.label, [file for file in found if isinstance(file, FileSummary)], damage, old)
             if new.exists and (run_id not in self.names or (old and old.label["name"] != new.label["name"])):
                 self.names[run_id] = new.label["name"]
             self._states[run_id], self._snapshots[run_id] = state, new

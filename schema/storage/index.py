@@ -24,7 +24,7 @@ from .file_summary import FileKey, FileSummary
 from .folder import DatabaseFolder
 
 T = TypeVar("T")
-_BATCH_SIZE = 500  # How many values go in one IN (...).
+_BATCH_SIZE = 400  # How many values go in one IN (...).
 _CONTENT_COLUMNS = ("description", "agents", "episodes", "tracks", "owners", "forms")
 # Added to the checksum of a file of each format. An older rollbook then distrusts the row, opens the file, and refuses.
 _FORMAT_OFFSETS = tuple(position << 32 for position in range(FORMAT))
@@ -60,7 +60,10 @@ class Index:
             found = {}
             descriptions: dict[bytes, FileDescription] = {}  # A run's files nearly all have the same one.
             run_ids = {run_id for run_id, _ in wanted}
-            for run_id, file, checksum, *content in self._select(connection, run_ids, "checksum", *_CONTENT_COLUMNS):
+            # A run that has gained a file is known but for that one, and its other rows may be large.
+            only = [_files.c.file.in_([file for _, file in wanted])] if len(wanted) <= _BATCH_SIZE else []
+            columns = [_files.c[name] for name in ("run_id", "file", "checksum", *_CONTENT_COLUMNS)]
+            for run_id, file, checksum, *content in self._select(connection, run_ids, sa.select(*columns).where(*only)):
                 key = wanted.get((run_id, file))
                 with contextlib.suppress(ValueError, TypeError, LookupError, RecursionError):
                     if key is not None and checksum - _checksum(key, content) in _FORMAT_OFFSETS:
@@ -87,7 +90,8 @@ class Index:
 
         def change(connection: sa.Connection) -> None:
             scope = None if run_ids is None else set(map(_escape_surrogates, run_ids))
-            stale = sorted({tuple(row) for row in self._select(connection, scope)} - kept, key=str)
+            listed = self._select(connection, scope, sa.select(_files.c.run_id, _files.c.file))
+            stale = sorted(set(map(tuple, listed)) - kept, key=str)
             if stale:
                 match = [column == sa.bindparam(f"old_{column.name}") for column in _files.primary_key]
                 rows = [{"old_location": self._location, "old_run_id": run, "old_file": file} for run, file in stale]
@@ -147,6 +151,8 @@ class Index:
             raise ValueError("the index is not a plain file")
         url = sa.URL.create("sqlite", database=str(path))
         engine = sa.create_engine(url, poolclass=sa.NullPool, connect_args={"timeout": 2})
+        # Rows have checksums, so a power cut costs only a rebuild, and no write need wait for the disk.
+        sa.event.listen(engine, "connect", lambda raw, _: raw.execute("PRAGMA synchronous = OFF"))
         with engine.begin() as connection:
             # The file may have come with someone else's folder, and a view or a trigger in it would run as code.
             found = connection.exec_driver_sql("SELECT sql FROM sqlite_master WHERE sql IS NOT NULL").scalars().all()
@@ -157,11 +163,10 @@ class Index:
         return engine
 
     def _select(
-        self, connection: sa.Connection, run_ids: Collection[str] | None, *names: str
+        self, connection: sa.Connection, run_ids: Collection[str] | None, query: sa.Select[Any]
     ) -> Iterator[Sequence[Any]]:
-        """The run id, file and named columns of the rows of some runs, or of all runs for None."""
-        columns = [_files.c[name] for name in ("run_id", "file", *names)]
-        query = sa.select(*columns).where(_files.c.location == self._location)
+        """A query's rows for some runs, or for all runs with None."""
+        query = query.where(_files.c.location == self._location)
         if run_ids is None:
             yield from connection.execute(query)
         for batch in _batches(sorted(run_ids or ()), _BATCH_SIZE):

@@ -1,5 +1,6 @@
 """Which of the notes in a run's files count: for each episode and step, the latest."""
 
+import bisect
 from collections.abc import Iterable
 
 from ..records import Note
@@ -22,3 +23,11 @@ def latest_notes(files: Iterable[FileSummary]) -> dict[NotePlace, Note]:
     """The note that counts in each place, in the order of the places. One whose text is None removes the others."""
     notes = (note for file in files for note in file.description.get("notes", ()))
     return {place_of(note): note for note in sorted(notes, key=lambda note: (place_of(note), precedence(note)))}
+
+
+def latest_at(files: Iterable[FileSummary], place: NotePlace) -> Note | None:
+    """The note that counts in one place. Each file has its notes in the order of their places."""
+    found = []
+    for notes in (file.description.get("notes", []) for file in files):
+        found += notes[bisect.bisect_left(notes, place, key=place_of) : bisect.bisect(notes, place, key=place_of)]
+    return max(found, key=precedence, default=None)

@@ -2,7 +2,7 @@
 
 import collections
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -27,6 +27,9 @@ class LocatedEpisodes(NamedTuple):
     rows: np.ndarray  # Of EPISODE_ROW.
     places: np.ndarray
 
+    def take(self, positions: np.ndarray) -> "LocatedEpisodes":
+        return LocatedEpisodes(self.rows.take(positions), self.places.take(positions))
+
 
 class Snapshot:
     """An immutable view of one run, built from the summaries of its files.
@@ -43,14 +46,23 @@ class Snapshot:
         exists: Whether the run has a readable file and was not deleted.
     """
 
-    def __init__(self, run_id: str, label: RunLabel | None, files: list[FileSummary], damage: list[str]) -> None:
+    def __init__(
+        self,
+        run_id: str,
+        label: RunLabel | None,
+        files: list[FileSummary],
+        damage: list[str],
+        earlier: "Snapshot | None" = None,
+    ) -> None:
+        """If only notes or the label have changed since an `earlier` snapshot, its tables of episodes are reused."""
         self.id = run_id
         self.later = later_files(files)
         left_out = {file.key for file in self.later}
         files = [file for file in files if file.key not in left_out]
         self.closings = closings_in(files)
         conflicts = conflicting_derived(files, files)
-        self.files = sorted((file for file in files if file.key not in conflicts), key=lambda file: file.key.name)
+        self.files = [file for file in files if file.key not in conflicts]
+        self.files.sort(key=lambda file: (file.description["kind"] == "notes", file.key.name))  # Notes move no other.
         self.damage = [*damage, *(f"{text} It is left out. Keep the files of one." for text in conflicts.values())]
         described = [file.description["run"] for file in self.files]
         # A run recorded in parts has a "run" file for each. Use the earliest, which later files cannot displace.
@@ -72,19 +84,31 @@ class Snapshot:
         self.was_deleted = any(file.description.get("whole_run") for file in files)
         self.exists = bool(files) and not self.was_deleted
 
-        rows, places = self.gather("episodes")
-        deletions = self.gather("deletion").rows
+        self._sources = [file.key for file in self.files if file.description["kind"] != "notes"]
+        self.finished: LocatedEpisodes
+        self.interrupted: LocatedEpisodes
+        self.deleted: np.ndarray
+        self.added: dict[str, np.ndarray]
+        if earlier is not None and earlier._sources == self._sources:
+            self.finished, self.interrupted = earlier.finished, earlier.interrupted
+            self.deleted, self.added = earlier.deleted, earlier.added
+        else:
+            self._count_episodes()
+        self.ahead: dict[tuple[str, str | None], Any] = {}  # By column and agent. See `read_ahead`.
+
+    def _count_episodes(self) -> None:
+        stored, deletions = self.gather("episodes"), self.gather("deletion").rows
+        rows = stored.rows
         self.deleted = np.unique(deletions["episode"][deletions["interrupted"] == 0])
         interrupted = rows["interrupted"] != 0
         finished = ~interrupted & ~np.isin(rows["episode"], self.deleted)
         # An interrupted episode counts only until it is deleted, or recorded again to its end.
         interrupted &= ~np.isin(rows["episode"], np.concatenate([deletions["episode"], rows["episode"][finished]]))
-        self.finished = _deduplicate(LocatedEpisodes(rows[finished], places[finished]))
-        self.interrupted = _deduplicate(LocatedEpisodes(rows[interrupted], places[interrupted]))
+        self.finished, self.interrupted = _deduplicate(stored, finished), _deduplicate(stored, interrupted)
 
-        names = sorted({file.description["name"] for file in _derived(files)})
+        names = sorted({file.description["name"] for file in _derived(self.files)})
         self.added = {f"derived.{name}": self._added_places("derived", name) for name in names}
-        if any(file.description["kind"] == "frames" for file in files):
+        if any(file.description["kind"] == "frames" for file in self.files):
             self.added["frame"] = self._added_places("frames")
             self.added["frame"]["file"][self.finished.rows["has_frames"] != 0] = -1
             self.finished.rows["has_frames"] |= self.added["frame"]["file"] >= 0
@@ -133,7 +157,7 @@ class Snapshot:
     def notes(self) -> list[Note]:
         """The notes on the episodes that count, by episode and then step. An episode's own note comes first."""
         written = [note for note in latest_notes(self.files).values() if note["text"] is not None]
-        rows = np.concatenate([self.finished.rows, self.interrupted.rows])
+        rows = joined([self.finished.rows, self.interrupted.rows])
         noted = rows[np.isin(rows["episode"], [note["episode"] for note in written])]
         present = {(number, digest.hex()) for number, digest in noted[["episode", "digest"]].tolist()}
         return [note for note in written if (note["episode"], note["digest"]) in present]
@@ -195,7 +219,7 @@ class Snapshot:
                 place["layout"] = file.episodes["layout"]
                 rows.append(file.episodes)
                 places.append(place)
-        return LocatedEpisodes(np.concatenate(rows), np.concatenate(places))
+        return LocatedEpisodes(joined(rows), joined(places))
 
     def _added_places(self, kind: str, name: str | None = None) -> np.ndarray:
         """For each finished episode, its place in the frames or derived files, or -1."""
@@ -249,25 +273,31 @@ def _derived(files: Sequence[FileSummary]) -> list[FileSummary]:
     return [file for file in files if file.description["kind"] == "derived"]
 
 
-def distinct(rows: np.ndarray) -> np.ndarray:
-    """The position of one copy of each version of each episode, by number: one with frames, and else the first."""
-    order = np.argsort(rows["episode"], kind="stable")
+def distinct(rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Among the `chosen` rows, the position of one copy of each version of each episode, by number and digest.
+
+    It is a copy with frames if there is one, and else the first.
+    """
+    order = np.flatnonzero(chosen)
+    order = order[np.argsort(rows["episode"][order], kind="stable")]
     if np.diff(rows["episode"][order]).all():
         return order
     fields = "digest", "interrupted", "episode"
-    order = np.lexsort((rows["has_frames"] == 0, *(rows[field] for field in fields)))
+    order = order[np.lexsort((rows["has_frames"][order] == 0, *(rows[field][order] for field in fields)))]
     columns = [rows[field][order] for field in fields]
     return order[np.append(True, np.any([column[1:] != column[:-1] for column in columns], axis=0))]
 
 
-def _deduplicate(found: LocatedEpisodes) -> LocatedEpisodes:
-    """For each episode number, the copy with the lowest digest, and of equal ones a copy with frames."""
-    rows = found.rows
-    order = np.argsort(rows["episode"], kind="stable")
-    if (np.diff(rows["episode"][order]) == 0).any():
-        order = np.lexsort((rows["has_frames"] == 0, rows["digest"], rows["episode"]))
-        order = order[np.unique(rows["episode"][order], return_index=True)[1]]
-    return LocatedEpisodes(rows[order], found.places[order])
+def _deduplicate(found: LocatedEpisodes, chosen: np.ndarray) -> LocatedEpisodes:
+    """For each episode number among the `chosen` rows, the copy with the lowest digest."""
+    order = distinct(found.rows, chosen)
+    return found.take(order[np.diff(found.rows["episode"][order], prepend=-1) != 0])
+
+
+def joined(tables: Sequence[np.ndarray]) -> np.ndarray:
+    """As `np.concatenate`, which copies a structured array field by field, several times slower."""
+    dtype = tables[0].dtype
+    return np.concatenate([table.view(f"V{dtype.itemsize}") for table in tables]).view(dtype)
 
 
 def group_by_layout(places: Sequence[np.ndarray]) -> Iterator[np.ndarray]:

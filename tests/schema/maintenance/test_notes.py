@@ -1,5 +1,6 @@
 """Notes on episodes and steps."""
 
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
@@ -48,12 +49,29 @@ def test_a_note_replaces_one_from_a_clock_that_is_ahead(db, monkeypatch):
         def now(cls, zone):
             return datetime(2999, 1, 1, tzinfo=UTC)
 
-    episode = write(db)[0]
+    episode = write(db, lengths=[9])[0]
     with monkeypatch.context() as patch:
         patch.setattr("rollbook.schema.maintenance.notes.datetime", Ahead)
-        db.note(episode, "z")
-    db.note(episode, "a")
-    assert notes(db) == [(0, None, "a")]
+        for step in (5, 3, None, 8, 0, 1, 7, 2, 4):  # The first eight end up in one file.
+            db.note(episode, "z", step=step)
+    for step in (None, 0, 1, 2, 3, 4, 5, 7, 8):
+        db.note(episode, None if step else "a", step=step)
+    assert notes(db) == [(0, None, "a"), (0, 0, "a")]
+
+
+def test_many_notes_make_few_files(db, tmp_path):
+    run, rng, expected = write(db, lengths=[30] * 3), random.Random(0), {}
+    for count in range(150):
+        place = rng.randrange(3), rng.randrange(30)
+        expected[place] = None if rng.random() < 0.2 else f"note {999 - count}"
+        db.note(run[place[0]], expected[place], step=place[1])
+        assert len(list(db.path.glob("runs/*/notes-*"))) < 16
+        if count == 40:
+            shutil.copytree(db.path, tmp_path / "backup")
+    shutil.copytree(tmp_path / "backup/runs", db.path / "runs", dirs_exist_ok=True)
+    expected = {place: text for place, text in sorted(expected.items()) if text}
+    assert notes(db) == [(*place, text) for place, text in expected.items()]
+    assert plain_reader()["read_notes"](db.path / "runs" / run.id) == expected
 
 
 def test_notes_survive_maintenance_and_removed_ones_stay_removed(db, tmp_path):

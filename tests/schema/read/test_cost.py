@@ -117,3 +117,28 @@ def test_keys_that_are_new_in_every_episode(db, monkeypatch):
     with pytest.raises(rollbook.Error, match=r"13 different keys.*Read one key"):
         run.read("info")
     assert run.read("info.k3").sum() == 6
+
+
+def test_episodes_that_are_read_in_order_are_read_together_and_come_out_the_same(db, monkeypatch):
+    def info(length):
+        precision = [np.float32(0.1), 0.1, None][: 2 + length % 2]
+        steps = [{name: make(t) for name, make in KINDS.items()} for t in range(length)]
+        return [step | {"float": precision[t % len(precision)]} for t, step in enumerate(steps)]
+
+    lengths = [*np.random.default_rng(0).integers(1, 7, 60).tolist(), *[4] * 40]
+    run = write(db, lengths=lengths, info=info, pair=lambda n: [(t, {"a": [t, n]}) for t in range(n)])
+    db.delete(run[70])
+    db.derive(run, lambda observation: int(observation), name="echo")
+    names = ["observation", "next_observation", "t", "terminated", "pair", "derived.echo.action", "info", "reset_info"]
+    for name in [*names, *(f"info.{key}" for key in ("text", "float"))]:
+        alone = [repr(episode[name]) for episode in run[::-1]][::-1]
+        assert [repr(episode[name]) for episode in run] == alone, name
+    for episode in run:
+        episode["reward"][:] = 0
+        assert episode["reward"].all()
+
+    plain = write(db, "plain", [3] * 300)
+    read, reads = Dataset.read, []
+    monkeypatch.setattr(Dataset, "read", lambda self, a, b: reads.append(self.name) or read(self, a, b))
+    assert all(episode["observation"].tolist() == [0, 1, 2, 3] for episode in plain)
+    assert reads.count("data/observation") < 12
