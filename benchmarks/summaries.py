@@ -17,20 +17,23 @@ STEPS, CHOICES, AT_ONCE = 10, 4, 10_000
 
 
 def measure(scale: float) -> Iterator[Row]:
-    for episodes in (max(100, round(100_000 * scale)), max(1000, round(1_000_000 * scale))):
-        with tempfile.TemporaryDirectory() as folder, rollbook.open(Path(folder, "lab")) as db:
-            run = write_run(db, "short", episodes)
-            yield _command(Path(folder, "lab"), episodes)
-            yield from _diagnostics(run, episodes)
+    for times in (1, 10):
+        few, many = (max(100, round(usual * times * scale)) for usual in (100_000, 1_000_000))
+        with tempfile.TemporaryDirectory() as folder:
+            with rollbook.open(Path(folder, "few")) as db:
+                yield from _diagnostics(write_run(db, few, STEPS), few)
+            with rollbook.open(Path(folder, "many")) as db:
+                write_run(db, many, 1)
+            yield _command(Path(folder, "many"), many)
 
 
-def write_run(db: rollbook.Database, name: str, episodes: int) -> rollbook.Run:
-    """Episodes of STEPS steps, with a policy's probabilities and a critic's values."""
+def write_run(db: rollbook.Database, episodes: int, steps: int) -> rollbook.Run:
+    """Episodes with a policy's probabilities and a critic's values."""
     rng = np.random.default_rng(0)
-    with db.writer(name) as writer:
+    with db.writer() as writer:
         for start in range(0, episodes, AT_ONCE):
-            shape = STEPS, min(AT_ONCE, episodes - start)
-            ends = np.broadcast_to(np.arange(STEPS)[:, None] == STEPS - 1, shape)
+            shape = steps, min(AT_ONCE, episodes - start)
+            ends = np.broadcast_to(np.arange(steps)[:, None] == steps - 1, shape)
             writer.add_rollout(
                 observation=rng.random((*shape, 4), np.float32),
                 final_observation=rng.random((*shape, 4), np.float32),

@@ -7,12 +7,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ...schema.errors import Error, warn
 from ..logs.column_names import LOG_FILE
 from ..sql.engine import sql_errors
 from ..sql.outcomes import OUTCOME_COLUMNS
 from ..stats.biases import checked_rows
-from ..stats.groups import column_sql, describe_group, group_indices, numeric_sql, relation_of, training_run_columns
+from ..stats.groups import column_sql, group_indices, numeric_sql, relation_of, training_run_columns
 from .curve_rows import CurveRows, is_recorded, with_training_runs
 
 Floats = NDArray[np.float64]
@@ -62,14 +61,6 @@ def on_grid(curve: CurveRows, bins: int | None) -> tuple[CurveRows, dict[str, st
         return curve, {}
     checked_rows(relation, value, [*task, *by, x], unit, alike=[*task, *by])  # The grid's rows no longer show biases.
     lengths = [len(steps) for steps, _ in points]
-    if short := [position for position, length in enumerate(lengths) if not length]:
-        problem = (
-            f"{len(short):,} of the {len(runs):,} runs lie between two points of the grid, and are not drawn, such as "
-            f"{describe_group(keys, short[0], keys.column_names)}. Ask for more bins (--bins), or name another unit."
-        )
-        if len(short) == len(runs):
-            raise Error(problem)
-        warn(problem)
     owners = np.repeat(np.arange(len(runs)), lengths)
     columns = {name: keys[name].take(owners) for name in keys.column_names}
     steps, values = (np.concatenate(arrays) for arrays in zip(*points, strict=True))
@@ -80,9 +71,13 @@ def _regrid(run: _TrainingRun, edges: Floats) -> tuple[Floats, Floats]:
     """The centres of the bins that lie within a run's first and last step, and its value at each.
 
     Each bin's values are averaged, and placed at their mean step. The value at a centre is interpolated between those.
+    A run that is too short to span any centre counts at the nearest.
     """
     centres = (edges[:-1] + edges[1:]) / 2
-    centres = centres[(run.steps[0] <= centres) & (centres <= run.steps[-1])]
+    is_inside = (run.steps[0] <= centres) & (centres <= run.steps[-1])
+    if not is_inside.any():
+        is_inside[np.searchsorted(edges[1:-1], run.steps.mean())] = True
+    centres = centres[is_inside]
     bins = np.unique(np.searchsorted(edges[1:-1], run.steps), return_inverse=True)[1]
     counts = np.bincount(bins, run.counts)
     steps, values = np.bincount(bins, run.steps * run.counts) / counts, np.bincount(bins, run.sums) / counts

@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.typing import ColorType
-from numpy.typing import NDArray
 
 from ...schema.arguments import whole_number
 from ...schema.errors import Error
 from ..output_files import PathLike
 from ..stats.bootstrap import Bootstrap
+from ..stats.formulas import Floats
 from ..stats.groups import Names, group_indices, names_of
 from ..stats.results import read_metadata
 from ..stats.summaries import summarise
@@ -53,7 +53,7 @@ def learning_curve(
     ax: Axes | Sequence[Axes] | None = None,
     overwrite: bool = False,
 ) -> Figure:
-    """Draw the mean of `value` against `x`, a line for each group, in a band that is `summary`'s interval.
+    """Draw the mean of `value` against `x`, a line for each group, in a band that is the mean's interval.
 
     For a method trained several times, pass for instance `by="tags.method", unit="sweep"`. `task` gives a panel for
     each of its values, and `ax` may be a list of as many axes. `rows` may be a list of tables, such as recorded runs
@@ -61,7 +61,7 @@ def learning_curve(
     Logs of several tasks get a panel for each by default, unless `task` is "".
 
     Repeats that were logged at different steps, and all where `bins` is given, are put on a grid that the x axis
-    states. A repeat has no value before its first step or after its last. Nothing else is smoothed or interpolated.
+    states. A repeat has no value before its first bin or after its last. Nothing else is smoothed or interpolated.
 
     Where n changes along a line it is written there. A point is hollow where n is 1, and in a crowded figure
     wherever n is below the line's highest. A mean that is NaN or infinite is a cross on the x axis.
@@ -92,6 +92,8 @@ def learning_curve(
                 all_written &= _mark_counts(panel, steps[at], mean[at], counts[at], colour, len(panels) == 1)
             for step in steps[at][~np.isfinite(mean[at])]:  # At the foot of the axes, since it has no height.
                 panel.plot(step, 0.03, "x", color=colour, transform=panel.get_xaxis_transform())
+        if not given:
+            _cut_off_spikes(panel, mean[positions], low[positions], high[positions])
         grid = grids.get(repr([table[name][positions[0]].as_py() for name in curve.task]))
         _label_panel(panel, curve, grid, steps[positions], alone=len(panels) == 1)
         if curve.task:
@@ -128,7 +130,16 @@ def _panel_axes(given: list[Axes], count: int, size: Size) -> list[Axes]:
     return [figure.add_subplot(places[number]) for number in range(count)]
 
 
-def _label_panel(ax: Axes, curve: CurveRows, grid: str | None, steps: NDArray[np.float64], alone: bool) -> None:
+def _cut_off_spikes(ax: Axes, mean: Floats, low: Floats, high: Floats) -> None:
+    """Let the widest twentieth of the bands run off the y axis, where they would take a third of its height."""
+    if np.isfinite(low).any():
+        bottom = min(np.nanquantile(low, 0.05, method="lower"), mean[np.isfinite(mean)].min())
+        top = max(np.nanquantile(high, 0.95, method="higher"), mean[np.isfinite(mean)].max())
+        if 0 < 1.5 * (top - bottom) < np.nanmax(high) - np.nanmin(low):
+            ax.set_ylim(bottom - 0.1 * (top - bottom), top + 0.1 * (top - bottom))
+
+
+def _label_panel(ax: Axes, curve: CurveRows, grid: str | None, steps: Floats, alone: bool) -> None:
     """Style a panel's axes, and name them. The x axis states the grid, if there is one."""
     style.style_axes(ax)
     style.add_grid(ax)
@@ -145,9 +156,9 @@ def _label_panel(ax: Axes, curve: CurveRows, grid: str | None, steps: NDArray[np
 
 def _mark_counts(
     ax: Axes,
-    steps: NDArray[np.float64],
-    mean: NDArray[np.float64],
-    counts: NDArray[np.float64],
+    steps: Floats,
+    mean: Floats,
+    counts: Floats,
     colour: ColorType,
     alone: bool,
 ) -> bool:

@@ -15,7 +15,6 @@ from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
 
 from ...schema.episode import Episode
-from ...schema.errors import warn
 from ..episode_data import clips, clock, grids, series
 from ..episode_data.grids import Grid
 from ..episode_data.series import Column
@@ -120,17 +119,18 @@ def draw_heatmap(
     _label_rows(ax, grid)
     figures.figure_of(ax).draw_without_rendering()  # The size of the axes decides what fits in them.
     _label_rows(ax, grid)
-    if rows > ax.bbox.height:
-        warn(f"{rows:,} rows on {ax.bbox.height:,.0f} pixels: some are not seen. Draw fewer, or a taller heatmap.")
 
-    # Never more columns than pixels: a column between two pixels would not be drawn at all.
+    # Never more columns or rows than pixels: one between two pixels would not be drawn at all.
     span = math.ceil(steps / max(1, ax.bbox.width * 0.95))
+    depth = math.ceil(rows / max(1, ax.bbox.height * 0.95))
+    if depth > 1:
+        ax.set_ylabel(f"{ax.get_ylabel() or 'row'} (means of {depth:,})", **PLAIN)
     largest = np.finfo(np.float32).max
-    image = _binned_means(np.clip(grid.values, -largest, largest), span)
+    image = _binned_means(_binned_means(np.clip(grid.values, -largest, largest), span).T, depth).T
     placement: dict[str, Any] = {
         "aspect": "auto",
         "interpolation": "nearest",
-        "extent": (grid.start - 0.5, grid.start + len(image) * span - 0.5, rows - 0.5, -0.5),
+        "extent": (grid.start - 0.5, grid.start + len(image) * span - 0.5, image.shape[1] * depth - 0.5, -0.5),
     }
     data: list[Artist] = [ax.imshow(image.T, scale.cmap, Normalize(*scale.range), **placement)]
     entries: dict[str, Artist] = {}
@@ -139,8 +139,9 @@ def draw_heatmap(
         data += marks
         text = _chosen_label(column, chosen)
         entries[f"share {text}" if span > 1 else text] = handle
-    illegal = _binned_fractions(grid.illegal, grid.acting, span) if grid.illegal.any() else np.zeros(image.shape)
-    if illegal.any():
+    illegal = np.zeros(image.shape)
+    if grid.illegal.any():
+        illegal = _binned_means(_binned_fractions(grid.illegal, grid.acting, span).T, depth).T
         grey = np.dstack([np.broadcast_to(to_rgb(ILLEGAL_COLOUR), (*illegal.T.shape, 3)), illegal.T])
         data.append(ax.imshow(grey, **placement))
         entries["illegal"] = Patch(facecolor=ILLEGAL_COLOUR)
@@ -163,7 +164,7 @@ def _chosen_label(column: Column, chosen: Column | bool | None) -> str:
 
 
 def _binned_means(values: np.ndarray, span: int) -> np.ndarray:
-    """The mean of each `span` steps, ignoring NaN."""
+    """The mean of each `span` items of the first axis, ignoring NaN."""
     starts = np.arange(0, len(values), span)
     present = ~np.isnan(values)
     with np.errstate(invalid="ignore"):
@@ -217,7 +218,7 @@ def _mark_chosen(ax: Axes, grid: Grid, steps: int, span: int) -> tuple[list[Arti
     """
     width, height = np.divide(style.size_in_points(ax), (steps, len(grid.labels)))  # Of one cell.
     if width >= _DOT_POINTS:
-        size = min(6.0, 0.75 * width, 0.75 * height)
+        size = min(6.0, 0.75 * width, max(2.0, 0.75 * height))
         marker: dict[str, Any] = {
             "color": ACCENT,
             "marker": "o",
@@ -228,7 +229,7 @@ def _mark_chosen(ax: Axes, grid: Grid, steps: int, span: int) -> tuple[list[Arti
         columns, rows = np.nonzero(grid.chosen)
         dots = ax.plot(grid.start + columns, rows, markersize=size, **marker)
         return [*dots], Line2D([], [], markersize=6, **marker)
-    fractions = _binned_fractions(grid.chosen, grid.acting, span) * min(0.2, 2.5 / height)
+    fractions = _binned_fractions(grid.chosen, grid.acting, span) * min(max(0.2, 0.4 / height), 2.5 / height)
     columns, rows = np.nonzero(fractions)
     left, half = grid.start + columns * span - 0.5, fractions[columns, rows]
     # One path, or a hairline would show between each step and the next.

@@ -15,7 +15,7 @@ from .labels import label_text
 
 
 def float_column(table: pa.Table, name: str) -> NDArray[np.float64]:
-    return np.array(table[name].to_pylist(), np.float64)
+    return np.array(table[name].cast(pa.float64(), safe=False))
 
 
 def group_label(table: pa.Table, position: int, columns: Sequence[str]) -> str:

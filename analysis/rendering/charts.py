@@ -126,6 +126,7 @@ class HeatmapPainter(_Chart):
         self._current_step_box = self._pixel_box(current_ax, inset=1)
         height, rows = self._current_step_box[0].stop - self._current_step_box[0].start, len(grid.labels)
         self._row_of_pixel = ((np.arange(height) + 0.5) * rows / height).astype(int)
+        self._row_of_pixel[:1] = 0
         starts = np.cumsum([size for _, size in grid.groups])[:-1] if len(grid.groups) < rows else np.empty(0, int)
         self._dividers = self._row_of_pixel.searchsorted(starts).clip(max=height - 1)
         self._scale = scale
@@ -141,9 +142,12 @@ class HeatmapPainter(_Chart):
         self._reveal(plot, self._grid.start + passed - 0.5)
         strip = plot[self._current_step_box]
         low, high = self._scale.range
-        colours = self._scale.cmap((values[t].astype(np.float64) - low) / (high - low), bytes=True)
-        colours[self._grid.illegal[t], :3] = self._grey
-        strip[...] = colours[self._row_of_pixel, None, :3]
+        rows = self._row_of_pixel  # Where there are more rows than pixels, a pixel shows the mean of its own.
+        counts = np.diff(rows, append=values.shape[1]).clip(1)
+        means = np.add.reduceat(values[t], rows, dtype=np.float64) / counts
+        colours = self._scale.cmap((means - low) / (high - low), bytes=True)
+        colours[np.logical_and.reduceat(self._grid.illegal[t], rows), :3] = self._grey
+        strip[...] = colours[:, None, :3]
         strip[self._dividers] = 0
         for row in np.flatnonzero(chosen[t]):
             _draw_dot(strip, self._dot, strip.shape[1] / 2, (row + 0.5) * len(strip) / values.shape[1])

@@ -75,7 +75,7 @@ class Samples:
         """Likewise to each sample's mean, and its variance over n - 1. Equal values have a variance of exactly 0."""
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
             least, most = (end.reduceat(values, self.starts) for end in (np.minimum, np.maximum))
-            means = (self.sums(values) / self.sizes).clip(least, most)
+            means = np.where(least == most, least, self.sums(values) / self.sizes)
             return means, self.sums((values - self.each(means)) ** 2) / (self.sizes - 1)
 
     def variance_of_mean(self, values: Floats) -> Variance:
@@ -97,8 +97,27 @@ class Samples:
 
         Those are 0, if no value is beyond it, and a least or greatest value that repeats, as a time limit's does.
         """
-        ends = np.array([self.starts, self.starts + self.sizes - 1])
-        extremes, neighbours = self.values[ends], self.values.take(ends + np.array([[1], [-1]]), mode="clip")
+        extremes, is_shared = self._extremes()
         signs = np.where([extremes[0] >= 0, extremes[1] <= 0], 0, [[-np.inf], [np.inf]])
-        shown = np.where(extremes == neighbours, extremes, signs).clip(*self.limits)
+        shown = np.where(is_shared, extremes, signs).clip(*self.limits)
         return np.where(self.counts >= sign_test_size(confidence), shown, self.limits)
+
+    def along(self, lines: Sequence[list[int]], confidence: float) -> "Samples":
+        """The points of curves, each with the limits that its whole line shows. `lines` has the positions of each.
+
+        Those are 0, if the line has no value below it, and its least or greatest value, if two runs have that at once.
+        """
+        (extremes, is_shared), limits = self._extremes(), self.limits.copy()
+        for line in lines:
+            if self.counts[line].sum() >= sign_test_size(confidence):
+                least, most = ends = np.array([extremes[0, line].min(), extremes[1, line].max()])
+                is_floor, is_ceiling = (is_shared[:, line] & (extremes[:, line] == ends[:, None])).any(axis=1)
+                floor = least if is_floor else 0 if least >= 0 else -np.inf
+                limits[:, line] = limits[:, line].clip(floor, most if is_ceiling else np.inf)
+        return replace(self, limits=limits)
+
+    def _extremes(self) -> tuple[Floats, NDArray[np.bool_]]:
+        """Each sample's least and greatest value [2, K], and whether several of its values equal that."""
+        ends = np.array([self.starts, self.starts + self.sizes - 1])
+        neighbours = self.values.take(ends + np.array([[1], [-1]]), mode="clip")
+        return self.values[ends], (self.values[ends] == neighbours) & (self.sizes > 1)

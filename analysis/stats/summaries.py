@@ -8,7 +8,7 @@ import pyarrow as pa
 from .biases import checked_groups
 from .bootstrap import Bootstrap
 from .formulas import Floats
-from .groups import Names, check_groups_finite, names_of
+from .groups import Names, check_groups_finite, group_indices, names_of
 from .results import interval_metadata, result_table
 from .samples import Counts, Samples
 
@@ -43,9 +43,11 @@ def summary(
 def summarise(
     rows: Any, value: str, by: list[str], unit: Names, bootstrap: Bootstrap, alike: list[str] | None = None
 ) -> pa.Table:
-    """`summary`, with the `alike` of `checked_rows`."""
+    """`summary`. For curves, `alike` names the columns of `by` that tell the lines apart."""
     keys, groups, resampled, bias_note = checked_groups(rows, value, by, unit, alike)
     check_groups_finite(keys, groups, value)
+    if alike is not None:
+        groups = groups.along(group_indices(keys, alike), bootstrap.confidence)
     metadata = interval_metadata(value, "the mean", resampled, groups.sizes, bootstrap, mean_methods(groups))
     metadata["note"] += equal_values_note(groups) + bias_note
     return result_table(keys, group_statistics(groups, bootstrap), metadata)

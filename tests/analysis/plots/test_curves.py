@@ -62,9 +62,9 @@ def test_where_n_changes_too_often_to_write_the_points_are_hollow():
     assert ax.lines[1].get_xdata().tolist() == list(range(2, 15)) and "hollow" in ax.get_title("right")
 
 
-def test_a_run_that_no_point_of_the_grid_falls_in_is_reported():
-    with pytest.warns(rollbook.DataWarning, match="1 of the 2 runs lie between two points.*seed 1"):
-        draw(runs([[0, 100], [1, 2]], lambda seed, step: 2), unit="seed", bins=2)
+def test_a_run_that_no_point_of_the_grid_falls_in_counts_at_the_nearest():
+    [ax] = draw(runs([[0, 100], [1, 2]], lambda seed, step: 2 + 4 * seed), unit="seed", bins=2).axes
+    assert points(ax) == [[[25, 4], [75, 2]]]
 
 
 TASKS = pa.concat_tables(
@@ -157,3 +157,19 @@ def test_published_curves():
     history = analysis.read_scores(real("curves-wandb"))
     [line] = points(draw(history, value="eval/reward/episode_reward_mean", x="counters/total_frames").axes[0])
     assert len(line) == 26 and np.isfinite(line).all()
+
+
+def test_a_band_stays_inside_the_scores_that_its_line_shows():
+    scores = [[10, 100, 500, 500], [12, 300, 500, 480], [30, 490, 200, 499]]
+    [ax] = draw(runs([range(4)] * 3, lambda seed, step: scores[seed][step])).axes
+    heights = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert (heights.min(), heights.max()) == (0, 500)
+    [ax] = draw(runs([range(4)] * 3, lambda seed, step: scores[seed][step] - 11 + seed)).axes
+    heights = ax.collections[0].get_paths()[0].vertices[:, 1]
+    assert heights.min() < -100 and heights.max() > 700
+
+
+def test_one_wide_interval_does_not_flatten_a_curve():
+    rows = runs([range(50), range(50), range(1, 50)], lambda seed, step: step + seed * (30 if step == 0 else 1))
+    [ax] = draw(rows).axes
+    assert ax.collections[0].get_paths()[0].vertices[:, 1].max() > 200 and 52 < ax.get_ylim()[1] < 60

@@ -236,6 +236,11 @@ def test_a_gaussians_mean_is_centred_on_zero_and_its_spread_starts_there(db):
     assert (mean.get_clim(), mean.cmap.name, std.get_clim()) == ((-0.7, 0.7), "RdBu_r", (0, 0.3))
 
 
-def test_rows_that_outnumber_pixels_are_reported(episode):
-    with pytest.warns(rollbook.DataWarning, match="3,000 rows on"):
-        analysis.heatmap(episode, column=np.zeros((3, 3000)))
+def test_no_row_is_lost_between_two_pixels(db):
+    peaks = np.arange(100, 1000, 101)
+    episode = write(db, lengths=(len(peaks),), wide=lambda _: np.eye(1000)[peaks])[0]
+    figure = analysis.heatmap(episode, column="wide", chosen=False, size=(4, 2))
+    ax, image = figure.axes[0], figure.axes[0].images[0].get_array()
+    depth = round(1 / image.max())
+    assert len(image) <= ax.bbox.height and ax.get_ylabel() == f"row (means of {depth})"
+    assert image.argmax(axis=0).tolist() == (peaks // depth).tolist()
