@@ -1,10 +1,11 @@
-"""`read_scores` of 1,000 logs, against the library that parses their format."""
+"""`read_scores` of 1,000 logs, and of one large table, against the library that parses their format."""
 
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.csv
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 from tensorboard.compat.proto.event_pb2 import Event
@@ -79,6 +80,28 @@ FORMATS: dict[str, tuple[str, Callable[[Path, np.random.Generator], None], str, 
 def measure(scale: float) -> Iterator[Row]:
     for name in FORMATS:
         yield measure_format(name, max(2, round(1000 * scale)))
+    yield from measure_large_tables(max(5000, round(1_000_000 * scale)))
+
+
+def measure_large_tables(count: int) -> Iterator[Row]:
+    row, values = np.arange(count), np.random.default_rng(0).normal(size=count)
+    run, position = np.divmod(row, 5000)
+    keys = np.array(PROGRESS[1:])[position % 10]
+    tables = {
+        "a log": {"seed": run, "step": position, "reward": values},
+        "a log of restored jobs": {"seed": run, "step": position - 500 * (position > 3000), "reward": values},
+        "a log with a row for each key": {"seed": run, "key": keys, "value": values, "step": position // 10},
+    }
+    with temporary_folder() as folder:
+        path = folder / "log.csv"
+        for name, columns in tables.items():
+            pyarrow.csv.write_csv(pa.table(columns), path)
+            timings = time_interleaved(
+                {"rollbook": lambda: analysis.read_scores(path), "library": lambda: parse_csv(path)}, 3
+            )
+            detail = f"{1000 * timings.median('rollbook'):.0f} against {1000 * timings.median('library'):.0f} ms"
+            work = f"read_scores of {name}, of {count:,} rows: time against pyarrow.csv"
+            yield Row(work, timings.ratio("rollbook", "library"), detail=detail)
 
 
 def measure_format(name: str, count: int) -> Row:

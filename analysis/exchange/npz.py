@@ -25,7 +25,9 @@ def write_npz(job: ExportJob) -> None:
             name: str, dtype: np.dtype[Any], shape: tuple[int, ...], read: Callable[[int, int], np.ndarray]
         ) -> None:
             header = {"descr": dtype.str, "fortran_order": False, "shape": (table.step_count, *shape)}
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+            # Vectors of floats hardly shrink, and deflating them would take most of the time. A bare ZipInfo stores.
+            entry = zipfile.ZipInfo(f"{name}.npy") if dtype.kind == "f" and len(shape) == 1 else f"{name}.npy"
+            with archive.open(entry, "w", force_zip64=True) as member:
                 np.lib.format.write_array_header_1_0(member, header)
                 for block in table.blocks(Field((), dtype, shape).row_bytes):
                     values = read(*block)

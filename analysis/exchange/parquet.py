@@ -55,7 +55,10 @@ def write_parquet(job: ExportJob) -> None:
                 arrays["seed"] = seeds.take(table.track_of(np.arange(start, stop)))
             arrays |= {name: steps[name] for name in types if name not in _IDENTIFIERS}
             row_group = pa.table(arrays | {field.name: _nested_lists(table, field, start, stop) for field in wide})
-            writer = writer or closing.enter_context(pq.ParquetWriter(file, row_group.schema, compression="zstd"))
+            writer = writer or closing.enter_context(
+                # Looking for repeats among floats takes longer than compressing them.
+                pq.ParquetWriter(file, row_group.schema, compression="zstd", use_dictionary=list(_IDENTIFIERS))
+            )
             writer.write_table(row_group)
             job.report_progress(stop / table.step_count)
             start = stop

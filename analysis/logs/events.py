@@ -37,10 +37,11 @@ def read_events(paths: Sequence[str]) -> pa.Table:
     A step has one row, or as many as the values that one tag has at that step.
     """
     files = [_read_file(path) for path in sorted(paths)]  # Their names start with the time.
-    curves = [file for file in files if file.scalars and not file.of_hparams]
+    if curves := any(file.scalars and not file.of_hparams for file in files):
+        files = [file for file in files if not file.of_hparams or any(scalar.step for scalar in file.scalars)]
     by_tag: dict[str, list[_Scalar]] = {}
     count = 0
-    for file in [file for file in files if not file.of_hparams] if curves else files:
+    for file in files:
         count, start = count + len(file.scalars), 0
         for stop, step in [*file.purges, (len(file.scalars), None)]:
             for scalar in file.scalars[start:stop]:

@@ -79,13 +79,14 @@ def without_abandoned(
     statistic that pools its values is refused.
     """
     names = table.column_names
-    counts = [EVENT_STEP] if EVENT_STEP in names else list(filter(is_step, names))
+    counts = [EVENT_STEP] if EVENT_STEP in names else list(filter(is_step, names)) or list(filter(is_counter, names))
     steps = {name: _floats(table, name) for name in counts if _is_numeric(table, name)}
     falling = [name for name, values in steps.items() if _falls(values)]
     if not falling:
         return table
     known = LABEL_NAMES | set(map(str.casefold, labels))
-    runs = group_numbers(table, [name for name in names if name.casefold() in known and name not in steps])
+    keys = [name for name in names if name.casefold() in known and name not in steps]
+    runs = group_numbers(table, keys)
     falling = [name for name in falling if _falls(steps[name], runs)]
     # Where another count of environment steps only rises, those that fall count something else.
     if not falling or any(name not in falling and name not in LOGGER_STEPS for name in steps):
@@ -105,8 +106,11 @@ def without_abandoned(
         fall = error
     if not fall and not dropped:
         return table
+    # A count of episodes may also start again for each evaluation, or be out of order with no episode twice.
+    if is_counter(step) and (fall or not _comes_back(steps[step], runs)):
+        return table
     for name in _possible_labels(table, others if fall else [name for name in others if name not in counters]):
-        if not _falls(steps[step], runs * len(table) + group_numbers(table, [name])):
+        if not _falls(steps[step], group_numbers(table, [*keys, name])):
             return table if PARTED_BY in names else table.append_column(PARTED_BY, pa.repeat(name, len(table)))
     if fall and not fall.steady and may_be_length(step):
         return table  # A curve refuses to take it for the step.
@@ -170,6 +174,12 @@ def _falls(steps: Floats, runs: NDArray[np.int64] | None = None) -> bool:
 
 def _only_rises(counts: Floats, runs: NDArray[np.int64]) -> bool:
     return bool((_changes(counts, runs) > 0).all())
+
+
+def _comes_back(counts: Floats, runs: NDArray[np.int64]) -> bool:
+    """Whether any run returns to a count that it has left."""
+    visits = np.count_nonzero(_changes(counts, runs)) + len(np.unique(runs[known := ~np.isnan(counts)]))
+    return bool(visits > np.unique([runs[known], counts[known]], axis=1).shape[1])
 
 
 def _changes(values: Floats, runs: NDArray[np.int64]) -> Floats:

@@ -475,6 +475,14 @@ def test_one_bad_file_among_many_is_named(files, text, message):
         analysis.read_scores("logs/{method}/seed{seed}")
 
 
+@pytest.mark.parametrize("name", ["events.out.tfevents.1", "a.jsonl", "monitor.csv"])
+def test_an_empty_log_of_any_format_is_named(files, name):
+    pytest.importorskip("tensorboard")
+    files({name: ""})
+    with pytest.raises(rollbook.Error, match=f"{name}' has no rows"):
+        analysis.read_scores(name)
+
+
 @pytest.mark.parametrize("text", ["", "step,reward\n"])
 def test_a_run_that_has_logged_nothing_is_reported(files, text):
     files(TREE | {"logs/b/seed2/progress.csv": text})

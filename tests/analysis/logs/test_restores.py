@@ -22,7 +22,7 @@ def note(table):
     return table.schema.metadata[b"note"].decode()
 
 
-@pytest.mark.parametrize("step", ["step", "timesteps", "time/total_timesteps", "_step"])
+@pytest.mark.parametrize("step", ["step", "timesteps", "time/total_timesteps", "_step", "iteration", "episode"])
 def test_later_rows_replace_the_abandoned_ones(files, step):
     files({"a.csv": log([1, 2, 2, 3, 4, 5], [3, 3, 4, 6], header=f"{step},reward")})
     table = analysis.read_scores("a.csv")
@@ -86,6 +86,12 @@ def test_runs_that_another_column_tells_apart_are_neither_dropped_nor_pooled(fil
     assert rows(analysis.summary(table, "reward", by="method", unit="lr"), "n") == [(2,)]
     with pytest.raises(rollbook.Error, match="Name 'lr' in by"):
         analysis.learning_curve(table)
+
+
+@pytest.mark.parametrize("jobs", [([0, 2, 2], [1, 3]), ([0, 1, 2], [0, 1])])
+def test_episodes_may_be_out_of_order_or_be_counted_again(files, jobs):
+    files({"a.csv": log(*jobs, header="episode,reward")})
+    assert analysis.read_scores("a.csv")["reward"].to_pylist() == [0, 0, 0, 1, 1]
 
 
 def test_a_new_job_id_is_no_new_run(files):
