@@ -52,7 +52,8 @@ def find_logs(paths: Iterable[str]) -> list[Log]:
     logs: dict[tuple[object, ...], Log] = {}
     seen: set[str] = set()
     for text in paths:
-        pattern = os.path.abspath(os.path.expanduser(text)).split(os.sep) if is_pattern(text) else []
+        parts = os.path.abspath(os.path.expanduser(text)).split(os.sep) if is_pattern(text) else []
+        varying = {at: part for at, part in enumerate(parts) if set(_FIELD.findall(part)) & set(_WITHIN_A_METHOD)}
         kinds: dict[str, dict[Kind, str]] = {}
         for file, fields in _files(text):
             absolute = os.path.abspath(file)
@@ -66,7 +67,7 @@ def find_logs(paths: Iterable[str]) -> list[Log]:
             if key in logs:
                 logs[key].files.append(file)
             else:
-                logs[key] = Log([file], kind, fields, _name_parts(absolute, kind, pattern, fields))
+                logs[key] = Log([file], kind, fields, _name_parts(absolute, kind, varying, fields))
     return list(logs.values())
 
 
@@ -169,12 +170,14 @@ def _run_of(name: str, kind: Kind) -> str:
     return name
 
 
-def _name_parts(file: str, kind: Kind, pattern: list[str], fields: dict[str, str]) -> tuple[str, ...]:
-    """The parts of a path, without the ending and without the fields that vary within a method, such as the seed."""
+def _name_parts(file: str, kind: Kind, varying: dict[int, str], fields: dict[str, str]) -> tuple[str, ...]:
+    """The parts of a path, without the ending and without the fields that vary within a method, such as the seed.
+
+    `varying` holds the parts of the pattern that have such a field, by position.
+    """
     parts = file.split(os.sep)
-    for position, part in enumerate(pattern):
-        if "{" in part and any(f"{{{field}}}" in part for field in _WITHIN_A_METHOD):
-            parts[position] = _FIELD.sub(lambda at: "" if at[1] in _WITHIN_A_METHOD else fields.get(at[1], at[0]), part)
+    for position, part in varying.items():
+        parts[position] = _FIELD.sub(lambda at: "" if at[1] in _WITHIN_A_METHOD else fields.get(at[1], at[0]), part)
     last = "events" if kind == "events" else _run_of(parts[-1], kind).removesuffix(".gz")
     parts[-1] = last.rpartition(".")[0] if "." in last else last
     return tuple(filter(None, (part.strip("_-.*") for part in parts)))
