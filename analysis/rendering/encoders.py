@@ -13,8 +13,6 @@ import av
 import av.filter
 import numpy as np
 
-from ...schema.errors import warn
-
 # A GIF counts time in ticks of 10 ms, and browsers show a delay of one tick as 100 ms.
 _MAX_GIF_FPS = 50.0
 _PALETTE_SAMPLES = 24
@@ -53,17 +51,17 @@ def _write_webm(file: BinaryIO, pictures: Pictures, fps: float) -> None:
 
 def _write_gif(file: BinaryIO, pictures: Pictures, fps: float) -> None:
     """Write a GIF with one palette for all its pictures, so that nothing flickers and only changes are stored."""
-    if fps > _MAX_GIF_FPS:
-        warn(f"a GIF plays at most {_MAX_GIF_FPS:g} pictures a second, not {fps:g}. Use .mp4 for the true speed.")
-        fps = _MAX_GIF_FPS
     count = len(pictures)
+    if fps > _MAX_GIF_FPS:  # Pictures are skipped to keep time. The first and the last stay.
+        count, fps = max(min(count, 2), round(count * _MAX_GIF_FPS / fps)), _MAX_GIF_FPS
+    steps = np.linspace(0, len(pictures) - 1, count).round().astype(int).tolist()
     # Each picture starts at the nearest tick. The last must end at the nearest too, for the right total duration.
     last_delay = int(count * 100 / fps + 0.5) - int((count - 1) * 100 / fps + 0.5)
     sample = _colour_sample(pictures)
     with av.open(file, "w", format="gif", container_options={"final_delay": str(last_delay)}) as container:
         encoder = _Encoder(container, "gif", "pal8", fps, {})
         encoder.graph = _palette_graph(sample.shape[1], sample.shape[0], encoder.time_base)
-        _encode(encoder, itertools.chain([sample], _copies(pictures)))
+        _encode(encoder, itertools.chain([sample], (pictures.picture(t).copy() for t in steps)))
 
 
 class _Encoder:

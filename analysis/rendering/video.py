@@ -133,8 +133,7 @@ class VideoWriter:
     def picture(self, t: int) -> np.ndarray:
         if self._cancelled.is_set():
             raise CancelledError
-        if t == self.done:
-            self.done += 1
+        self.done = t + 1
         return self._scene.picture(t)
 
     def write(self, target: Path, fps: float) -> None:

@@ -103,8 +103,16 @@ def test_the_rate_is_the_environments_and_the_encoder_takes_our_options(db, tmp_
         stream = container.streams.video[0]
         assert (stream.average_rate, stream.codec_context.name, stream.pix_fmt) == (50, "h264", "yuv420p")
     assert b"crf=18.0" in (tmp_path / "v.mp4").read_bytes()
-    with pytest.warns(rollbook.DataWarning, match="at most 50"):
-        analysis.video(episode, tmp_path / "v.gif", fps=125)
+
+
+def test_a_fast_gif_skips_pictures_to_keep_time(db, tmp_path):
+    frames = np.broadcast_to(np.arange(0, 250, 2, dtype=np.uint8)[:, None, None, None], (125, 64, 64, 3))
+    [episode] = write(db, lengths=[124], frame=lambda _: frames)
+    path = analysis.video(episode, tmp_path / "v.gif", panels=["frame"], fps=125)
+    with Image.open(path) as gif:
+        assert [frame.info["duration"] for frame in ImageSequence.Iterator(gif)] == [20] * 50
+    first, *_, last = (picture[picture.shape[0] // 2, picture.shape[1] // 2, 0] for picture in decode(path))
+    assert (first, last) == (0, 248)
 
 
 def test_episodes_of_two_runs_get_their_own_files_in_one_folder(db, tmp_path):
