@@ -1,4 +1,4 @@
-"""The live viewer, through a real server: the table of episodes, the first picture, playback, and its memory."""
+"""The live viewer, through a real server: the overview, the table of episodes, the first picture, playback, and its memory."""
 
 import contextlib
 import itertools
@@ -16,6 +16,7 @@ import psutil
 from playwright.sync_api import sync_playwright
 
 import rollbook
+from rollbook import analysis
 
 from .folders import temporary_folder
 from .timing import Row, time_interleaved
@@ -86,6 +87,15 @@ def measure_table(folder: Path, scale: float) -> Iterator[Row]:
                 detail = f"{1000 * timings.median('viewer'):.0f} against {1000 * timings.median('sql'):.0f} ms"
                 description = f"viewer, {name} of {10 * count:,} episodes: time against db.sql"
                 yield Row(description, timings.ratio("viewer", "sql"), 2, True, detail)
+
+            candidates = {
+                "viewer": lambda: client.get("api/overview").raise_for_status(),
+                "summary": lambda: analysis.summary(db.sql("from episodes")),
+            }
+            timings = time_interleaved(candidates)
+            detail = f"{1000 * timings.median('viewer'):.0f} against {1000 * timings.median('summary'):.0f} ms"
+            description = f"viewer, the overview of {10 * count:,} episodes: time against analysis.summary"
+            yield Row(description, timings.ratio("viewer", "summary"), 2, True, detail)
 
 
 def measure_episodes(folder: Path, scale: float) -> Iterator[Row]:

@@ -16,7 +16,7 @@ _WRITTEN_AS_IS = (int, float, type(None))
 
 def unmixed(value: Any) -> Any:
     """The value itself, where it comes in a struct with a member for each type that its column has."""
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or len(value) < 2:
         return value
     members = [member for member in value.values() if member is not None]
     if len(members) > 1:

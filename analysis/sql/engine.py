@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import itertools
 import os
 import re
 import weakref
@@ -55,7 +56,7 @@ def connect(**config: str) -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config={"autoinstall_known_extensions": False, "python_enable_replacements": False, **config})
 
 
-def explain_cast(message: str) -> str:
+def _explain_cast(message: str) -> str:
     """A comparison of text with a column of several types fails only once it runs. This adds the cure."""
     struct = re.match(r"Conversion Error: .* STRUCT\((.*)\)", message)
     if struct and is_mixed(members := re.findall(r'(?:^|, )"?(\w+)"? ', struct[1])):
@@ -64,7 +65,7 @@ def explain_cast(message: str) -> str:
 
 
 @contextlib.contextmanager
-def sql_errors(explain: Callable[[str], str] = explain_cast) -> Iterator[None]:
+def sql_errors(explain: Callable[[str], str] = _explain_cast) -> Iterator[None]:
     """Re-raises DuckDB's errors as rollbook's. Relations are lazy, so some errors appear only when rows are fetched."""
     try:
         yield
@@ -74,6 +75,35 @@ def sql_errors(explain: Callable[[str], str] = explain_cast) -> Iterator[None]:
         if str(error) == "Query interrupted":  # How DuckDB reports Ctrl-C.
             raise KeyboardInterrupt from None
         raise
+
+
+def first_rows(relation: duckdb.DuckDBPyRelation, count: int) -> Iterator[tuple[Any, ...]]:
+    """The first rows of a query. The others are not computed."""
+    limited = relation.limit(count)
+
+    def with_own_line(message: str) -> str:
+        """DuckDB has put the query inside another, and counts the lines of that."""
+        added = limited.sql_query().rpartition(relation.sql_query())[0].count("\n")
+        return re.sub(r"(?m)^LINE (\d+)", lambda found: f"LINE {int(found[1]) - added}", _explain_cast(message))
+
+    with sql_errors(with_own_line):
+        yield from limited.iter_rows()
+
+
+def tokens_of(query: str) -> dict[int, str]:
+    """Each token that is no comment, by the position of its first byte."""
+    text = query.encode()
+    spans = itertools.pairwise([*duckdb.tokenize(query), (len(text), None)])
+    return {at: text[at:end].decode().strip() for (at, kind), (end, _) in spans if kind != duckdb.token_type.comment}
+
+
+def _without_semicolon(statement: str) -> str:
+    """A relation whose text ends in a semicolon and a comment can be fetched, but not shown, limited or filtered."""
+    tokens = list(tokens_of(statement).items()) if ";" in statement else []
+    end = None
+    while tokens and tokens[-1][1] == ";":
+        end, _ = tokens.pop()
+    return statement if end is None else statement.encode()[:end].decode()
 
 
 def as_table(rows: Any, name: str) -> pa.Table:
@@ -179,7 +209,7 @@ class Engine:
                 mentioned = set(TABLE_NAMES if len(statements) == 1 else RESERVED_TABLES).difference(*own)
             for statement in statements:
                 bound = params if statement.named_parameters or len(statements) == 1 else None
-                result = self._run_statement(statement.query, bound, table_set, mentioned, query)
+                result = self._run_statement(_without_semicolon(statement.query), bound, table_set, mentioned, query)
             return result
         except duckdb.Error as error:
             raise Error(_explain_error(str(error), query, table_set, user_tables)) from None

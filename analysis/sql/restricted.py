@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -11,7 +10,7 @@ from duckdb.sqltypes import DuckDBPyType
 
 from ...schema.errors import Error
 from ...schema.storage.catalog import Catalog
-from .engine import Engine, QueryParams, explain_cast, sql_errors
+from .engine import Engine, QueryParams, first_rows, sql_errors, tokens_of
 
 # Other table functions read files, run text as SQL, or change settings, as enable_logging does. `histogram` is also
 # the name of an aggregate.
@@ -54,10 +53,9 @@ class RestrictedEngine(Engine):
 
     def select(self, query: str, params: QueryParams, max_rows: int) -> Result:
         """The result of one SELECT, on every run."""
-        tokens = _tokens(query)
         with sql_errors():
             statements = self._connection.extract_statements(query)
-        words = list(tokens.values())
+        words = [word.strip('"').lower() for word in tokens_of(query).values()]
         for statement in statements:
             is_pivot = statement.type == duckdb.StatementType.MULTI and words[0] in _QUERY_STARTS
             if len(statements) > 1 or not (is_pivot or statement.type == duckdb.StatementType.SELECT):
@@ -67,33 +65,8 @@ class RestrictedEngine(Engine):
                 raise Error(f"the viewer reads only the database's tables, so not {name}(). Use rollbook sql for that.")
         with self._preparing():
             runs = self._catalog.all()
-        # DuckDB puts a query inside another to limit its rows, and there it may not end in a semicolon.
-        end = max((start for start, word in tokens.items() if word != ";"), default=0)
-        query = query.encode()[: min((start for start in tokens if start > end), default=None)].decode()
         relation = self.query(query, params, runs)
-        return Result(relation.columns, relation.types, _rows(relation.limit(max_rows), query))
+        return Result(relation.columns, relation.types, first_rows(relation, max_rows))
 
     def _preparing(self) -> contextlib.AbstractContextManager[None]:
         return self._announce()
-
-
-def _rows(limited: duckdb.DuckDBPyRelation, query: str) -> Iterator[tuple[Any, ...]]:
-    """The rows of a relation that holds `query`. An error counts lines from the start of that."""
-
-    def with_own_line(message: str) -> str:
-        before = limited.sql_query().rpartition(query)[0].count("\n")
-        return re.sub(r"(?m)^LINE (\d+)", lambda found: f"LINE {int(found[1]) - before}", explain_cast(message))
-
-    with sql_errors(with_own_line):
-        yield from limited.iter_rows()
-
-
-def _tokens(query: str) -> dict[int, str]:
-    """Each token that is no comment, by its first byte. They are in lower case, and names are without their quotes."""
-    text = query.encode()
-    spans = itertools.pairwise([*duckdb.tokenize(query), (len(text), None)])
-    return {
-        start: text[start:stop].decode().strip().strip('"').lower()
-        for (start, kind), (stop, _) in spans
-        if kind != duckdb.token_type.comment
-    }

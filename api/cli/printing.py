@@ -20,7 +20,7 @@ from .options import Format
 if TYPE_CHECKING:
     from ..schema.run import Run
 
-_MOST_TABLE_ROWS = 1000
+MOST_TABLE_ROWS = 1000
 _NUMBERS = (int, float, decimal.Decimal)
 
 
@@ -102,8 +102,8 @@ def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], decimals
     """Columns are as wide as their cells: a number that is wrapped or cut would be misread."""
     from rich.cells import cell_len
 
-    shown = list(itertools.islice(rows, _MOST_TABLE_ROWS + 1))
-    lines = [[cell_text(cell, decimals) for cell in row] for row in (columns, *shown[:_MOST_TABLE_ROWS])]
+    shown = list(itertools.islice(rows, MOST_TABLE_ROWS + 1))
+    lines = [[cell_text(cell, decimals) for cell in row] for row in (columns, *shown[:MOST_TABLE_ROWS])]
     widths = [max(cell_len(line[i]) for line in lines) for i in range(len(columns))]
     numeric = _numeric(columns, shown)
     lines.insert(1, ["-" * width for width in widths])
@@ -111,8 +111,8 @@ def _print_table(columns: Sequence[str], rows: Iterable[Sequence[Any]], decimals
         pads = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
         cells = [pad + cell if right else cell + pad for cell, pad, right in zip(line, pads, numeric, strict=True)]
         print("  ".join(cells).rstrip())
-    if len(shown) > _MOST_TABLE_ROWS:
-        print(f"(only the first {_MOST_TABLE_ROWS:,} rows: --format csv or json prints them all)")
+    if len(shown) > MOST_TABLE_ROWS:
+        print(f"(only the first {MOST_TABLE_ROWS:,} rows: --format csv or json prints them all)")
 
 
 def _numeric(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[bool]:

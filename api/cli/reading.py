@@ -10,7 +10,7 @@ from ..analysis.exchange.rows import json_ready
 from ..schema.errors import Error, warn
 from ..schema.runtime.terminal import printable
 from .options import DatabaseArgument, Format, FormatOption, RunsOption, open_database
-from .printing import cell_text, print_rows, printing
+from .printing import MOST_TABLE_ROWS, cell_text, print_rows, printing
 from .selection import SameAsRunOption
 
 
@@ -87,12 +87,13 @@ def sql(
 
     To list a table's columns: `rollbook sql lab "describe steps"`
     """
-    from ..analysis.sql.engine import sql_errors
+    from ..analysis.sql.engine import first_rows, sql_errors
 
     with open_database(database) as db, sql_errors():
         relation = db.sql(sys.stdin.buffer.read().decode("utf-8-sig", "replace") if query == "-" else query, runs=runs)
         if relation is not None:  # A statement such as COPY has no result.
-            print_rows(relation.columns, relation.iter_rows(), format)
+            rows = first_rows(relation, MOST_TABLE_ROWS + 1) if format is Format.table else relation.iter_rows()
+            print_rows(relation.columns, rows, format)
 
 
 COMMANDS = (ls, show, sql)

@@ -105,6 +105,12 @@ def test_a_closed_pipe_ends_a_command_quietly(db, lab):
         assert process.stderr.read() == b"" and process.wait() == 1
 
 
+def test_a_table_computes_only_the_rows_that_it_shows(cli, db, lab):
+    assert "only the first 1,000 rows" in cli("sql lab", "from range(1000000000000); -- note").out
+    assert db.sql("select ';' as a;; -- é").filter("a = ';'").fetchall() == [(";",)]
+    assert "LINE 2: run::int" in cli("sql lab", "select\nrun::int from runs", fails=True).err
+
+
 def test_a_tag_of_several_types_is_printed_as_its_value(cli, db):
     for name, ent in (("a", 0.01), ("b", "auto"), ("c", None)):
         write(db, name, tags=None if ent is None else {"ent": ent})

@@ -22,6 +22,7 @@ class SqlPage {
     byId("query").onkeydown = (event) => {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("query-form").requestSubmit();
     };
+    byId("query").onfocus = () => source.prepareForQuery();
     byId("stop-query").onclick = () => this.leave();
     byId("download").onclick = () => this.ask((signal) => source.saveCsv(byId("query").value, signal));
   }

@@ -48,6 +48,11 @@ class LiveSource {
     return this.json("api/sql", { q: query }, signal);
   }
 
+  /** The server takes a second to start a process for queries, which can pass while the user types the first. */
+  prepareForQuery() {
+    this.prepared ??= this.sql("select 1").catch(() => {});
+  }
+
   saveCsv(query, signal) {
     return this.save("api/sql.csv", { q: query }, signal);
   }

@@ -15,6 +15,7 @@ class EpisodeTable {
       if (target.name === "where") return; // Half-typed SQL would only give errors.
       changeFields({ [target.name]: valueOf(target), start: "" }, { replace: target.type === "number" });
     };
+    form.elements.where?.addEventListener("focus", () => source.prepareForQuery());
     form.onsubmit = (event) => {
       event.preventDefault();
       changeFields({ where: form.elements.where?.value, start: "" });
