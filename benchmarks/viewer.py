@@ -1,4 +1,4 @@
-"""The live viewer, through a real server: the overview, the table of episodes, the first picture, playback, and its memory."""
+"""The live viewer, through a real server: its overview and episodes, the first picture, playback, and memory."""
 
 import contextlib
 import itertools

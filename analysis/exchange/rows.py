@@ -51,7 +51,7 @@ def flat_cell(value: Any) -> Any:
     """A value as one cell of a table: lists and structs are JSON, and booleans are true and false."""
     value = unmixed(value)
     if isinstance(value, dict | list | tuple):
-        return json.dumps(json_ready(value))
+        return json.dumps(json_ready(value), ensure_ascii=False)
     return str(value).lower() if isinstance(value, bool) else value
 
 

@@ -37,20 +37,23 @@ function isHollow(point, _, line) {
   return !point.complete || line.some(({ n }) => n > point.n);
 }
 
-/** The line and its band, both broken at each point that has no finite mean. */
+/** The line is broken at each point that has no finite mean, and the band at each that has no interval. */
 function curveLines(points, x, y) {
-  const pieces = [[]];
-  for (const point of points) {
-    if (Number.isFinite(point.mean)) pieces.at(-1).push(point);
-    else pieces.push([]);
-  }
-  const through = (piece, name) => piece.map((one) => `${x.place(one.step)},${100 - y.place(one[name] ?? one.mean)}`);
-  return stretched(
-    ...pieces.flatMap((piece) => [
-      svg("polygon", { points: [...through(piece, "low"), ...through(piece, "high").reverse()].join(" ") }),
-      svg("polyline", { points: through(piece, "mean").join(" ") }),
-    ]),
-  );
+  const piecesWith = (name) => {
+    const pieces = [[]];
+    for (const point of points) {
+      if (Number.isFinite(point[name])) pieces.at(-1).push(point);
+      else pieces.push([]);
+    }
+    return pieces;
+  };
+  const through = (piece, name) => piece.map((one) => `${x.place(one.step)},${100 - y.place(one[name])}`);
+  const band = (piece) => {
+    const outline = [...through(piece, "low"), ...through(piece, "high").reverse()].join(" ");
+    return piece.length > 1 ? svg("polygon", { points: outline }) : svg("polyline", { class: "lone", points: outline });
+  };
+  const line = (piece) => svg("polyline", { points: through(piece, "mean").join(" ") });
+  return stretched(...piecesWith("low").map(band), ...piecesWith("mean").map(line));
 }
 
 function curvePoints(points, x, y) {
