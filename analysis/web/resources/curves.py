@@ -45,12 +45,13 @@ def learning_curves(
     group_of = {group.key: group for group in groups}
     agents = ["agent"] * any(file.agents for group in groups for run in group.runs for file in run.files)
     rows = rows_of(engine, "agent_episodes" if agents else "episodes", groups, "curve")
-    curve, grids = on_grid(curve_rows(rows, DEFAULT_VALUE, DEFAULT_X, ["curve", *agents], unit, "env"), None)
-    by = ["env", *curve.by]
+    rows = rows.project("*, env AS panel")  # Rows that are grouped by `env` itself are not checked for their settings.
+    curve, grids = on_grid(curve_rows(rows, DEFAULT_VALUE, DEFAULT_X, ["curve", *agents], unit, "panel"), None)
+    by = ["panel", *curve.by]
     table = summarise(curve.rows, curve.value, [*by, curve.x], curve.unit, Bootstrap(0.95, 10_000, 0), alike=by)
     lines = collections.defaultdict(list)
     for row in table.to_pylist():
-        lines[row["env"], row["curve"], row.get("agent")].append(row)
+        lines[row["panel"], row["curve"], row.get("agent")].append(row)
 
     figures: dict[str, Curves] = {}
     for (env, key, agent), line in lines.items():

@@ -109,6 +109,26 @@ def test_runs_that_differ_in_their_settings_get_the_commands_remarks(db, ask, se
     assert remarks == warnings_of(analysis.diff, *runs) and setting in remarks[0]
 
 
+def test_a_sweep_whose_settings_change_gets_the_remark_of_plot(db, ask):
+    for step in (1, 2):
+        db.record("CartPole-v1", "random", episodes=2, sweep="ppo", checkpoint_step=step, max_steps=step + 4)
+    [said] = [text for text in warnings_of(analysis.learning_curve, db.sql("from episodes")) if "max_steps" in text]
+    assert any(remark.endswith(said.partition("'ppo'")[2]) for remark in ask("overview")["remarks"])
+
+
+def test_any_tag_can_group_any_runs(db, ask):
+    assert ask("overview", by="x")["sections"] == []
+    for number, value in enumerate(([1, 2], {"a": 1, "b": 2}, {"b": 2, "a": 1}, True, [1, 2], "")):
+        write_returns(db, f"run{number}", [float(number)] * (number != 3), {'x."y': value})
+    rows = ask("overview", by='x."y')["sections"][0]["rows"]
+    assert {row["label"]: row["returns"]["mean"] for row in rows} == {
+        'x."y = true': None,
+        'x."y = ""': 5,
+        'x."y = [1, 2]': 2,
+        'x."y = {"a": 1, "b": 2}': 1.5,
+    }
+
+
 def test_every_figure_is_that_of_summary_however_large_the_database(db, ask):
     rng = np.random.default_rng(0)
     for number in range(3):
