@@ -35,7 +35,6 @@ SKIPPED = {
         "test_the_path_plays_in_a_notebook_and_is_otherwise_a_plain_path",
         "test_stored_text_stays_text",
     ),
-    "on Windows the output is UTF-8": ("test_characters_that_stdout_lacks_are_escaped",),
     "writes its own input in the system's encoding": ("test_a_reference_as_a_spreadsheet_saves_it",),
     "expects a path with / in a message": (
         "test_one_bad_file_among_many_is_named",
