@@ -174,7 +174,7 @@ def _settings(tables: TableSet) -> TableColumns:
         "run": tables.run_columns["run"],
         "env_kwargs": from_description("env_kwargs"),
         "wrappers": from_description("wrappers"),
-        "policy_options": from_python(list(map(_policy_options, descriptions)), "policy_options"),
+        "policy_options": from_python([_policy_options(run.description) for run in tables.runs], "policy_options"),
         "versions": from_description("versions"),
         "parent": pa.array([description.get("parent") for description in descriptions], parent),
     }
