@@ -15,7 +15,7 @@ from ...schema.errors import listing, warn
 from ...schema.layout import EPISODE_ROW, TRACK_ROW, lacks_rewards
 from ...schema.records import RunDescription
 from ...schema.storage.catalog import Catalog
-from ...schema.storage.snapshot import Snapshot
+from ...schema.storage.snapshot import Snapshot, joined
 from .arrow import TypedArray, from_python
 from .column_cache import ColumnCache
 from .outcomes import OUTCOME_COLUMNS, outcomes_of
@@ -215,7 +215,7 @@ def _policy_options(run: RunDescription) -> dict[str, str | bool]:
 
 def _episode_columns(tables: TableSet, per_run: Sequence[NDArray[np.void]], **extra: pa.Array) -> TableColumns:
     """The columns of an episode table, from each run's array of EPISODE_ROW. `extra` columns follow `episode`."""
-    rows = np.concatenate([np.empty(0, EPISODE_ROW), *per_run])
+    rows = joined([np.empty(0, EPISODE_ROW), *per_run])
     run_positions = np.repeat(np.arange(len(per_run)), [len(part) for part in per_run]).astype(np.int64)
     no_rewards = lacks_rewards(rows)
     from_run = ("run_id", "run", "env", "sweep", "checkpoint_step", "tags")
@@ -248,9 +248,9 @@ def agent_rows(run: Snapshot) -> tuple[NDArray[np.void], list[str]]:
         for field in TRACK_ROW.names or ():
             parts[-1][field] = file.tracks[field][kept]
         names += [file.agents[position] for position in kept]
-    joined = np.concatenate(parts)
-    order = np.argsort(joined["episode"], kind="stable")
-    return joined[order], [names[position] for position in order]
+    tracks = joined(parts)
+    order = np.argsort(tracks["episode"], kind="stable")
+    return tracks[order], [names[position] for position in order]
 
 
 # Each table's name, in lower case, and the function that builds it. `steps` alone is read as a query runs.
