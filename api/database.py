@@ -445,7 +445,7 @@ class Database:
         return Run(self._catalog, run["id"])
 
     def _find_run(self, run: str | Run) -> Snapshot:
-        return self._catalog.find(run.id if isinstance(run, Run) else run)
+        return self._catalog.get(run.id) if isinstance(run, Run) else self._catalog.find(run)
 
     def _find_runs(self, runs: str | Run | Iterable[str | Run] | None) -> list[Snapshot]:
         if runs is None:

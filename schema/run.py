@@ -55,7 +55,7 @@ class Run:
     def constants(self) -> dict[str, Any]:
         """The values that were stored once for the whole run, with `constants=`."""
         for file in self._current_snapshot().files:
-            if file.description["kind"] == "run":
+            if file.kind == "run":
                 rows = ShardRows(file.open(), [0])
                 return decode.rows(rows.layout.columns["constants"], rows, 0, 1)[0]
         raise Error(f"the file that holds the constants of run {self.name!r} is missing. Copy its folder again.")

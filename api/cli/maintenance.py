@@ -134,12 +134,12 @@ def tag(
     Example: `rollbook tag lab baseline lr=3e-4 note="first try" --remove draft`
     """
     given, removed = parse_pairs("tag", tags), names(remove) or []
+    if both := [key for key in removed if key in given]:
+        raise Error(f"{listing(both)} is both set and removed. Leave out one of the two.")
     changes = given | dict.fromkeys(removed)
     with open_database(database) as db:
         found = db.run(run)
-        if both := [key for key in removed if key in given]:
-            warn(f"{listing(both)} is both set and removed, and ends up removed. Leave out one of the two.")
-        if absent := [key for key in removed if key not in given and key not in found.tags]:
+        if absent := [key for key in removed if key not in found.tags]:
             warn(f"--remove has no effect on {listing(absent)}. {suggest(absent[0], found.tags, 'tags')}")
         if changes:
             db.tag(found, **changes)

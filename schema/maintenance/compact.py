@@ -20,7 +20,6 @@ from ..storage.snapshot import LocatedEpisodes, Snapshot, distinct, joined
 from ..write import shard as shards
 from ..write.shard import ShardWriter
 from .copying import copy_episodes
-from .delete import free_deleted_run
 from .merge import sort_parts
 from .notes import compact_notes
 
@@ -33,7 +32,7 @@ def compact(catalog: Catalog) -> None:
     problems = sort_parts(catalog)
     for run in catalog.snapshots():
         try:
-            problems += catalog.on_latest(run, functools.partial(_compact_run, catalog))
+            problems += catalog.on_latest(run, functools.partial(_compact_run, folder))
         except (Damaged, FileInUse) as error:
             problems.append(str(error))
         folder.remove_leftovers(run.id)
@@ -44,15 +43,11 @@ def compact(catalog: Catalog) -> None:
         raise Error("\n".join([summary, *problems]))
 
 
-def _compact_run(catalog: Catalog, run: Snapshot) -> list[str]:
+def _compact_run(folder: DatabaseFolder, run: Snapshot) -> list[str]:
     """Compact a run, or return the damage that prevents it."""
-    folder = catalog.folder
-    if run.was_deleted:
-        free_deleted_run(catalog, run.id)
-        return []
-    if run.damage:
-        return run.damage
-    groups = {(file.description["kind"], file.description.get("name")) for file in run.files}
+    if run.was_deleted or run.damage:
+        return [] if run.was_deleted else run.damage
+    groups = {(file.kind, file.description.get("name")) for file in run.files}
     compact_notes(folder, run)
     for kind, name in sorted(groups - {("run", None), ("deletion", None), ("notes", None)}, key=str):
         stored = run.gather(kind, name)
@@ -60,8 +55,7 @@ def _compact_run(catalog: Catalog, run: Snapshot) -> list[str]:
         if files := _worth_rewriting(run, kind, name, stored, keep):
             _rewrite(folder, run, files, keep.places[np.isin(keep.places["file"], files)])
             # Of equal copies, readers use the first by name, so that one is removed last.
-            for file in reversed(files):
-                folder.remove(run.id, run.files[file].key.name)
+            folder.remove(run.id, *(run.files[file].key.name for file in reversed(files)))
     return []
 
 
@@ -81,20 +75,18 @@ def _worth_rewriting(
 
     Empty if rewriting would neither drop a row nor join two files.
     """
+    can_drop = len(keep.rows) < len(stored.rows)
+    own = [i for i, file in enumerate(run.files) if (file.kind, file.description.get("name")) == (kind, name)]
+    if len(own) < 2:
+        return own if can_drop else []
     numbers, counts = np.unique(stored.rows["episode"], return_counts=True)
     repeated = np.isin(stored.rows["episode"], numbers[counts > 1])
     kept_rows = np.bincount(keep.places["file"], minlength=len(run.files))
     redundant = set(stored.places["file"][repeated].tolist())
-    small = set()
-    for number, file in enumerate(run.files):
-        if (file.description["kind"], file.description.get("name")) == (kind, name):
-            if kept_rows[number] < len(file.episodes):
-                redundant.add(number)
-            elif _is_small(file):
-                small.add(number)
+    with_dropped = {file for file in own if kept_rows[file] < len(run.files[file].episodes)}
+    small = {file for file in own if file not in with_dropped and _is_small(run.files[file])}
     can_join = len(small) > len({_own_description(run.files[file]) for file in small})
-    can_drop = len(keep.rows) < len(stored.rows)
-    return sorted(redundant | small) if can_join or can_drop else []
+    return sorted(redundant | with_dropped | small) if can_join or can_drop else []
 
 
 def _is_small(file: FileSummary) -> bool:

@@ -1,13 +1,12 @@
 """Deletes runs and episodes by publishing a deletion marker: a file that tells every reader to ignore them."""
 
+import collections
 import errno
 import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from ..description import random_id
 from ..episode import Episode
 from ..errors import Error, FileInUse, warn
 from ..layout import EPISODE_ROW
@@ -15,14 +14,11 @@ from ..read.shard import close_shards
 from ..records import FileDescription
 from ..run import Run
 from ..storage.catalog import Catalog
-from ..storage.folder import LABEL, DatabaseFolder
+from ..storage.folder import LABEL, DatabaseFolder, new_file_name
 from ..storage.snapshot import Snapshot
 from ..write.shard import ShardWriter
 
-
-class _EpisodeKey(NamedTuple):
-    number: int
-    interrupted: bool
+_EpisodeKey = tuple[int, bool]  # Its number, and whether it was interrupted.
 
 
 def delete(catalog: Catalog, what: object) -> None:
@@ -36,23 +32,22 @@ def delete(catalog: Catalog, what: object) -> None:
         if not run.files:
             raise Error(f"the run with the id {run_id} is not in {folder.path}, so nothing was deleted.")
     room = _make_room(folder, [found[run_id] for run_id in runs if not found[run_id].was_deleted])
-    for run_id, run in sorted(found.items(), key=lambda item: item[0] not in runs):  # Whole runs free space at once.
-        if run_id in runs:
-            if not run.was_deleted:
-                _mark_deleted(folder, run, room)
-            free_deleted_run(catalog, run_id)
-        elif not run.was_deleted:
-            marked = run.gather("deletion").rows[["episode", "interrupted"]].tolist()
-            if new := episodes[run_id].difference(marked):
-                _publish_marker(folder, run, sorted(new))
-            catalog.snapshots([run_id])
+    for run_id in runs:
+        if not found[run_id].was_deleted:
+            _mark_deleted(folder, found[run_id], room)
+    free_deleted_runs(catalog, list(runs))  # First, since that makes room.
+    for run_id in episodes.keys() - runs:
+        marked = found[run_id].gather("deletion").rows[["episode", "interrupted"]].tolist()
+        if not found[run_id].was_deleted and (new := episodes[run_id].difference(marked)):
+            _publish_marker(folder, found[run_id], sorted(new))
+    catalog.snapshots(list(episodes))
 
 
 def _runs_and_episodes(catalog: Catalog, what: object) -> tuple[set[str], dict[str, set[_EpisodeKey]]]:
     """The ids of the runs to delete whole, and the episodes to delete by the id of their run."""
     items = [what] if isinstance(what, str | Run | Episode) or not isinstance(what, Iterable) else what
     names, runs = [], set()
-    episodes: dict[str, set[_EpisodeKey]] = {}
+    episodes: dict[str, set[_EpisodeKey]] = collections.defaultdict(set)
     for item in items:
         if isinstance(item, str):
             names.append(item)
@@ -63,7 +58,7 @@ def _runs_and_episodes(catalog: Catalog, what: object) -> tuple[set[str], dict[s
         elif item._agent:
             raise Error(f"one agent's track cannot be deleted. To delete the episode, pass run[{item.index}].")
         else:
-            episodes.setdefault(item.run.id, set()).add(_EpisodeKey(item.index, item._interrupted))
+            episodes[item.run.id].add((item.index, item._interrupted))
     if names:
         runs.update(run.id for run in catalog.find_each(names))
     return runs, episodes
@@ -97,8 +92,8 @@ def _make_room(folder: DatabaseFolder, runs: Sequence[Snapshot]) -> Iterator[boo
         folder.remove_leftovers(run.id)
         yield True
         files = sorted(run.files, key=lambda file: file.description["run"]["planned_episodes"] or 0)
-        shards = [file.key.name for file in files if file.description["kind"] == "episodes"]
-        others = [file.key.name for file in files if file.description["kind"] != "episodes"]
+        shards = [file.key.name for file in files if file.kind == "episodes"]
+        others = [file.key.name for file in files if file.kind != "episodes"]
         for name in (*shards, LABEL, *others):  # A run.json that was left alone would keep the name in use.
             folder.remove(run.id, name)
             yield True
@@ -116,28 +111,28 @@ def _publish_marker(
         description["whole_run"] = True
         description["closing"] = run.closing(run.label["name"])
     # Not `publish`, which refuses a run that has no file left.
-    folder.put(run.id, f"deletion-{random_id()[:16]}.h5", functools.partial(shard.write, description=description))
+    folder.put(run.id, new_file_name("deletion"), functools.partial(shard.write, description=description))
 
 
-def free_deleted_run(catalog: Catalog, run_id: str) -> None:
-    """Free the space of a run that was deleted as a whole. Only the marker stays, and the files of a later run."""
+def free_deleted_runs(catalog: Catalog, run_ids: Sequence[str]) -> None:
+    """Free the space of those of these runs that were deleted. Only the marker stays, and other runs' files."""
     folder = catalog.folder
-    [listed] = folder.contents([run_id])  # First, so that no file goes that the snapshot has not seen.
-    [run] = catalog.snapshots([run_id])
-    markers = {file.key for file in run.files if file.description.get("whole_run")}
-    if markers:
-        kept = {key.name for key in markers} | {file.key.name for file in run.later}
-        for name in (LABEL, *({key.name for key in listed.keys} - kept)):
+    listings = folder.contents(run_ids)  # First, so that no file goes that the snapshot has not seen.
+    runs = catalog.snapshots(run_ids)
+    for run, listed in zip(runs, listings, strict=True):
+        if run.was_deleted:
+            kept = [*run.later, *(file for file in run.files if file.description.get("whole_run"))]
+            names = [*{key.name for key in listed.keys}.difference(file.key.name for file in kept)]
             try:
-                folder.remove(run_id, name)
+                folder.store.map(functools.partial(folder.remove, run.id), [LABEL] * bool(listed.label_stat) + names)
             except FileInUse as error:  # The marker hides the file all the same.
                 warn(
                     f"the run {run.label['name']!r} is deleted, but {error.args[0]} is open in another program. "
                     "Close it there, and compact then frees the run's space."
                 )
-                break
-        folder.remove_leftovers(run_id)
+            folder.remove_leftovers(run.id)
+    if freed := {run.label["name"] for run in runs if run.was_deleted}:
         folder.prune_scratch()
         close_shards()
-        catalog.snapshots([run_id])
-        catalog.refresh_names([run.label["name"]])
+        catalog.snapshots(run_ids)
+        catalog.refresh_names(freed)

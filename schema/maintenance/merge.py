@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import BinaryIO
@@ -12,25 +13,26 @@ from ..errors import Error, FileInUse, FileRemoved, listing, warn
 from ..read.shard import close_shards
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
-from ..storage.folder import LABEL, RUNS, DatabaseFolder
+from ..storage.folder import LABEL, RUNS, DatabaseFolder, new_file_name
 from ..storage.notes import latest_notes, place_of, precedence
 from ..storage.parts import closes, closings_in, contains, linked
 from ..storage.snapshot import Snapshot, conflicting_derived, displaced, distinct, joined
 from ..write.shard import ShardWriter
 from .copying import copy_episodes
-from .delete import free_deleted_run
+from .delete import free_deleted_runs
 from .destination import Destination, Undecidable, destinations_of, other_versions
 from .verify import damage_in
 
 # Deletion markers go first, so that a kill never shows an episode that the source has deleted.
 _COPY_ORDER = ("deletion", "run", "episodes", "derived", "frames", "notes")
+_SMALL_BYTES = 1 << 23  # Smaller files go to and from S3 several at a time. An upload is held in memory.
 
 
 def merge(catalog: Catalog, other: object) -> None:
     """Merge the database at the path `other`. What cannot be merged is listed in an error, after the rest is done."""
     if not isinstance(other, str | os.PathLike):
         raise Error(f"merge takes a database or its path, not {other!r:.80}.")
-    source = Catalog(DatabaseFolder(other, read_only=True), indexed=False)
+    source = Catalog(DatabaseFolder(other, read_only=True), twin=catalog)
     source.folder.require()
     if source.folder.path == catalog.folder.path:
         raise Error(f"{catalog.folder.path} cannot be merged into itself. Name another database.")
@@ -42,15 +44,16 @@ def merge(catalog: Catalog, other: object) -> None:
     parts = {part for run in runs for part in run.parts}
     for run in sorted(runs, key=lambda run: run.claim() if run.files else ()):
         problems += source.on_latest(run, lambda theirs: _merge_run(catalog, source.folder, theirs, parts))
-    if any(run.was_deleted for run in runs):  # A deletion spares the parts that its run did not have.
+    if any(run.was_deleted or run.later for run in runs):  # A deletion spares the parts that its run did not have.
         problems += sort_parts(catalog)
-    catalog.refresh_names([run.label["name"] for run in runs])
+    catalog.snapshots([run.id for run in runs])  # Episodes that the caller holds then see what was added.
+    catalog.refresh_names({run.label["name"] for run in runs})
     if problems:
         raise Error("\n".join([f"all of {source.folder.path} was merged, except for this:", *dict.fromkeys(problems)]))
 
 
 def sort_parts(catalog: Catalog) -> list[str]:
-    """Move the files that a copied folder or a merged deletion has left in the wrong run. Returns the problems."""
+    """Move the files that a copy or a merged deletion has left in the wrong run, and remove those of deleted runs."""
     problems = []
     for run in displaced(catalog.snapshots()):
         [run] = catalog.snapshots([run.id])  # A run that was moved before may have added to it.
@@ -58,6 +61,7 @@ def sort_parts(catalog: Catalog) -> list[str]:
     for run in catalog.snapshots():
         if run.later:
             problems += _move(catalog, run, list(_later_runs(run)), run.later)
+    free_deleted_runs(catalog, [run.id for run in catalog.snapshots() if run.was_deleted])
     return problems
 
 
@@ -70,8 +74,8 @@ def _move(catalog: Catalog, run: Snapshot, leaving: Sequence[Snapshot], files: S
         if run not in leaving and run.exists and run.label["name"] not in names:  # The copy replaced run.json too.
             folder.write_label(run.id, names[-1], run.label["tags"])
         # What says whose an episode is, or that it was deleted, goes last.
-        for file in sorted(files, key=lambda file: -_COPY_ORDER.index(file.description["kind"])):
-            folder.remove(run.id, file.key.name)
+        files = sorted(files, key=lambda file: -_COPY_ORDER.index(file.kind))
+        folder.remove(run.id, *(file.key.name for file in files))
         if run in leaving:
             folder.remove(run.id, LABEL)
             folder.remove_leftovers(run.id)
@@ -106,9 +110,6 @@ def _merge_run(
             _warn_if_unseen(ours, share, source)
             continue
         problems += _copy_new_files(catalog.folder, source, destination)
-        if share.was_deleted:
-            free_deleted_run(catalog, ours.id)
-        catalog.snapshots([ours.id])
         if name != share.label["name"]:
             catalog.refresh_names([name])
             warn(
@@ -127,30 +128,20 @@ def _copy_new_files(folder: DatabaseFolder, source: DatabaseFolder, destination:
     labelled = theirs.was_deleted or folder.current_names([ours.id])[0] is not None
     if labelled and theirs.exists:  # The run keeps the name that it has here, so it was not renamed.
         files = [file for file in files if not closes(file)]
-    files = sorted(files, key=lambda file: _COPY_ORDER.index(file.description["kind"]))
-    used_names = {file.key.name for file in (*ours.files, *ours.later)}
+    files = sorted(files, key=lambda file: _COPY_ORDER.index(file.kind))
     new = _new_files([file for file in files if file.key not in conflicts], theirs, ours)
-    for file in new:
-        stored = file.open()
-        is_whole = stored.description["run"].get("parts") == file.description["run"].get("parts")
-        if damage := damage_in(file._replace(episodes=stored.episodes)):
-            problems.append(damage)
-            continue
-        if is_whole and ours.id == theirs.id:
-            copy = functools.partial(_copy, source, file)
-        else:
-            copy = functools.partial(_rewrite, folder, ours.id, file)
-        if is_whole and file.key.name not in used_names:
-            # Keeping its name replaces any half-copied file, and lets rsync see that it is the same file.
-            folder.put(ours.id, file.key.name, copy)
-        else:
-            folder.publish(ours.id, file.description["kind"], copy, may_be_first=True)
-        if not labelled and file.description["kind"] != "deletion":
+    copy = functools.partial(
+        _copy_file, folder, source, ours.id, {file.key.name for file in (*ours.files, *ours.later)}
+    )
+    for (kind, is_small), alike in itertools.groupby(new, lambda one: (one.kind, one.key.size < _SMALL_BYTES)):
+        each = (source if source.is_remote else folder).store.map if is_small else map
+        problems += filter(None, each(copy, alike))
+        if not labelled and kind != "deletion":
             folder.write_label(ours.id, name, theirs.label["tags"])
             labelled = True
     if not labelled and ours.exists:  # An earlier merge was killed.
         folder.write_label(ours.id, name, theirs.label["tags"])
-    has_new_episodes = any(file.description["kind"] == "episodes" for file in new)
+    has_new_episodes = any(file.kind == "episodes" for file in new)
     if has_new_episodes and len(numbers := other_versions(ours, theirs.finished.rows)):
         warn(
             f"{source.path} has other versions of episode {listing(numbers.tolist())} of run {ours.label['name']!r}, "
@@ -161,10 +152,13 @@ def _copy_new_files(folder: DatabaseFolder, source: DatabaseFolder, destination:
 
 def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -> list[FileSummary]:
     """Those of `files` that add something to our run, judged in terms that compaction does not change."""
+    identical = {(file.key.name, file.key.size) for file in ours.files}
+    if not (files := [file for file in files if (file.key.name, file.key.size) not in identical]):
+        return []
     deleted = np.union1d(ours.deleted, theirs.deleted)
     new, groups = set(), collections.defaultdict(list)
     for file in (*ours.files, *files):
-        groups[file.description["kind"], file.description.get("name")].append(file)
+        groups[file.kind, file.description.get("name")].append(file)
     for (kind, _), group in groups.items():  # Of equal rows, the first counts, and ours come first.
         rows = joined([file.episodes for file in group])
         file_of = np.repeat(np.arange(len(group)), [len(file.episodes) for file in group])
@@ -180,7 +174,7 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
     for file in files:
         its_planned = file.description["run"]["planned_episodes"]
         plans_more = its_planned is not None and (planned is None or its_planned > planned)
-        is_new_header = (file.description["kind"] == "run" or closes(file)) and file.key.name not in names
+        is_new_header = (file.kind == "run" or closes(file)) and file.key.name not in names
         has_new_note = any(
             place_of(note) not in notes or precedence(note) > precedence(notes[place_of(note)])
             for note in file.description.get("notes", ())
@@ -192,19 +186,28 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
     return found
 
 
-def _copy(source: DatabaseFolder, file: FileSummary, target: BinaryIO) -> int:
-    """Copy a file of the source into `target`, and return its format."""
-    source.store.copy_out(f"{RUNS}/{file.key.run_id}/{file.key.name}", target)
-    return file.description["format"]
+def _copy_file(
+    folder: DatabaseFolder, source: DatabaseFolder, run_id: str, used: set[str], file: FileSummary
+) -> str | None:
+    """Copy a file, or the share of it that its summary describes, into a run. Returns its damage, if any."""
+    stored, name = file.open(), file.key.name
+    if damage := damage_in(file._replace(episodes=stored.episodes)):
+        return damage
+    is_whole = stored.description["run"].get("parts") == file.description["run"].get("parts")
 
+    def write(target: BinaryIO) -> None:
+        if is_whole and run_id == file.key.run_id:
+            source.store.copy_out(f"{RUNS}/{run_id}/{name}", target)
+            return
+        shard = ShardWriter(folder.workspace())  # Each file states its run's id and parts, so it is written anew.
+        positions = np.flatnonzero(np.isin(stored.episodes["episode"], file.episodes["episode"]))
+        for _ in copy_episodes(file, positions, lambda: shard):
+            pass
+        shard.write(target, file.description | {"run": file.description["run"] | {"id": run_id}})
 
-def _rewrite(folder: DatabaseFolder, run_id: str, file: FileSummary, target: BinaryIO) -> int:
-    """As `_copy`, for a part of a file, or a run that has another id here. Each file states its run's id."""
-    shard = ShardWriter(folder.workspace())
-    positions = np.flatnonzero(np.isin(file.open().episodes["episode"], file.episodes["episode"]))
-    for _ in copy_episodes(file, positions, lambda: shard):
-        pass
-    return shard.write(target, file.description | {"run": file.description["run"] | {"id": run_id}})
+    # Keeping its name replaces any half-copied file, and lets rsync see that it is the same file.
+    folder.put(run_id, name if is_whole and name not in used else new_file_name(file.kind), write)
+    return None
 
 
 def _warn_if_unseen(deleted: Snapshot, theirs: Snapshot, source: DatabaseFolder) -> None:

@@ -56,8 +56,7 @@ def note(catalog: Catalog, episode: object, text: object, step: int | None) -> N
     files = _files_to_take_in(run)
     _publish(folder, run, files, [new])
     with contextlib.suppress(FileInUse):  # A file that stays only repeats notes.
-        for file in files:
-            folder.remove(run.id, file.key.name)
+        folder.remove(run.id, *(file.key.name for file in files))
 
 
 def compact_notes(folder: DatabaseFolder, run: Snapshot) -> None:
@@ -65,12 +64,11 @@ def compact_notes(folder: DatabaseFolder, run: Snapshot) -> None:
     files = _notes_files(run)
     if len(files) > 1 or any(len(file.description["notes"]) > len(_worth_keeping(run, [file])) for file in files):
         _publish(folder, run, files)
-        for file in files:
-            folder.remove(run.id, file.key.name)
+        folder.remove(run.id, *(file.key.name for file in files))
 
 
 def _notes_files(run: Snapshot) -> list[FileSummary]:
-    return [file for file in run.files if file.description["kind"] == "notes"]
+    return [file for file in run.files if file.kind == "notes"]
 
 
 def _files_to_take_in(run: Snapshot) -> list[FileSummary]:

@@ -22,7 +22,8 @@ def verify(catalog: Catalog) -> list[str]:
     def problems_in(run: Snapshot) -> list[str]:
         if run.was_deleted:
             return run.doubts
-        results.update((file.key, damage_in(file)) for file in run.files if file.key not in results)
+        unread = {file.key: file for file in run.files if file.key not in results}
+        catalog.folder.store.map(lambda key: results.setdefault(key, damage_in(unread[key])), unread)
         damage = filter(None, (results[file.key] for file in run.files))
         folder = catalog.folder.store.locate(f"{RUNS}/{run.id}")
         return [*run.doubts, *run.damage, *damage, *_run_problems(run, str(folder))]
@@ -48,7 +49,7 @@ def _run_problems(run: Snapshot, folder: str) -> list[str]:
     if not run.files:
         return [f"{folder} names a run and holds none of its files. Copy it again."] if run.label["name"] else []
     problems = []
-    if not run.damage and not any(file.description["kind"] == "run" for file in run.files):
+    if not run.damage and not any(file.kind == "run" for file in run.files):
         problems.append(f"{folder} lacks the run-*.h5 file that holds the run's constants. Copy it again.")
     rows, places = run.gather("episodes")
     at = run.positions(rows["episode"])

@@ -14,7 +14,7 @@ from ..errors import Damaged, Error, FileRemoved, NotFound, listing, suggest, wa
 from ..read.shard import close_shards
 from ..records import RunLabel
 from .file_summary import FileKey, FileSummary, summarise
-from .files import MAX_RETRIES, retry_if_removed
+from .files import retry_if_removed
 from .folder import DatabaseFolder, RunListing
 from .snapshot import Snapshot, displaced
 from .store import ChangeToken
@@ -47,14 +47,15 @@ class _FolderState(NamedTuple):
 class Catalog:
     """The current snapshot of each run. Each call checks the folder, and reads only the files that are new.
 
-    `index` is the URL of a SQL index to use in place of the local one. With `indexed=False`, none is used.
+    `index` is the URL of a SQL index to use in place of the local one. With a `twin`, a catalog of another
+    database, none is used, and a file that the twin has under the same name and size is taken to be the same.
     """
 
-    def __init__(self, folder: DatabaseFolder, index: str | None = None, *, indexed: bool = True) -> None:
+    def __init__(self, folder: DatabaseFolder, index: str | None = None, *, twin: "Catalog | None" = None) -> None:
         self.folder = folder
         self.names: dict[str, str] = {}  # Display names by run id. Runs that share a name get "@" and an id prefix.
         self._index_url = index
-        self._indexed = indexed
+        self._twin = twin
         self._states: dict[str, _FolderState] = {}
         self._snapshots: dict[str, Snapshot] = {}
         if index is not None:
@@ -114,6 +115,7 @@ class Catalog:
         """Update `self.names` after runs have gained or lost these names."""
         self._update_names(self.named(names))
 
+    @retry_if_removed
     def snapshots(self, run_ids: Sequence[str] | None = None) -> list[Snapshot]:
         """Current snapshots of some runs, by default all. Includes deleted runs, and does not warn of damage."""
         with _lock:
@@ -122,11 +124,9 @@ class Catalog:
             gone = self._snapshots.keys() - set(run_ids) if all_runs else set()
             for run_id in gone:
                 del self._snapshots[run_id], self._states[run_id]
-            for _ in range(MAX_RETRIES):
-                changed = self._changed_runs(run_ids)
-                if not (changed or gone) or self._load(changed, run_ids if all_runs else None):
-                    return [self._snapshots[run_id] for run_id in run_ids]
-            raise Error(f"the files of {self.folder.path} keep vanishing as they are read. Try again in a while.")
+            if (changed := self._changed_runs(run_ids)) or gone:
+                self._load(changed, run_ids if all_runs else None)
+            return [self._snapshots[run_id] for run_id in run_ids]
 
     def close(self) -> None:
         with _lock:
@@ -144,7 +144,7 @@ class Catalog:
     def _index(self) -> "Index | None":
         from .index import Index  # Imported late, so that a process that only records never loads SQLAlchemy.
 
-        return Index(self.folder, self._index_url) if self._indexed else None
+        return Index(self.folder, self._index_url) if self._twin is None else None
 
     def _match(self, wanted: str, runs: Sequence[Snapshot]) -> Snapshot:
         """The one run that `wanted` means: a name, else `name@prefix`, else the start of an id."""
@@ -203,8 +203,8 @@ class Catalog:
                 changed[run_id] = new
         return changed
 
-    def _load(self, changed: dict[str, _FolderState], all_runs: Sequence[str] | None) -> bool:
-        """Build new snapshots, and update the index. Returns False if a listed file has been removed meanwhile.
+    def _load(self, changed: dict[str, _FolderState], all_runs: Sequence[str] | None) -> None:
+        """Build new snapshots, and update the index.
 
         If `all_runs` is given, it is every run in the database, and the index drops the rows of any other.
         """
@@ -220,12 +220,14 @@ class Catalog:
         files: dict[FileKey, FileSummary | Error] = {file.key: file for run in known for file in run.files}
         if self._index is not None:
             files |= self._index.fetch(present - files.keys())
+        if self._twin is not None:
+            twins = {file.key[:3]: file for run in self._twin.snapshots(list(changed)) for file in run.files}
+            same = ((key, twins[key[:3]]) for key in present - files.keys() if key[:3] in twins)
+            files |= {key: file._replace(path=self.folder.locate(key), key=key) for key, file in same}
         unknown = sorted(present - files.keys())
         files |= zip(unknown, self.folder.store.map(read, unknown), strict=True)
-        all_present = True
         for run_id, state in changed.items():
             found = [files[key] for key in sorted(state.contents.keys)]
-            all_present &= not any(isinstance(file, FileRemoved) for file in found)
             damage = [*state.contents.problems, *state.label_damage]
             damage += [f"{file} Until then, what it holds is left out." for file in found if isinstance(file, Error)]
             old = self._snapshots.get(run_id)
@@ -237,7 +239,8 @@ class Catalog:
             added = [file for key in unknown if isinstance(file := files[key], FileSummary)]
             listed = (key for run_id in all_runs or changed for key in self._states[run_id].contents.keys)
             self._index.update(listed, added, None if all_runs is not None else list(changed))
-        return all_present
+        if removed := [file for file in files.values() if isinstance(file, FileRemoved)]:
+            raise removed[0]  # Only now, so that the next attempt reads no file again.
 
 
 @functools.lru_cache(maxsize=8)  # So that episodes sent to a process one by one do not each list their run.

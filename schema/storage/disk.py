@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from ..errors import Damaged, Error, FileInUse, FileRemoved
-from .files import atomic_write, remove_file, sync_folder, writing
+from .files import atomic_write, remove_file, sync, sync_folder, writing
 from .store import ChangeToken, FileStat, Listing
 from .windows import is_network_share, open_shared, resolved, when_free, when_readable
 
@@ -146,12 +146,12 @@ class DiskStore:
                 try:
                     if make_folder or (self.path / name).parent.is_symlink():  # A link is refused there.
                         self.make_folder(name.rpartition("/")[0])
-                    with atomic_write(self.path / name, durable=True) as temporary, temporary.open("x+b") as file:
+                    with atomic_write(self.path / name) as temporary, temporary.open("x+b") as file:
                         _try_lock(file)
                         write(file)
                         file.flush()
-                        os.fsync(file.fileno())  # The slow part, so do it while the file is still locked.
-                    return
+                        sync(file.fileno())
+                    return sync_folder((self.path / name).parent)
                 except FileNotFoundError:
                     if not attempts_left:
                         raise

@@ -11,7 +11,7 @@ from ..errors import Damaged, Error
 from ..layout import FILE_KINDS, TRACK_ROW
 from ..read.forms import layout_forms
 from ..read.shard import Shard, open_shard, ranges
-from ..records import FileDescription
+from ..records import FileDescription, FileKind
 from ..validation import check_description
 from .windows import open_shared, when_readable
 
@@ -37,6 +37,10 @@ class FileSummary(NamedTuple):
     agents: list[str]
     owners: np.ndarray  # The position in `episodes` that the track belongs to.
     forms: bytes  # A line for each layout that has steps, as `layout_forms` gives it. It is empty if that fails.
+
+    @property
+    def kind(self) -> FileKind:
+        return self.description["kind"]
 
     def open(self) -> Shard:
         return open_shard(self.path, self.key.size, self.key.version, _hdf5_source)

@@ -17,8 +17,6 @@ from .windows import when_free
 P = ParamSpec("P")
 T = TypeVar("T")
 MAX_RETRIES = 20  # How often to list a run again because a listed file was removed before it could be read.
-# Without O_BINARY, Windows opens a file as text, and cuts off its last byte if that is 0x1A (Ctrl-Z).
-_READ_WRITE = os.O_RDWR | getattr(os, "O_BINARY", 0)
 
 
 def retry_if_removed(read: Callable[P, T]) -> Callable[P, T]:
@@ -50,19 +48,12 @@ def writing(path: Path | str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def atomic_write(path: Path, *, durable: bool = False) -> Iterator[Path]:
-    """Write a file atomically: yields a temporary path, which is renamed to `path` if the block succeeds.
-
-    Otherwise it is removed. With `durable`, the file and its folder are also synced, to survive a power failure.
-    """
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Write a file atomically: yields a temporary path, which is renamed to `path` if the block succeeds."""
     temporary = _temporary_beside(path)
     try:
         yield temporary
-        if durable:
-            when_free(path, lambda: _sync(temporary, _READ_WRITE))
         move(temporary, path)
-        if durable:
-            sync_folder(path.parent)
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
@@ -95,17 +86,18 @@ def _temporary_beside(path: Path) -> Path:
 def sync_folder(folder: Path) -> None:
     """Flush a folder's entries to disk, where the system allows it."""
     with contextlib.suppress(OSError):  # Windows and some network file systems cannot.
-        _sync(folder, os.O_RDONLY)
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            sync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
-def _sync(path: Path, mode: int) -> None:
-    descriptor = os.open(path, mode)
-    try:
-        os.fsync(descriptor)
-        if sys.platform == "darwin":  # There, fsync leaves the data in the drive's own cache.
-            import fcntl
+def sync(descriptor: int) -> None:
+    """Flush an open file to disk, so that it survives a power failure."""
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # There, fsync leaves the data in the drive's own cache.
+        import fcntl
 
-            with contextlib.suppress(OSError):  # Network file systems cannot.
-                fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-    finally:
-        os.close(descriptor)
+        with contextlib.suppress(OSError):  # Network file systems cannot.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)

@@ -44,6 +44,10 @@ class RunListing(NamedTuple):
     problems: list[str]
 
 
+def new_file_name(kind: FileKind) -> str:
+    return f"{kind}-{random_id()[:16]}.h5"
+
+
 def _open_store(path: str | os.PathLike[str]) -> Store:
     """The store for a path or URL that a user gave."""
     if not isinstance(path, str | os.PathLike):
@@ -216,28 +220,24 @@ class DatabaseFolder:
         self._write_json(f"{RUNS}/{run_id}/{LABEL}", {"name": name, "tags": tags})
         _names_seen.get(self.path, {}).pop(run_id, None)
 
-    def publish(self, run_id: str, kind: str, write: Callable[[BinaryIO], int], *, may_be_first: bool = False) -> None:
-        """Add an HDF5 file to a run as `put` does, under a random name. It is never edited afterwards."""
-        name = f"{kind}-{random_id()[:16]}.h5"
+    def publish(self, run_id: str, kind: FileKind, write: Callable[[BinaryIO], object]) -> None:
+        """Add an HDF5 file to a run that this process is writing. Only the run's own file may create its folder."""
+        name = new_file_name(kind)
         self._published.setdefault(run_id, set()).add(name)
-        if not (may_be_first := may_be_first or kind == "run"):
+        if kind != "run":
             self.require_run(run_id)
-        self.put(run_id, name, write, may_be_first=may_be_first)
+        self.put(run_id, name, write, may_be_first=kind == "run")
 
-    def put(self, run_id: str, name: str, write: Callable[[BinaryIO], int], *, may_be_first: bool = True) -> None:
-        """Add an HDF5 file to a run atomically. `write` fills it and returns its format.
+    def put(self, run_id: str, name: str, write: Callable[[BinaryIO], object], *, may_be_first: bool = True) -> None:
+        """Add an HDF5 file to a run atomically. `write` fills it, and it is never edited afterwards."""
+        if self._format_in(self.store.read(MARKER, _MAX_JSON_BYTES)) < FORMAT:  # So that an older rollbook refuses.
+            self._write_json(MARKER, {"format": FORMAT})
+        self.store.put(f"{RUNS}/{run_id}/{name}", write, make_folder=may_be_first)
 
-        The marker is raised before a file of a newer format appears, so that an older rollbook refuses the database.
-        """
-
-        def write_and_mark(file: BinaryIO) -> None:
-            if write(file) > self._format_in(self.store.read(MARKER, _MAX_JSON_BYTES)):
-                self._write_json(MARKER, {"format": FORMAT})
-
-        self.store.put(f"{RUNS}/{run_id}/{name}", write_and_mark, make_folder=may_be_first)
-
-    def remove(self, run_id: str, name: str) -> None:
-        self.store.remove(f"{RUNS}/{run_id}/{name}")
+    def remove(self, run_id: str, *names: str) -> None:
+        """Remove files of a run, in this order."""
+        for name in names:
+            self.store.remove(f"{RUNS}/{run_id}/{name}")
 
     def discard_run(self, run_id: str) -> None:
         """Remove the files that this object added to a run that failed, so that the run's name is free again.
@@ -248,8 +248,7 @@ class DatabaseFolder:
             ours = self._published.pop(run_id, set())
             others = {key.name for key in self.contents([run_id])[0].keys} - ours
             if all(name.startswith("run-") for name in others):
-                for name in sorted(ours if others else {LABEL, *ours}):
-                    self.remove(run_id, name)
+                self.remove(run_id, *sorted(ours if others else {LABEL, *ours}))
                 self.remove_leftovers(run_id)
         except FileInUse as error:
             warn(f"part of the failed run remains, as {error.args[0]} is open in another program. Delete the run.")

@@ -26,8 +26,6 @@ from .folder import DatabaseFolder
 T = TypeVar("T")
 _BATCH_SIZE = 400  # How many values go in one IN (...).
 _CONTENT_COLUMNS = ("description", "agents", "episodes", "tracks", "owners", "forms")
-# Added to the checksum of a file of each format. An older rollbook then distrusts the row, opens the file, and refuses.
-_FORMAT_OFFSETS = tuple(position << 32 for position in range(FORMAT))
 
 # The name has a prefix because the SQL database may be shared. Its number goes up whenever the columns change.
 _files = sa.Table(
@@ -66,7 +64,7 @@ class Index:
             for run_id, file, checksum, *content in self._select(connection, run_ids, sa.select(*columns).where(*only)):
                 key = wanted.get((run_id, file))
                 with contextlib.suppress(ValueError, TypeError, LookupError, RecursionError):
-                    if key is not None and checksum - _checksum(key, content) in _FORMAT_OFFSETS:
+                    if key is not None and checksum == _checksum(key, content):
                         description, agents, episodes, tracks, owners, forms = content
                         if description not in descriptions:
                             descriptions[description] = check_description(json.loads(description))
@@ -176,8 +174,7 @@ class Index:
         texts = [json.dumps(part).encode() for part in (summary.description, summary.agents)]
         content = [*texts, summary.episodes.tobytes(), summary.tracks.tobytes(), summary.owners.astype("<i8").tobytes()]
         content.append(summary.forms)
-        checksum = _checksum(summary.key, content) + _FORMAT_OFFSETS[summary.description["format"] - 1]
-        values = self._location, *_primary_key(summary.key), checksum, *content
+        values = self._location, *_primary_key(summary.key), _checksum(summary.key, content), *content
         return dict(zip(_files.c.keys(), values, strict=True))
 
 
@@ -236,7 +233,8 @@ def _primary_key(key: FileKey) -> tuple[str, str]:
 
 
 def _checksum(key: FileKey, content: Sequence[bytes]) -> int:
-    crc = zlib.crc32(ascii((*key, *map(len, content))).encode())
+    """It covers the newest format, so that no rollbook trusts a row for a file that it could not read."""
+    crc = zlib.crc32(ascii((FORMAT, *key, *map(len, content))).encode())
     for part in content:
         crc = zlib.crc32(part, crc)
     return crc

@@ -139,7 +139,7 @@ def _in_time(files: Sequence[FileSummary], closings: Sequence[Closing]) -> Itera
     for file in files:
         by_part[file.description["run"]["created_at"]].append(file)
     for part, group in by_part.items():
-        shards = (file.episodes["episode"] for file in group if file.description["kind"] == "episodes")
+        shards = (file.episodes["episode"] for file in group if file.kind == "episodes")
         numbers = np.concatenate([np.empty(0, np.int64), *shards])
         if not any(
             part > max(closing["parts"])  # An earlier part may stand for the run's own, in a compacted file.

@@ -84,8 +84,7 @@ class S3Store:
     def copy_out(self, name: str, file: BinaryIO) -> None:
         with _client("read", self.locate(name)) as client:
             source = RemoteFile(self.locate(name), client.size(self.locate(name)))
-        while block := source.read(_MAX_FETCH_BYTES):
-            file.write(block)
+        shutil.copyfileobj(source, file, _MAX_FETCH_BYTES)
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         """Uses threads, since each call mostly waits for the network."""

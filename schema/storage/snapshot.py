@@ -62,11 +62,11 @@ class Snapshot:
         self.closings = closings_in(files)
         conflicts = conflicting_derived(files, files)
         self.files = [file for file in files if file.key not in conflicts]
-        self.files.sort(key=lambda file: (file.description["kind"] == "notes", file.key.name))  # Notes move no other.
+        self.files.sort(key=lambda file: (file.kind == "notes", file.key.name))  # Notes move no other.
         self.damage = [*damage, *(f"{text} It is left out. Keep the files of one." for text in conflicts.values())]
         described = [file.description["run"] for file in self.files]
         # A run recorded in parts has a "run" file for each. Use the earliest, which later files cannot displace.
-        headers = [file.description["run"] for file in self.files if file.description["kind"] == "run"]
+        headers = [file.description["run"] for file in self.files if file.kind == "run"]
         self.description = min(headers or described, key=lambda run: run["created_at"], default=_NO_DESCRIPTION)
         self.parts = {part for parts in set(map(parts_of, files)) for part in parts}
         if len(self.parts) > 1:  # So that a file that joins their episodes, or closes the run, names them all.
@@ -84,7 +84,7 @@ class Snapshot:
         self.was_deleted = any(file.description.get("whole_run") for file in files)
         self.exists = bool(files) and not self.was_deleted
 
-        self._sources = [file.key for file in self.files if file.description["kind"] != "notes"]
+        self._sources = [file.key for file in self.files if file.kind != "notes"]
         self.finished: LocatedEpisodes
         self.interrupted: LocatedEpisodes
         self.deleted: np.ndarray
@@ -108,7 +108,7 @@ class Snapshot:
 
         names = sorted({file.description["name"] for file in _derived(self.files)})
         self.added = {f"derived.{name}": self._added_places("derived", name) for name in names}
-        if any(file.description["kind"] == "frames" for file in self.files):
+        if any(file.kind == "frames" for file in self.files):
             self.added["frame"] = self._added_places("frames")
             self.added["frame"]["file"][self.finished.rows["has_frames"] != 0] = -1
             self.finished.rows["has_frames"] |= self.added["frame"]["file"] >= 0
@@ -213,7 +213,7 @@ class Snapshot:
         """Every row of every file of a kind, including duplicates and deleted episodes."""
         rows, places = [np.empty(0, EPISODE_ROW)], [np.empty(0, _PLACE)]
         for number, file in enumerate(self.files):
-            if file.description["kind"] == kind and file.description.get("name") == name:
+            if file.kind == kind and file.description.get("name") == name:
                 place = np.empty(len(file.episodes), _PLACE)
                 place["file"], place["position"] = number, np.arange(len(place))
                 place["layout"] = file.episodes["layout"]
@@ -270,7 +270,7 @@ def conflicting_derived(files: Sequence[FileSummary], existing: Sequence[FileSum
 
 
 def _derived(files: Sequence[FileSummary]) -> list[FileSummary]:
-    return [file for file in files if file.description["kind"] == "derived"]
+    return [file for file in files if file.kind == "derived"]
 
 
 def distinct(rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:

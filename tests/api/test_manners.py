@@ -31,7 +31,6 @@ def lab(db, tmp_path):
         ("record lab CartPole-v1 --checkpoint agent.py --policy agent.py:make", "agent.py:make is not given it"),
         ("derive lab --run é→ --policy agent.py:make --name x --env CartPole-v1", "--env has no effect"),
         ("show lab é→ --run other", "--run 'other' has no effect"),
-        ("tag lab é→ a=1 --remove a", "both set and removed"),
         ("tag lab é→ --remove lrr", "Did you mean 'lr'"),
         ("note lab é→ --episode 0 --remove", "no note on episode 0"),
         ("video lab -o v.gif --format mp4", "--format mp4 has no effect"),
@@ -47,6 +46,10 @@ def lab(db, tmp_path):
 def test_a_flag_without_effect_gets_one_warning(cli, lab, command, message):
     [line] = cli(command).err.splitlines()
     assert line.startswith("warning: ") and message in line
+
+
+def test_a_tag_that_is_both_set_and_removed_is_refused(cli, lab):
+    assert "both set and removed" in cli("tag lab é→ lr=2 --remove lr", fails=True).err and lab.tags == {"lr": 1}
 
 
 def test_a_flag_of_one_value_is_not_dropped_in_silence(cli, lab):

@@ -62,6 +62,6 @@ def test_an_older_reader_refuses_a_copied_run_even_if_it_is_in_the_index(db, tmp
     with contextlib.closing(sqlite3.connect(old.path / "index.sqlite")) as connection:
         assert connection.execute("select count(*) from rollbook_files_2 where run_id = ?", [run.id]).fetchone() == (2,)
     monkeypatch.setattr("rollbook.schema.layout.FORMAT", 2)
-    monkeypatch.setattr(index, "_FORMAT_OFFSETS", index._FORMAT_OFFSETS[:2])
+    monkeypatch.setattr(index, "FORMAT", 2)
     with pytest.raises(rollbook.Error, match="Upgrade rollbook"):
         rollbook.open(old.path).runs()

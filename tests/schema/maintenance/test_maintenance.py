@@ -9,6 +9,7 @@ import pytest
 
 import rollbook
 from rollbook.schema.storage.disk import DiskStore
+from rollbook.schema.storage.folder import DatabaseFolder
 from support import Counter, assert_same, assert_same_runs, contents, python, shards, write
 
 
@@ -257,3 +258,21 @@ def test_a_source_that_is_compacted_during_a_merge_is_merged_whole(db, tmp_path,
     monkeypatch.setattr(DiskStore, "copy_out", compacting_first)
     db.merge(source)
     assert db.run("run").read("reward").tolist() == [1] * 6 and len(shards(db)) == 1
+
+
+def test_a_second_merge_opens_only_the_new_files(db, tmp_path, monkeypatch):
+    for name in "abc":
+        write(db, name)
+    (backup := rollbook.open(tmp_path / "backup")).merge(db)
+    new, opened, open_file = write(db, "d"), [], h5py.File
+    monkeypatch.setattr(h5py, "File", lambda path, *args, **kw: opened.append(path) or open_file(path, *args, **kw))
+    backup.merge(db)
+    assert {path.parent.name for path in opened} == {new.id} and contents(backup) == contents(db)
+
+
+def test_deleting_many_runs_reads_each_name_a_few_times(db, monkeypatch):
+    runs = [write(db, str(number)) for number in range(12)]
+    label, reads = DatabaseFolder.label, []
+    monkeypatch.setattr(DatabaseFolder, "label", lambda self, run_id: reads.append(run_id) or label(self, run_id))
+    db.delete(runs)
+    assert reads.count(runs[0].id) < 8 and db.runs() == [] and len(list(db.path.glob("runs/*/*"))) == 12
