@@ -88,7 +88,7 @@ def _divide(theirs: Snapshot, owners: Sequence[Snapshot]) -> list[Snapshot]:
     """The share of `theirs` that belongs to each of `owners`, and then the rest.
 
     A file that names parts of several shares is divided by its episodes' numbers. A run gets those that it has
-    already, and the last share that the file names gets the others.
+    already, and the last share that the file names gets the others. Deletions and additions follow their episodes.
     """
     parts, left = [], set(theirs.parts)
     for run in owners:
@@ -96,15 +96,16 @@ def _divide(theirs: Snapshot, owners: Sequence[Snapshot]) -> list[Snapshot]:
         left -= run.parts
     parts.append(left)
     shares: list[list[FileSummary]] = [[] for _ in parts]
-    for file in itertools.filterfalse(closes, theirs.files):
+    for file in sorted(itertools.filterfalse(closes, theirs.files), key=lambda file: file.kind != "episodes"):
         *others, last = (i for i, own in enumerate(parts) if own & parts_of(file))
         if not others:
             shares[last].append(file)
             continue
-        rows = _episodes_named(file)
-        held = {
-            i: _shared_numbers(owners[i], rows) if i < len(owners) else rows["episode"][:0] for i in (*others, last)
-        }
+        rows, held = _episodes_named(file), {}
+        for i in (*others, last):
+            had = _shared_numbers(owners[i], rows) if i < len(owners) else rows["episode"][:0]
+            coming = (one.episodes["episode"] for one in shares[i] if one.kind == "episodes" != file.kind)
+            held[i] = np.concatenate([had, *coming])
         unheld = np.setdiff1d(rows["episode"], np.concatenate(list(held.values())))
         if len(unheld) and last < len(owners) and owners[last].is_closed and owners[last].exists:
             raise Undecidable(

@@ -25,6 +25,7 @@ from .verify import damage_in
 
 # Deletion markers go first, so that a kill never shows an episode that the source has deleted.
 _COPY_ORDER = ("deletion", "run", "episodes", "derived", "frames", "notes")
+_SORTING_ROUNDS = 3  # A deletion that is moved to its run may leave some of that run's files to be moved in turn.
 _SMALL_BYTES = 1 << 23  # Smaller files go to and from S3 several at a time. An upload is held in memory.
 
 
@@ -54,13 +55,16 @@ def merge(catalog: Catalog, other: object) -> None:
 
 def sort_parts(catalog: Catalog) -> list[str]:
     """Move the files that a copy or a merged deletion has left in the wrong run, and remove those of deleted runs."""
-    problems = []
-    for run in displaced(catalog.snapshots()):
-        [run] = catalog.snapshots([run.id])  # A run that was moved before may have added to it.
-        problems += _move(catalog, run, [run], [*run.later, *run.files])
-    for run in catalog.snapshots():
-        if run.later:
-            problems += _move(catalog, run, list(_later_runs(run)), run.later)
+    for _ in range(_SORTING_ROUNDS):
+        problems, runs = [], catalog.snapshots()
+        if not (leaving := displaced(runs)) and not any(run.later for run in runs):
+            break
+        for run in leaving:
+            [run] = catalog.snapshots([run.id])  # A run that was moved before may have added to it.
+            problems += _move(catalog, run, [run], [*run.later, *run.files])
+        for run_id in [run.id for run in runs if run.later]:
+            if (run := catalog.snapshots([run_id])[0]).later:
+                problems += _move(catalog, run, list(_later_runs(run)), run.later)
     free_deleted_runs(catalog, [run.id for run in catalog.snapshots() if run.was_deleted])
     return problems
 

@@ -295,6 +295,28 @@ def test_a_joined_file_is_divided_by_its_own_versions_of_episodes(db, node, acti
     assert actions(db) == [("job-unplaced", [1, 0, 1, 0]), ("old", [0, 0])]
 
 
+def test_a_deleted_episode_stays_deleted_in_every_run_that_its_source_is_divided_into(db, node):
+    first, second = node(0, anonymous(0)), node(0, anonymous(1))
+    merge(db, first)
+    db.rename("job", "old")
+    with pytest.warns(rollbook.DataWarning, match="other versions"):
+        merge(first, second)
+    first.delete(first.run("job")[0])
+    with pytest.warns(rollbook.DataWarning, match=UNPLACED):
+        merge(db, first)
+    assert numbers(db) == [("job-unplaced", [2]), ("old", [2])]
+
+
+@pytest.mark.filterwarnings(f"ignore:.*{UNPLACED}")
+def test_one_compact_settles_a_deletion_that_is_copied_into_another_runs_folder(db, node):
+    merge(db, node(0), node(1))
+    db.rename("job", "old")
+    merge(db, first := node(0), node(1))
+    first.delete("job")
+    copy_and_compact(db, first)
+    assert numbers(db) == [("job-unplaced", [1, 3]), ("old", [0, 1, 2, 3])] and db.verify() == []
+
+
 def test_a_backup_keeps_a_new_run_out_of_one_that_was_renamed_since(db, node, tmp_path):
     merge(db, node(0, anonymous(0)), node(1, anonymous(0)))
     merge(backup := rollbook.open(tmp_path / "backup"), db)
