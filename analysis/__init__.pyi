@@ -7,10 +7,18 @@ from .plots.scores import (
     return_distribution as return_distribution,
 )
 from .plots.visitation import visitation_map as visitation_map
-from .rendering.panels import Heatmap as Heatmap, Line as Line, Mask as Mask, Picture as Picture, Text as Text
+from .rendering.panels import (
+    Heatmap as Heatmap,
+    Line as Line,
+    Mask as Mask,
+    Picture as Picture,
+    Text as Text,
+    View as View,
+)
 from .rendering.snapshots import snapshots as snapshots
 from .rendering.video import video as video
 from .rendering.video_batch import videos as videos
+from .scenes.drawing import draw as draw
 from .stats.aggregates import aggregate as aggregate, performance_profile as performance_profile
 from .stats.comparisons import (
     paired_difference as paired_difference,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from .notebook import database_html, episode_html, run_html
 from .schema.episode import Episode
-from .schema.errors import Error, suggest
+from .schema.errors import Error, naming_extras, suggest
 from .schema.records import RunDescription
 from .schema.run import Run
 from .schema.storage.catalog import Catalog
@@ -70,6 +70,7 @@ class Database:
         name: str | None = None,
         tags: Mapping[str, Any] | None = None,
         frames: bool | int = False,
+        scene: bool | None = None,
         max_steps: int | None = None,
         env_kwargs: Mapping[str, Any] | None = None,
         gamma: float = 0.99,
@@ -102,6 +103,8 @@ class Database:
             name: By default the environment's name and the start of the run's id.
             tags: Your own metadata for the run. In SQL they are `tags.lr` and so on.
             frames: Store rendered frames: True for every episode, or N for the first N.
+            scene: Store the simulator's shapes and their poses, from which any view can be drawn later. By default
+                it is stored where the simulator has one. True refuses one that has none, and False stores none.
             max_steps: Truncate episodes at this length. The environment's own limit still applies.
             env_kwargs: Passed to `gymnasium.make`, or to the function that makes the environment.
             gamma: The discount of `discounted_return`.
@@ -155,6 +158,7 @@ class Database:
         name: str | None = None,
         tags: Mapping[str, Any] | None = None,
         frames: bool | int = False,
+        scene: bool | None = None,
         policy: str | None = None,
         gamma: float = 0.99,
         labels: Mapping[str, Sequence[str]] | None = None,
@@ -174,7 +178,9 @@ class Database:
 
         fields: dict[str, Any] = {"name": name, "tags": tags, "policy": policy, "gamma": gamma, "labels": labels}
         fields["checkpoint"] = checkpoint
-        return wrap(self._folder, env, frames, constants, flush_every, self._new_run, autoreset, subset, **fields)
+        return wrap(
+            self._folder, env, frames, constants, flush_every, self._new_run, autoreset, subset, scene, **fields
+        )
 
     def derive(
         self,
@@ -205,7 +211,13 @@ class Database:
         return found
 
     def render(
-        self, episodes: str | Run | Episode | Iterable[Episode], env: Any = None, *, progress: bool | None = None
+        self,
+        episodes: str | Run | Episode | Iterable[Episode],
+        env: Any = None,
+        *,
+        env_kwargs: Mapping[str, Any] | None = None,
+        overwrite: bool = False,
+        progress: bool | None = None,
     ) -> None:
         """Add frames to episodes that have none, by replaying their actions.
 
@@ -213,10 +225,42 @@ class Database:
 
         Args:
             env: As in `record`. By default it is made from the run's id and arguments, without your wrappers.
+            env_kwargs: Other arguments to make it with, such as a `camera_name`.
+            overwrite: Also replace the frames of episodes that have some.
         """
         from .recorder.render import render
 
-        render(self._catalog, self.run(episodes) if isinstance(episodes, str) else episodes, env, progress)
+        found = self.run(episodes) if isinstance(episodes, str) else episodes
+        render(self._catalog, found, env, env_kwargs, overwrite, progress)
+
+    def add_scene(
+        self,
+        episodes: str | Run | Episode | Iterable[Episode],
+        model: Any,
+        *,
+        qpos: str | Callable[[Episode], Any] | None = None,
+        poses: str | Callable[[Episode], Any] | None = None,
+        bodies: Sequence[str] | None = None,
+        overwrite: bool = False,
+        progress: bool | None = None,
+    ) -> None:
+        """Give episodes a scene to draw, from a model and either `qpos` or `poses`.
+
+        Each of those is a column's name, or a function of the episode. Its row t is the state of observation t, and
+        the final state may be left out.
+
+        Args:
+            model: An MJCF or URDF file, or an `MjModel`.
+            qpos: The model's joint positions, as [rows, nq].
+            poses: Each body's position and then its quaternion with w first, as [rows, bodies, 7].
+            bodies: The names of the bodies in `poses`, by default all of the model's. The others follow their parents.
+            overwrite: Also replace the scenes of episodes that have one.
+        """
+        with naming_extras("add_scene"):
+            from .recorder.scenes.add_scene import add_scene
+
+        found = self.run(episodes) if isinstance(episodes, str) else episodes
+        add_scene(self._catalog, found, model, qpos, poses, bodies, overwrite, progress)
 
     def branch(
         self,
@@ -231,6 +275,7 @@ class Database:
         name: str | None = None,
         tags: Mapping[str, Any] | None = None,
         frames: bool | int = False,
+        scene: bool | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         progress: bool | None = None,
     ) -> Run:
@@ -259,6 +304,7 @@ class Database:
             name=name,
             tags=tags,
             frames=frames,
+            scene=scene,
             checkpoint=checkpoint,
             progress=progress,
         )

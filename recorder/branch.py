@@ -32,7 +32,7 @@ from .envs.plain_envs import PlainEnvs
 from .envs.training_env import mask_wrappers, stored_wrappers, warn_if_trained_otherwise
 from .forced_actions import forced_actions
 from .loop import run_loop
-from .options import episodes_with_frames
+from .options import check_scene, episodes_with_frames
 from .policies.dispatch import check_policy, open_policy
 from .policies.identity import describe_policy
 from .policies.interface import Policy
@@ -48,6 +48,7 @@ from .replay import (
     custom_wrappers,
     stored_env,
 )
+from .scenes.sources import Scenes, check_has_scene
 from .seats import NO_OUTPUTS, Outputs, Seat
 from .seeding import GlobalState, OwnGlobalGenerators, first_seed, global_generators_restored
 from .stored import tracks_of
@@ -69,6 +70,7 @@ def branch(
     name: str | None,
     tags: Mapping[str, Any] | None,
     frames: bool | int,
+    scene: bool | None = None,
     progress: bool | None,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> RunDescription:
@@ -86,6 +88,8 @@ def branch(
     with global_generators_restored(), sigterm_as_interrupt(), ReplayEnv(source, with_frames > 0) as replay_env:
         check_policy(policy, setting := setting_of([replay_env.get()], 1))
         warn_if_trained_otherwise(policy, replay_env.get())
+        if check_scene(scene):
+            check_has_scene(replay_env.get())
         env_description = describe_env(replay_env.get(), None)
         if env is None:
             env_description["env_kwargs"] = before["env_kwargs"]
@@ -112,7 +116,7 @@ def branch(
                 progress_bar(progress, run["name"], episodes, lambda: (writer.progress().episodes, "episodes")),
                 open_policy(policy, setting) as decide,
             ):
-                brancher = _Brancher(writer, parent, step, action, decide)
+                brancher = _Brancher(writer, parent, step, action, decide, Scenes(writer, scene))
                 for number in range(episodes):
                     replay_env.play(functools.partial(brancher.play, number, seed + number, number < with_frames))
                 writer.close()  # If Ctrl-C falls just before this one, the block's end still closes it.
@@ -215,10 +219,12 @@ class _Brancher:
     are played without swapping, until one shows that the generators have moved. That one is played again.
     """
 
-    def __init__(self, writer: RunWriter, parent: Episode, step: int, action: Any, decide: Decide) -> None:
+    def __init__(
+        self, writer: RunWriter, parent: Episode, step: int, action: Any, decide: Decide, scenes: Scenes
+    ) -> None:
         self._writer, self._parent, self._step, self._action, self._decide = writer, parent, step, action, decide
         self._tracks = tracks_of(parent, keep=True)
-        self._must_swap = False
+        self._scenes, self._must_swap = scenes, False
         self._adapters: dict[int, EnvAdapter] = {}
 
     def play(self, number: int, policy_seed: int, with_frames: bool, env: Any) -> None:
@@ -256,7 +262,7 @@ class _Brancher:
 
         play.policy_seed, play.settled, play.on_end = policy_seed, {}, on_end
         if id(env) not in self._adapters:
-            self._adapters = {id(env): adapter_for(env, self._writer.run["max_steps"])}
+            self._adapters = {id(env): adapter_for(env, self._writer.run["max_steps"], self._scenes)}
         try:
             run_loop(PlainEnvs([self._adapters[id(env)]], iter([play]), rows=1), decide_or_repeat, self._writer)
         except Diverged as error:

@@ -29,6 +29,7 @@ class RecordOptions:
         self.num_envs = whole_number("num_envs", given["num_envs"], 1)
         self.workers = whole_number("workers", given["workers"], 1)
         self.with_frames = episodes_with_frames(given["frames"])
+        self.scene = check_scene(given["scene"])
         self.seed = None if given["seed"] is None else whole_number("seed", given["seed"], 0, MAX_SEED)
         self.seeds: list[int] | None = None
         if given["seeds"] is not None:
@@ -98,6 +99,12 @@ class RecordOptions:
     def joins(self) -> bool:
         """Whether episodes may be added to an existing run of this name, as with `resume` and `part`."""
         return self.resume or self.part is not None
+
+
+def check_scene(scene: object) -> bool | None:
+    if scene is not None and not isinstance(scene, bool):
+        raise Error(f"scene must be True, False or None, not {scene!r:.80}.")
+    return scene
 
 
 def check_executor(executor: Any) -> Executor | None:

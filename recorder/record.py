@@ -23,6 +23,7 @@ from .plan import RunPlan, plan_run
 from .policies.dispatch import Setting, check_policy
 from .policies.identity import describe_policy
 from .policies.interface import Policy
+from .scenes.sources import check_has_scene
 from .seeding import global_generators_restored
 from .task import open_writer, record_episodes
 
@@ -149,6 +150,8 @@ class Recording(contextlib.ExitStack):
                     )
             else:
                 refuse_for_plain_env(envs[0], autoreset=options.autoreset)
+            if options.scene:
+                check_has_scene(envs[0])
             yield envs
 
     def _record_here(self, envs: list[Any], policy: Policy, plan: RunPlan) -> None:

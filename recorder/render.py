@@ -1,19 +1,17 @@
 """`Database.render`: adds frames to stored episodes by replaying their actions, and checks every observation."""
 
-import contextlib
 import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..schema.episode import Episode
 from ..schema.errors import Error
 from ..schema.run import Run
-from ..schema.runtime.signals import sigterm_as_interrupt
-from ..schema.runtime.terminal import progress_bar
 from ..schema.storage.catalog import Catalog
 from ..schema.trees import Tree
 from ..schema.write.log import Ending
 from ..schema.write.run_writer import RunWriter
+from .additions import Addition
 from .envs.describe import adapter_for
 from .envs.plain_envs import PlainEnvs
 from .envs.training_env import stored_wrappers
@@ -29,61 +27,52 @@ from .replay import (
     cure_for_divergence,
     stored_env,
 )
+from .scenes.plain_env import rendering_changes_physics
 from .seeding import global_generators_restored
-from .stored import addition_writer, tracks_of
+from .stored import tracks_of
+
+_SCENE_INSTEAD = (
+    "This environment changes its own physics when it renders. Its scene changes nothing, and a video is drawn from "
+    "that where there are no frames."
+)
 
 
-def render(catalog: Catalog, episodes: Run | Episode | Iterable[Episode], env: Any, progress: bool | None) -> None:
+def render(
+    catalog: Catalog,
+    episodes: Run | Episode | Iterable[Episode],
+    env: Any,
+    env_kwargs: Mapping[str, Any] | None,
+    overwrite: bool,
+    progress: bool | None,
+) -> None:
     """Add frames, as `Database.render` describes."""
-    catalog.folder.check_writable()
-    by_run: dict[str, dict[int, Episode]] = {}
-    for given in episodes if isinstance(episodes, Iterable) else [episodes]:
-        if not isinstance(given, Episode):
-            raise Error(f"render takes a run, an episode or a list of episodes, not {given!r:.80}.")
-        if given._interrupted:
-            raise Error(f"{given._title()} was interrupted, and only finished episodes can be given frames.")
-        by_run.setdefault(given.run.id, {})[given.index] = given
-    pending = {run_id: _without_frames(Run(catalog, run_id), numbers) for run_id, numbers in by_run.items()}
-    done: list[Episode] = []
-    bar = progress_bar(progress, "render", sum(map(len, pending.values())), lambda: (len(done), "episodes"))
-    with global_generators_restored(), sigterm_as_interrupt(), bar:
-        for run_id, to_render in pending.items():
-            if to_render:
-                run = catalog.get(run_id)
-                source = (
-                    stored_env(run.description)
-                    if env is None
-                    else EnvSource(env, None, stored_wrappers(run.description))
-                )
-                try:
-                    with contextlib.closing(
-                        addition_writer(catalog.folder, {"kind": "frames", "run": run.description}, run)
-                    ) as writer:
-                        _replay_all(to_render, source, writer, done)
-                finally:
-                    catalog.get(run_id)  # Refresh, so that existing Episode objects see their frames.
-
-
-def _without_frames(run: Run, numbers: Iterable[int]) -> list[Episode]:
-    """Those of the numbered episodes that have no frames. Each needs a known seed."""
-    to_render = [episode for number in sorted(numbers) if "frame" not in (episode := run[number])]
-    for episode in to_render:
+    if env_kwargs is not None and not isinstance(env_kwargs, Mapping):
+        raise Error(f"env_kwargs must be a dict, not {env_kwargs!r:.80}.")
+    addition = Addition(catalog, "frame", episodes, overwrite)
+    for episode in addition.episodes:
         check_seed_is_known(episode)
-    return to_render
+    if addition.skipped and (env is not None or env_kwargs or not addition.episodes):
+        addition.warn_of_skipped()
+    with global_generators_restored():
+        addition.run(functools.partial(_replay_all, env, dict(env_kwargs or {})), progress)
 
 
-def _replay_all(episodes: list[Episode], source: EnvSource, writer: RunWriter, done: list[Episode]) -> None:
+def _replay_all(env: Any, kwargs: dict[str, Any], episodes: Iterable[Episode], writer: RunWriter) -> None:
+    source = stored_env(writer.run) if env is None else EnvSource(env, {}, stored_wrappers(writer.run))
+    source = source._replace(kwargs=(source.kwargs or {}) | kwargs)
     with ReplayEnv(source, frames=True) as replay_env:
         for count, episode in enumerate(episodes):
             try:
                 replay_env.play(functools.partial(_replay, episode, writer))
             except Diverged as error:
                 kept = f" The {count:,} before it have their frames." if count else ""
+                cure = (
+                    _SCENE_INSTEAD if rendering_changes_physics(replay_env.get()) else cure_for_divergence(writer.run)
+                )
                 raise Error(
                     f"the replay of run {episode.run.name!r} diverged, so its frames would show something else: "
-                    f"{error} {cure_for_divergence(writer.run)}{kept}"
+                    f"{error} {cure}{kept}"
                 ) from None
-            done.append(episode)
 
 
 def _replay(episode: Episode, writer: RunWriter, env: Any) -> None:

@@ -17,6 +17,7 @@ from .loop import Environments, run_loop
 from .options import RecordOptions
 from .policies.dispatch import needs_of, open_policy
 from .policies.interface import Policy
+from .scenes.sources import Scenes
 from .seats import Play
 from .starts import seed_of
 
@@ -40,11 +41,12 @@ def record_episodes(
             check_can_reset_each(simulator, writer.run["seeds"], None)  # A resume need not repeat them.
             simulator.autoreset = "disabled"
         played = ArrayEnvs(
-            simulator, writer, _to_play(simulator, numbers, options), numbers, needs, options.with_frames
+            simulator, writer, _to_play(simulator, numbers, options), numbers, needs, options.with_frames, options.scene
         )
     else:
         rows = options.num_envs if any(needs(spec).all_rows for spec in setting.specs) else 0
-        adapters = [adapter_for(env, options.max_steps) for env in envs]
+        scenes = Scenes(writer, options.scene)
+        adapters = [adapter_for(env, options.max_steps, scenes) for env in envs]
         played = PlainEnvs(adapters, _plays(writer, numbers, options.with_frames), writer.log, rows)
         writer.before_close.append(played.interrupt)
     with open_policy(policy, setting) as decide:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .layout import Node, row_count
+from .layout import SCENE, Node, row_count
 from .read import decode, rearrange
 from .read.shard import ShardRows, ranges
 from .storage.snapshot import Snapshot
@@ -71,7 +71,7 @@ class Columns:
         """The agent's columns in one file, and with `shared` also those that belong to no agent."""
         nodes = rows.layout.agents.get(self.agent, {}) if self.agent is not None else {}
         nodes = nodes | rows.layout.columns if shared else nodes
-        return {prefix + name: StoredColumn(node, rows) for name, node in nodes.items()}
+        return {prefix + name: StoredColumn(node, rows) for name, node in nodes.items() if name != SCENE}
 
     def names(self) -> list[str]:
         """The names of the stored top-level columns, without `reset_info`."""

@@ -241,7 +241,10 @@ def missing_column_error(owner: str, name: str, columns: Columns) -> NotFound:
     if name == "frame" and columns.agent and len(columns.agents) > 1:
         return NotFound(f"{owner} has no frames of its own: they belong to the episode.")
     if name == "frame":
-        return NotFound(f"{owner} has no frames. Record with frames=True (--frames), or add them with render.")
+        return NotFound(
+            f"{owner} has no frames. Record with frames=True (--frames), or add them with render. "
+            "If it has a scene, analysis.draw draws that."
+        )
     if columns.agent is None:
         return NotFound(f"{owner} has the agents {listing(columns.agents)}. Choose one to read {name!r} from.")
     if name == "reward":

@@ -43,6 +43,7 @@ EPISODE_ROW = np.dtype(
         ("interrupted", "u1"),
         ("has_seed", "u1"),
         ("has_frames", "u1"),
+        ("has_scene", "u1"),
         ("digest", "S32"),
         ("layout", "<i8"),
         ("first_offset", "<i8"),
@@ -64,6 +65,10 @@ TRACK_ROW = np.dtype(
 _NO_RETURN_BITS = 0x7FF8_0000_4E4F_4E45
 NO_RETURN: float = struct.unpack("<d", struct.pack("<Q", _NO_RETURN_BITS))[0]
 
+SCENE = "_scene"  # The column of an episode's scene. No output can have this name.
+# What shows an episode, and is no part of its digest: by column, its flag and the kind of file that adds it.
+VISUALS: dict[str, tuple[str, FileKind]] = {"frame": ("has_frames", "frames"), SCENE: ("has_scene", "scenes")}
+
 # No policy output may take one of these names, in any letter case.
 BUILT_IN_COLUMNS = frozenset(
     {"run_id", "run", "episode", "agent", "t"}
@@ -80,7 +85,7 @@ def check_format(version: object, path: object) -> None:
         raise Error(f"{path} is in format {version}, and this rollbook reads up to {FORMAT}. Upgrade rollbook.")
 
 
-def lacks_rewards(rows: np.ndarray | np.void) -> np.ndarray:
+def lacks_rewards(rows: np.ndarray | np.void | Mapping[str, np.ndarray]) -> np.ndarray:
     """For rows of EPISODE_ROW or TRACK_ROW, whether each has no rewards, and so no returns."""
     return np.asarray(rows["total_reward"]).view("<u8") == _NO_RETURN_BITS
 

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-FileKind = Literal["run", "episodes", "derived", "frames", "deletion", "notes"]
+FileKind = Literal["run", "episodes", "derived", "frames", "scenes", "asset", "replacement", "deletion", "notes"]
 
 
 class SpaceDescription(TypedDict, total=False):
@@ -138,6 +138,8 @@ class FileDescription(TypedDict):
     whole_run: NotRequired[bool]  # In a deletion file.
     closing: NotRequired[Closing]  # In a deletion file.
     notes: NotRequired[list[Note]]  # In a notes file.
+    asset: NotRequired[str]  # In an asset file: its key.
+    version: NotRequired[str]  # Of frames, scenes or derived columns that replace others. The greatest counts.
     # In a derived file: the name of the columns, and the keys of `PolicyDescription`.
     name: NotRequired[str]
     policy: NotRequired[str | None]

@@ -3,6 +3,7 @@
 Each raises ValueError, TypeError or LookupError, and its caller names the file.
 """
 
+import re
 from datetime import datetime
 from types import UnionType
 from typing import Any
@@ -49,8 +50,12 @@ def check_description(description: Any) -> FileDescription:
     for facts in (run.get("policy_facts", {}), description.get("policy_facts", {})):
         _check_policy_facts(facts)
     has_name = isinstance(description.get("name"), str)
-    if description["kind"] not in FILE_KINDS or has_name != (description["kind"] == "derived"):
+    if description["kind"] not in FILE_KINDS or has_name != (description["kind"] in ("derived", "replacement")):
         raise ValueError("its kind or name is not valid")
+    if isinstance(description.get("asset"), str) != (description["kind"] == "asset"):
+        raise ValueError("its asset is not valid")
+    if not re.fullmatch("[0-9]{10}-[0-9a-f]+", description.get("version", "0000000000-0")):
+        raise ValueError("its version is not valid")
     if ("notes" in description) != (description["kind"] == "notes"):
         raise ValueError("its notes are not valid")
     for note in description.get("notes", ()):

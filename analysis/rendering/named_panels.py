@@ -4,33 +4,42 @@
 row for 1 minus its sum.
 """
 
+from typing import NamedTuple
+
 from ...schema.episode import Episode
 from ...schema.errors import Error, warn
-from .panels import STYLES, Heatmap, Mask, Panel, default_columns
+from ..scenes.cameras import Camera
+from .panels import STYLES, Heatmap, Mask, Panel, View, default_columns
 from .snapshots import default_snapshot_columns
 
 
-def video_panels(
-    episode: Episode, names: list[str], mask: str | None, over: str | None, remainder: str | None
-) -> list[Panel | str] | None:
-    """The panels for a video, or None to give each episode its default ones."""
-    if not names:
-        if mask or over:
-            names = ["overlay"]
-        elif remainder:
-            names = default_columns(episode)
-        else:
-            return None
-    return _with_options(names, mask, over, remainder)
+class NamedPanels(NamedTuple):
+    """`cameras` each get a view, in place of the panel "frame"."""
 
+    names: list[str]
+    mask: str | None
+    over: str | None
+    remainder: str | None
+    cameras: list[Camera]
+    shadows: bool
 
-def snapshot_panels(
-    episode: Episode, names: list[str], mask: str | None, over: str | None, remainder: str | None
-) -> list[Panel | str]:
-    """The panels for an episode's snapshots."""
-    if not names and (mask or over):
-        names = [over or "observation", "mask", "masked", "attention"]
-    return _with_options(names or default_snapshot_columns(episode), mask, over, remainder)
+    def for_video(self, episode: Episode) -> list[Panel | str] | None:
+        """None gives each episode its default ones."""
+        if self.names or self.mask or self.over:
+            return self._panels(self.names or ["overlay"])
+        return self._panels(default_columns(episode)) if self.remainder or self.cameras or not self.shadows else None
+
+    def for_snapshots(self, episode: Episode) -> list[Panel | str]:
+        if not self.names and (self.mask or self.over):
+            return self._panels([self.over or "observation", "mask", "masked", "attention"])
+        return self._panels(self.names or default_snapshot_columns(episode))
+
+    def _panels(self, names: list[str]) -> list[Panel | str]:
+        panels = _with_options(names, self.mask, self.over, self.remainder)
+        if self.cameras or not self.shadows:
+            at = panels.index("frame") if "frame" in panels else 0
+            panels[at : at + ("frame" in panels)] = [View(one, shadows=self.shadows) for one in self.cameras or [None]]
+        return panels
 
 
 def _with_options(names: list[str], mask: str | None, over: str | None, remainder: str | None) -> list[Panel | str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,16 @@ from ...schema.episode import Episode
 from ...schema.errors import Error, NotFound, listing, warn
 from ...schema.layout import is_wide
 from ...schema.runtime.terminal import printable
+from ...schema.scenes.stored import has_scene
 from ..episode_data import clock, series
 from ..episode_data.series import CHOICE_COLUMNS, Column
+from ..scenes.cameras import Camera, check_camera
 
 if TYPE_CHECKING:
     from matplotlib.colors import Colormap
 
 STYLES = ("overlay", "masked", "attention")
+HOW_TO_GET_A_PICTURE = "Record with --frames, add frames with rollbook render, or add a scene with db.add_scene."
 _MAX_SIDE = 4096
 
 
@@ -126,7 +129,23 @@ class Text(_Panel):
     """
 
 
-Panel = Picture | Mask | Heatmap | Line | Text
+@dataclass(frozen=True, eq=False)
+class View:
+    """The episode's scene, drawn from a camera. See `draw` for the options."""
+
+    camera: Camera = None
+    _: KW_ONLY
+    size: tuple[int, int] | None = None
+    shadows: bool = True
+    title: str | None = None
+    column: ClassVar[str] = "view"
+    agent: ClassVar[None] = None
+
+    def __post_init__(self) -> None:
+        check_camera(self.camera)
+
+
+Panel = Picture | Mask | Heatmap | Line | Text | View
 # What `panels=` takes: a panel, a mask style, or a column to draw as its shape suggests, or a list of those.
 PanelsArgument = Panel | Column | Sequence[Panel | Column] | None
 
@@ -139,6 +158,8 @@ class BoundPanel(NamedTuple):
 
     @property
     def name(self) -> str:
+        if isinstance(self.panel, View) and isinstance(self.panel.camera, str):
+            return self.panel.camera
         return self.panel.style if isinstance(self.panel, Mask) else series.column_name(self.panel.column)
 
     def title(self, name: str) -> str:
@@ -159,20 +180,28 @@ def bind_panels(episode: Episode, wanted: PanelsArgument) -> list[BoundPanel]:
 
 
 def default_columns(episode: Episode) -> list[str]:
-    """A video's default: the frame, an image observation or each camera, and the policy's main output.
+    """A video's default: the frame or the scene, an image observation or each camera, and the policy's main output.
 
     With none of those it is the reward, or the action if there are no rewards.
     """
     tracks = clock.tracks_with(episode, "reward")
-    pictures = ["frame"] if "frame" in clock.parent_episode(episode) else []
-    observations = [track.read("observation", 0, 1) for track in tracks]
-    if not pictures and all(
-        isinstance(row, np.ndarray) and row.ndim > 2 and is_wide(row.shape[1:]) for row in observations
-    ):
-        pictures = ["observation"]
-    pictures = pictures or _cameras(tracks)
     decisions = [name for name in series.DECISION_COLUMNS if any(name in track for track in tracks)]
-    return (pictures + decisions[:1]) or (["reward"] if "reward" in tracks[0] else _action_columns(tracks[0]))
+    return (_picture_columns(episode) + decisions[:1]) or (
+        ["reward"] if "reward" in tracks[0] else _action_columns(tracks[0])
+    )
+
+
+def has_picture(episode: Episode) -> bool:
+    return bool(_picture_columns(episode))
+
+
+def _picture_columns(episode: Episode) -> list[str]:
+    if "frame" in clock.parent_episode(episode) or has_scene(episode):
+        return ["frame"]
+    tracks = clock.tracks_with(episode, "reward")
+    observations = [track.read("observation", 0, 1) for track in tracks]
+    are_images = all(isinstance(row, np.ndarray) and row.ndim > 2 and is_wide(row.shape[1:]) for row in observations)
+    return ["observation"] if are_images else _cameras(tracks)
 
 
 def _cameras(tracks: Sequence[Episode]) -> list[str]:
@@ -201,9 +230,13 @@ def mask_columns(episode: Episode) -> list[str]:
 def _bind(episode: Episode, item: Panel | Column) -> list[BoundPanel]:
     if isinstance(item, str) and item in STYLES and (item not in episode or mask_columns(episode)):
         item = Mask(style=item)
-    column = item.column if isinstance(item, Panel) else item
+    column, whole = item.column if isinstance(item, Panel) else item, clock.parent_episode(episode)
+    if isinstance(column, str) and column == "frame" and "frame" not in whole and has_scene(whole):
+        item = View(size=item.size, title=item.title) if isinstance(item, Panel) else View()
+    if isinstance(item, View):
+        return [BoundPanel(whole, item)]
     if isinstance(item, Panel) and item.agent is not None:
-        episode = clock.parent_episode(episode).agent(item.agent)
+        episode = whole.agent(item.agent)
     if isinstance(column, str) and column == "mask":
         column = _only_mask(episode)
     if isinstance(item, Panel):

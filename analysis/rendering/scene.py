@@ -17,8 +17,9 @@ from . import text_drawing
 from .charts import ChartData, HeatmapPainter, LinePainter
 from .images import ImageColumn, ImageSource, PicturePainter
 from .masks import MaskedImages
-from .panels import BoundPanel, Heatmap, Line, Mask, PanelsArgument, Picture, Text, bind_panels, std_column
+from .panels import BoundPanel, Heatmap, Line, Mask, PanelsArgument, Picture, Text, View, bind_panels, std_column
 from .texts import TextPainter
+from .views import ViewImages
 
 _MARGIN = 8
 _MAX_EPISODES = 64
@@ -62,17 +63,21 @@ def make_painters(
             return LinePainter(bound, data[id(bound)], peers[_peer_key(panel)])
         if isinstance(panel, Text):
             return TextPainter(bound, clip)
-        source: ImageSource = (
-            ImageColumn(track, panel, layout, clip=clip)
-            if isinstance(panel, Picture)
-            else MaskedImages(track, panel, layout, clip)
-        )
+        source: ImageSource
+        if isinstance(panel, View):
+            source = ViewImages(track, panel, clip.start, clip.stop)
+        elif isinstance(panel, Picture):
+            source = ImageColumn(track, panel, layout, clip=clip)
+        else:
+            source = MaskedImages(track, panel, layout, clip)
         name = bound.name
         if isinstance(panel, Mask) and source.range != (0, 1):
             name += " (mask from {:.3g} to {:.3g})".format(*source.range)
-        only_image = sum(isinstance(other.panel, Picture | Mask) for other in siblings) == 1
+        only_image = sum(isinstance(other.panel, Picture | Mask | View) for other in siblings) == 1
         needs_no_title = bare or (only_image and name == bound.name and not track._agent)
         title = "" if panel.title is None and needs_no_title else bound.title(name)
+        if isinstance(panel, View):
+            return PicturePainter(track, source, clip, None, title, enlarge=False)
         return PicturePainter(track, source, clip, panel.size, title, enlarge=not bare)
 
     return [

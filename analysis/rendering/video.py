@@ -82,9 +82,10 @@ def video(
     Args:
         episode: An episode, one agent's track, or several episodes. Those are shown in a grid, in step,
             each staying on its last picture until the longest ends.
-        panels: A list of what to show. Each is a `Picture`, `Mask`, `Heatmap`, `Line` or `Text`;
+        panels: A list of what to show. Each is a `Picture`, `View`, `Mask`, `Heatmap`, `Line` or `Text`;
             "overlay", "masked" or "attention"; or else a column's name, an array or a function of the
             episode, drawn by its shape. The default is the frame beside the probabilities, if it has them.
+            Where there are no frames, "frame" is drawn from the scene.
         start, stop: Show and read only these steps of each episode, counted as in a slice, and then the picture
             that they lead to. The captions keep the episode's own step numbers and return so far.
         fps: Pictures a second, by default the environment's own rate, or 30 if it has none.

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...schema.layout import Node
 from ...schema.read import decode
 from ...schema.read.forms import Form, form_of
-from ...schema.write.new_run import Encoded, encode
+from ...schema.write.constants import Encoded, encode
 from ...schema.write.shard import ArrayKey
 from .tracks import JoinedTracks
 from .types import SqlType, arrow_type, member_name, type_of, unify

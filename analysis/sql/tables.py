@@ -13,9 +13,8 @@ from numpy.typing import NDArray
 
 from ...schema.errors import listing, warn
 from ...schema.layout import EPISODE_ROW, TRACK_ROW, lacks_rewards
-from ...schema.records import RunDescription
 from ...schema.storage.catalog import Catalog
-from ...schema.storage.snapshot import Snapshot, joined
+from ...schema.storage.snapshot import Snapshot
 from .arrow import TypedArray, from_python
 from .column_cache import ColumnCache
 from .outcomes import OUTCOME_COLUMNS, outcomes_of
@@ -204,10 +203,10 @@ def _storable(setting: Any) -> Any:
     return str(setting) if isinstance(setting, int) and not -(2**63) <= setting < 2**64 else setting
 
 
-def _policy_options(run: RunDescription) -> dict[str, str | bool]:
+def _policy_options(run: Mapping[str, Any]) -> dict[str, str | bool]:
     """Formats 1 and 2 have them only in the name of a `TorchPolicy` or `load_sb3`."""
-    if "policy_digest" in run:
-        return run.get("policy_options", {})
+    if "policy_options" in run:
+        return run["policy_options"]
     call = re.fullmatch(r"(?:TorchPolicy|load_sb3)\(.*?((?:, \w+=[^,]*)+)\)", run["policy"] or "")
     options = re.findall(r", (\w+)=([^,]*)", call[1]) if call else []
     return {key: {"True": True, "False": False}.get(value, value) for key, value in options}
@@ -215,8 +214,10 @@ def _policy_options(run: RunDescription) -> dict[str, str | bool]:
 
 def _episode_columns(tables: TableSet, per_run: Sequence[NDArray[np.void]], **extra: pa.Array) -> TableColumns:
     """The columns of an episode table, from each run's array of EPISODE_ROW. `extra` columns follow `episode`."""
-    rows = joined([np.empty(0, EPISODE_ROW), *per_run])
-    run_positions = np.repeat(np.arange(len(per_run)), [len(part) for part in per_run]).astype(np.int64)
+    flags = "terminated", "truncated", "has_frames", "has_scene"
+    fields = "episode", "seed", "has_seed", "length", "total_reward", "discounted_return", *flags
+    rows = {name: np.concatenate([np.empty(0, EPISODE_ROW[name]), *(own[name] for own in per_run)]) for name in fields}
+    run_positions = np.repeat(np.arange(len(per_run), dtype=np.int32), [len(part) for part in per_run])
     no_rewards = lacks_rewards(rows)
     from_run = ("run_id", "run", "env", "sweep", "checkpoint_step", "tags")
     return {
@@ -229,7 +230,7 @@ def _episode_columns(tables: TableSet, per_run: Sequence[NDArray[np.void]], **ex
         "reward_per_step": pa.array(
             rows["total_reward"] / rows["length"].clip(1), mask=no_rewards | (rows["length"] == 0)
         ),
-        **{name: rows[name] != 0 for name in ("terminated", "truncated", "has_frames")},
+        **{name: rows[name] != 0 for name in flags},
     }
 
 

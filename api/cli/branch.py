@@ -8,7 +8,7 @@ from ..schema.runtime.terminal import printable
 from .options import DatabaseArgument, ProgressOption, open_database, parse_pairs, parse_value
 from .policies import POLICY_HELP, CheckpointOption, EnvOption, PolicyFactory, Sb3Flags, env_source
 from .printing import cell_text, run_summary
-from .record_flags import FirstFramesOption, FramesOption, TagsOption, parse_frames
+from .record_flags import FirstFramesOption, FramesOption, SceneOption, TagsOption, parse_frames
 from .recording import reporting_interrupts
 from .selection import EpisodeNumberOption, OptionalRunArgument, SameAsRunOption, one_run
 
@@ -33,6 +33,7 @@ def branch(
     tags: TagsOption = None,
     frames: FramesOption = False,
     first_frames: FirstFramesOption = None,
+    scene: SceneOption = None,
     progress: ProgressOption = None,
     sb3: Sb3Flags,
 ) -> None:
@@ -64,6 +65,7 @@ def branch(
                 name=name,
                 tags=parse_pairs("--tags", tags),
                 frames=parse_frames(frames, first_frames),
+                scene=scene,
                 checkpoint=checkpoint,
                 progress=progress,
             )

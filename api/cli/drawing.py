@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
@@ -19,11 +20,13 @@ from .options import (
     is_given,
     names,
     open_database,
+    parse_pairs,
     parse_size,
 )
 from .selection import Selection
 
 if TYPE_CHECKING:
+    from ..analysis.rendering.named_panels import NamedPanels
     from ..schema.episode import Episode
 
 OutputOption = Annotated[
@@ -82,9 +85,22 @@ class PanelFlags:
         typer.Option(metavar="COLUMN", help="Draw this panel as a heatmap, with a row for 1 minus its sum."),
     ] = None
 
-    def names(self) -> list[str]:
-        """Split repeated, comma-separated values as `options.names` does, but not at a comma inside brackets."""
-        return [name.strip() for item in self.panels or () for name in re.split(r",(?![^\[]*\])", item)]
+    camera: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help='Draw the scene from this camera, or from JSON such as {"azimuth": 45}. May be repeated.',
+        ),
+    ] = None
+    shadows: Annotated[bool, typer.Option(help="A scene without shadows is drawn several times as fast.")] = True
+
+    def parsed(self) -> "NamedPanels":
+        from ..analysis.rendering.named_panels import NamedPanels
+
+        # Split as `options.names` does, but not at a comma inside brackets.
+        names = [name.strip() for item in self.panels or () for name in re.split(r",(?![^\[]*\])", item)]
+        cameras = [parse_pairs("--camera", [item]) if item.startswith("{") else item for item in self.camera or ()]
+        return NamedPanels(names, self.mask, self.over, self.remainder, [*cameras], self.shadows)
 
 
 def heatmap(
@@ -157,7 +173,7 @@ def video(
 
     Example: `rollbook video lab --run ppo --order-by total_reward --limit 1 -o worst.mp4`
     """
-    from ..analysis.rendering.named_panels import video_panels
+    from ..analysis.rendering.panels import HOW_TO_GET_A_PICTURE, has_picture
     from ..analysis.rendering.video_batch import write_to_file_or_folder
 
     _warn_of_unused_format(context, output, format)
@@ -167,7 +183,7 @@ def video(
             found,
             output,
             grid=grid,
-            panels=video_panels(found[0], shown.names(), shown.mask, shown.over, shown.remainder),
+            panels=shown.parsed().for_video(found[0]),
             start=clip.start,
             stop=clip.stop,
             fps=fps,
@@ -177,6 +193,8 @@ def video(
             overwrite=overwrite,
             progress=progress,
         )
+        if not shown.panels and not any(map(has_picture, found[:1])):
+            print(f"note: there is no picture of the environment. {HOW_TO_GET_A_PICTURE}", file=sys.stderr)
     for path in paths:
         print(printable(str(path)))
 
@@ -194,21 +212,19 @@ def snapshots(
 
     Example: `rollbook snapshots lab --run ppo --episode 3 --every 50 -o stills`
     """
-    from ..analysis.rendering.named_panels import snapshot_panels
     from ..analysis.rendering.snapshots import snapshots as save_snapshots
 
     with open_database(database) as db:
         found = clip.tracks(selection.episodes(db))
         clip.check(found)
         for one in found:
-            wanted = snapshot_panels(one, shown.names(), shown.mask, shown.over, shown.remainder)
             paths = save_snapshots(
                 one,
                 output,
                 every=every,
                 start=clip.start,
                 stop=clip.stop,
-                panels=wanted,
+                panels=shown.parsed().for_snapshots(one),
                 layout=shown.layout,
                 overwrite=overwrite,
             )

@@ -15,6 +15,9 @@ TagsOption = Annotated[
 ]
 FramesOption = Annotated[bool, typer.Option("--frames", help="Store a rendered frame for every step.")]
 FirstFramesOption = Annotated[int | None, typer.Option(metavar="N", help="Store frames for the first N episodes only.")]
+SceneOption = Annotated[
+    bool | None, typer.Option(help="Store the simulator's shapes and poses. By default, where it has a MuJoCo model.")
+]
 WorkersOption = Annotated[int, typer.Option(help="How many local processes share the episodes.")]
 
 
@@ -38,6 +41,7 @@ class RecordFlags:
     tags: TagsOption = None
     frames: FramesOption = False
     first_frames: FirstFramesOption = None
+    scene: SceneOption = None
     max_steps: Annotated[int | None, typer.Option(help="Truncate episodes at this length.")] = None
     env_kwargs: Annotated[
         list[str] | None, typer.Option(metavar="KEY=VALUE", help="An argument for the environment. May be repeated.")

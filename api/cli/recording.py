@@ -12,7 +12,7 @@ import typer
 
 from ..schema.errors import Error, warn
 from ..schema.runtime.terminal import printable
-from .options import DatabaseArgument, ProgressOption, expand_wildcards, open_database
+from .options import DatabaseArgument, ProgressOption, expand_wildcards, open_database, parse_pairs
 from .policies import (
     FUNCTION_HELP,
     POLICY_HELP,
@@ -149,6 +149,11 @@ def render(
     database: DatabaseArgument,
     selection: Selection,
     env: EnvOption = None,
+    env_kwargs: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Another argument for the environment, such as camera_name=side."),
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Also replace the frames that episodes have.")] = False,
     progress: ProgressOption = None,
 ) -> None:
     """Add frames to episodes that have none, by replaying their stored actions.
@@ -157,10 +162,12 @@ def render(
     """
     with open_database(database) as db, reporting_interrupts():
         chosen = selection.episodes(db)
-        had = sum("frame" in one for one in chosen)
-        db.render(chosen, None if env is None else env_source(env), progress=progress)
-        already = f", and {had:,} had them" if had else ""
-        print(f"added frames to {len(chosen) - had:,} episodes{already}")
+        had = 0 if overwrite else sum("frame" in one for one in chosen)
+        kwargs = parse_pairs("--env-kwargs", env_kwargs)
+        db.render(
+            chosen, None if env is None else env_source(env), env_kwargs=kwargs, overwrite=overwrite, progress=progress
+        )
+        print(f"added frames to {len(chosen) - had:,} episodes" + (f", and {had:,} had them" if had else ""))
 
 
 @contextlib.contextmanager

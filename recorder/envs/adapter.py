@@ -2,18 +2,25 @@
 
 import abc
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ...schema.errors import Error
+from ...schema.layout import SCENE
 from ...schema.trees import leaves_of
 from ...schema.values import to_numpy
 from ...schema.write.checks import FrameSize
 from ...schema.write.flatten import snapshot
+from ...schema.write.log import fields_of
 from ..seats import AgentSpec, LoggedSeat, Play
 from .layers import env_name, reset_env, unwrap
+
+if TYPE_CHECKING:
+    from ..scenes.plain_env import EnvScene
+
+_SCENE_FIELDS = fields_of("", SCENE)
 
 
 def with_cost_in_info(result: Any) -> Any:
@@ -70,6 +77,7 @@ class EnvAdapter(abc.ABC):
 
     has_agents = True
     play: Play
+    scene: "EnvScene | None" = None
 
     def __init__(self, env: Any, max_steps: int | None) -> None:
         self.env = env
@@ -85,7 +93,15 @@ class EnvAdapter(abc.ABC):
     @abc.abstractmethod
     def step(self) -> bool: ...
 
-    def store_frame(self, frames: FrameSize) -> None:
+    def store_visuals(self, is_first: bool = False) -> None:
+        """Add the environment's present state to the episode's scene and frames, if it has those."""
+        play = self.play
+        if self.scene is not None:
+            play.log.adders[_SCENE_FIELDS](play, self.scene.row(is_first))
+        if play.frames is not None:
+            self._store_frame(play.frames)
+
+    def _store_frame(self, frames: FrameSize) -> None:
         """Render the environment, and add the frame to the episode.
 
         A failure on an episode's first frame is reported as an environment that cannot render, unless it looks like a
@@ -124,8 +140,7 @@ class SingleAgentAdapter(EnvAdapter):
         self.play, self.seat = play, play.seat(self._spec)
         self.seat.begin(*result)
         play.acting = [self.seat]
-        if play.frames is not None:
-            self.store_frame(play.frames)
+        self.store_visuals(is_first=True)
         return True
 
     def step(self) -> bool:
@@ -138,13 +153,12 @@ class SingleAgentAdapter(EnvAdapter):
             observation, reward, terminated, truncated, info = result if len(result) == 5 else with_cost_in_info(result)
         except ValueError:
             raise self.old_api_error("step must return (observation, reward, terminated, truncated, info)") from None
-        if terminated is not False or truncated is not False or play.frames is not None:
+        if terminated is not False or truncated is not False or play.frames is not None or self.scene is not None:
             try:
                 terminated, truncated = is_set("terminated", terminated), is_set("truncated", truncated)
                 if play.frames is not None:
-                    # The frame comes first, so that no step lacks one. Rendering may change these in place.
-                    observation, reward, info = snapshot((observation, reward, info))
-                    self.store_frame(play.frames)
+                    observation, reward, info = snapshot((observation, reward, info))  # Rendering may change them.
+                self.store_visuals()  # They come first, so that no step lacks them.
             except Error as error:
                 raise self.seat.error_at_step(error) from None
         self.seat.advance(observation, reward, info)

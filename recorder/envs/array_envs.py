@@ -41,10 +41,11 @@ class ArrayEnvs:
         wanted: Sequence[int],
         needs: Callable[[AgentSpec], Needs],
         with_frames: int,
+        scene: bool | None,
     ) -> None:
         self._simulator, self._writer, self._max_steps = simulator, writer, writer.run["max_steps"]
         stored = np.where(np.isin(numbers, wanted), numbers, -1)
-        self._log = SimulatorLog(simulator, writer, with_frames, stored.tolist())
+        self._log = SimulatorLog(simulator, writer, with_frames, stored.tolist(), scene=scene)
         self._last_framed = int(np.flatnonzero((stored >= 0) & (stored < with_frames)).max(initial=-1))
         self._lanes = Lanes(simulator.num_envs, numbers, [seed_of(writer.run, number) for number in numbers])
         self._whole = {

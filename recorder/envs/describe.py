@@ -11,6 +11,7 @@ from ...schema.description import as_json
 from ...schema.errors import Error
 from ...schema.records import EnvDescription
 from ..policies.dispatch import Setting
+from ..scenes.sources import Scenes
 from ..seats import AgentSpec
 from .adapter import EnvAdapter, SingleAgentAdapter
 from .environments import EnvKind, kind_of
@@ -40,8 +41,14 @@ def setting_of(envs: list[Any], num_envs: int) -> Setting:
     return Setting(list(agent_specs_of(envs[0]).values()), count, layers_of(envs[0]), is_simulator)
 
 
-def adapter_for(env: Any, max_steps: int | None) -> EnvAdapter:
+def adapter_for(env: Any, max_steps: int | None, scenes: Scenes | None = None) -> EnvAdapter:
     """The adapter for an environment's API. An array simulator has none."""
+    adapter = _adapter_for(env, max_steps)
+    adapter.scene = None if scenes is None else scenes.of_env(env)
+    return adapter
+
+
+def _adapter_for(env: Any, max_steps: int | None) -> EnvAdapter:
     match kind_of(env):
         case EnvKind.SINGLE:
             return SingleAgentAdapter(env, max_steps, agent_specs_of(env)[""])

@@ -46,8 +46,7 @@ class _MultiAgentAdapter(EnvAdapter):
         play.endings = {}
         if not self.env.agents:
             raise Error(f"{env_name(self.env)} has no agents after reset, so there is nothing to record.")
-        if play.frames is not None:
-            self.store_frame(play.frames)
+        self.store_visuals(is_first=True)
 
     def _observe(
         self, key: Any, observation: Any, reward: Any, info: Any, ending: tuple[Any, Any] | None
@@ -70,8 +69,7 @@ class _MultiAgentAdapter(EnvAdapter):
         return seat
 
     def _count_step(self) -> None:
-        if self.play.frames is not None:
-            self.store_frame(self.play.frames)
+        self.store_visuals()
         self.play.length += 1
 
 

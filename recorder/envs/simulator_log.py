@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from ...schema.layout import SCENE
 from ...schema.trees import Array, Tree, rows_at
+from ...schema.values import to_numpy
 from ...schema.write.episodes import SEEDED, START
 from ...schema.write.flatten import Sparse, snapshot
 from ...schema.write.log import Batch, joined
@@ -13,6 +15,7 @@ from ...schema.write.run_writer import ALL_EPISODES, RunWriter
 from ...schema.write.signature import Field
 from ...schema.write.vector_log import EVENTS, IS_PARTIAL, IS_TERMINATED, IS_TRUNCATED, PLACE, SEED
 from ..policies.device_transfer import to_host
+from ..scenes.sources import Scenes
 from .simulators.infos import action_masks, masks_applied
 from .simulators.interface import Reset, Simulator, Step, by_agent
 from .spaces import raggedness_of
@@ -33,6 +36,7 @@ class SimulatorLog:
         with_frames: int,
         numbers: Sequence[int] | None = None,
         subset: int | None = None,
+        scene: bool | None = None,
     ) -> None:
         spaces = simulator.spaces()
         self._simulator, self._writer, self._with_frames = simulator, writer, with_frames
@@ -49,6 +53,8 @@ class SimulatorLog:
         self.frame_rows = self.count if with_frames else 0  # Sub-environments from this one on need no frames.
         # Whether the policy may be given another observation than the one that the last step or reset returned.
         self.may_observe_again = False
+        self._scenes = Scenes(writer, scene).of_simulator(simulator, self.count)
+        self._ended = np.zeros(self.count, bool)  # On the latest step. Only scenes need it.
         self._observed: Tree = None
         self._decided: list[Batch] = []
 
@@ -69,7 +75,8 @@ class SimulatorLog:
                 seeds = list(map(storable_seed, reset.seeds[: self.count]))
                 columns[SEED] = np.array([seed or 0 for seed in seeds], np.uint64)
                 columns[EVENTS] |= np.array([seed is not None for seed in seeds]) * np.uint8(SEEDED)
-            self.vector.add(columns)
+            self._ended = self._ended & ~rows
+            self.vector.commit(self._scene_rows("started", rows) + self.vector.prepare(columns))
         elif self.may_observe_again:
             self._returned(observation, "started")
         before = self.masks.copy()
@@ -113,10 +120,12 @@ class SimulatorLog:
             columns[_field("", "observation", "done")] = (
                 final if step.has_final is None or final is None else Sparse(final, step.has_final)
             )
+            if self._with_frames:
+                columns[_field("", "frame", "done")] = None
             if has_final_info:
                 columns[_field("", "info", "done")] = masks_applied(step.final_info)
         columns[IS_TERMINATED], columns[IS_TRUNCATED] = step.terminated, step.truncated
-        self.vector.commit(joined(self._decided, self.vector.prepare(columns)))
+        self.vector.commit(self._scenes_after(step) + joined(self._decided, self.vector.prepare(columns)))
         self._find_masks(step.observation, step.info)
 
     def interrupt(self) -> None:
@@ -132,6 +141,22 @@ class SimulatorLog:
             wanted = np.flatnonzero((numbers >= 0) & (numbers < self._with_frames))
             if self._writer.next_number >= self._with_frames:
                 self.frame_rows = int(wanted.max(initial=-1)) + 1
+
+    def _scenes_after(self, step: Step) -> list[Batch]:
+        if (scenes := self._scenes) is None:
+            return []
+        earlier, mode = self._ended, self._simulator.autoreset
+        if scenes.needs_starts:
+            self._ended = to_numpy(step.terminated | step.truncated)
+        if mode != "same_step":
+            return self._scene_rows("after", earlier & (mode == "next_step"))
+        finals = self.vector.prepare_first(scenes.count, {_field("", SCENE, "done"): scenes.finals()})
+        return finals + self._scene_rows("after", self._ended)
+
+    def _scene_rows(self, role: str, starts: np.ndarray) -> list[Batch]:
+        if (scenes := self._scenes) is None:
+            return []
+        return self.vector.prepare_first(scenes.count, {_field("", SCENE, role): scenes.rows(starts)})
 
     def _returned(self, observation: Tree, role: str) -> dict[Field, Tree]:
         """The columns of the observation and the frames that a reset or a step has led to."""

@@ -18,7 +18,7 @@ class RecordedParallelEnv(Recorded, BaseParallelWrapper):  # type: ignore[misc]
     def __init__(self, env: Any, session: WrapperSession) -> None:
         super().__init__(env)
         self._session = session
-        self._adapter = ParallelAdapter(env, None)
+        self._adapter: ParallelAdapter = session.adapter_for(env)
 
     def log(self, **outputs: Any) -> None:
         """Store these outputs, each a dict by agent, with the actions of the next `step`."""
@@ -62,7 +62,7 @@ class RecordedTurnBasedEnv(Recorded, BaseWrapper):  # type: ignore[misc]
     def __init__(self, env: Any, session: WrapperSession) -> None:
         super().__init__(env)
         self._session = session
-        self._adapter = TurnBasedAdapter(env, None)
+        self._adapter: TurnBasedAdapter = session.adapter_for(env)
         self._turn_observed = False
         session.end_if_over = self._end_if_over
 

@@ -12,7 +12,9 @@ from ...schema.trees import Tree
 from ...schema.write.flatten import snapshot
 from ...schema.write.run_writer import RunWriter
 from ..envs.adapter import EnvAdapter
+from ..envs.describe import adapter_for
 from ..envs.simulator_log import storable_seed
+from ..scenes.sources import Scenes
 from ..seats import Play
 
 
@@ -34,9 +36,10 @@ class WrapperSession:
         with_frames: int = 0,
         autoreset: str | None = None,
         subset: int | None = None,
+        scene: bool | None = None,
     ) -> None:
         self.writer = writer  # None once it is closed.
-        self.with_frames, self.autoreset, self.subset = with_frames, autoreset, subset
+        self.with_frames, self.autoreset, self.subset, self.scene = with_frames, autoreset, subset, scene
         self.play: Play | None = None  # A plain environment's episode in progress.
         self.outputs: dict[Any, dict[str, Tree]] = {}  # What `log` was given for the next step, by agent.
         # A wrapper may replace these two. A turn-based episode may be over without a final step that shows it.
@@ -47,6 +50,9 @@ class WrapperSession:
         self._warned: set[str] = set()
         if writer is not None:
             writer.before_close.append(self._end_open_episodes)
+
+    def adapter_for(self, env: Any) -> Any:
+        return adapter_for(env, None, None if self.writer is None else Scenes(self.writer, self.scene))
 
     def for_copy(self) -> "WrapperSession":
         return WrapperSession(autoreset=self.autoreset)

@@ -14,7 +14,7 @@ from ...schema.storage.folder import DatabaseFolder
 from ...schema.write.new_run import start_run
 from ..envs import environments
 from ..envs.adapter import SingleAgentAdapter
-from ..envs.describe import agent_specs_of, describe_env, env_modules
+from ..envs.describe import describe_env, env_modules
 from ..envs.environments import EnvKind, kind_of
 from ..envs.layers import comes_from
 from ..envs.simulators.brax import FunctionalBrax
@@ -22,7 +22,8 @@ from ..envs.simulators.interface import Simulator
 from ..envs.simulators.isaac_lab import RslRl
 from ..envs.simulators.recognise import open_simulator, refuse_for_plain_env
 from ..envs.simulators.vmas import Vmas
-from ..options import episodes_with_frames
+from ..options import check_scene, episodes_with_frames
+from ..scenes.sources import check_has_scene
 from ..seats import NO_OUTPUTS
 from .recorded import Recorded
 from .session import WrapperSession
@@ -38,6 +39,7 @@ def wrap(
     run_for: Callable[[RunDescription], Run],
     autoreset: str | None,
     subset: int | None,
+    scene: bool | None,
     **run_fields: Any,
 ) -> Any:
     """Create a run, and wrap `env` so that it records into it, as `Database.wrap` describes.
@@ -53,6 +55,8 @@ def wrap(
     subset = None if subset is None else whole_number("subset", subset, 1)
     if kind_of(env) is not EnvKind.VECTOR:
         refuse_for_plain_env(env, autoreset=autoreset, subset=subset)
+    if check_scene(scene):
+        check_has_scene(env)
     wrapper: Callable[[Any, WrapperSession], Any]
     match kind_of(env):
         case EnvKind.SINGLE:
@@ -73,7 +77,7 @@ def wrap(
             assert_never(kind)
     run = describe_run(**run_fields, modules=env_modules(env), **describe_env(env, None))
     writer = start_run(folder, run, constants, flush_every, with_frames=with_frames)
-    return wrapper(env, WrapperSession(writer, run_for(run), with_frames, autoreset, subset))
+    return wrapper(env, WrapperSession(writer, run_for(run), with_frames, autoreset, subset, scene))
 
 
 def _wrapper_for(simulator: Simulator) -> type[RecordedSimulator]:
@@ -101,7 +105,7 @@ class RecordedEnv(Recorded, gymnasium.Wrapper[Any, Any, Any, Any]):
     def __init__(self, env: Any, session: WrapperSession) -> None:
         super().__init__(env)
         self._session = session
-        self._adapter = SingleAgentAdapter(env, None, agent_specs_of(env)[""])
+        self._adapter: SingleAgentAdapter = session.adapter_for(env)
 
     def log(self, **outputs: Any) -> None:
         """Store these outputs with the action of the next `step`."""

@@ -13,15 +13,18 @@ import numpy as np
 from ..errors import Damaged, Error, FileInUse
 from ..read.shard import close_shards
 from ..records import FileDescription
+from ..scenes.stored import assets_of, models_in
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
 from ..storage.folder import DatabaseFolder
-from ..storage.snapshot import LocatedEpisodes, Snapshot, distinct, joined
+from ..storage.snapshot import LocatedEpisodes, Snapshot, distinct, joined, version_of
 from ..write import shard as shards
 from ..write.shard import ShardWriter
 from .copying import copy_episodes
 from .merge import sort_parts
 from .notes import compact_notes
+
+_WITH_EPISODES = ("episodes", "derived", "frames", "scenes")
 
 
 def compact(catalog: Catalog) -> None:
@@ -49,14 +52,40 @@ def _compact_run(folder: DatabaseFolder, run: Snapshot) -> list[str]:
         return [] if run.was_deleted else run.damage
     groups = {(file.kind, file.description.get("name")) for file in run.files}
     compact_notes(folder, run)
-    for kind, name in sorted(groups - {("run", None), ("deletion", None), ("notes", None)}, key=str):
+    unused = [*_unused_assets(run), *(file for file in run.replaced if _is_outdated(run, file))]
+    for kind, name in sorted((group for group in groups if group[0] in _WITH_EPISODES), key=str):
         stored = run.gather(kind, name)
         keep = _rows_to_keep(run, kind, stored)
         if files := _worth_rewriting(run, kind, name, stored, keep):
             _rewrite(folder, run, files, keep.places[np.isin(keep.places["file"], files)])
             # Of equal copies, readers use the first by name, so that one is removed last.
             folder.remove(run.id, *(run.files[file].key.name for file in reversed(files)))
+    folder.remove(run.id, *(file.key.name for file in unused))
     return []
+
+
+def _is_outdated(run: Snapshot, file: FileSummary) -> bool:
+    """A newer version than the one that counts may still be being written."""
+    return version_of(file) < run.versions.get(file.description["name"], "")
+
+
+def _unused_assets(run: Snapshot) -> list[FileSummary]:
+    """Second copies, and the assets that only deleted or replaced scenes use.
+
+    Any other may be waiting for its episodes, and so may all those of a run that is still being recorded.
+    """
+    dropped, kept = [], []
+    for kind in ("episodes", "scenes") if run.assets and run.complete else ():
+        stored = run.gather(kind)
+        keep = _rows_to_keep(run, kind, stored).places
+        for number in np.unique(stored.places["file"]).tolist():
+            file, positions = run.files[number], keep["position"][keep["file"] == number]
+            kept.append((file, positions))
+            dropped.append((file, np.setdiff1d(np.arange(len(file.episodes)), positions)))
+    if unused := assets_of(run, models_in(dropped)):
+        unused -= assets_of(run, models_in(kept))
+    files = (file for file in run.files if "asset" in file.description)
+    return [file for file in files if (key := file.description["asset"]) in unused or file is not run.assets[key]]
 
 
 def _rows_to_keep(run: Snapshot, kind: str, stored: LocatedEpisodes) -> LocatedEpisodes:

@@ -16,7 +16,7 @@ from ..storage.file_summary import FileSummary
 from ..storage.folder import LABEL, RUNS, DatabaseFolder, new_file_name
 from ..storage.notes import latest_notes, place_of, precedence
 from ..storage.parts import closes, closings_in, contains, linked
-from ..storage.snapshot import Snapshot, conflicting_derived, displaced, distinct, joined
+from ..storage.snapshot import Snapshot, conflicting_derived, displaced, distinct, joined, version_of
 from ..write.shard import ShardWriter
 from .copying import copy_episodes
 from .delete import free_deleted_runs
@@ -24,7 +24,7 @@ from .destination import Destination, Undecidable, destinations_of, other_versio
 from .verify import damage_in
 
 # Deletion markers go first, so that a kill never shows an episode that the source has deleted.
-_COPY_ORDER = ("deletion", "run", "episodes", "derived", "frames", "notes")
+_COPY_ORDER = ("deletion", "run", "asset", "episodes", "derived", "replacement", "frames", "scenes", "notes")
 _SORTING_ROUNDS = 3  # A deletion that is moved to its run may leave some of that run's files to be moved in turn.
 _SMALL_BYTES = 1 << 23  # Smaller files go to and from S3 several at a time. An upload is held in memory.
 
@@ -161,12 +161,14 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
         return []
     deleted = np.union1d(ours.deleted, theirs.deleted)
     new, groups = set(), collections.defaultdict(list)
-    for file in (*ours.files, *files):
-        groups[file.kind, file.description.get("name")].append(file)
+    files = [file for file in files if version_of(file) >= ours.versions.get(file.description.get("name", ""), "")]
+    for file in sorted((*ours.files, *files), key=version_of, reverse=True):
+        name = file.description.get("name")
+        groups[file.kind, name and (name, version_of(file))].append(file)
     for (kind, _), group in groups.items():  # Of equal rows, the first counts, and ours come first.
         rows = joined([file.episodes for file in group])
         file_of = np.repeat(np.arange(len(group)), [len(file.episodes) for file in group])
-        wanted = np.full(len(rows), kind != "run")
+        wanted = np.full(len(rows), kind not in ("run", "asset"))
         if kind != "deletion":  # Deleted episodes are not wanted, nor interrupted ones that were finished here.
             wanted &= ~np.isin(rows["episode"], deleted)
             wanted &= (rows["interrupted"] == 0) | ~np.isin(rows["episode"], ours.numbers)
@@ -178,7 +180,10 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
     for file in files:
         its_planned = file.description["run"]["planned_episodes"]
         plans_more = its_planned is not None and (planned is None or its_planned > planned)
-        is_new_header = (file.kind == "run" or closes(file)) and file.key.name not in names
+        is_new_header = (
+            file.kind in ("run", "replacement") or closes(file)
+        ) and file.key.name not in names
+        is_new_header |= "asset" in file.description and file.description["asset"] not in ours.assets
         has_new_note = any(
             place_of(note) not in notes or precedence(note) > precedence(notes[place_of(note)])
             for note in file.description.get("notes", ())

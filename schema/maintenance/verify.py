@@ -1,9 +1,12 @@
 """Checks a database by reading every stored byte."""
 
+import contextlib
+
 import numpy as np
 
-from ..errors import Damaged, listing
+from ..errors import Damaged, FileRemoved, listing
 from ..read.shard import close_shards
+from ..scenes.stored import assets_of, missing_asset, models_in
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileKey, FileSummary, summarise
 from ..storage.folder import RUNS
@@ -51,6 +54,14 @@ def _run_problems(run: Snapshot, folder: str) -> list[str]:
     problems = []
     if not run.damage and not any(file.kind == "run" for file in run.files):
         problems.append(f"{folder} lacks the run-*.h5 file that holds the run's constants. Copy it again.")
+    with contextlib.suppress(Damaged, FileRemoved):  # A damaged file has been named already.
+        used = [
+            (run.files[file], run.scenes["position"][run.scenes["file"] == file])
+            for file in np.unique(run.scenes["file"])
+        ]
+        problems += [
+            str(missing_asset(run, key)) for key in sorted(assets_of(run, models_in(used)) - run.assets.keys())
+        ]
     rows, places = run.gather("episodes")
     at = run.positions(rows["episode"])
     finished_rows = np.flatnonzero((at >= 0) & (rows["interrupted"] == 0))

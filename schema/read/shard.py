@@ -16,7 +16,7 @@ from zlib_ng import zlib_ng
 
 from ..caching import cached_property
 from ..errors import Damaged, Error, FileRemoved
-from ..layout import MAX_ITEMS, Layout, check_format
+from ..layout import EPISODE_ROW, MAX_ITEMS, Layout, check_format
 from ..records import FileDescription
 from .datasets import BEST_DEFLATE_RATIO, BEST_ZSTD_RATIO, Dataset, wide_chunk
 from .decode import item_counts
@@ -96,7 +96,11 @@ class Shard:
     def episodes(self) -> np.ndarray:
         """The table of episodes, of EPISODE_ROW."""
         with self.checked:
-            rows = self._table_with_lengths("episodes")
+            stored = self._table_with_lengths("episodes")
+            rows = stored if stored.dtype == EPISODE_ROW else np.zeros(len(stored), EPISODE_ROW)
+            if rows is not stored:  # Formats 1 and 2 lack `has_scene`.
+                fields = [name for name in EPISODE_ROW.names or () if name != "has_scene"]
+                rows[fields] = stored[fields]
             if len(rows) and min(rows[name].min() for name in ("episode", "layout", "first_offset", "first_track")) < 0:
                 raise ValueError("its table of episodes holds a negative position")
             return rows

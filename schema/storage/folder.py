@@ -14,7 +14,7 @@ from ..caching import cached_property
 from ..description import random_id
 from ..errors import Damaged, Error, FileInUse, FileRemoved, warn
 from ..layout import FORMAT, check_format
-from ..records import FileKind, RunLabel
+from ..records import FileKind, RunDescription, RunLabel
 from ..validation import check_label
 from .disk import DiskStore
 from .file_summary import FileKey, FileSummary, summarise
@@ -227,6 +227,17 @@ class DatabaseFolder:
         if kind != "run":
             self.require_run(run_id)
         self.put(run_id, name, write, may_be_first=kind == "run")
+
+    def publish_asset(self, run: RunDescription, key: str, write: Callable[[BinaryIO], object]) -> None:
+        """As `publish`, under a name that all the run's writers compute alike, unless that file exists.
+
+        Each part of a job has a name of its own, so that copying one's folder over another's replaces nothing.
+        """
+        name = "-".join(["asset", key, *(part[:8] for part in run.get("parts", [])[:1] if part.isalnum())]) + ".h5"
+        if name not in self.store.list_names(f"{RUNS}/{run['id']}"):
+            self._published.setdefault(run["id"], set()).add(name)
+            self.require_run(run["id"])
+            self.put(run["id"], name, write, may_be_first=False)
 
     def put(self, run_id: str, name: str, write: Callable[[BinaryIO], object], *, may_be_first: bool = True) -> None:
         """Add an HDF5 file to a run atomically. `write` fills it, and it is never edited afterwards."""

@@ -29,7 +29,7 @@ _CONTENT_COLUMNS = ("description", "agents", "episodes", "tracks", "owners", "fo
 
 # The name has a prefix because the SQL database may be shared. Its number goes up whenever the columns change.
 _files = sa.Table(
-    "rollbook_files_2",
+    "rollbook_files_3",
     sa.MetaData(),
     sa.Column("location", sa.Text, primary_key=True),
     sa.Column("run_id", sa.Text, primary_key=True),

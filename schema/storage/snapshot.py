@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from ..caching import cached_property
+from ..description import random_id
 from ..errors import listing
-from ..layout import EPISODE_ROW
+from ..layout import EPISODE_ROW, SCENE, VISUALS
 from ..read.shard import ShardRows
 from ..records import Closing, Note, RunDescription, RunLabel, policy_identity
 from .file_summary import FileKey, FileSummary
@@ -39,6 +40,10 @@ class Snapshot:
         deleted: The numbers of the finished episodes that were deleted.
         added: For what was added after recording ("frame" and each "derived.NAME"), a place for each finished
             episode. Its `file` is -1 where the episode has none.
+        scenes: Likewise, the place of each finished episode's scene, in its own shard or in a file that was added.
+        assets: The files of the scenes' assets, by key.
+        versions: The version that counts of each name of derived columns that was ever replaced or deleted.
+        replaced: The files of derived columns of other versions than that: older ones, and newer ones not yet whole.
         planned: How many episodes were asked for, or None if that is unknown.
         damage: A message for each file that is left out.
         parts: The parts of the run. A run that was not recorded with `part=` has one.
@@ -60,9 +65,19 @@ class Snapshot:
         left_out = {file.key for file in self.later}
         files = [file for file in files if file.key not in left_out]
         self.closings = closings_in(files)
+        markers = (file.description for file in files if file.description["kind"] == "replacement")
+        self.versions = dict(sorted((marker["name"], marker.get("version", "")) for marker in markers))
+        self.replaced = [
+            file
+            for file in files
+            if "name" in file.description and version_of(file) != self.versions.get(file.description["name"], "")
+        ]
         conflicts = conflicting_derived(files, files)
-        self.files = [file for file in files if file.key not in conflicts]
-        self.files.sort(key=lambda file: (file.kind == "notes", file.key.name))  # Notes move no other.
+        left_out = {*conflicts, *(file.key for file in self.replaced)}
+        files = [file for file in files if file.key not in left_out]
+        files.sort(key=lambda file: (file.kind == "notes", file.key.name))  # Notes move no other.
+        self.files = sorted(files, key=version_of, reverse=True)  # Of two rows for one episode, the first counts.
+        self.assets = {file.description["asset"]: file for file in self.files if "asset" in file.description}
         self.damage = [*damage, *(f"{text} It is left out. Keep the files of one." for text in conflicts.values())]
         described = [file.description["run"] for file in self.files]
         # A run recorded in parts has a "run" file for each. Use the earliest, which later files cannot displace.
@@ -89,9 +104,10 @@ class Snapshot:
         self.interrupted: LocatedEpisodes
         self.deleted: np.ndarray
         self.added: dict[str, np.ndarray]
+        self.scenes: np.ndarray
         if earlier is not None and earlier._sources == self._sources:
             self.finished, self.interrupted = earlier.finished, earlier.interrupted
-            self.deleted, self.added = earlier.deleted, earlier.added
+            self.deleted, self.added, self.scenes = earlier.deleted, earlier.added, earlier.scenes
         else:
             self._count_episodes()
         self.ahead: dict[tuple[str, str | None], Any] = {}  # By column and agent. See `read_ahead`.
@@ -108,10 +124,28 @@ class Snapshot:
 
         names = sorted({file.description["name"] for file in _derived(self.files)})
         self.added = {f"derived.{name}": self._added_places("derived", name) for name in names}
-        if any(file.kind == "frames" for file in self.files):
-            self.added["frame"] = self._added_places("frames")
-            self.added["frame"]["file"][self.finished.rows["has_frames"] != 0] = -1
-            self.finished.rows["has_frames"] |= self.added["frame"]["file"] >= 0
+        self.scenes = self.finished.places
+        if (frames := self._added_visuals("frame")) is not None:
+            self.added["frame"] = frames
+        if (scenes := self._added_visuals(SCENE)) is not None:
+            self.scenes = np.where(scenes["file"] >= 0, scenes, self.scenes)
+
+    def _added_visuals(self, column: str) -> np.ndarray | None:
+        """The places of added frames or scenes, if there are any. An episode's own count unless they were replaced."""
+        flag, kind = VISUALS[column]
+        if not any(file.kind == kind for file in self.files):
+            return None
+        places, rows = self._added_places(kind), self.finished.rows.copy()
+        is_replacement = np.array([bool(version_of(file)) for file in self.files])[places["file"]]
+        places["file"][(rows[flag] != 0) & ~is_replacement] = -1
+        rows[flag] |= places["file"] >= 0
+        self.finished = self.finished._replace(rows=rows)
+        return places
+
+    def next_version(self) -> str:
+        """A version that is greater than any of the run's. Its random end decides between two made at once."""
+        latest = max(map(version_of, (*self.files, *self.replaced)))
+        return f"{int(latest[:10] or 0) + 1:010}-{random_id()[:16]}"
 
     @property
     def complete(self) -> bool:
@@ -256,17 +290,21 @@ def conflicting_derived(files: Sequence[FileSummary], existing: Sequence[FileSum
 
     Where `existing` itself has several policies under one name, the lowest `policy_identity` counts.
     """
-    first_by_name: dict[str, FileSummary] = {}
+    first_by_name: dict[tuple[str, str], FileSummary] = {}
     for file in sorted(_derived(existing), key=lambda file: policy_identity(file.description)):
-        first_by_name.setdefault(file.description["name"], file)
+        first_by_name.setdefault((file.description["name"], version_of(file)), file)
     conflicts = {}
     for file in _derived(files):
         name = file.description["name"]
-        first = first_by_name.get(name)
+        first = first_by_name.get((name, version_of(file)))
         if first is not None and policy_identity(file.description) != policy_identity(first.description):
             message = f"{file.path} holds derived.{name} from another policy or checkpoint than {first.path}."
             conflicts[file.key] = message
     return conflicts
+
+
+def version_of(file: FileSummary) -> str:
+    return file.description.get("version", "")
 
 
 def _derived(files: Sequence[FileSummary]) -> list[FileSummary]:
@@ -276,26 +314,37 @@ def _derived(files: Sequence[FileSummary]) -> list[FileSummary]:
 def distinct(rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     """Among the `chosen` rows, the position of one copy of each version of each episode, by number and digest.
 
-    It is a copy with frames if there is one, and else the first.
+    It is a copy with frames, or else with a scene, or else the first.
     """
     order = np.flatnonzero(chosen)
     order = order[np.argsort(rows["episode"][order], kind="stable")]
     if np.diff(rows["episode"][order]).all():
         return order
     fields = "digest", "interrupted", "episode"
-    order = order[np.lexsort((rows["has_frames"][order] == 0, *(rows[field][order] for field in fields)))]
+    order = order[
+        np.lexsort(
+            (
+                *(rows[flag][order] == 0 for flag in ("has_scene", "has_frames")),
+                *(rows[field][order] for field in fields),
+            )
+        )
+    ]
     columns = [rows[field][order] for field in fields]
     return order[np.append(True, np.any([column[1:] != column[:-1] for column in columns], axis=0))]
 
 
 def _deduplicate(found: LocatedEpisodes, chosen: np.ndarray) -> LocatedEpisodes:
     """For each episode number among the `chosen` rows, the copy with the lowest digest."""
+    if chosen.all() and (np.diff(found.rows["episode"]) > 0).all():  # A run of one shard is held only once.
+        return found
     order = distinct(found.rows, chosen)
     return found.take(order[np.diff(found.rows["episode"][order], prepend=-1) != 0])
 
 
 def joined(tables: Sequence[np.ndarray]) -> np.ndarray:
     """As `np.concatenate`, which copies a structured array field by field, several times slower."""
+    if len(filled := [table for table in tables if len(table)]) == 1:
+        return filled[0]
     dtype = tables[0].dtype
     return np.concatenate([table.view(f"V{dtype.itemsize}") for table in tables]).view(dtype)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from ..layout import EPISODE_ROW, NO_RETURN, TRACK_ROW
+from ..layout import EPISODE_ROW, NO_RETURN, TRACK_ROW, VISUALS
 from ..read.shard import ranges
 from .gather import Records, Window
 from .layouts import Plan, Planner
@@ -258,7 +258,8 @@ class _Builder:
             dataset.end_episode()
             offsets[:, array] = dataset.offsets(self._starts[array], counts)
         episodes, tracks = self._totals(endings) if stored is None else stored(self._rows["episode"], agents)
-        episodes["has_frames"] = "frame" in plan.layout.columns
+        for name, (flag, _) in VISUALS.items():
+            episodes[flag] = name in plan.layout.columns
         self._shard.add(plan.layout, self._datasets, episodes, tracks, offsets)
         return plan, episodes
 
@@ -282,7 +283,7 @@ class _Builder:
         episodes["length"] = np.where(rows["length"] < 0, tracks["length"].max(axis=1, initial=0), rows["length"])
         episodes["terminated"] = tracks["terminated"].all(axis=1) & ~rows["interrupted"]
         episodes["truncated"] = tracks["truncated"].any(axis=1) & ~rows["interrupted"]
-        # Frames stay out of the digest, so that adding them later does not change the episode's identity.
+        # Frames and scenes stay out of the digest, so that adding them later does not change the episode's identity.
         words = np.column_stack(
             [*(episodes[name].astype("<u8") for name in _IDENTITY), *self._hashes[: self._plan.digested]]
         )

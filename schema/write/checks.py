@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import Error
-from ..layout import BUILT_IN_COLUMNS, MAX_KEYS, MAX_VALUE_BYTES
+from ..layout import BUILT_IN_COLUMNS, MAX_KEYS, MAX_VALUE_BYTES, SCENE
 from ..values import is_key
 from .signature import NO_VALUE, Field, Form, Leaf, widened
 
@@ -48,6 +48,8 @@ class Checks:
                 raise Error(f"a reward must be a number or an array of real numbers, and this is {_described(form)}.")
             if form.shape:
                 self._check_shape((field.agent, "reward_vector"), form.shape)
+            return form
+        if field.name == SCENE:
             return form
         if field.name != "outputs":
             return self._checked((field.agent, field.name), form, keys_seen, False)

@@ -5,7 +5,7 @@ Equal keys mean equal structure, so nothing is checked here. `signature.parse` r
 
 import copy
 import functools
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -35,6 +35,18 @@ class Sparse:
 
     values: Tree
     present: Array
+
+
+@dataclass(frozen=True, slots=True)
+class Later:
+    """Rows that `compute` gives, once the writer's thread asks for them."""
+
+    compute: Callable[[], np.ndarray]
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+    def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:
+        return self.compute()
 
 
 class Irregular(Exception):
@@ -120,6 +132,9 @@ def flatten_rows(name: str, value: Tree, count: int, key: Key, leaves: list[Arra
         key.append(None)
     elif depth >= MAX_DEPTH - 1:
         raise Irregular
+    elif type(value) is Later:
+        key.append((value.dtype, value.shape[1:]))
+        leaves.append(value)
     elif isinstance(value, Sparse):
         key.append(OPTIONAL)
         leaves.append(value.present != 0)

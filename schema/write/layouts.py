@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..layout import ABSENT, TEXT_KINDS, Layout, Node
+from ..layout import ABSENT, TEXT_KINDS, VISUALS, Layout, Node
 from ..raggedness import AgentRaggedness, Raggedness, Unstacked, VariableTuple
 from .checks import ColumnPath
 from .shard import ArrayKey
@@ -43,7 +43,7 @@ class Source(NamedTuple):
 
 
 class Plan(NamedTuple):
-    """Episodes with equal `identity` have the same layout. The frames' arrays come last, from `digested` on."""
+    """Episodes with equal `identity` have the same layout. The arrays of `VISUALS` come last, from `digested` on."""
 
     identity: str
     layout: Layout
@@ -186,18 +186,18 @@ class Planner:
 
     def _plan(self, signatures: tuple[Signature, ...], with_frames: bool) -> Plan:
         found: dict[str, dict[str, list[Value]]] = {}
-        frames: list[Value] = []
+        visuals: dict[str, list[Value]] = {name: [] for name in VISUALS}
         for position, signature in enumerate(signatures):
             for field, (form, leaf) in signature.columns.items():
-                values = (
-                    frames if field.name == "frame" else found.setdefault(field.agent, {}).setdefault(field.name, [])
-                )
-                values.append(Value(position, form, leaf))
+                own = visuals if field.name in visuals else found.setdefault(field.agent, {})
+                own.setdefault(field.name, []).append(Value(position, form, leaf))
         planner = _Planner()
         agents = {agent: planner.track(agent, columns, self.hints) for agent, columns in found.items()}
         digested, prefix = len(planner.keys), _identity(Layout((), {}, agents), planner.keys)
-        node = planner.column(("", "frame"), frames) if with_frames else ABSENT
-        layout = Layout((), {} if node == ABSENT else {"frame": node}, agents)
+        nodes = {
+            name: planner.column(("", name), own) for name, own in visuals.items() if with_frames or name != "frame"
+        }
+        layout = Layout((), {name: node for name, node in nodes.items() if node != ABSENT}, agents)
         identity = _identity(layout, planner.keys) if layout.columns else prefix
         return Plan(identity, layout, planner.keys, planner.sources, digested, prefix.encode())
 

@@ -16,7 +16,7 @@ from ..errors import Error
 from ..raggedness import AgentRaggedness
 from ..trees import Array, Tree, is_jax_array, is_tensor
 from .checks import Checks, KeysSeen
-from .flatten import Irregular, Key, flatten, flatten_rows, rows_of
+from .flatten import Irregular, Key, Later, flatten, flatten_rows, rows_of
 from .signature import Field, Signature, parse, signature_of
 from .specialise import specialised
 
@@ -286,7 +286,9 @@ def _on_their_way_to_host(batches: list[Batch]) -> tuple[list[Batch], list[Calla
     """Start to copy the arrays that lie on a GPU, with one copy for each leaf of a signature. Nothing waits."""
     on_host, groups = [], {}  # type: list[Batch], dict[object, list[Batch]]
     for batch in batches:
-        places = [None if type(leaf) in (np.ndarray, list) else (type(leaf), str(leaf.device)) for leaf in batch.leaves]
+        places = [
+            None if type(leaf) in (np.ndarray, list, Later) else (type(leaf), str(leaf.device)) for leaf in batch.leaves
+        ]
         (groups.setdefault((batch.signature, *places), []) if any(places) else on_host).append(batch)
     devices = set()
     for group in groups.values():

@@ -5,7 +5,8 @@ To publish a file is to put it into the database, complete, in one atomic step.
 
 import collections
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from ..records import FileDescription
 from ..storage.files import writing
 from ..storage.folder import DatabaseFolder
 from .assemble import ENDED, Ended, Settings, assemble
+from .constants import constants_file
 from .layouts import Plan
 from .log import Block
 from .scratch import Scratch
@@ -47,6 +49,7 @@ class Pipeline:
         self._spill = Spill(folder.workspace(), from_video)
         self._shard = ShardWriter(folder.workspace())
         self._unpublished: list[ShardWriter] = []
+        self._assets: dict[str, ShardWriter] = {}  # These are published before any shard, which may need them.
         self._publish_error: Error | None = None
         self._largest_block = 0
         self._ended: collections.deque[Ended] = collections.deque()
@@ -112,10 +115,19 @@ class Pipeline:
             self._close_shard()
             self.retry()
 
+    def add_asset(self, key: str, contents: Mapping[str, Any]) -> None:
+        self._assets[key] = constants_file(contents)
+        self.retry()
+
     def retry(self) -> None:
         """Publish the shards that wait, in order."""
         self._publish_error = None
         try:
+            for key, asset in list(self._assets.items()):
+                description: FileDescription = {"kind": "asset", "run": self._description["run"], "asset": key}
+                write = functools.partial(asset.write, description=description)
+                self._folder.publish_asset(description["run"], key, write)
+                del self._assets[key]
             while self._unpublished:
                 write = functools.partial(self._unpublished[0].write, description=self._description)
                 self._folder.publish(self._description["run"]["id"], self._description["kind"], write)

@@ -8,8 +8,9 @@ import queue
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -67,7 +68,7 @@ class _Job:
 
 
 class RunWriter:
-    """Writes files of one kind (episodes, frames or derived columns) into a run that exists.
+    """Writes files of one kind (episodes, frames, scenes or derived columns) into a run that exists.
 
     A file is published when it is full, at least every `flush_every` seconds, and on `close`. Before each step the
     caller calls `check` if `alert` is set: that is how the thread's errors and warnings reach it.
@@ -141,6 +142,10 @@ class RunWriter:
     def take_numbers(self, count: int) -> np.ndarray:
         self.next_number += count
         return np.arange(self.next_number - count, self.next_number)
+
+    def store_asset(self, key: str, contents: Mapping[str, Any]) -> None:
+        """Store part of a scene, which nothing may change afterwards, under its hash."""
+        self._submit(lambda: self._pipeline.add_asset(key, contents))
 
     def progress(self) -> Progress:
         """The progress so far. Any thread may ask, and asking now and then keeps the answer fresh."""

@@ -81,6 +81,11 @@ class VectorLog:
         first = self._cells + ahead * self.num_envs
         return self._log.batches(None, range(first, first + ticks * self.num_envs), columns, self._keys_seen)
 
+    def prepare_first(self, count: int, columns: Mapping[Field, Tree]) -> list[Batch]:
+        """As `prepare`, for only the first sub-environments on one tick. Commit them in front of the tick's others."""
+        batches = self._log.batches(None, range(self._cells, self._cells + count), columns, None)
+        return [batch for batch in batches if batch.signature.columns]
+
     def commit(self, batches: list[Batch]) -> None:
         self._cells = batches[-1].ticks[-1] + 1
         self._log.add_batches(batches)

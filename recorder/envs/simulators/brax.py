@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from ....schema.trees import Tree
+from ....schema.trees import Array, Tree
 from ....schema.write.episodes import Autoreset
 from ..layers import comes_from, layers_of, unwrap
 from ..spaces import as_gymnasium_space
@@ -35,6 +35,19 @@ class _Brax(Simulator):
 
     def how_to_keep_final_observation(self) -> str:
         return "To keep it, leave out the AutoResetWrapper, as auto_reset=False does."
+
+    def mujoco_model(self) -> Any:
+        core = unwrap(self._functional)
+        return getattr(getattr(core, "sys", core), "mj_model", None)
+
+    def mujoco_state(self) -> Mapping[str, Array] | None:
+        if (pipeline := getattr(state := self._latest_state(), "pipeline_state", None)) is not None:
+            return {"qpos": pipeline.q}
+        data = getattr(state, "data", None)
+        return data and {name: getattr(data, name) for name in ("qpos", "mocap_pos", "mocap_quat")}
+
+    def _latest_state(self) -> Any:
+        return unwrap(self.env)._state  # The Gym wrapper has no public way to it.
 
     def _has_wrapper(self, name: str) -> bool:
         return any(name in kind.__name__ for layer in layers_of(self._functional) for kind in type(layer).__mro__)
@@ -76,6 +89,9 @@ class FunctionalBrax(_Brax):
         key = jax.random.PRNGKey(small_seed(seeds[0]))
         self._state = self._reset(key if self.count_sub_envs() else jax.random.split(key, self.num_envs))
         return Reset(self._state.obs, {})
+
+    def _latest_state(self) -> Any:
+        return self._state
 
     def step(self, actions: Tree) -> Step:
         self._state = self._step(self._state, actions)

@@ -1,6 +1,5 @@
 """Gymnasium's `VectorEnv`, and the libraries that subclass it: ALE, envpool and gymnax."""
 
-import contextlib
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -20,7 +19,7 @@ from ..adapter import with_cost_in_info
 from ..layers import comes_from, layers_of, unwrap
 from .arrays import flags, mask_of, shares_memory
 from .infos import FINAL_KEYS, final_key, without
-from .interface import FIVE_VALUES, Reset, Simulator, Step, autoreset_named, copying_last_steps, small_seed
+from .interface import FIVE_VALUES, Reset, Simulator, Step, autoreset_named, small_seed
 
 
 class GymnasiumVector(Simulator):
@@ -147,9 +146,8 @@ class SyncOrAsyncVector(GymnasiumVector):
             setattr(layer, name, np.where(rows, getattr(layer, name), before))
         return reset
 
-    def keeping_finals(self) -> contextlib.AbstractContextManager[None]:
-        is_in_process = self.autoreset == "same_step" and isinstance(self.env.unwrapped, SyncVectorEnv)
-        return copying_last_steps(self.env.unwrapped.envs) if is_in_process else super().keeping_finals()
+    def plain_envs(self) -> Sequence[Any]:
+        return self.env.unwrapped.envs if isinstance(self.env.unwrapped, SyncVectorEnv) else ()
 
     def how_to_keep_final_observation(self) -> str:
         return "To keep it, use another autoreset mode."

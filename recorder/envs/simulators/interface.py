@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
@@ -79,6 +80,8 @@ class Simulator(abc.ABC):
         self.env = env
         self.num_envs = self.count_sub_envs()
         self.warn: Callable[[str], None] = warn
+        # Called with a row of `plain_envs` whose episode has just ended, before a same-step autoreset.
+        self.on_last_step: Callable[[int], None] = lambda row: None
         self._warned: set[str] = set()
 
     @staticmethod
@@ -136,7 +139,20 @@ class Simulator(abc.ABC):
 
     def keeping_finals(self) -> contextlib.AbstractContextManager[None]:
         """Surrounds each step, to keep what a reset within it would overwrite."""
-        return _NOTHING
+        envs = self.plain_envs() if self.autoreset == "same_step" else ()
+        return _copying_last_steps(envs, self.on_last_step) if envs else _NOTHING
+
+    def plain_envs(self) -> Sequence[Any]:
+        """The sub-environments, if they are ordinary ones in this process."""
+        return ()
+
+    def mujoco_model(self) -> Any:
+        """The `MjModel` that all rows run, if there is one."""
+        return None
+
+    def mujoco_state(self) -> Mapping[str, Array] | None:
+        """With a model: each row's `qpos`, and any other arrays of MuJoCo's data or model that decide its picture."""
+        raise NotImplementedError
 
     def clocks(self) -> Array | None:
         """The steps that the simulator counts for each episode so far, where a time limit may not start from 0."""
@@ -226,16 +242,19 @@ class Simulator(abc.ABC):
 
 
 @contextlib.contextmanager
-def copying_last_steps(envs: Sequence[Any]) -> Iterator[None]:
+def _copying_last_steps(envs: Sequence[Any], on_last_step: Callable[[int], None]) -> Iterator[None]:
     """In this block, plain environments return a copy of a step that ends an episode. They may reuse their arrays."""
 
-    def copying(step: Callable[[Any], Any]) -> Callable[[Any], Any]:
-        return lambda action: snapshot(result) if any((result := step(action))[-3:-1]) else result
+    def copying(row: int, step: Callable[[Any], Any], action: Any) -> Any:
+        if any((result := step(action))[-3:-1]):
+            on_last_step(row)
+            return snapshot(result)
+        return result
 
     own_steps = [vars(env).get("step") for env in envs]
     try:
-        for env in envs:
-            vars(env)["step"] = copying(env.step)
+        for row, env in enumerate(envs):
+            vars(env)["step"] = functools.partial(copying, row, env.step)
         yield
     finally:
         for env, own in zip(envs, own_steps, strict=True):

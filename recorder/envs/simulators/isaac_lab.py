@@ -16,6 +16,20 @@ from .interface import FIVE_VALUES, Reset, Simulator, Step, small_seed
 
 # Besides the final observation: means over all sub-environments, and copies of the flags and observations.
 _NOT_INFO = (*FINAL_KEYS, "log", "episode", "time_outs", "observations")
+# What mjlab may randomise for each world, and changes its picture.
+_VISIBLE_FIELDS = (
+    "qpos0",
+    "body_pos",
+    "body_quat",
+    "geom_size",
+    "geom_pos",
+    "geom_quat",
+    "geom_rgba",
+    "site_",
+    "mat_rgba",
+    "cam_",
+    "light_",
+)
 
 
 class IsaacLab(Simulator):
@@ -58,6 +72,14 @@ class IsaacLab(Simulator):
 
     def clocks(self) -> Array | None:
         return getattr(self._core, "episode_length_buf", getattr(self.env, "episode_length_buf", None))
+
+    def mujoco_model(self) -> Any:
+        return getattr(getattr(self._core, "sim", None), "mj_model", None)  # mjlab's.
+
+    def mujoco_state(self) -> Mapping[str, Array]:
+        sim = self._core.sim
+        own = {name: getattr(sim.model, name)[:] for name in sim.expanded_fields if name.startswith(_VISIBLE_FIELDS)}
+        return own | {name: getattr(sim.data, name)[:] for name in ("qpos", "mocap_pos", "mocap_quat")}
 
     def actions_to_send(self, actions: Tree, example: Any) -> Tree:
         actions = super().actions_to_send(actions, example)

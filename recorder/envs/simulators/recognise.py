@@ -100,10 +100,5 @@ def open_simulator(env: Any, autoreset: object, with_frames: bool, num_envs: int
         )
     simulator.autoreset = mode
     if with_frames:
-        if mode == "same_step":
-            raise Error(
-                "under same-step autoreset the final frame is gone before it can be rendered. "
-                "Use another autoreset mode, or record a plain environment with num_envs."
-            )
         simulator.check_can_render()
     return simulator

@@ -1,6 +1,5 @@
 """Stable-Baselines3's `VecEnv`."""
 
-import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from ....schema.write.episodes import Autoreset
 from ..layers import comes_from, unwrap
 from .arrays import split_done
 from .infos import without
-from .interface import Reset, Simulator, Step, copying_last_steps, small_seed
+from .interface import Reset, Simulator, Step, small_seed
 
 
 class Sb3VecEnv(Simulator):
@@ -55,8 +54,8 @@ class Sb3VecEnv(Simulator):
             finals[index] = infos[index].get("terminal_observation") if self._gives_final else None
         return Step(observation, reward, *ends, latest, finals, None, own)
 
-    def keeping_finals(self) -> contextlib.AbstractContextManager[None]:
-        return copying_last_steps(vars(self._core).get("envs", ()))
+    def plain_envs(self) -> Sequence[Any]:
+        return vars(self._core).get("envs", ())
 
     def how_to_keep_final_observation(self) -> str:
         return "To keep it, have it give a terminal_observation, as Isaac Lab does with cfg.compute_final_obs."

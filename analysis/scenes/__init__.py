@@ -1,0 +1,1 @@
+"""Draws stored scenes. Only the process that `drawing` starts imports MuJoCo."""

@@ -1,0 +1,177 @@
+"""Has MuJoCo draw a scene. Every shape stands in the world body of a new model, and is moved by hand."""
+
+import atexit
+import functools
+import operator
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from ...schema.errors import Error
+from ...schema.scenes.geometry import aim_of, matrices, shape_poses
+from ...schema.scenes.model import FIELDS, SHAPE_KINDS, Model
+from .cameras import Placed
+
+_MAX_STAGES = 8
+_MESH, _TERRAIN = SHAPE_KINDS.index("mesh"), SHAPE_KINDS.index("terrain")
+_SETTINGS = {name: rule.mujoco for name, rule in FIELDS.items() if rule.mujoco and not name.startswith("camera")}
+
+_stages: dict[tuple[Any, ...], "_Stage"] = {}  # The most recently used comes last.
+
+
+@functools.cache
+def _opengl() -> Any:
+    context = mujoco.GLContext(1, 1)  # Pictures go to a buffer of MuJoCo's own.
+    context.make_current()
+    atexit.register(context.free)
+    atexit.register(_stages.clear)
+    return context
+
+
+def check_opengl() -> None:
+    _opengl()
+    mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), mujoco.mjtFontScale.mjFONTSCALE_50).free()
+
+
+def draw(
+    model: Model, has_assets: bool, poses: np.ndarray, camera: Placed, size: tuple[int, int], shadows: bool
+) -> np.ndarray | None:
+    """The picture, or None if the model's assets are needed and were left out."""
+    fields = model.fields
+    # What MuJoCo compiles, or puts in its context, cannot change afterwards.
+    fixed = [
+        fields[name] for name in ("shape_kind", "shape_asset", "shape_is_marker", "light_is_directional", "extent")
+    ]
+    key = (
+        model.key,
+        size,
+        shadows,
+        *(one.tobytes() for one in (*fixed, fields["shape_size"][fields["shape_kind"] == 0])),
+    )
+    if key not in _stages and not has_assets:
+        return None
+    _opengl()
+    try:
+        _stages[key] = stage = _stages.pop(key, None) or _Stage(model, size, shadows)
+    except (ValueError, mujoco.FatalError) as error:
+        raise Error(f"MuJoCo cannot draw this scene: {error}") from None
+    if len(_stages) > _MAX_STAGES:
+        del _stages[next(iter(_stages))]
+    return stage.draw(model, poses, camera)
+
+
+class _Stage:
+    def __init__(self, scene: Model, size: tuple[int, int], shadows: bool) -> None:
+        self._model = model = _compiled(scene)
+        self._data = mujoco.MjData(model)
+        self._apply(scene)
+        model.vis.global_.offwidth, model.vis.global_.offheight = size
+        if not shadows:
+            model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        self._scene = mujoco.MjvScene(model, model.ngeom + model.nsite + 1)
+        for flag in (mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION):
+            self._scene.flags[flag] = shadows
+        self._area, self._camera = mujoco.MjrRect(0, 0, *size), mujoco.MjvCamera()
+        self._camera.type, self._camera.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, 0
+
+    def draw(self, scene: Model, poses: np.ndarray, camera: Placed) -> np.ndarray:
+        model, data, fields = self._model, self._data, scene.fields
+        self._apply(scene)
+        placed = shape_poses(fields, poses)
+        for kind, own in _by_kind(scene).items():
+            getattr(data, f"{kind}_xpos")[:] = placed[own, :3]
+            getattr(data, f"{kind}_xmat")[:] = matrices(placed[own, 3:]).reshape(-1, 9)
+        for light in range(model.nlight):
+            data.light_xpos[light], data.light_xdir[light], _ = aim_of(fields, poses, "light", light)
+        data.cam_xpos[0], forward, up = camera.aim
+        data.cam_xmat[0] = np.column_stack([np.cross(forward, up), up, -forward]).ravel()
+        model.cam_fovy[0], model.cam_sensorsize[0], model.cam_intrinsic[0] = (
+            camera.fovy,
+            camera.sensor,
+            camera.intrinsic,
+        )
+        getattr(model, "cam_projection" if hasattr(model, "cam_projection") else "cam_orthographic")[0] = (
+            camera.is_orthographic
+        )
+        mujoco.mjv_updateScene(
+            model, data, mujoco.MjvOption(), None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self._scene
+        )
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        mujoco.mjr_render(self._area, self._scene, self._context)
+        picture = np.empty((self._area.height, self._area.width, 3), np.uint8)
+        mujoco.mjr_readPixels(picture, None, self._area, self._context)
+        return picture[::-1].copy()
+
+    def _apply(self, scene: Model) -> None:
+        model, fields = self._model, scene.fields
+        for name, path in _SETTINGS.items():
+            owner, _, attribute = path.rpartition(".")
+            value = fields[name] if fields[name].ndim else fields[name].item()
+            setattr(operator.attrgetter(owner)(model) if owner else model, attribute, value)
+        model.mat_texid[:, mujoco.mjtTextureRole.mjTEXROLE_RGB] = fields["material_texture"]
+        for kind, own in _by_kind(scene).items():
+            for attribute, name in (("size", "shape_size"), ("rgba", "shape_color"), ("matid", "shape_material")):
+                getattr(model, f"{kind}_{attribute}")[:] = fields[name][own]
+
+
+def _by_kind(scene: Model) -> dict[str, np.ndarray]:
+    """Which shapes are MuJoCo's geoms, and which its sites."""
+    is_site = (scene.fields["shape_is_marker"] != 0) & ~np.isin(scene.fields["shape_kind"], (0, _MESH, _TERRAIN))
+    return {"geom": ~is_site, "site": is_site}
+
+
+def _compiled(scene: Model) -> Any:
+    spec, fields = mujoco.MjSpec(), scene.fields
+    for number, texture in enumerate(scene.textures):
+        height, width, channels = texture["pixels"].shape
+        added = spec.add_texture(
+            name=f"{number}",
+            type=mujoco.mjtTexture(int(texture["kind"])),
+            width=width,
+            height=height,
+            nchannel=channels,
+        )
+        added.data = texture["pixels"].tobytes()
+    for number in range(len(fields["material_color"])):
+        spec.add_material(name=f"{number}")
+    for number, mesh in enumerate(scene.meshes):
+        # The compiler would recentre a real mesh, and refuse a flat one. So it gets room, which is filled below.
+        corners = max(2, len(mesh["face_vertices"])) * 3
+        added = spec.add_mesh(name=f"{number}", inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL)
+        added.uservert = added.usernormal = np.random.default_rng(0).uniform(1, 2, 3 * corners).tolist()
+        added.userface, added.usertexcoord = list(range(corners)), [0.0] * (2 * corners * ("uvs" in mesh))
+    for number, terrain in enumerate(scene.terrains):
+        rows, columns = terrain["heights"].shape
+        spec.add_hfield(
+            name=f"{number}", size=terrain["size"], nrow=rows, ncol=columns, userdata=np.zeros(rows * columns)
+        )
+    for kind, asset, is_site in zip(
+        fields["shape_kind"].tolist(), fields["shape_asset"].tolist(), _by_kind(scene)["site"], strict=True
+    ):
+        shape = {"type": mujoco.mjtGeom(kind), "size": [1, 1, 1]}
+        if is_site:
+            spec.worldbody.add_site(**shape)
+        else:
+            names = (
+                {"meshname": f"{asset}"} if kind == _MESH else {"hfieldname": f"{asset}"} if kind == _TERRAIN else {}
+            )
+            spec.worldbody.add_geom(**shape, **names, contype=0, conaffinity=0)
+    for _ in fields["light_aim"]:
+        spec.worldbody.add_light()
+    spec.worldbody.add_camera()
+    model = spec.compile()
+    getattr(model, "light_type" if hasattr(model, "light_type") else "light_directional")[:] = fields[
+        "light_is_directional"
+    ]
+    if hasattr(model, "tex_colorspace"):
+        model.tex_colorspace[:] = [1 + texture["is_srgb"] for texture in scene.textures]
+    for number, mesh in enumerate(scene.meshes):
+        for own, name in (("vert", "vertices"), ("normal", "normals"), ("texcoord", "uvs")):
+            if name in mesh:
+                start, count = (getattr(model, f"mesh_{own}{what}")[number] for what in ("adr", "num"))
+                values = mesh[name][mesh[f"face_{name}"].ravel()]
+                getattr(model, f"mesh_{own}")[start : start + count] = np.resize(values, (count, values.shape[1]))
+    model.hfield_data[:] = np.concatenate([[], *(terrain["heights"].ravel() for terrain in scene.terrains)])
+    return model
