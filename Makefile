@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 FILES := $(shell find api schema recorder analysis -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 LINKED := $(VENV)/.linked-$(FILES)
 
-.PHONY: released simulators windows demo test faults lint bench gpu
+.PHONY: released simulators robots windows demo test faults lint bench gpu
 
 demo: $(VENV)/.with-torch,box2d $(LINKED)
 	$(BIN)/python examples/quickstart.py
@@ -28,6 +28,16 @@ $(VENV)/simulators/.installed: pyproject.toml $(shell find api schema recorder a
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check '.[simulators]' "$$(grep '^torch==' constraints.txt)" \
 		colorama dataclasses-json gym scikit-learn structlog
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps 'd3rlpy==2.8.*'
+	touch $@
+
+# Meta-World needs MuJoCo 3.3, and the dm_control of that time an older NumPy.
+robots: $(VENV)/robots/.installed $(VENV)/.with-dev $(LINKED)
+	ROLLBOOK_OTHER_PYTHON=$(abspath $(BIN))/python $(VENV)/robots/bin/python -m pytest tests/simulators/test_scenes.py $(ARGS)
+
+$(VENV)/robots/.installed: pyproject.toml $(shell find api schema recorder analysis -type f -not -name '*.pyc')
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check . dm_control gymnasium-robotics hypothesis \
+		metaworld 'numpy<2.4' pytest shimmy
 	touch $@
 
 # Windows Python under Wine, with a wheel of this checkout. It needs wine, wine64 and micromamba.

@@ -22,6 +22,7 @@ NAMES = (
     "maintenance",
     "queries",
     "video",
+    "scenes",
     "viewer",
     "aggregate",
     "summaries",
@@ -49,7 +50,12 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=NAMES, metavar="NAME", help=", ".join([*NAMES, "outsize"]))
     parser.add_argument("--scale", type=float, default=1.0, help="the fraction of the full workload to run")
     args = parser.parse_args()
-    os.environ |= {"OMP_NUM_THREADS": "1", "SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    os.environ |= {
+        "OMP_NUM_THREADS": "1",
+        "MUJOCO_GL": "osmesa",
+        "SDL_VIDEODRIVER": "dummy",
+        "SDL_AUDIODRIVER": "dummy",
+    }
     warnings.filterwarnings("ignore", module="minari")
     print(TABLE_HEAD)
     for name in args.names:

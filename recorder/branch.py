@@ -29,6 +29,7 @@ from .envs.adapter import EnvAdapter
 from .envs.describe import adapter_for, describe_env, env_modules, kwargs_to_remake, setting_of
 from .envs.environments import EnvKind, kind_of
 from .envs.plain_envs import PlainEnvs
+from .envs.scenes import Scenes, check_has_scene
 from .envs.training_env import mask_wrappers, stored_wrappers, warn_if_trained_otherwise
 from .forced_actions import forced_actions
 from .loop import run_loop
@@ -48,7 +49,6 @@ from .replay import (
     custom_wrappers,
     stored_env,
 )
-from .scenes.sources import Scenes, check_has_scene
 from .seats import NO_OUTPUTS, Outputs, Seat
 from .seeding import GlobalState, OwnGlobalGenerators, first_seed, global_generators_restored
 from .stored import tracks_of

@@ -16,6 +16,7 @@ from ..schema.write.run_writer import Progress, RunWriter
 from .envs import environments
 from .envs.describe import describe_env, env_modules, setting_of
 from .envs.environments import EnvKind, kind_of
+from .envs.scenes import check_has_scene
 from .envs.simulators.recognise import check_can_reset_each, check_max_steps, open_simulator, refuse_for_plain_env
 from .envs.training_env import TrainingEnv
 from .options import RecordOptions
@@ -23,7 +24,6 @@ from .plan import RunPlan, plan_run
 from .policies.dispatch import Setting, check_policy
 from .policies.identity import describe_policy
 from .policies.interface import Policy
-from .scenes.sources import check_has_scene
 from .seeding import global_generators_restored
 from .task import open_writer, record_episodes
 

@@ -13,6 +13,7 @@ from ..schema.write.log import Ending
 from ..schema.write.run_writer import RunWriter
 from .additions import Addition
 from .envs.describe import adapter_for
+from .envs.env_scene import rendering_changes_physics
 from .envs.plain_envs import PlainEnvs
 from .envs.training_env import stored_wrappers
 from .loop import run_loop
@@ -27,7 +28,6 @@ from .replay import (
     cure_for_divergence,
     stored_env,
 )
-from .scenes.plain_env import rendering_changes_physics
 from .seeding import global_generators_restored
 from .stored import tracks_of
 
@@ -51,7 +51,7 @@ def render(
     addition = Addition(catalog, "frame", episodes, overwrite)
     for episode in addition.episodes:
         check_seed_is_known(episode)
-    if addition.skipped and (env is not None or env_kwargs or not addition.episodes):
+    if addition.skipped and (env_kwargs or (env is not None and not addition.episodes)):  # It may be another camera.
         addition.warn_of_skipped()
     with global_generators_restored():
         addition.run(functools.partial(_replay_all, env, dict(env_kwargs or {})), progress)

@@ -11,13 +11,13 @@ from ..schema.write.run_writer import RunWriter
 from .envs.array_envs import ArrayEnvs
 from .envs.describe import adapter_for, setting_of
 from .envs.plain_envs import PlainEnvs
+from .envs.scenes import Scenes
 from .envs.simulators.interface import Simulator
 from .envs.simulators.recognise import check_can_reset_each, open_simulator
 from .loop import Environments, run_loop
 from .options import RecordOptions
 from .policies.dispatch import needs_of, open_policy
 from .policies.interface import Policy
-from .scenes.sources import Scenes
 from .seats import Play
 from .starts import seed_of
 

@@ -50,6 +50,7 @@ EPISODE_ROW = np.dtype(
         ("first_track", "<i8"),
     ]
 )
+EARLIER_EPISODE_ROW = np.dtype([field for field in EPISODE_ROW.descr if field[0] != "has_scene"])  # Formats 1 and 2.
 # A row of a file's `tracks` table. A track is one agent's part of one episode.
 TRACK_ROW = np.dtype(
     [

@@ -1,6 +1,7 @@
 """MuJoCo environments for the tests of scenes, and the simulator's own pictures to compare with."""
 
 import functools
+import gc
 
 import gymnasium as gym
 import numpy as np
@@ -98,6 +99,7 @@ def with_opengl():
 
 
 def _replayed(make, episodes, steps):
+    gc.collect()  # An earlier environment that freed its OpenGL context later would spoil this one's pictures.
     env = make()
     for position, (seed, actions) in enumerate(episodes):
         env.reset(seed=seed)
@@ -124,3 +126,15 @@ def assert_drawn_as_rendered(make, episodes, steps=None, most=0.05, **options):
     steps = range(len(episodes[-1]) + 1) if steps is None else steps
     for t, picture in zip(steps, rendered(make, episodes, steps), strict=True):
         assert difference(analysis.draw(episodes[-1], t, **options), picture) < most, t
+
+
+def own_picture(model, qpos):
+    """As Brax and Playground render: from the joint positions, with MuJoCo's default camera."""
+    import mujoco
+
+    data = mujoco.MjData(model)
+    data.qpos = qpos
+    mujoco.mj_forward(model, data)
+    with mujoco.Renderer(model, 240, 320) as renderer:
+        renderer.update_scene(data)
+        return renderer.render()

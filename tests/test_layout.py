@@ -13,7 +13,7 @@ import rollbook
 from support import ROOT, python
 
 FOLDERS = {"api": "rollbook", **{name: f"rollbook/{name}" for name in ("schema", "recorder", "analysis")}}
-SCHEMA = {"schema", "schema.runtime", "schema.read", "schema.storage", "schema.write"}
+SCHEMA = {"schema", "schema.runtime", "schema.read", "schema.storage", "schema.write", "schema.scenes"}
 # For each package, the others that it may import. The formats and sb3/ follow the package that holds them.
 ALLOWED = {
     "schema": {"schema.runtime", "schema.read", "schema.storage"},
@@ -21,11 +21,13 @@ ALLOWED = {
     "schema.read": {"schema"},
     "schema.storage": {"schema", "schema.runtime", "schema.read"},
     "schema.write": {"schema", "schema.runtime", "schema.read", "schema.storage"},
+    "schema.scenes": {"schema", "schema.read", "schema.storage"},
     "schema.maintenance": SCHEMA,
     "analysis.exchange": SCHEMA | {"analysis", "analysis.sql"},
     "recorder": SCHEMA | {"recorder.policies", "recorder.envs", "recorder.workers"},
     "recorder.policies": SCHEMA | {"recorder"},
-    "recorder.envs": SCHEMA | {"recorder", "recorder.policies"},
+    "recorder.scenes": SCHEMA | {"recorder"},
+    "recorder.envs": SCHEMA | {"recorder", "recorder.policies", "recorder.scenes"},
     "recorder.wrappers": SCHEMA | {"recorder", "recorder.policies", "recorder.envs"},
     "recorder.workers": SCHEMA | {"recorder", "recorder.policies", "recorder.envs"},
     "analysis": SCHEMA | {"analysis.sql"},
@@ -34,10 +36,11 @@ ALLOWED = {
     "analysis.logs": SCHEMA | {"analysis", "analysis.sql"},
     "analysis.stats": SCHEMA | {"analysis", "analysis.sql", "analysis.episode_data", "analysis.logs"},
     "analysis.plots": SCHEMA | {"analysis", "analysis.sql", "analysis.episode_data", "analysis.logs", "analysis.stats"},
-    "analysis.rendering": SCHEMA | {"analysis", "analysis.episode_data", "analysis.plots"},
+    "analysis.scenes": SCHEMA,
+    "analysis.rendering": SCHEMA | {"analysis", "analysis.scenes", "analysis.episode_data", "analysis.plots"},
     "analysis.web": SCHEMA
     | {"analysis", "analysis.sql", "analysis.episode_data", "analysis.stats", "analysis.plots", "analysis.rendering"}
-    | {"analysis.exchange"},
+    | {"analysis.exchange", "analysis.scenes"},
 }
 FORBIDDEN_LIBRARIES = {
     "schema": {"torch", "gymnasium", "matplotlib", "duckdb"},

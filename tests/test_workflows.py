@@ -109,3 +109,10 @@ def test_recording_does_not_disturb_a_training_loop(tmp_path, monkeypatch, capsy
         printed.append(capsys.readouterr().out.splitlines()[0])
     assert printed[0] == printed[1]
     assert [run.provenance["sweep"] for run in rollbook.open(tmp_path / "lab").runs()] == ["reinforce/1"] * 2
+
+
+def test_hopper(run, db, tmp_path):
+    run("hopper", "record lab", real("sb3-ppo-hopper/Hopper-v3.zip"))
+    [worst] = db.episodes("has_scene and not has_frames", order_by="total_reward", limit=1)
+    assert worst.total_reward > 2000 and repr(worst) in run("hopper", "analyze lab worst.mp4")
+    assert pictures_in(tmp_path / "worst.mp4")[0] == 101

@@ -67,7 +67,7 @@ def draw_row(row: SceneRow, camera: Camera, size: tuple[int, int], shadows: bool
     shot = np.nan_to_num(row.poses), place_camera(model, np.nan_to_num(row.poses), camera), size, bool(shadows)
     try:  # The assets are sent only if the process lacks them.
         picture = process.submit(
-            _call, "draw", model._replace(meshes=[], textures=[], terrains=[]), False, *shot
+            _call, "draw", model._replace(meshes=[], textures=[{}] * len(model.textures), terrains=[]), False, *shot
         ).result()
         return process.submit(_call, "draw", model, True, *shot).result() if picture is None else picture
     except BrokenExecutor:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...schema.errors import Error
 from ...schema.scenes.geometry import aim_of, matrices, shape_poses
-from ...schema.scenes.model import FIELDS, SHAPE_KINDS, Model
+from ...schema.scenes.model import FIELDS, SHAPE_KINDS, TILES_FROM_CORNER, Model
 from .cameras import Placed
 
 _MAX_STAGES = 8
@@ -52,6 +52,7 @@ def draw(
     if key not in _stages and not has_assets:
         return None
     _opengl()
+    model = _with_tiles_in_place(model)
     try:
         _stages[key] = stage = _stages.pop(key, None) or _Stage(model, size, shadows)
     except (ValueError, mujoco.FatalError) as error:
@@ -59,6 +60,29 @@ def draw(
     if len(_stages) > _MAX_STAGES:
         del _stages[next(iter(_stages))]
     return stage.draw(model, poses, camera)
+
+
+def _with_tiles_in_place(scene: Model) -> Model:
+    """Give each finite plane a shifted texture, if this MuJoCo would lay its tiles elsewhere than the scene's did."""
+    fields, textures = dict(scene.fields), list(scene.textures)
+    change = int(fields["tiles_from_corner"]) - (mujoco.mj_version() >= TILES_FROM_CORNER)
+    is_plane = (fields["shape_kind"] == 0) & (fields["shape_size"][:, :2] > 0).all(axis=1)
+    for shape in np.flatnonzero(is_plane & (fields["shape_material"] >= 0)) if change else ():
+        material, materials = fields["shape_material"][shape], [name for name in fields if name.startswith("material_")]
+        if (texture := fields["material_texture"][material]) < 0:
+            continue
+        repeats = fields["material_repeat"][material]
+        repeats = repeats * (fields["shape_size"][shape, :2] if fields["material_repeats_per_metre"][material] else 1)
+        fields |= {name: np.concatenate([fields[name], fields[name][[material]]]) for name in materials}
+        fields["shape_material"] = np.where(
+            np.arange(len(is_plane)) == shape, len(fields["material_color"]) - 1, fields["shape_material"]
+        )
+        fields["material_texture"][-1] = len(textures)
+        if (own := textures[texture]) and not own["kind"]:
+            shift = np.rint(change * (0.5 - repeats / 2) % 1 * own["pixels"].shape[1::-1]).astype(int)
+            own = own | {"pixels": np.roll(own["pixels"], shift, (1, 0))}
+        textures.append(own)
+    return scene._replace(fields=fields, textures=textures)
 
 
 class _Stage:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ...schema.errors import listing, warn
 from ...schema.layout import EPISODE_ROW, TRACK_ROW, lacks_rewards
 from ...schema.storage.catalog import Catalog
-from ...schema.storage.snapshot import Snapshot
+from ...schema.storage.snapshot import Snapshot, joined
 from .arrow import TypedArray, from_python
 from .column_cache import ColumnCache
 from .outcomes import OUTCOME_COLUMNS, outcomes_of
@@ -157,7 +157,11 @@ def _outcomes(tables: TableSet) -> TableColumns:
     values = np.concatenate([none, *(outcomes.values for outcomes in per_run)], dtype=np.float64)
     known = np.concatenate([none, *(outcomes.known for outcomes in per_run)])
     columns = values[:, 0] == 1, values[:, 1] == 1, values[:, 2]
-    return _episodes(tables) | {name: pa.array(columns[i], mask=~known[:, i]) for i, name in enumerate(OUTCOME_COLUMNS)}
+    found = _episodes(tables) | {
+        name: pa.array(columns[i], mask=~known[:, i]) for i, name in enumerate(OUTCOME_COLUMNS)
+    }
+    found["has_scene"] = found.pop("has_scene")  # Released columns keep their places.
+    return found
 
 
 def _settings(tables: TableSet) -> TableColumns:

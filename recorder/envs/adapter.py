@@ -18,7 +18,7 @@ from ..seats import AgentSpec, LoggedSeat, Play
 from .layers import env_name, reset_env, unwrap
 
 if TYPE_CHECKING:
-    from ..scenes.plain_env import EnvScene
+    from .env_scene import EnvScene
 
 _SCENE_FIELDS = fields_of("", SCENE)
 

@@ -11,12 +11,12 @@ from ...schema.description import as_json
 from ...schema.errors import Error
 from ...schema.records import EnvDescription
 from ..policies.dispatch import Setting
-from ..scenes.sources import Scenes
 from ..seats import AgentSpec
 from .adapter import EnvAdapter, SingleAgentAdapter
 from .environments import EnvKind, kind_of
 from .layers import env_name, layers_of
 from .multi_agent import AgentSpecs, ParallelAdapter, TurnBasedAdapter
+from .scenes import Scenes
 from .simulators.recognise import simulator_for
 from .spaces import describe_space, make_agent_spec
 

@@ -15,7 +15,7 @@ from ...schema.write.run_writer import ALL_EPISODES, RunWriter
 from ...schema.write.signature import Field
 from ...schema.write.vector_log import EVENTS, IS_PARTIAL, IS_TERMINATED, IS_TRUNCATED, PLACE, SEED
 from ..policies.device_transfer import to_host
-from ..scenes.sources import Scenes
+from .scenes import Scenes
 from .simulators.infos import action_masks, masks_applied
 from .simulators.interface import Reset, Simulator, Step, by_agent
 from .spaces import raggedness_of

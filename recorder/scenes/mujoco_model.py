@@ -5,12 +5,13 @@ writing to a site's position in the data.
 """
 
 import operator
+import sys
 from typing import Any
 
 import numpy as np
 
 from ...schema.scenes.geometry import IDENTITY, matrices
-from ...schema.scenes.model import FIELDS, SHAPE_KINDS, Asset, Fields
+from ...schema.scenes.model import FIELDS, SHAPE_KINDS, TILES_FROM_CORNER, Asset, Fields
 
 _VISIBLE_GROUPS = 3  # As in MuJoCo's default options.
 _MESH, _TERRAIN, _SDF = SHAPE_KINDS.index("mesh"), SHAPE_KINDS.index("terrain"), 8  # MuJoCo's numbers too.
@@ -79,6 +80,7 @@ class MujocoModel:
             **self._mounts("camera", "cam", _camera_axes(matrices(model.cam_quat)), _camera_axes(model.cam_mat0)),
             **self._mounts("light", "light", _light_axes(model.light_dir), _light_axes(model.light_dir0)),
             **self._tracked(),
+            "tiles_from_corner": sys.modules["mujoco"].mj_version() >= TILES_FROM_CORNER,
             # Later versions of MuJoCo have renamed these two.
             "camera_is_orthographic": getattr(
                 model, "cam_projection" if hasattr(model, "cam_projection") else "cam_orthographic"

@@ -13,8 +13,8 @@ from ...schema.write.flatten import snapshot
 from ...schema.write.run_writer import RunWriter
 from ..envs.adapter import EnvAdapter
 from ..envs.describe import adapter_for
+from ..envs.scenes import Scenes
 from ..envs.simulator_log import storable_seed
-from ..scenes.sources import Scenes
 from ..seats import Play
 
 

@@ -17,13 +17,13 @@ from ..envs.adapter import SingleAgentAdapter
 from ..envs.describe import describe_env, env_modules
 from ..envs.environments import EnvKind, kind_of
 from ..envs.layers import comes_from
+from ..envs.scenes import check_has_scene
 from ..envs.simulators.brax import FunctionalBrax
 from ..envs.simulators.interface import Simulator
 from ..envs.simulators.isaac_lab import RslRl
 from ..envs.simulators.recognise import open_simulator, refuse_for_plain_env
 from ..envs.simulators.vmas import Vmas
 from ..options import check_scene, episodes_with_frames
-from ..scenes.sources import check_has_scene
 from ..seats import NO_OUTPUTS
 from .recorded import Recorded
 from .session import WrapperSession

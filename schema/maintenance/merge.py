@@ -180,9 +180,7 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
     for file in files:
         its_planned = file.description["run"]["planned_episodes"]
         plans_more = its_planned is not None and (planned is None or its_planned > planned)
-        is_new_header = (
-            file.kind in ("run", "replacement") or closes(file)
-        ) and file.key.name not in names
+        is_new_header = (file.kind in ("run", "replacement") or closes(file)) and file.key.name not in names
         is_new_header |= "asset" in file.description and file.description["asset"] not in ours.assets
         has_new_note = any(
             place_of(note) not in notes or precedence(note) > precedence(notes[place_of(note)])

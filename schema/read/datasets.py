@@ -15,7 +15,7 @@ import numpy as np
 import zstandard
 from zlib_ng import zlib_ng
 
-from ..layout import EPISODE_ROW, MAX_ITEMS, MAX_VALUE_BYTES, TRACK_ROW, ZSTD_FILTER, is_wide
+from ..layout import EARLIER_EPISODE_ROW, EPISODE_ROW, MAX_ITEMS, MAX_VALUE_BYTES, TRACK_ROW, ZSTD_FILTER, is_wide
 
 # The datasets that every file has, with the dtype and shape of a row.
 _TABLES = {
@@ -54,7 +54,7 @@ class Dataset:
         self.shape: tuple[int, ...] = tuple(shape)
         self.wide = is_wide(self.shape)
         allowed = _TABLES[name] == (self.dtype, self.shape) if name in _TABLES else self.dtype.kind in "biufc"
-        if not allowed:
+        if not allowed and (name, self.dtype, self.shape) != ("episodes", EARLIER_EPISODE_ROW, ()):
             raise ValueError(f"{name} is of a type that the format does not allow")
         self._row_bytes = math.prod(self.shape) * self.dtype.itemsize
         filters = [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]

@@ -98,9 +98,8 @@ class Shard:
         with self.checked:
             stored = self._table_with_lengths("episodes")
             rows = stored if stored.dtype == EPISODE_ROW else np.zeros(len(stored), EPISODE_ROW)
-            if rows is not stored:  # Formats 1 and 2 lack `has_scene`.
-                fields = [name for name in EPISODE_ROW.names or () if name != "has_scene"]
-                rows[fields] = stored[fields]
+            if rows is not stored:
+                rows[list(stored.dtype.names or ())] = stored
             if len(rows) and min(rows[name].min() for name in ("episode", "layout", "first_offset", "first_track")) < 0:
                 raise ValueError("its table of episodes holds a negative position")
             return rows

@@ -12,6 +12,8 @@ MOUNTS = ("fixed", "follows", "follows_center", "aims", "aims_center")
 TEXTURE_KINDS = ("flat", "cube", "sky")
 ASSETS = ("meshes", "textures", "terrains")
 ORBIT, TRACK = -1, -2  # The values of `view_camera` that are no row of the table of cameras.
+# From this version of MuJoCo on, a finite plane's texture starts at its corner. Before, it was centred.
+TILES_FROM_CORNER = 3_012_000
 
 MAX_BYTES = 1 << 30  # Of one file of assets, once it is read.
 MAX_SIDE = 8192  # Of a picture.
@@ -81,6 +83,7 @@ FIELDS: dict[str, Rule] = {
     "view_is_orthographic": Rule((), "vis.global_.orthographic", 2),
     "track_body": Rule(stop="body", start=-1),
     "track_distance": Rule(),
+    "tiles_from_corner": Rule(stop=2),
     "extent": Rule((), "stat.extent"),
     "center": Rule((3,), "stat.center"),
     "near": Rule((), "vis.map.znear"),

@@ -60,7 +60,7 @@ def test_an_older_reader_refuses_a_copied_run_even_if_it_is_in_the_index(db, tmp
         shutil.copytree(db.path / "runs" / run.id, old.path / "runs" / run.id)
         assert len(old.run(run.id)) == 1 and marker(old.path) == 1
     with contextlib.closing(sqlite3.connect(old.path / "index.sqlite")) as connection:
-        assert connection.execute("select count(*) from rollbook_files_2 where run_id = ?", [run.id]).fetchone() == (2,)
+        assert connection.execute("select count(*) from rollbook_files_3 where run_id = ?", [run.id]).fetchone() == (2,)
     monkeypatch.setattr("rollbook.schema.layout.FORMAT", 2)
     monkeypatch.setattr(index, "FORMAT", 2)
     with pytest.raises(rollbook.Error, match="Upgrade rollbook"):

@@ -20,13 +20,13 @@ def scalar(db, query, **options):
 def test_the_tables_have_the_documented_columns(db):
     write(db, probs=lambda n: np.ones((n, 2)))
     episodes = "run_id run env sweep checkpoint_step tags episode seed length total_reward discounted_return "
-    episodes += "reward_per_step terminated truncated has_frames"
+    episodes += "reward_per_step terminated truncated has_frames has_scene"
     expected = {
         "runs": "run_id run env policy sweep checkpoint checkpoint_step seed gamma tags episodes planned_episodes "
         "complete steps created_at",
         "episodes": episodes,
         "interrupted_episodes": episodes,
-        "outcomes": episodes + " success success_once reported_return",
+        "outcomes": episodes.replace("has_scene", "success success_once reported_return has_scene"),
         "settings": "run_id run env_kwargs wrappers policy_options versions parent",
         "notes": "run_id run episode step text created_at",
         "agent_episodes": episodes.replace("episode ", "episode agent "),

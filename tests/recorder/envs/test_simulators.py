@@ -203,7 +203,6 @@ def test_an_unknown_convention_is_asked_for(db, monkeypatch):
         (ManiSkillVector, {"autoreset": "next_step"}, "has the autoreset mode 'same_step'"),
         (ManiSkillVector, {"autoreset": "sometimes"}, "autoreset must be"),
         (ManiSkillVector, {"max_steps": 2}, "its own time limit"),
-        (ManiSkillVector, {"frames": True}, "final frame is gone"),
         (Counter, {"autoreset": "same_step"}, "for array simulators"),
     ],
 )

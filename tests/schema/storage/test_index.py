@@ -58,10 +58,10 @@ def test_the_index_answers_without_opening_a_shard(db, url, monkeypatch):
 @pytest.mark.parametrize(
     "statement",
     [
-        "update rollbook_files_2 set episodes = tracks",
-        "update rollbook_files_2 set checksum = null",
-        "delete from rollbook_files_2 where file like 'episodes%'",
-        "drop table rollbook_files_2",
+        "update rollbook_files_3 set episodes = tracks",
+        "update rollbook_files_3 set checksum = null",
+        "delete from rollbook_files_3 where file like 'episodes%'",
+        "drop table rollbook_files_3",
     ],
 )
 def test_damaged_rows_change_no_answer_and_are_rebuilt(db, url, statement, monkeypatch):
@@ -79,8 +79,8 @@ def test_damaged_rows_change_no_answer_and_are_rebuilt(db, url, statement, monke
         lambda db, path: path.unlink(),
         lambda db, path: path.write_bytes(b"not a database" * 100),
         lambda db, path: path.write_bytes(path.read_bytes()[:5000]),
-        lambda db, path: alter(db, None, "alter table rollbook_files_2 drop column tracks"),
-        lambda db, path: alter(db, None, "create trigger t before insert on rollbook_files_2 begin select 1; end"),
+        lambda db, path: alter(db, None, "alter table rollbook_files_3 drop column tracks"),
+        lambda db, path: alter(db, None, "create trigger t before insert on rollbook_files_3 begin select 1; end"),
     ],
 )
 @pytest.mark.parametrize("url", [None])

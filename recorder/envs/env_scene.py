@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ...schema.errors import Error
-from ..envs.layers import comes_from, env_name, unwrap
-from .capture import Capture, Models, Row, View, default_view
+from ..scenes.capture import Capture, Models, Row, View, default_view
+from .layers import comes_from, env_name, unwrap
 
 # Gymnasium-Robotics keeps the environment that has the model under one of these names.
 _INNER_ENVS = ("ant_env", "point_env", "robot_env", "single_agent_env")

@@ -10,12 +10,12 @@ from gymnasium.vector import AsyncVectorEnv
 from ...schema.errors import Error
 from ...schema.trees import Tree, rows_at
 from ...schema.write.run_writer import RunWriter
-from ..envs.layers import env_name, unwrap
-from ..envs.simulators.interface import Simulator
-from ..envs.simulators.recognise import simulator_class
-from .capture import Models, Row, default_view
-from .plain_env import EnvScene, has_physics, no_scene_error
-from .states import StateScenes
+from ..scenes.capture import Models, Row, default_view
+from ..scenes.states import StateScenes
+from .env_scene import EnvScene, has_physics, no_scene_error
+from .layers import env_name, unwrap
+from .simulators.interface import Simulator
+from .simulators.recognise import simulator_class
 
 _ROWS_BY_DEFAULT = 64  # Of an array simulator.
 
