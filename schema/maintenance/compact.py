@@ -58,7 +58,7 @@ def _compact_run(folder: DatabaseFolder, run: Snapshot) -> list[str]:
         keep = _rows_to_keep(run, kind, stored)
         if files := _worth_rewriting(run, kind, name, stored, keep):
             _rewrite(folder, run, files, keep.places[np.isin(keep.places["file"], files)])
-            # Of equal copies, readers use the first by name, so that one is removed last.
+            # Of equal copies, readers use the first, so that one is removed last.
             folder.remove(run.id, *(run.files[file].key.name for file in reversed(files)))
     folder.remove(run.id, *(file.key.name for file in unused))
     return []

@@ -172,7 +172,7 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
         if kind != "deletion":  # Deleted episodes are not wanted, nor interrupted ones that were finished here.
             wanted &= ~np.isin(rows["episode"], deleted)
             wanted &= (rows["interrupted"] == 0) | ~np.isin(rows["episode"], ours.numbers)
-        new |= {id(group[position]) for position in np.unique(file_of[distinct(rows, wanted)])}
+        new |= {id(group[position]) for position in np.flatnonzero(np.bincount(file_of[distinct(rows, wanted)]))}
 
     names, planned = {file.key.name for file in ours.files}, ours.planned
     notes, gone = latest_notes(ours.files), set(deleted.tolist())

@@ -29,6 +29,8 @@ class LocatedEpisodes(NamedTuple):
     places: np.ndarray
 
     def take(self, positions: np.ndarray) -> "LocatedEpisodes":
+        if np.array_equal(positions, np.arange(len(self.rows))):
+            return self
         return LocatedEpisodes(self.rows.take(positions), self.places.take(positions))
 
 
@@ -75,7 +77,7 @@ class Snapshot:
         conflicts = conflicting_derived(files, files)
         left_out = {*conflicts, *(file.key for file in self.replaced)}
         files = [file for file in files if file.key not in left_out]
-        files.sort(key=lambda file: (file.kind == "notes", file.key.name))  # Notes move no other.
+        files.sort(key=_file_order)
         self.files = sorted(files, key=version_of, reverse=True)  # Of two rows for one episode, the first counts.
         self.assets = {file.description["asset"]: file for file in self.files if "asset" in file.description}
         self.damage = [*damage, *(f"{text} It is left out. Keep the files of one." for text in conflicts.values())]
@@ -268,6 +270,12 @@ class Snapshot:
         return matched
 
 
+def _file_order(file: FileSummary) -> tuple[object, ...]:
+    """Shards go by their first episode, so that their rows seldom need sorting. Notes go last, and so move no file."""
+    first = file.episodes["episode"][:1].tolist() if file.kind == "episodes" else []
+    return file.kind == "notes", file.kind, first, file.key.name
+
+
 def displaced(runs: Sequence[Snapshot]) -> list[Snapshot]:
     """The runs that share a part with one that has a better claim to it, the worst first.
 
@@ -350,9 +358,12 @@ def joined(tables: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def group_by_layout(places: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
-    """Group episodes that agree on file and layout in every array of places. Yields their positions."""
+    """Group episodes that agree on file and layout in every array of places. Yields their positions.
+
+    The groups come in the order of their first episodes, so that consecutive files need no reordering.
+    """
     keys = [place[field] for place in places for field in ("layout", "file")]
     if len(keys[0]):
         order = np.lexsort(keys)
         changes = np.any([np.diff(key[order]) != 0 for key in keys], axis=0)
-        yield from np.split(order, np.flatnonzero(changes) + 1)
+        yield from sorted(np.split(order, np.flatnonzero(changes) + 1), key=lambda group: group[0])
