@@ -96,7 +96,8 @@ def _divide(theirs: Snapshot, owners: Sequence[Snapshot]) -> list[Snapshot]:
         left -= run.parts
     parts.append(left)
     shares: list[list[FileSummary]] = [[] for _ in parts]
-    for file in sorted(itertools.filterfalse(closes, theirs.files), key=lambda file: file.kind != "episodes"):
+    files = (file for file in theirs.files if not closes(file) and file.kind != "asset")
+    for file in sorted(files, key=lambda file: file.kind != "episodes"):
         *others, last = (i for i, own in enumerate(parts) if own & parts_of(file))
         if not others:
             shares[last].append(file)
@@ -113,8 +114,16 @@ def _divide(theirs: Snapshot, owners: Sequence[Snapshot]) -> list[Snapshot]:
                 "Merge its database into a new one."
             )
         for i in (*others, last):
-            shares[i].append(_narrowed(file, parts[i], np.append(held[i], unheld) if i == last else held[i]))
-    return [Snapshot(theirs.id, theirs.label, files, theirs.damage) for files in shares]
+            shares[i].append(
+                _narrowed(file, parts_of(file) & parts[i], np.append(held[i], unheld) if i == last else held[i])
+            )
+    return [Snapshot(theirs.id, theirs.label, with_assets(share, theirs), theirs.damage) for share in shares]
+
+
+def with_assets(files: list[FileSummary], run: Snapshot) -> list[FileSummary]:
+    """Files that leave a run, and its assets as theirs. A run keeps one copy of an asset that several parts use."""
+    assets = run.assets.values() if files else ()
+    return files + [_narrowed(asset, parts_of(files[0]), asset.episodes["episode"]) for asset in assets]
 
 
 def _episodes_named(file: FileSummary) -> np.ndarray:
@@ -136,9 +145,9 @@ def other_versions(run: Snapshot, rows: np.ndarray) -> np.ndarray:
     return rows["episode"][both][run.finished.rows["digest"][at[both]] != rows["digest"][both]]
 
 
-def _narrowed(file: FileSummary, parts: set[str], numbers: np.ndarray) -> FileSummary:
+def _narrowed(file: FileSummary, parts: frozenset[str], numbers: np.ndarray) -> FileSummary:
     """The summary that a copy of a file would have with only these parts and episodes."""
-    description = file.description | {"run": file.description["run"] | {"parts": sorted(parts & parts_of(file))}}
+    description = file.description | {"run": file.description["run"] | {"parts": sorted(parts)}}
     if "notes" in description:
         wanted = set(numbers.tolist())
         description["notes"] = [note for note in description["notes"] if note["episode"] in wanted]

@@ -20,7 +20,7 @@ from ..storage.snapshot import Snapshot, conflicting_derived, displaced, distinc
 from ..write.shard import ShardWriter
 from .copying import copy_episodes
 from .delete import free_deleted_runs
-from .destination import Destination, Undecidable, destinations_of, other_versions
+from .destination import Destination, Undecidable, destinations_of, other_versions, with_assets
 from .verify import damage_in
 
 # Deletion markers go first, so that a kill never shows an episode that the source has deleted.
@@ -61,7 +61,7 @@ def sort_parts(catalog: Catalog) -> list[str]:
             break
         for run in leaving:
             [run] = catalog.snapshots([run.id])  # A run that was moved before may have added to it.
-            problems += _move(catalog, run, [run], [*run.later, *run.files])
+            problems += _move(catalog, run, [run], [*run.later, *run.replaced, *run.files])
         for run_id in [run.id for run in runs if run.later]:
             if (run := catalog.snapshots([run_id])[0]).later:
                 problems += _move(catalog, run, list(_later_runs(run)), run.later)
@@ -96,7 +96,7 @@ def _later_runs(run: Snapshot) -> Iterator[Snapshot]:
     for files in linked(run.later):
         first = files[0].description["run"]
         name = [first["name"], *(closing["name"] for closing in closings_in(files))][-1]
-        yield Snapshot(run.id, {"name": name, "tags": first["tags"]}, files, [])
+        yield Snapshot(run.id, {"name": name, "tags": first["tags"]}, with_assets(files, run), [])
 
 
 def _merge_run(
@@ -180,7 +180,10 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
     for file in files:
         its_planned = file.description["run"]["planned_episodes"]
         plans_more = its_planned is not None and (planned is None or its_planned > planned)
-        is_new_header = (file.kind in ("run", "replacement") or closes(file)) and file.key.name not in names
+        is_new_header = (file.kind == "run" or closes(file)) and file.key.name not in names
+        is_new_header |= file.kind == "replacement" and version_of(file) > ours.versions.get(
+            file.description["name"], ""
+        )
         is_new_header |= "asset" in file.description and file.description["asset"] not in ours.assets
         has_new_note = any(
             place_of(note) not in notes or precedence(note) > precedence(notes[place_of(note)])

@@ -317,6 +317,26 @@ def test_one_compact_settles_a_deletion_that_is_copied_into_another_runs_folder(
     assert numbers(db) == [("job-unplaced", [1, 3]), ("old", [0, 1, 2, 3])] and db.verify() == []
 
 
+@pytest.mark.parametrize("bring", [merge, copy_and_compact])
+@pytest.mark.parametrize("towards", ["the closed run", "the whole run"])
+def test_a_part_that_leaves_a_run_takes_its_scenes_assets(db, node, bring, towards):
+    model = pytest.importorskip("mujoco").MjModel.from_xml_string(
+        '<mujoco><worldbody><body><joint/><geom size="1"/></body></worldbody></mujoco>'
+    )
+    first, whole = node(0), node(1)
+    for place in (first, whole):
+        place.add_scene(place.run("job"), model, qpos=lambda episode: [[0.0]] * len(episode))
+    merge(db, first)
+    merge(first, whole)
+    assert len(list(first.path.glob("runs/*/asset-*"))) == len(list(whole.path.glob("runs/*/asset-*"))) > 0
+    db.delete("job")
+    target, source = (db, first) if towards == "the closed run" else (first, db)
+    with pytest.warns(rollbook.DataWarning, match=UNPLACED):
+        bring(target, source)
+    assert numbers(target) == [("job-unplaced", [1, 3])] and target.verify() == []
+    assert len(list(target.path.glob("runs/*/asset-*"))) == len(list(whole.path.glob("runs/*/asset-*")))
+
+
 def test_a_backup_keeps_a_new_run_out_of_one_that_was_renamed_since(db, node, tmp_path):
     merge(db, node(0, anonymous(0)), node(1, anonymous(0)))
     merge(backup := rollbook.open(tmp_path / "backup"), db)
