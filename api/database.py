@@ -432,6 +432,28 @@ class Database:
 
         note(self._catalog, episode, text, step)
 
+    def annotate(self, episodes: Any, /, **values: Any) -> None:
+        """Store numbers, bools or texts on episodes. Each name becomes a column of the table `outcomes`.
+
+        The latest value counts, and None removes one. `success` takes the place of what the environment reported.
+        If anything is wrong, nothing is stored.
+
+        Args:
+            episodes: A run, an episode, or a list of episodes. Or a query, a relation or a DataFrame, with `run` or
+                `run_id`, `episode`, and a column for each value.
+            values: Each a constant, a list with one for each episode, or a function of the episode.
+        """
+        from .schema.maintenance.annotations import annotate_episodes, annotate_table
+
+        if isinstance(episodes, str):
+            episodes = self.run(episodes) if values or " " not in episodes else self.sql(episodes)
+        if isinstance(episodes, Mapping) or hasattr(type(episodes), "__arrow_c_stream__"):
+            from .analysis.sql.engine import as_table, sql_errors
+
+            with sql_errors():
+                return annotate_table(self._catalog, as_table(episodes, "a table of annotations"), values)
+        annotate_episodes(self._catalog, episodes, values)
+
     def import_(self, source: str | os.PathLike[str], *, name: str | None = None, progress: bool | None = None) -> Run:
         """Store a dataset as a new run: Minari, LeRobot, robomimic, ManiSkill, imitation, d3rlpy or flat D4RL-style.
 

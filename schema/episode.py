@@ -12,6 +12,7 @@ from .layout import lacks_rewards
 from .read import decode
 from .read_ahead import ReadAhead
 from .records import Note
+from .storage.files import retry_if_removed
 from .storage.snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -86,6 +87,12 @@ class Episode:
         """The info that came with the first observation."""
         return next(self._rows("reset_info"))
 
+    @property
+    @retry_if_removed
+    def annotations(self) -> dict[str, bool | int | float | str]:
+        """The values that `Database.annotate` has given the episode, by name."""
+        return self._run._current_snapshot().notes.annotations_on(self._row)
+
     def agent(self, name: str | int) -> "Episode":
         """One agent's part of the episode. Its column `t` counts the environment's steps, not the agent's."""
         agents = self.agents
@@ -139,10 +146,10 @@ class Episode:
         snapshot, position = self._location
         return Episode(self._run, snapshot, position, self._interrupted, agent)
 
+    @retry_if_removed
     def _notes(self) -> list[Note]:
         """The notes that the episode has now: its own first, and then those on its steps."""
-        key = self.index, bytes(self._row["digest"]).hex()
-        return [note for note in self._run._current_snapshot().notes if (note["episode"], note["digest"]) == key]
+        return self._run._current_snapshot().notes.notes_on(self._row)
 
     def _identity(self) -> tuple[str, int, bytes, str]:
         return self._snapshot.id, self.index, bytes(self._row["digest"]), self._agent or ""

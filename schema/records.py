@@ -122,6 +122,19 @@ class Closing(TypedDict):
 class Note(TypedDict):
     """A note on an episode, or on one of its steps."""
 
+    step: int | None
+    text: str
+
+
+class NotesSummary(TypedDict):
+    """What a file of notes and annotations holds."""
+
+    types: dict[str, list[int]]  # By name, the types of its entries, removals aside.
+    count: int
+    stamp: int  # The latest.
+
+
+class Format2Note(TypedDict):
     episode: int
     digest: str  # The episode's, in hexadecimal.
     step: int | None
@@ -137,7 +150,8 @@ class FileDescription(TypedDict):
     run: RunDescription
     whole_run: NotRequired[bool]  # In a deletion file.
     closing: NotRequired[Closing]  # In a deletion file.
-    notes: NotRequired[list[Note]]  # In a notes file.
+    entries: NotRequired[NotesSummary]  # In a notes file.
+    notes: NotRequired[list[Format2Note]]  # In its place, in format 2.
     asset: NotRequired[str]  # In an asset file: its key.
     version: NotRequired[str]  # Of frames, scenes or derived columns that replace others. The greatest counts.
     # In a derived file: the name of the columns, and the keys of `PolicyDescription`.

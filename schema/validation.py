@@ -56,8 +56,10 @@ def check_description(description: Any) -> FileDescription:
         raise ValueError("its asset is not valid")
     if not re.fullmatch("[0-9]{10}-[0-9a-f]+", description.get("version", "0000000000-0")):
         raise ValueError("its version is not valid")
-    if ("notes" in description) != (description["kind"] == "notes"):
+    if ("notes" in description) + ("entries" in description) != (description["kind"] == "notes"):
         raise ValueError("its notes are not valid")
+    if "entries" in description:
+        _check_entries(description["entries"])
     for note in description.get("notes", ()):
         _check_note(note)
     if "closing" in description:
@@ -89,6 +91,12 @@ def _check_policy_facts(facts: object) -> None:
         numbers = (policy.get("gamma", 0), policy.get("reward_scale", 0), *policy.get("action_table", ()))
         if not all(type(number) in (int, float) for number in numbers):
             raise ValueError("its policy_facts are not valid")
+
+
+def _check_entries(summary: Any) -> None:
+    names = all(re.fullmatch(r"\w+", name) and {*types} <= {1, 2, 3, 4} for name, types in dict.items(summary["types"]))
+    if not (names and _is_count(summary["count"]) and _is_count(summary["stamp"]) and summary["stamp"] < 2**58):
+        raise ValueError("its entries are not valid")
 
 
 def _check_note(note: Any) -> None:

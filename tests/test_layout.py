@@ -24,7 +24,7 @@ ALLOWED = {
     "schema.scenes": {"schema", "schema.read", "schema.storage"},
     "schema.maintenance": SCHEMA,
     "analysis.exchange": SCHEMA | {"analysis", "analysis.sql"},
-    "recorder": SCHEMA | {"recorder.policies", "recorder.envs", "recorder.workers"},
+    "recorder": SCHEMA | {"schema.maintenance", "recorder.policies", "recorder.envs", "recorder.workers"},
     "recorder.policies": SCHEMA | {"recorder"},
     "recorder.scenes": SCHEMA | {"recorder"},
     "recorder.envs": SCHEMA | {"recorder", "recorder.policies", "recorder.scenes"},

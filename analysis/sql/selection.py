@@ -55,6 +55,10 @@ class Selection(Sequence[Episode]):
             indices = np.flatnonzero(self._pairs[:, 0] == position)
             yield Run(self._catalog, self._runs[position].id), self._pairs[indices, 1], indices
 
+    def _numbers(self) -> tuple[list[str], NDArray[np.int64], NDArray[np.int64]]:
+        """The ids of the runs, and for each episode the position of its run among them, and its number."""
+        return [run.id for run in self._runs], self._pairs[:, 0], self._pairs[:, 1]
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Sequence) and list(self) == list(other)
 

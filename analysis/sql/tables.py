@@ -9,12 +9,15 @@ from typing import Any, Literal, TypeAlias
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from ...schema.errors import listing, warn
 from ...schema.layout import EPISODE_ROW, TRACK_ROW, lacks_rewards
 from ...schema.storage.catalog import Catalog
+from ...schema.storage.notes import NOTE
 from ...schema.storage.snapshot import Snapshot, joined
+from .annotations import annotation_columns
 from .arrow import TypedArray, from_python
 from .column_cache import ColumnCache
 from .outcomes import OUTCOME_COLUMNS, outcomes_of
@@ -148,7 +151,7 @@ def _interrupted_episodes(tables: TableSet) -> TableColumns:
 
 
 def _outcomes(tables: TableSet) -> TableColumns:
-    """A row for each finished episode, with what the environment's info says of it."""
+    """A row for each finished episode, with what the environment's info says of it, and its annotations."""
     per_run = [outcomes_of(run) for run in tables.runs]
     for problem in sorted({problem for outcomes in per_run for problem in outcomes.problems}):
         names = [name for (_, name), each in zip(tables.named_runs, per_run, strict=True) if problem in each.problems]
@@ -161,6 +164,11 @@ def _outcomes(tables: TableSet) -> TableColumns:
         name: pa.array(columns[i], mask=~known[:, i]) for i, name in enumerate(OUTCOME_COLUMNS)
     }
     found["has_scene"] = found.pop("has_scene")  # Released columns keep their places.
+    for name, column in annotation_columns(tables.runs).items():
+        if name == "success":
+            found[name] = pc.coalesce(column.array, found[name])
+        else:
+            found.setdefault(name, column)
     return found
 
 
@@ -185,16 +193,18 @@ def _settings(tables: TableSet) -> TableColumns:
 
 def _notes(tables: TableSet) -> TableColumns:
     """A row for each note on an episode or a step."""
-    notes = [note for run in tables.runs for note in run.notes]
-    run_positions = pa.array([position for position, run in enumerate(tables.runs) for _ in run.notes], pa.int64())
+    per_run = [run.notes.counted(NOTE) for run in tables.runs]
+    run_positions = np.repeat(np.arange(len(per_run)), [len(own.episode) for own in per_run])
+    episode, step, stamp = (
+        np.concatenate([np.empty(0, np.int64), *(getattr(own, field) for own in per_run)])
+        for field in ("episode", "step", "stamp")
+    )
     return {
         **{name: tables.run_columns[name].take(run_positions) for name in ("run_id", "run")},
-        "episode": pa.array([note["episode"] for note in notes], pa.int64()),
-        "step": pa.array([note["step"] for note in notes], pa.int64()),
-        "text": pa.array([note["text"] for note in notes], pa.string()),
-        "created_at": pa.array(
-            [datetime.fromisoformat(note["created_at"]) for note in notes], pa.timestamp("us", "UTC")
-        ),
+        "episode": episode,
+        "step": pa.array(step, mask=step < 0),
+        "text": pa.array([str(text) for own in per_run for text in own.values()], pa.string()),
+        "created_at": pa.array(stamp, pa.timestamp("us", "UTC")),
     }
 
 

@@ -176,7 +176,7 @@ def note(
             db.note(noted, text, step=step)
         notes = [one for one in noted._notes() if step is None or one["step"] == step]
         for one in notes:
-            print("episode:" if one["step"] is None else f"step {one['step']}:", printable(one["text"] or ""))
+            print("episode:" if one["step"] is None else f"step {one['step']}:", printable(one["text"]))
         if not notes:
             print("No notes.")
 

@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import Error
-from ..layout import EPISODE_ROW
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
 from ..storage.parts import (
@@ -102,7 +101,11 @@ def _divide(theirs: Snapshot, owners: Sequence[Snapshot]) -> list[Snapshot]:
         if not others:
             shares[last].append(file)
             continue
-        rows, held = _episodes_named(file), {}
+        if file.kind == "notes":  # An entry counts only beside its episode, so each share can have them all.
+            for i in (*others, last):
+                shares[i].append(_narrowed(file, parts_of(file) & parts[i], file.episodes["episode"]))
+            continue
+        rows, held = file.episodes, {}
         for i in (*others, last):
             had = _shared_numbers(owners[i], rows) if i < len(owners) else rows["episode"][:0]
             coming = (one.episodes["episode"] for one in shares[i] if one.kind == "episodes" != file.kind)
@@ -126,13 +129,6 @@ def with_assets(files: list[FileSummary], run: Snapshot) -> list[FileSummary]:
     return files + [_narrowed(asset, parts_of(files[0]), asset.episodes["episode"]) for asset in assets]
 
 
-def _episodes_named(file: FileSummary) -> np.ndarray:
-    """A file's table of episodes, or one with the episodes that its notes are on."""
-    noted = np.zeros(len(notes := file.description.get("notes", ())), EPISODE_ROW)
-    noted[["episode", "digest"]] = [(note["episode"], bytes.fromhex(note["digest"])) for note in notes] or 0
-    return np.append(file.episodes, noted)
-
-
 def _shared_numbers(run: Snapshot, rows: np.ndarray) -> np.ndarray:
     """The numbers of those of `rows` that a run has or had, unless it has another version."""
     return np.setdiff1d(rows["episode"][contains(run.ranges, rows["episode"])], other_versions(run, rows))
@@ -148,9 +144,6 @@ def other_versions(run: Snapshot, rows: np.ndarray) -> np.ndarray:
 def _narrowed(file: FileSummary, parts: frozenset[str], numbers: np.ndarray) -> FileSummary:
     """The summary that a copy of a file would have with only these parts and episodes."""
     description = file.description | {"run": file.description["run"] | {"parts": sorted(parts)}}
-    if "notes" in description:
-        wanted = set(numbers.tolist())
-        description["notes"] = [note for note in description["notes"] if note["episode"] in wanted]
     return file._replace(description=description, episodes=file.episodes[np.isin(file.episodes["episode"], numbers)])
 
 

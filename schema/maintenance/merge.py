@@ -14,7 +14,6 @@ from ..read.shard import close_shards
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
 from ..storage.folder import LABEL, RUNS, DatabaseFolder, new_file_name
-from ..storage.notes import latest_notes, place_of, precedence
 from ..storage.parts import closes, closings_in, contains, linked
 from ..storage.snapshot import Snapshot, conflicting_derived, displaced, distinct, joined, version_of
 from ..write.shard import ShardWriter
@@ -168,14 +167,13 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
     for (kind, _), group in groups.items():  # Of equal rows, the first counts, and ours come first.
         rows = joined([file.episodes for file in group])
         file_of = np.repeat(np.arange(len(group)), [len(file.episodes) for file in group])
-        wanted = np.full(len(rows), kind not in ("run", "asset"))
+        wanted = np.full(len(rows), kind not in ("run", "asset", "notes"))
         if kind != "deletion":  # Deleted episodes are not wanted, nor interrupted ones that were finished here.
             wanted &= ~np.isin(rows["episode"], deleted)
             wanted &= (rows["interrupted"] == 0) | ~np.isin(rows["episode"], ours.numbers)
         new |= {id(group[position]) for position in np.flatnonzero(np.bincount(file_of[distinct(rows, wanted)]))}
 
     names, planned = {file.key.name for file in ours.files}, ours.planned
-    notes, gone = latest_notes(ours.files), set(deleted.tolist())
     found = []
     for file in files:
         its_planned = file.description["run"]["planned_episodes"]
@@ -185,11 +183,7 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
             file.description["name"], ""
         )
         is_new_header |= "asset" in file.description and file.description["asset"] not in ours.assets
-        has_new_note = any(
-            place_of(note) not in notes or precedence(note) > precedence(notes[place_of(note)])
-            for note in file.description.get("notes", ())
-            if note["episode"] not in gone
-        )
+        has_new_note = file.kind == "notes" and (damage_in(file) or ours.notes.lacks(file, deleted))
         if id(file) in new or plans_more or is_new_header or has_new_note:
             found.append(file)
             planned = its_planned if plans_more else planned

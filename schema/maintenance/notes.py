@@ -1,28 +1,40 @@
-"""Writes notes on episodes and steps. Each change is a new file, and `storage.notes` says which note counts.
+"""Writes notes, and the files that hold notes and annotations. `storage.notes` says which entry counts.
 
-A new file also takes in the small files before it, as in a log-structured merge tree. So a run has few files of notes
-however many are written, and each note is rewritten only a few times.
+Each change is a new file, which also takes in the small files before it, as in a log-structured merge tree. So a run
+has few such files however many changes are made, and each entry is rewritten only a few times.
 """
 
 import contextlib
 import functools
+import itertools
 import re
-from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import numpy as np
 
 from ..arguments import whole_number
 from ..episode import Episode, locate
-from ..errors import Error, FileInUse, NotFound
-from ..records import FileDescription, Note
+from ..errors import Damaged, Error, FileInUse, FileRemoved, NotFound
+from ..records import FileDescription, NotesSummary
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
 from ..storage.folder import DatabaseFolder
-from ..storage.notes import latest_at, latest_notes, place_of
+from ..storage.notes import NOTE, REMOVED, TEXT, Entries, latest, short_digests, stamp_of
 from ..storage.snapshot import Snapshot
-from ..write.shard import ShardWriter
+from ..write.constants import constants_file
 
-_MAX_TEXT_LENGTH = 100_000
-_JOIN_BITS = 3  # Once 2 ** 3 files hold about equally many notes, they are joined.
+MAX_TEXT_LENGTH = 100_000
+_JOIN_BITS = 3  # Once 2 ** 3 files hold about equally many entries, they are joined.
+
+
+class Values(NamedTuple):
+    """The last three fields of `Entries`."""
+
+    type: np.ndarray
+    value: np.ndarray
+    texts: Sequence[str] = ()
 
 
 def note(catalog: Catalog, episode: object, text: object, step: int | None) -> None:
@@ -36,76 +48,104 @@ def note(catalog: Catalog, episode: object, text: object, step: int | None) -> N
         raise Error(f"a note goes on the whole episode, not on one agent's track. Pass run[{episode.index}].")
     if step is not None and (step := whole_number("step", step, 0)) >= len(episode):
         raise Error(f"{episode._title()} has no step {step}: its steps are 0 to {len(episode) - 1}.")
-    now, digest = datetime.now(UTC), bytes(episode._row["digest"])
-    new: Note = {
-        "episode": episode.index,
-        "digest": digest.hex(),
-        "step": step,
-        "text": _check_text(text),
-        "created_at": "",
-    }
+    texts = [] if text is None else [_check_text(text)]
     [run] = catalog.snapshots([episode.run.id])
-    if not run.exists or locate(run, episode.index, digest, episode._interrupted) is None:
+    if not run.exists or locate(run, episode.index, bytes(episode._row["digest"]), episode._interrupted) is None:
         raise NotFound(f"{episode._title()} is not in {folder.path}, so no note was written.")
-    old = latest_at(run.files, place_of(new))
-    if old is None and text is None:
-        return
-    if old is not None:  # The new note must be the later, even if the old one's machine has a clock that is ahead.
-        now = max(now, datetime.fromisoformat(old["created_at"]) + timedelta(microseconds=1))
-    new["created_at"] = now.isoformat(timespec="microseconds")
-    files = _files_to_take_in(run)
-    _publish(folder, run, files, [new])
-    with contextlib.suppress(FileInUse):  # A file that stays only repeats notes.
+    values = Values(np.array([TEXT if texts else REMOVED]), np.array([0]), texts)
+    row = np.array([episode._row])
+    write_entries(folder, run, row["episode"], row["digest"], {NOTE: values}, -1 if step is None else step)
+
+
+def write_entries(
+    folder: DatabaseFolder,
+    run: Snapshot,
+    numbers: np.ndarray,
+    digests: np.ndarray,
+    values: Mapping[str, Values],
+    step: int = -1,
+) -> None:
+    """Store values for the episodes with these ascending numbers, in one file."""
+    # Later than all that the run has, even from a machine whose clock is ahead.
+    stamp = max(stamp_of(datetime.now(UTC)), run.notes.stamp + 1)
+    places = numbers, short_digests(digests), np.full(len(numbers), step), np.full(len(numbers), stamp)
+    new = {name: Entries(*places, *own) for name, own in values.items()}
+    files = _files_to_take_in(run, len(numbers) * len(new))
+    try:
+        entries = _joined(run, files, new)
+    except (FileRemoved, Damaged):  # Another writer has joined them, or verify will name one.
+        entries, files = new, []
+    _publish(folder, run, entries)
+    with contextlib.suppress(FileInUse):  # A file that stays only repeats entries.
         folder.remove(run.id, *(file.key.name for file in files))
 
 
 def compact_notes(folder: DatabaseFolder, run: Snapshot) -> None:
-    """Join a run's notes in one file."""
-    files = _notes_files(run)
-    if len(files) > 1 or any(len(file.description["notes"]) > len(_worth_keeping(run, [file])) for file in files):
-        _publish(folder, run, files)
+    """Join a run's notes and annotations in one file."""
+    files = run.notes.files
+    entries = _joined(run, files, {})
+    if len(files) > 1 or _count(entries) < sum(summary["count"] for summary in run.notes.summaries.values()):
+        _publish(folder, run, entries)
         folder.remove(run.id, *(file.key.name for file in files))
 
 
-def _notes_files(run: Snapshot) -> list[FileSummary]:
-    return [file for file in run.files if file.kind == "notes"]
-
-
-def _files_to_take_in(run: Snapshot) -> list[FileSummary]:
-    """The files that a new note's file replaces, as adding one to a number carries over its lowest digits."""
+def _files_to_take_in(run: Snapshot, new: int) -> list[FileSummary]:
+    """The files that one of `new` entries replaces, as adding one to a number carries over its lowest digits."""
 
     def size_class(count: int) -> int:
         return (count.bit_length() - 1) // _JOIN_BITS
 
-    files = sorted(_notes_files(run), key=lambda file: len(file.description["notes"]))
-    counts, taken = [len(file.description["notes"]) for file in files], 0
+    files = sorted(run.notes.files, key=lambda file: run.notes.summaries[file.key]["count"])
+    counts, taken = [run.notes.summaries[file.key]["count"] for file in files], 0
     while True:
-        alike = sum(size_class(count) <= size_class(1 + sum(counts[:taken])) for count in counts[taken:])
+        alike = sum(size_class(count) <= size_class(new + sum(counts[:taken])) for count in counts[taken:])
         if alike + 1 < 2**_JOIN_BITS:
             return files[:taken]
         taken += alike
 
 
-def _worth_keeping(run: Snapshot, files: Sequence[FileSummary], new: Sequence[Note] = ()) -> list[Note]:
-    """Removals stay, so that a merge does not bring their notes back."""
-    deleted = set(run.deleted.tolist()) if files else ()
-    latest = latest_notes(files) | {place_of(note): note for note in new}
-    return [latest[place] for place in sorted(latest) if place[0] not in deleted]
+def _joined(run: Snapshot, files: Sequence[FileSummary], new: Mapping[str, Entries]) -> dict[str, Entries]:
+    """What to keep of `files` and the `new` entries. Removals stay, so that a merge does not bring values back."""
+    kept = {}
+    for name in sorted({*new, *run.notes.types}):
+        found = latest([*run.notes.stored(name, files), *([new[name]] if name in new else [])])
+        if len(run.deleted):
+            found = found.take(~np.isin(found.episode, run.deleted))
+        if len(found.episode):
+            kept[name] = found
+    return kept
 
 
-def _publish(folder: DatabaseFolder, run: Snapshot, files: Sequence[FileSummary], new: Sequence[Note] = ()) -> None:
-    """Publish one file with the notes of `files` and the `new` ones."""
-    if notes := _worth_keeping(run, files, new):
-        description: FileDescription = {"kind": "notes", "run": run.description, "notes": notes}
-        folder.publish(run.id, "notes", functools.partial(ShardWriter().write, description=description))
+def _count(entries: Mapping[str, Entries]) -> int:
+    return sum(len(own.episode) for own in entries.values())
 
 
-def _check_text(text: object) -> str | None:
-    if text is None:
-        return None
-    if not isinstance(text, str) or not text.strip() or len(text) > _MAX_TEXT_LENGTH:
+def _publish(folder: DatabaseFolder, run: Snapshot, entries: Mapping[str, Entries]) -> None:
+    if not entries:
+        return
+    summary: NotesSummary = {
+        "types": {name: (np.flatnonzero(np.bincount(own.type)[1:]) + 1).tolist() for name, own in entries.items()},
+        "count": _count(entries),
+        "stamp": max(int(own.stamp.max()) for own in entries.values()),
+    }
+    shard = constants_file({name: _without_unused_texts(own)._asdict() for name, own in entries.items()})
+    description: FileDescription = {"kind": "notes", "run": run.description, "entries": summary}
+    folder.publish(run.id, "notes", functools.partial(shard.write, description=description))
+
+
+def _without_unused_texts(entries: Entries) -> Entries:
+    if not entries.texts:
+        return entries._replace(texts=[])
+    value, is_text = entries.value.copy(), entries.type == TEXT
+    used = np.bincount(value[is_text], minlength=len(entries.texts)) > 0
+    value[is_text] = (used.cumsum() - 1)[value[is_text]]
+    return entries._replace(value=value, texts=list(itertools.compress(entries.texts, used)))
+
+
+def _check_text(text: object) -> str:
+    if not isinstance(text, str) or not text.strip() or len(text) > MAX_TEXT_LENGTH:
         raise Error(
-            f"a note is text of 1 to {_MAX_TEXT_LENGTH:,} characters, not {text!r:.80}. None (--remove) removes one."
+            f"a note is text of 1 to {MAX_TEXT_LENGTH:,} characters, not {text!r:.80}. None (--remove) removes one."
         )
     if re.search("[\ud800-\udfff]", text):
         raise Error(f"the note {text!r:.80} holds a character that is not text.")

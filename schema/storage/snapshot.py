@@ -11,9 +11,9 @@ from ..description import random_id
 from ..errors import listing
 from ..layout import EPISODE_ROW, SCENE, VISUALS
 from ..read.shard import ShardRows
-from ..records import Closing, Note, RunDescription, RunLabel, policy_identity
+from ..records import Closing, RunDescription, RunLabel, policy_identity
 from .file_summary import FileKey, FileSummary
-from .notes import latest_notes
+from .notes import Notes
 from .parts import UNPLACED, closings_in, is_in_parts, job_of, later_files, parts_of, ranges_in
 
 # Where an episode is stored: an index into `Snapshot.files`, a row of that file's table, and one of its layouts.
@@ -46,6 +46,7 @@ class Snapshot:
         assets: The files of the scenes' assets, by key.
         versions: The version that counts of each name of derived columns that was ever replaced or deleted.
         replaced: The files of derived columns of other versions than that: older ones, and newer ones not yet whole.
+        notes: The notes and annotations.
         planned: How many episodes were asked for, or None if that is unknown.
         damage: A message for each file that is left out.
         parts: The parts of the run. A run that was not recorded with `part=` has one.
@@ -112,6 +113,8 @@ class Snapshot:
             self.deleted, self.added, self.scenes = earlier.deleted, earlier.added, earlier.scenes
         else:
             self._count_episodes()
+        counted = self.finished.rows, self.interrupted.rows
+        self.notes: Notes = Notes(self.files, counted, earlier.notes if earlier else None)
         self.ahead: dict[tuple[str, str | None], Any] = {}  # By column and agent. See `read_ahead`.
 
     def _count_episodes(self) -> None:
@@ -188,15 +191,6 @@ class Snapshot:
     def closing(self, name: str) -> Closing:
         """What to store as the run is deleted, or gets this name."""
         return {"number": len(self.closings), "name": name, "episodes": self.ranges.tolist()}
-
-    @cached_property
-    def notes(self) -> list[Note]:
-        """The notes on the episodes that count, by episode and then step. An episode's own note comes first."""
-        written = [note for note in latest_notes(self.files).values() if note["text"] is not None]
-        rows = joined([self.finished.rows, self.interrupted.rows])
-        noted = rows[np.isin(rows["episode"], [note["episode"] for note in written])]
-        present = {(number, digest.hex()) for number, digest in noted[["episode", "digest"]].tolist()}
-        return [note for note in written if (note["episode"], note["digest"]) in present]
 
     @cached_property
     def doubts(self) -> list[str]:

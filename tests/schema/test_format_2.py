@@ -121,7 +121,7 @@ def test_every_value_is_as_it_was_written(lab):
     assert run.read("action").tolist() == [""] * 121
     assert list(run[1]._rows("info"))[117:] == [{"raw": b"\xff" * 117, "words": ["a", ""]}, {}]
     assert lab.run("plain")[0]["observation"].tolist() == [0, 1, 2, 3]
-    found = [(note["step"], note["text"]) for note in lab.run("notes")._current_snapshot().notes]
+    found = [(note["step"], note["text"]) for note in lab.run("notes")[0]._notes()]
     assert found == [(None, "é→ second"), (2, "last step")]
 
 
@@ -158,7 +158,7 @@ def test_the_other_kinds_of_file_are_as_they_were_written(lab):
     run, long_text = lab.run("additions"), PROMPTS[1][0] * 10
     assert [(episode.index, episode.seed, "frame" in episode) for episode in run] == [(0, 5, False), (2, 1, True)]
     assert run.constants == {"rules": long_text} and run.read("derived.critic.reason").tolist() == [long_text] * 6
-    assert run[2]["frame"][:, 0, 0, 0].tolist() == [100, 120, 140, 160] and run._current_snapshot().notes == []
+    assert run[2]["frame"][:, 0, 0, 0].tolist() == [100, 120, 140, 160] and not any(one._notes() for one in run)
     [episode] = run = lab.run("rollout")
     assert (episode["observation"].tolist(), episode.total_reward) == ([0, 1, None], None)
     assert episode["frame"][:, 0, 0, 0].tolist() == [7, 7, None]

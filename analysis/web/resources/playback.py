@@ -5,6 +5,7 @@ from typing import TypedDict
 import numpy as np
 
 from ....schema.episode import Episode
+from ....schema.records import Note
 from ....schema.runtime.terminal import printable
 from ...episode_data import clock
 from . import columns
@@ -19,13 +20,6 @@ class ViewHeader(TypedDict):
     title: str
     shared: bool  # As in `View`.
     choices: list[tuple[str, list[str]]]  # The label of each, and the keys of its layers.
-
-
-class Note(TypedDict):
-    """What a user wrote with `Database.note`."""
-
-    step: int | None
-    text: str
 
 
 class Header(TypedDict):
@@ -83,7 +77,7 @@ class Playback:
             "times": times,
             "canRender": "frame" not in episode and episode.seed is not None,
             "parent": parent_of(episode.run._catalog, episode._snapshot),
-            "notes": [{"step": note["step"], "text": note["text"] or ""} for note in episode._notes()],
+            "notes": episode._notes(),
             "views": [
                 {
                     "title": view.title,

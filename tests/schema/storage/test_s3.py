@@ -204,4 +204,7 @@ def test_notes_and_a_job_run_again(remote, tmp_path):
         remote.merge(node)
         remote.note(remote.run("job")[0], attempt, step=1)
         assert [note["text"] for note in remote.run("job")[0]._notes()] == [attempt]
+        remote.annotate("job", **{attempt: 1.5})
+        remote.compact()
+        assert remote.run("job")[0].annotations == {attempt: 1.5}
         remote.delete("job")
