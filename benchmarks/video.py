@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 import rollbook
 from rollbook import analysis
 from rollbook.analysis.rendering.encoders import write_mp4
-from rollbook.analysis.rendering.scene import Scene
+from rollbook.analysis.rendering.montage import Montage
 
 from .timing import Row, peak_megabytes, time_interleaved
 
@@ -30,7 +30,7 @@ rollbook.analysis.video(db.run(sys.argv[2])[0], db.path.with_name(sys.argv[2] + 
 
 
 class PrerenderedScene(list[np.ndarray]):
-    """A scene whose pictures are already in memory, for timing the encoder alone."""
+    """A montage whose pictures are already in memory, for timing the encoder alone."""
 
     def picture(self, t: int) -> np.ndarray:
         return self[t]
@@ -55,8 +55,8 @@ def measure(scale: float) -> Iterator[Row]:
 
 
 def speed(episode: rollbook.Episode, path: Path) -> Iterator[Row]:
-    scene, probs = Scene(episode, PANELS), episode["probs"]
-    pictures = PrerenderedScene(scene.picture(t).copy() for t in range(len(scene)))
+    montage, probs = Montage(episode, PANELS), episode["probs"]
+    pictures = PrerenderedScene(montage.picture(t).copy() for t in range(len(montage)))
 
     def ours() -> float:
         """The time includes reading, drawing the axes, composing, encoding and writing."""

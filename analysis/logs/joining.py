@@ -40,11 +40,12 @@ def join_tables(tables: Sequence[pa.Table], names: Sequence[str]) -> pa.Table:
 
 def group_numbers(table: pa.Table, names: Sequence[str]) -> NDArray[np.int64]:
     """A number for each row, equal where these columns are, and counted in order of first appearance."""
-    numbers = np.zeros(len(table), np.int64)
-    for column in (table[name] for name in names):
-        if column.null_count < len(column) and not pa.types.is_nested(column.type):
-            codes = column.combine_chunks().dictionary_encode("encode").indices.to_numpy()
-            numbers = pa.array(numbers * len(table) + codes).dictionary_encode().indices.to_numpy().astype(np.int64)
+    numbers = np.zeros(len(table) if table.num_columns else 1, np.int64)
+    for cells in (table[name].combine_chunks() for name in names if table[name].null_count < len(table)):
+        if pa.types.is_nested(cells.type) or pa.types.is_dictionary(cells.type):  # Arrow cannot encode these.
+            cells = pa.array(map(repr, cells.to_pylist()), pa.string())
+        codes = cells.dictionary_encode("encode").indices.to_numpy()
+        numbers = pa.array(numbers * len(table) + codes).dictionary_encode().indices.to_numpy().astype(np.int64)
     return numbers
 
 

@@ -26,7 +26,8 @@ def widened(table: pa.Table, key: str, value: str) -> pa.Table:
     """Rows that differ only in key, value and time become one, unless they repeat a key."""
     shared = table.drop_columns([key, value])
     keys = table[key].combine_chunks().dictionary_encode()
-    groups = group_numbers(shared, [name for name in shared.column_names if not is_clock(name)])
+    labels = [field.name for field in shared.schema if not is_clock(field.name) and not pa.types.is_nested(field.type)]
+    groups = group_numbers(table, labels)
     first, columns = spread(groups, keys.indices.to_numpy(), keys.dictionary.to_pylist(), table[value].combine_chunks())
     return with_columns(shared.take(first), columns)
 

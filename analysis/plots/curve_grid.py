@@ -1,7 +1,7 @@
 """Puts training runs that were logged at different steps on one grid, so that they can be averaged."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,8 +11,10 @@ from ..logs.column_names import LOG_FILE
 from ..sql.engine import sql_errors
 from ..sql.outcomes import OUTCOME_COLUMNS
 from ..stats.biases import checked_rows
+from ..stats.bootstrap import Bootstrap
 from ..stats.groups import column_sql, group_indices, numeric_sql, relation_of, training_run_columns
-from .curve_rows import CurveRows, is_recorded, with_training_runs
+from ..stats.summaries import summarise
+from .curve_rows import CurveRows, curve_rows, is_recorded, with_training_runs
 
 Floats = NDArray[np.float64]
 
@@ -28,7 +30,23 @@ class _TrainingRun(NamedTuple):
     counts: Floats
 
 
-def on_grid(curve: CurveRows, bins: int | None) -> tuple[CurveRows, dict[str, str]]:
+def curve_table(
+    rows: Any,
+    value: str,
+    x: str,
+    by: list[str],
+    unit: list[str],
+    task: str | None,
+    bins: int | None,
+    bootstrap: Bootstrap,
+) -> tuple[CurveRows, dict[str, str], pa.Table]:
+    """The rows and the grids of `_on_grid`, and the `summary` of each point of each line."""
+    curve, grids = _on_grid(curve_rows(rows, value, x, by, unit, task), bins)
+    lines = [*curve.task, *curve.by]
+    return curve, grids, summarise(curve.rows, curve.value, [*lines, curve.x], curve.unit, bootstrap, alike=lines)
+
+
+def _on_grid(curve: CurveRows, bins: int | None) -> tuple[CurveRows, dict[str, str]]:
     """The rows on a grid for each panel, and words that state each grid, by the `repr` of the panel's task.
 
     Without `bins`, only the lines whose runs do not share their steps move to a grid.

@@ -19,7 +19,7 @@ from ..stats.groups import (
     relation_of,
     training_run_columns,
 )
-from ..stats.step_axis import training_step_column
+from .step_axis import training_step_column
 
 DEFAULT_VALUE, DEFAULT_X, DEFAULT_BY = "total_reward", "checkpoint_step", "sweep"
 
@@ -76,6 +76,8 @@ def _with_defaults(
 ) -> CurveRows:
     if value == DEFAULT_VALUE and not _has(relation, value):
         value = score_column(numeric_columns(relation))
+    if x == "branch_step" and DEFAULT_BY in by and _has(relation, "run"):  # Each run branches from its own episode.
+        by = list(dict.fromkeys("run" if name == DEFAULT_BY else name for name in by))
     if by == [DEFAULT_BY] and not _has(relation, DEFAULT_BY):
         by = _first(relation, *METHOD_NAMES) or by
     if x == DEFAULT_X and not _has(relation, x):

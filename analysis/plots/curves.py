@@ -14,15 +14,16 @@ from matplotlib.typing import ColorType
 from ...schema.arguments import whole_number
 from ...schema.errors import Error
 from ..output_files import PathLike
+from ..sql.engine import sql_errors
 from ..stats.bootstrap import Bootstrap
 from ..stats.formulas import Floats
-from ..stats.groups import Names, group_indices, names_of
+from ..stats.groups import Names, group_indices, names_of, relation_of
+from ..stats.log_biases import abandoned_rows, with_abandoned_rows
 from ..stats.results import read_metadata
-from ..stats.summaries import summarise
 from . import figures, style
 from .colours import Colors, background, group_styles
-from .curve_grid import on_grid
-from .curve_rows import CurveRows, curve_rows
+from .curve_grid import curve_table
+from .curve_rows import CurveRows
 from .figures import Size
 from .labels import PLAIN, label_text
 from .lines import add_legend_of_lines, draw_band, float_column, group_label
@@ -58,6 +59,7 @@ def learning_curve(
     For a method trained several times, pass for instance `by="tags.method", unit="sweep"`. `task` gives a panel for
     each of its values, and `ax` may be a list of as many axes. `rows` may be a list of tables, such as recorded runs
     and the result of `read_scores`. Where a table lacks a default column, the one that is named like it is taken.
+    With `x="branch_step"`, each run of branches has its own line.
     Logs of several tasks get a panel for each by default, unless `task` is "".
 
     Repeats that were logged at different steps, and all where `bins` is given, are put on a grid that the x axis
@@ -70,9 +72,7 @@ def learning_curve(
     target = figures.checked_output_path(path, overwrite, "learning_curve", *given)
     bootstrap = Bootstrap(confidence, resamples, seed, interval)
     bins = None if bins is None else whole_number("bins", bins, 1, _MAX_BINS)
-    curve, grids = on_grid(curve_rows(rows, value, x, names_of(by), names_of(unit), task), bins)
-    groups = [*curve.task, *curve.by]
-    table = summarise(curve.rows, curve.value, [*groups, curve.x], curve.unit, bootstrap, alike=groups)
+    curve, grids, table = curve_table(rows, value, x, names_of(by), names_of(unit), task, bins, bootstrap)
     panels = group_indices(table, curve.task)
     axes = _panel_axes(given, len(panels), size)
 
@@ -99,7 +99,9 @@ def learning_curve(
         if curve.task:
             style.set_panel_title(panel, group_label(table, positions[0], curve.task))
 
-    caption = read_metadata(table, "caption")
+    with sql_errors():
+        dropped = abandoned_rows(map(relation_of, rows if isinstance(rows, list | tuple) else [rows]))
+    caption = with_abandoned_rows(read_metadata(table, "caption"), dropped)
     caption += "" if np.isfinite(mean).all() else "; \N{MULTIPLICATION SIGN} is not finite"
     caption += "" if all_written else "; hollow where n is lower"
     if curve.task and given:  # The panels have titles, and the figure's own is the user's.

@@ -16,6 +16,7 @@ from ..output_files import PathLike
 from ..sql.engine import as_table
 from ..stats.biases import checked_groups
 from ..stats.groups import Names, check_finite, describe_group, group_indices, names_of
+from ..stats.log_biases import with_abandoned_rows
 from ..stats.results import read_metadata
 from . import figures, style
 from .bins import histogram_edges
@@ -64,7 +65,7 @@ def return_distribution(
     `size` is (width, height) in inches, and `colors` a dict from the names of groups to colours.
     """
     target = figures.checked_output_path(path, overwrite, "return_distribution", ax)
-    keys, samples, resampled, _ = checked_groups(rows, value, names_of(by), names_of(unit))
+    keys, samples, resampled, note = checked_groups(rows, value, names_of(by), names_of(unit))
     _check_group_count(len(samples))
     groups, labels = samples.split(), []
     for position, values in enumerate(groups):
@@ -86,7 +87,7 @@ def return_distribution(
             _draw_histogram(ax, row, edges, heights / np.max(fractions), values, looks[row]["color"])
     ax.use_sticky_edges = False
     _label_rows(ax, labels)
-    style.set_labels(ax, value, "", f"{resampled}; bars show range, quartiles and median")
+    style.set_labels(ax, value, "", with_abandoned_rows(f"{resampled}; bars show range, quartiles and median", note))
     return figures.finish(ax, target)
 
 
@@ -139,7 +140,7 @@ def interval_plot(
     looks = group_styles([group_label(table, indices[0], by) for indices in groups], colors)
     colours = {position: look["color"] for indices, look in zip(groups, looks, strict=True) for position in indices}
     middle, low, high = (float_column(table, name) for name in (estimate, "low", "high"))
-    value, caption = read_metadata(table, "value"), read_metadata(table, "caption")
+    value, caption = read_metadata(table, "value"), _caption(table)
     quantity = {"probability": "probability of improvement", "difference": f"difference in {value or 'the mean'}"}
     for number, (panel, indices) in enumerate(zip(axes, panels, strict=True)):
         _draw_intervals(panel, middle[indices], low[indices], high[indices], [colours[at] for at in indices])
@@ -226,7 +227,7 @@ def profile_plot(
         ax,
         f"{read_metadata(table, 'value') or 'score'}, τ",
         "fraction of runs above τ",
-        read_metadata(table, "caption"),
+        _caption(table),
     )
     style.add_grid(ax)
     add_legend_of_lines(ax, lines, table, groups, by, fraction)
@@ -260,3 +261,7 @@ def _label_rows(ax: Axes, labels: Sequence[str]) -> None:
     ax.tick_params(axis="y", length=0)
     style.style_axes(ax, hidden_spines=("left", "top", "right"))
     style.add_grid(ax, "x")
+
+
+def _caption(table: pa.Table) -> str:
+    return with_abandoned_rows(read_metadata(table, "caption"), read_metadata(table, "note"))

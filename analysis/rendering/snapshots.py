@@ -13,8 +13,8 @@ from ..episode_data import clips, clock, series
 from ..episode_data.image_layouts import warn_of_unused_layout
 from ..output_files import PathLike, creating, destination, file_stem, local_path
 from .images import PicturePainter
+from .montage import make_painters, uses_given_layout
 from .panels import BoundPanel, PanelsArgument, bind_panels, default_columns, mask_columns
-from .scene import make_painters, uses_given_layout
 from .texts import TextPainter
 
 

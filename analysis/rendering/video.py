@@ -8,11 +8,11 @@ import urllib.parse
 from collections.abc import Iterable, Sequence
 from concurrent.futures import CancelledError
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...schema.arguments import positive_number
+from ...schema.arguments import positive_number, whole_number
 from ...schema.episode import Episode
 from ...schema.errors import Error
 from ...schema.runtime.terminal import printable, progress_bar
@@ -20,9 +20,10 @@ from ..episode_data import clips, series
 from ..episode_data.image_layouts import warn_of_unused_layout
 from ..output_files import PathLike, creating, destination, file_stem
 from .encoders import ENCODERS
+from .montage import MAX_EPISODES, Montage
 from .panels import PanelsArgument
-from .scene import Scene
 
+_DEFAULT_AROUND = 20
 _DEFAULT_FPS = 30.0
 _MAX_EMBEDDED_BYTES = 20_000_000  # A notebook is saved with its outputs, and slows as it grows.
 
@@ -62,12 +63,13 @@ class VideoPath(_NativePath):
 
 
 def video(
-    episode: Episode | Iterable[Episode],
+    episode: Episode | Iterable[Episode] | Any,
     path: PathLike,
     *,
     panels: PanelsArgument = None,
     start: int | None = None,
     stop: int | None = None,
+    around: int = _DEFAULT_AROUND,
     fps: float | None = None,
     layout: str | None = None,
     overwrite: bool = False,
@@ -81,25 +83,37 @@ def video(
 
     Args:
         episode: An episode, one agent's track, or several episodes. Those are shown in a grid, in step,
-            each staying on its last picture until the longest ends.
+            each staying on its last picture until the longest ends. Or moments: the rows of any query of an open
+            database that have `run` or `run_id`, `episode` and `t`. Those are aligned on `t`.
         panels: A list of what to show. Each is a `Picture`, `View`, `Mask`, `Heatmap`, `Line` or `Text`;
             "overlay", "masked" or "attention"; or else a column's name, an array or a function of the
             episode, drawn by its shape. The default is the frame beside the probabilities, if it has them.
             Where there are no frames, "frame" is drawn from the scene.
         start, stop: Show and read only these steps of each episode, counted as in a slice, and then the picture
             that they lead to. The captions keep the episode's own step numbers and return so far.
+        around: For moments, how many steps to show before and after each. An episode that has fewer waits on its
+            first picture, or stays on its last.
         fps: Pictures a second, by default the environment's own rate, or 30 if it has none.
         layout: The axes of the observation, such as "chw", where they are ambiguous. See `Picture`.
         progress: Whether to show a progress bar, by default only in a terminal or a notebook.
     """
+    moments: list[int] = []
+    if isinstance(episode, dict) or hasattr(episode, "__arrow_c_stream__"):
+        from ..moments import moments_of  # DuckDB is slow to import.
+
+        if (start, stop) != (None, None):
+            raise Error("start and stop are for episodes. Give around (--around) for the steps of moments.")
+        episode, moments = moments_of(episode, MAX_EPISODES)
+    elif around != _DEFAULT_AROUND:
+        raise Error("around is for moments, which are rows of run, episode and t (--sql). Give start and stop.")
     episodes = series.as_episode_list(episode)
     target = destination(path, ENCODERS, overwrite, f"{file_stem(episodes[0])}.mp4" if len(episodes) == 1 else None)
     rate = frame_rate(episodes, fps)
-    scene = Scene(episodes, panels, layout, start, stop)
+    montage = Montage(episodes, panels, layout, start, stop, moments, whole_number("around", around, 1))
     clips.warn_of_late_stop(episodes, stop)
-    if layout is not None and not scene.uses_given_layout:
+    if layout is not None and not montage.uses_given_layout:
         warn_of_unused_layout(layout)
-    writer = VideoWriter(scene)
+    writer = VideoWriter(montage)
     with progress_bar(progress, target.name, len(writer), lambda: (writer.done, "pictures")):
         writer.write(target, rate)
     return VideoPath(target)
@@ -121,21 +135,21 @@ def frame_rate(episodes: Sequence[Episode], fps: float | None) -> float:
 
 
 class VideoWriter:
-    """Writes a scene to a file. Another thread may read `done`, the pictures drawn so far, or set `cancelled`."""
+    """Writes a montage to a file. Another thread may read `done`, the pictures drawn so far, or set `cancelled`."""
 
-    def __init__(self, scene: Scene, cancelled: threading.Event | None = None) -> None:
-        self._scene = scene
+    def __init__(self, montage: Montage, cancelled: threading.Event | None = None) -> None:
+        self._montage = montage
         self._cancelled = cancelled or threading.Event()
         self.done = 0
 
     def __len__(self) -> int:
-        return len(self._scene)
+        return len(self._montage)
 
     def picture(self, t: int) -> np.ndarray:
         if self._cancelled.is_set():
             raise CancelledError
         self.done = t + 1
-        return self._scene.picture(t)
+        return self._montage.picture(t)
 
     def write(self, target: Path, fps: float) -> None:
         with creating(target) as temporary, temporary.open("w+b") as file:

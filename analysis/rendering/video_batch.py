@@ -2,10 +2,10 @@
 
 import os
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 
 from ...schema.arguments import whole_number
 from ...schema.episode import Episode
@@ -15,8 +15,8 @@ from ..episode_data import clips, series
 from ..episode_data.image_layouts import warn_of_unused_layout
 from ..output_files import PathLike, check_one_episode, destination, file_stem, is_folder, local_path
 from .encoders import ENCODERS
+from .montage import Montage
 from .panels import PanelsArgument
-from .scene import Scene
 from .video import VideoPath, VideoWriter, frame_rate, video
 
 _MAX_WORKERS = 8  # By default. Each encoder has threads of its own too.
@@ -62,18 +62,18 @@ def videos(
 
     # Threads, not processes: the encoders and the decompressor release the GIL, while a process would
     # rerun a script that has no `__main__` guard, and could not be sent a lambda.
-    scene_lock, cancelled = threading.Lock(), threading.Event()
+    montage_lock, cancelled = threading.Lock(), threading.Event()
     in_progress: dict[Path, VideoWriter] = {}
     finished: list[int] = []
     layout_used: list[bool] = []
 
     def write_one(target: Path, episode: Episode) -> None:
-        with scene_lock:  # Neither matplotlib nor a user's function need be thread-safe.
+        with montage_lock:  # Neither matplotlib nor a user's function need be thread-safe.
             if cancelled.is_set():
                 return
-            scene = Scene(episode, panels, layout, start, stop)
-            layout_used.append(scene.uses_given_layout)
-            writer = in_progress[target] = VideoWriter(scene, cancelled)
+            montage = Montage(episode, panels, layout, start, stop)
+            layout_used.append(montage.uses_given_layout)
+            writer = in_progress[target] = VideoWriter(montage, cancelled)
         writer.write(target, frame_rate([episode], fps))
         finished.append(in_progress.pop(target).done)
 
@@ -114,19 +114,21 @@ class _VideoOptions(TypedDict):
 
 
 def write_to_file_or_folder(
-    episodes: Sequence[Episode],
+    episodes: Any,
     path: str,
     *,
     grid: bool,
+    around: int,
     format: str,
     workers: int | None,
     **options: Unpack[_VideoOptions],
 ) -> list[Path]:
-    """Write a video of each episode into a folder, or one video: of a single episode, or with `grid` of them all."""
+    """Write a video of each episode into a folder, or one video: of a single episode, or of all or their moments."""
     if is_folder(path) and not grid:
         return videos(episodes, path, format=format, workers=workers, **options)
     if not grid:
         check_one_episode(episodes, path, "give a folder, or play them together with --grid")
     if workers is not None:
         warn("--workers has no effect on one video: it is how many are made at once. Leave it out.")
-    return [video(episodes, os.path.join(path, f"grid.{format}") if is_folder(path) else path, **options)]
+    target = os.path.join(path, f"grid.{format}") if is_folder(path) else path
+    return [video(episodes, target, around=around, **options)]

@@ -133,6 +133,7 @@ class Engine:
         return connection
 
     def close(self) -> None:
+        _engines.discard(self)
         self._reusable.clear()
         self._columns = ColumnCache()
         if not self._inherited:
@@ -243,6 +244,11 @@ class Engine:
     def _preparing(self) -> contextlib.AbstractContextManager[None]:
         """Surrounds the work that depends on the database and not on the query."""
         return contextlib.nullcontext()
+
+
+def open_catalogs() -> list[Catalog]:
+    """Those of the databases that this process has queried, and not closed."""
+    return [engine._catalog for engine in _engines]
 
 
 def _after_fork() -> None:

@@ -80,8 +80,9 @@ def checked_rows(rows: Any, value: str, by: list[str], unit: Names, alike: list[
         relation, note = _rows_with_value(relation, value, by)
         if LOG_FILE in columns:
             found += log_biases(relation, by, names_of(unit), alike)
-        if "env" not in [str(name).lower() for name in (*by, *names_of(unit))]:
-            found += _mixed_environments(relation, value, alike)
+        # Environments that the user has told apart may differ, and the runs of each should still agree.
+        apart = "env" in {str(name).lower() for name in (*by, *names_of(unit))} - {str(name).lower() for name in alike}
+        found += _mixed_environments(relation, value, [*alike, "env"] if apart else alike)
         if "run_id" in columns and "episode" in columns and is_integer_type(columns["episode"]):
             groups = _chosen_episodes(relation, by)
             copies = {group: count for group, parts in groups.items() if not unit and (count := count_copies(parts))}

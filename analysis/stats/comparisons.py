@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from ...schema.errors import Error, NotFound, listing, suggest, warn
 from ..logs.column_names import LOG_FILE
+from ..logs.joining import group_numbers
 from .biases import checked_rows
 from .bootstrap import Bootstrap, bincount_rows
 from .formulas import Floats, Variance, fraction_interval, paired_interval
@@ -17,7 +18,6 @@ from .groups import (
     describe_group,
     group_indices,
     group_keys,
-    group_numbers,
     grouped_values,
     names_of,
     relation_of,

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from ...schema.errors import Error, NotFound, listing, suggest, warn
 from ..logs.column_names import LABEL_NAMES, LOG_FILE, METHOD_NAMES, RUN_NAMES, TASK_NAMES
+from ..logs.joining import group_numbers
 from ..sql.engine import MACROS, as_table, connect, sql_errors
 from ..sql.types import is_mixed, quoted
 from .samples import Samples
@@ -206,18 +207,6 @@ def _run_candidates(relation: duckdb.DuckDBPyRelation, by: Sequence[str]) -> lis
 def _varies(relation: duckdb.DuckDBPyRelation, name: str, by: Sequence[str]) -> bool:
     """Whether a column has several values in any group."""
     return any(aggregate_by(relation, by, f"count(DISTINCT {name}) > 1 AS varies")["varies"].to_pylist())
-
-
-def group_numbers(keys: pa.Table, columns: Sequence[str]) -> NDArray[np.intp]:
-    """For each row, the number of its group in these columns. Groups are numbered in order of appearance."""
-    numbers = np.zeros(len(keys) if keys.num_columns else 1, np.int64)
-    for name in columns:
-        cells = keys[name].combine_chunks()
-        if pa.types.is_nested(cells.type) or pa.types.is_dictionary(cells.type):  # Arrow cannot encode these.
-            cells = pa.array(map(repr, cells.to_pylist()), pa.string())
-        codes = np.asarray(cells.dictionary_encode(null_encoding="encode").indices)
-        numbers = np.asarray(pa.array(numbers * len(cells) + codes).dictionary_encode().indices, np.int64)
-    return numbers
 
 
 def group_indices(keys: pa.Table, columns: Sequence[str]) -> list[list[int]]:

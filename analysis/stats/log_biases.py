@@ -1,7 +1,8 @@
 """Checks a statistic of training logs: refuses to pool rows that should stay apart, and notes what it leaves out."""
 
 import itertools
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 import duckdb
 
@@ -25,11 +26,20 @@ def log_biases(relation: duckdb.DuckDBPyRelation, by: list[str], unit: list[str]
     if unit:
         _check_files(relation, by + unit)
     yield from _pooled_steps(relation, by, alike)
-    if ABANDONED in relation.columns:
-        counts = relation.aggregate(f"max({ABANDONED})", LOG_FILE).fetchall()
-        if total := sum(count or 0 for (count,) in counts):
-            rows = "1 abandoned row is" if total == 1 else f"{total:,} abandoned rows are"
-            yield Bias(f"{rows} dropped, since a job was restored to an earlier step and later rows replace them")
+    if dropped := abandoned_rows([relation]):
+        yield Bias(f"{dropped}, since a job was restored to an earlier step and later rows replace them")
+
+
+def abandoned_rows(relations: Iterable[duckdb.DuckDBPyRelation]) -> str:
+    """A phrase that counts the rows that these logs abandoned, or "" if there are none."""
+    logs = [relation for relation in relations if {ABANDONED, LOG_FILE} <= set(relation.columns)]
+    total = sum(count or 0 for log in logs for (count,) in log.aggregate(f"max({ABANDONED})", LOG_FILE).fetchall())
+    return f"{total:,} abandoned {'row is' if total == 1 else 'rows are'} dropped" if total else ""
+
+
+def with_abandoned_rows(caption: str, note: str) -> str:
+    """A figure's caption, with the phrase of `abandoned_rows` if the note has it."""
+    return "; ".join([caption, *re.findall(r"[\d,]+ abandoned rows? \w+ dropped", note)])
 
 
 def _check_parts(relation: duckdb.DuckDBPyRelation, run: list[str]) -> None:

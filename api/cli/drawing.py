@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..schema.errors import warn
+from ..schema.errors import Error, warn
 from ..schema.runtime.terminal import printable
 from .options import (
     DatabaseArgument,
@@ -161,6 +161,11 @@ def video(
     clip: ClipFlags,
     shown: PanelFlags,
     grid: Annotated[bool, typer.Option("--grid", help="Show all the episodes in one video, as a grid.")] = False,
+    sql: Annotated[
+        str | None,
+        typer.Option(metavar="QUERY", help="Show moments in one video: rows of run, episode and t, aligned on t."),
+    ] = None,
+    around: Annotated[int, typer.Option(metavar="STEPS", help="With --sql, the steps to show on each side.")] = 20,
     fps: Annotated[float | None, typer.Option(help="Pictures a second. By default, the environment's rate.")] = None,
     format: Annotated[str, typer.Option(metavar="mp4|gif|webm", help="The file type, if -o is a folder.")] = "mp4",
     workers: Annotated[
@@ -172,17 +177,30 @@ def video(
     """Make a video of each episode that is chosen. By default it shows the frame beside the probabilities.
 
     Example: `rollbook video lab --run ppo --order-by total_reward --limit 1 -o worst.mp4`
+
+    Endings, aligned: `rollbook video lab --sql "select run, episode, length as t from episodes limit 6" -o ends.mp4`
     """
+    from ..analysis.moments import moments_of
+    from ..analysis.rendering.montage import MAX_EPISODES
     from ..analysis.rendering.panels import HOW_TO_GET_A_PICTURE, has_picture
     from ..analysis.rendering.video_batch import write_to_file_or_folder
 
     _warn_of_unused_format(context, output, format)
+    if sql is None and is_given(context, "around"):
+        raise Error("--around is for the moments that --sql chooses. Clip episodes with --start and --stop.")
+    if sql is not None and (selection != Selection(run=selection.run) or clip.agent is not None):
+        raise Error("--sql chooses the moments, so only --run can narrow it. Put the rest in the query.")
     with open_database(database) as db:
-        found = clip.tracks(selection.episodes(db))
+        if sql is None:
+            found, moments = clip.tracks(selection.episodes(db)), None
+        else:
+            found, steps = moments_of(db.sql(sql, runs=selection.run), MAX_EPISODES)
+            moments = {"run_id": [one.run.id for one in found], "episode": [one.index for one in found], "t": steps}
         paths = write_to_file_or_folder(
-            found,
+            moments or found,
             output,
-            grid=grid,
+            grid=grid or sql is not None,
+            around=around,
             panels=shown.parsed().for_video(found[0]),
             start=clip.start,
             stop=clip.stop,

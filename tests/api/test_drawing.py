@@ -3,7 +3,7 @@
 import numpy as np
 from PIL import Image
 
-from support import write
+from support import pictures_in, write
 
 
 def test_a_clip_of_each_kind(db, cli, tmp_path):
@@ -24,3 +24,12 @@ def test_a_plots_size_and_colours(db, cli, tmp_path):
     svg = (tmp_path / "returns.svg").read_text(encoding="utf-8")
     assert 'width="216pt" height="144pt"' in svg and "#123456" in svg
     assert "a width and a height" in cli("plot lab --kind returns --size 3 -o other.svg", fails=True).err
+
+
+def test_a_video_of_moments(db, cli, tmp_path):
+    write(db, lengths=(9, 4), frame=lambda n: np.zeros((n + 1, 8, 8, 3), np.uint8))
+    query = "select run, episode, length - 1 as t from episodes"
+    cli("video lab --around 3 -o ends.mp4 --sql", query)
+    assert pictures_in(tmp_path / "ends.mp4")[0] == 5
+    assert "Put the rest in the query" in cli("video lab --limit 1 -o b.mp4 --sql", query, fails=True).err
+    assert "--around is for" in cli("video lab --around 3 -o b.mp4", fails=True).err

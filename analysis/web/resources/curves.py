@@ -7,12 +7,11 @@ from typing import TypedDict
 import numpy as np
 
 from ....schema.runtime.terminal import printable
-from ...plots.curve_grid import on_grid
-from ...plots.curve_rows import DEFAULT_VALUE, DEFAULT_X, curve_rows
+from ...plots.curve_grid import curve_table
+from ...plots.curve_rows import DEFAULT_VALUE, DEFAULT_X
 from ...sql.engine import Engine
 from ...stats.bootstrap import Bootstrap
 from ...stats.results import read_metadata
-from ...stats.summaries import summarise
 from .groups import Group, checkpoint_step, rows_of
 
 
@@ -45,13 +44,11 @@ def learning_curves(
     group_of = {group.key: group for group in groups}
     agents = ["agent"] * any(file.agents for group in groups for run in group.runs for file in run.files)
     rows = rows_of(engine, "agent_episodes" if agents else "episodes", groups, "curve")
-    rows = rows.project("*, env AS panel")  # Rows that are grouped by `env` itself are not checked for their settings.
-    curve, grids = on_grid(curve_rows(rows, DEFAULT_VALUE, DEFAULT_X, ["curve", *agents], unit, "panel"), None)
-    by = ["panel", *curve.by]
-    table = summarise(curve.rows, curve.value, [*by, curve.x], curve.unit, Bootstrap(0.95, 10_000, 0), alike=by)
+    by, bootstrap = ["curve", *agents], Bootstrap(0.95, 10_000, 0)
+    curve, grids, table = curve_table(rows, DEFAULT_VALUE, DEFAULT_X, by, unit, "env", None, bootstrap)
     lines = collections.defaultdict(list)
     for row in table.to_pylist():
-        lines[row["panel"], row["curve"], row.get("agent")].append(row)
+        lines[row["env"], row["curve"], row.get("agent")].append(row)
 
     figures: dict[str, Curves] = {}
     for (env, key, agent), line in lines.items():

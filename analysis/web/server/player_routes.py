@@ -24,7 +24,7 @@ from ....schema.runtime.terminal import printable
 from ....schema.storage.catalog import Catalog
 from ....schema.storage.snapshot import Snapshot
 from ...output_files import file_stem
-from ...rendering.scene import Scene
+from ...rendering.montage import Montage
 from ...rendering.video import VideoWriter, frame_rate
 from ..resources.encoding import key_of
 from ..resources.playback import Playback
@@ -128,7 +128,7 @@ class PlayerRoutes:
         remove = functools.partial(shutil.rmtree, path.parent, ignore_errors=True)
 
         def write() -> None:
-            VideoWriter(Scene([episode], None, self._layout), stop).write(path, frame_rate([episode], None))
+            VideoWriter(Montage([episode], None, self._layout), stop).write(path, frame_rate([episode], None))
 
         job = self._video_thread.submit(write)
         while wait([job], timeout=0.2).not_done:

@@ -114,3 +114,15 @@ def test_each_job_may_write_a_file_of_its_own(files, path):
     files({path.format(10): log([1, 2])})
     with pytest.raises(rollbook.Error, match=r"second training.*\{run\}"):
         analysis.read_scores("{method}/{seed}")
+
+
+def test_a_figures_caption_counts_the_abandoned_rows(files):
+    files({"a.csv": log([1, 2, 3, 4, 5], [3, 4, 6])})
+    table = analysis.read_scores("a.csv")
+    for figure in (
+        analysis.learning_curve(table),
+        analysis.learning_curve([table], bins=3),
+        analysis.return_distribution(table, value="reward", by="method"),
+        analysis.interval_plot(analysis.summary(table, "reward", by="method")),
+    ):
+        assert figure.axes[0].get_title("right").endswith("; 3 abandoned rows are dropped")

@@ -173,3 +173,17 @@ def test_one_wide_interval_does_not_flatten_a_curve():
     rows = runs([range(50), range(50), range(1, 50)], lambda seed, step: step + seed * (30 if step == 0 else 1))
     [ax] = draw(rows).axes
     assert ax.collections[0].get_paths()[0].vertices[:, 1].max() > 200 and 52 < ax.get_ylim()[1] < 60
+
+
+def test_each_run_of_branches_has_a_line_with_wilsons_band():
+    rows = [
+        {"run": run, "sweep": None, "branch_step": step, "success": episode < wins}
+        for run, saved in {"early": [10, 0, 0], "late": [10, 8, 0]}.items()
+        for step, wins in zip([0, 20, 40], saved, strict=True)
+        for episode in range(10)
+    ]
+    [ax] = analysis.learning_curve(pa.Table.from_pylist(rows), x="branch_step", value="success").axes
+    assert points(ax) == [[[0, 1], [20, 0], [40, 0]], [[0, 1], [20, 0.8], [40, 0]]]
+    band = np.unique(ax.collections[1].get_paths()[0].vertices[:, 1])
+    assert band == pytest.approx([0, 0.2775, 0.4902, 0.7225, 0.9433, 1], abs=1e-4)
+    assert texts(ax.get_legend().get_texts()) == ["early", "late"] and "Wilson" in ax.get_title("right")

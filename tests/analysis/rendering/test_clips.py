@@ -12,8 +12,9 @@ from reference_envs import InTurn, Together
 from rollbook import analysis
 from rollbook.analysis.episode_data.grids import build_grid
 from rollbook.analysis.rendering import text_drawing
-from rollbook.analysis.rendering.scene import Scene
-from support import write
+from rollbook.analysis.rendering.encoders import ENCODERS
+from rollbook.analysis.rendering.montage import Montage
+from support import pictures_in, write
 
 
 def episodes_of(db, *lengths, name="run"):
@@ -43,16 +44,16 @@ def readouts(monkeypatch):
 @pytest.mark.parametrize(("start", "stop", "first", "last"), [(4, 6, 4, 6), (-2, None, 8, 10), (-99, -8, 0, 2)])
 def test_a_clips_pictures_are_those_of_the_whole_video(db, start, stop, first, last):
     [episode], panels = episodes_of(db, 10), ["frame", "overlay", "reply"]
-    whole, clip = Scene(episode, panels), Scene(episode, panels, None, start, stop)
+    whole, clip = Montage(episode, panels), Montage(episode, panels, None, start, stop)
     assert len(clip) == last - first + 1
     for number in range(len(clip)):
         assert np.array_equal(clip.picture(number), whole.picture(first + number))
 
 
 def test_captions_and_charts_keep_the_episodes_steps_and_return_so_far(db, readouts):
-    scene = Scene(episodes_of(db, 900)[0], ["reward", "probs"], None, 500, 502)
+    montage = Montage(episodes_of(db, 900)[0], ["reward", "probs"], None, 500, 502)
     for number in range(3):
-        picture = scene.picture(number)
+        picture = montage.picture(number)
         blues = [colormaps["Blues"](p, bytes=True)[:3] for p in (0.5, 0.502)]
         assert (picture == blues[0]).all(axis=2).sum() > 10_000
     assert readouts[0::3] == ["step 500 / 900", "step 501 / 900", "step 502 / 900"]
@@ -64,9 +65,9 @@ def test_captions_and_charts_keep_the_episodes_steps_and_return_so_far(db, reado
     ("start", "stop", "steps"), [(5, 7, [(3, 5), (3, 6), (3, 7)]), (-2, None, [(1, 7), (2, 8), (3, 9)])]
 )
 def test_each_episode_of_a_grid_is_sliced_and_one_that_has_ended_stays(db, readouts, start, stop, steps):
-    scene = Scene(list(episodes_of(db, 3, 9)), ["frame", analysis.Heatmap(size=(300, 200))], None, start, stop)
-    for number in range(len(scene)):
-        scene.picture(number)
+    montage = Montage(list(episodes_of(db, 3, 9)), ["frame", analysis.Heatmap(size=(300, 200))], None, start, stop)
+    for number in range(len(montage)):
+        montage.picture(number)
     expected = dict.fromkeys(text for short, long in steps for text in (f"step {short} / 3", f"step {long} / 9"))
     assert readouts[0::2] == list(expected)
 
@@ -97,9 +98,9 @@ def test_agents_that_join_leave_or_wait(db, game):
             np.testing.assert_array_equal(clip.values, whole.values[start : start + 2])
             assert clip.acting.tolist() == whole.acting[start : start + 2].tolist()
     panels = [analysis.Text("t", size=(120, 120)), analysis.Line("reward", agent="c", size=(200, 150))]
-    whole = Scene(episode, panels[:1])
-    assert np.array_equal(Scene(episode, panels[:1], None, 4, 5).picture(0), whole.picture(4))
-    assert len(Scene(episode, panels, None, 0, 1)) == 2  # Agent c has not joined yet.
+    whole = Montage(episode, panels[:1])
+    assert np.array_equal(Montage(episode, panels[:1], None, 4, 5).picture(0), whole.picture(4))
+    assert len(Montage(episode, panels, None, 0, 1)) == 2  # Agent c has not joined yet.
     assert analysis.heatmap(episode, column="reward", start=1, stop=3).axes[0].get_xlim() == (0.5, 2.5)
 
 
@@ -152,3 +153,56 @@ def test_a_stop_past_the_end_is_named(db, tmp_path):
         path = analysis.video(episodes_of(db, 5)[0], tmp_path / "v.gif", panels=["frame"], start=3, stop=50)
     with Image.open(path) as gif:
         assert gif.n_frames == 3
+
+
+def grey_levels(path, monkeypatch, moments, **options):
+    """For each picture of a video of moments, the step of each tile's frame."""
+    shown = []
+
+    def encode(file, pictures, fps):
+        for number in range(len(pictures)):
+            pictures.picture(number)
+            areas = [tile._placed[0][1] for tile in pictures._montage._tiles]
+            shown.append([int(area[len(area) // 2, area.shape[1] // 2, 0]) for area in areas])
+
+    monkeypatch.setitem(ENCODERS, ".mp4", encode)
+    analysis.video(moments, path, panels=["frame"], **options)
+    return np.transpose(shown).tolist()
+
+
+@pytest.mark.parametrize(
+    ("steps", "expected"),
+    [
+        ([5, 1, 9], [[3, 4, 5, 6, 7], [0, 0, 1, 2, 3], [7, 8, 9, 10, 10]]),
+        ([0, 1], [[0, 0, 1, 2], [0, 1, 2, 3]]),
+        ([10], [[8, 9, 10]]),
+    ],
+)
+def test_moments_are_aligned_on_their_step_even_near_the_ends(db, tmp_path, monkeypatch, steps, expected):
+    episodes_of(db, 10, name="moments")
+    rows = db.sql(f"select run, episode, unnest({steps}) as t from episodes")
+    assert grey_levels(tmp_path / "a.mp4", monkeypatch, rows, around=2) == expected
+
+
+def test_moments_from_a_dataframe_and_those_that_are_refused(db, tmp_path):
+    run, path = episodes_of(db, 30, 8, name="twin"), tmp_path / "a.mp4"
+    ends = db.sql("select run, run_id, episode, length as t from episodes").df()
+    for rows, options, message in [
+        (ends.drop(columns="t"), {}, "lack 't'"),
+        (ends[:0], {}, "no moments"),
+        (ends.assign(t=9), {}, "t is 9 for episode 1"),
+        (ends.assign(t=[1, None]), {}, "t must be a whole number"),
+        (ends.assign(episode=-1), {}, "episode must be a whole number"),
+        (ends.assign(run_id="other"), {}, "no open database has a run 'other'"),
+        (db.sql("from steps, range(2)"), {}, "holds 64 moments"),
+        (ends, {"start": 1}, "start and stop are for episodes"),
+        (ends, {"around": 0}, "around must be"),
+        (run, {"around": 3}, "around is for moments"),
+    ]:
+        with pytest.raises(rollbook.Error, match=message):
+            analysis.video(rows, path, **options)
+    with rollbook.open(tmp_path / "other") as other:
+        episodes_of(other, 40, 40, name="twin")
+        with pytest.raises(rollbook.Error, match="several open databases"):
+            analysis.video(other.sql("select run, episode, 1 as t from episodes"), path)
+        assert pictures_in(analysis.video(ends, path))[0] == 21

@@ -6,8 +6,8 @@ import pytest
 import rollbook
 from rollbook.analysis import Line, Mask, Picture
 from rollbook.analysis.rendering.images import ImageColumn
+from rollbook.analysis.rendering.montage import Montage, make_painters
 from rollbook.analysis.rendering.panels import bind_panels
-from rollbook.analysis.rendering.scene import Scene, make_painters
 from support import write
 
 
@@ -59,12 +59,12 @@ def test_an_observation_is_clipped_only_where_it_overshoots_a_little(db, grey, c
 def test_an_option_of_a_panel_is_used_or_warned_of(db):
     episode = write(db, frame=lambda n: np.zeros((n + 1, 8, 8, 3), np.uint8))[0]
     with pytest.warns(rollbook.DataWarning, match="cmap has no effect on frame"):
-        Scene(episode, Picture("frame", cmap="jet"))
+        Montage(episode, Picture("frame", cmap="jet"))
     with pytest.warns(rollbook.DataWarning, match="cmap has no effect on a Mask"):
         Mask(style="masked", cmap="gray")
     with pytest.warns(rollbook.DataWarning, match="makes no use of 'size'"):
         Mask(over=Picture("frame", size=(9, 9)))
-    one, other = (Scene(episode, Line("reward", labels=[label])).picture(1) for label in "ab")
+    one, other = (Montage(episode, Line("reward", labels=[label])).picture(1) for label in "ab")
     assert (one != other).any()
 
 
@@ -74,8 +74,8 @@ def test_the_last_image_stands_in_faded_for_an_absent_final_observation(db):
             cameras = [*(np.full((40, 40, 3), 30 * t, np.uint8) for t in range(steps)), None]
             writer.add_episode(cameras, np.zeros(steps), None, terminated=False, truncated=False)
     for start, shades in ((None, [0, 30, 180, 180, 180]), (3, [180, 180])):
-        scene = Scene(writer.run, None, start=start)
-        assert [scene.picture(number)[200, 200, 2] for number in range(len(scene))] == shades
+        montage = Montage(writer.run, None, start=start)
+        assert [montage.picture(number)[200, 200, 2] for number in range(len(montage))] == shades
     [[painter]] = make_painters([bind_panels(writer.run[0], "observation")], [range(3)], None)
     assert [painter.has_own_row(t) for t in range(3)] == [True, True, False]
     area = np.full((*painter.size[::-1], 3), 255, np.uint8)
@@ -93,4 +93,4 @@ def test_one_limit_beyond_all_values_does_not_turn_a_line_chart_over(db, limit, 
 @pytest.mark.parametrize("panel", [Line("reward", vmin="0"), Picture("frame", vmax="1")])
 def test_limits_that_are_not_numbers_are_refused(db, panel):
     with pytest.raises(rollbook.Error, match="vmin and vmax must be numbers"):
-        Scene(write(db, frame=lambda n: np.zeros((n + 1, 8, 8, 3), np.uint8))[0], panel)
+        Montage(write(db, frame=lambda n: np.zeros((n + 1, 8, 8, 3), np.uint8))[0], panel)

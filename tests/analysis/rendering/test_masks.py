@@ -12,7 +12,7 @@ from PIL import Image
 import rollbook
 from rollbook import analysis
 from rollbook.analysis import Mask, Picture
-from rollbook.analysis.rendering.scene import Scene
+from rollbook.analysis.rendering.montage import Montage
 from support import Scripted, write
 
 RNG = np.random.default_rng(0)
@@ -90,8 +90,13 @@ def test_masks_of_any_resolution_and_range_land_on_their_own_corner(db, tmp_path
 
 def test_the_last_picture_repeats_the_last_pair_and_an_absent_mask_is_no_zero(db):
     observations = np.arange(4, dtype=np.uint8)[:, None, None] * np.full((40, 40), 50, np.uint8) + 50
-    scene = Scene(episode_of(db, observations, [np.ones((2, 2)), None, np.ones((2, 2))]), ["masked"])
-    assert [scene.picture(t)[-200, 200].tolist() for t in range(4)] == [[50] * 3, [246, 236, 212], [150] * 3, [150] * 3]
+    montage = Montage(episode_of(db, observations, [np.ones((2, 2)), None, np.ones((2, 2))]), ["masked"])
+    assert [montage.picture(t)[-200, 200].tolist() for t in range(4)] == [
+        [50] * 3,
+        [246, 236, 212],
+        [150] * 3,
+        [150] * 3,
+    ]
 
 
 def test_options_choose_the_mask_the_image_and_the_ranges(db, tmp_path):

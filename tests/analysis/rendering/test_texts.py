@@ -9,8 +9,8 @@ import rollbook
 from rollbook.analysis import Text
 from rollbook.analysis.plots.labels import default_font
 from rollbook.analysis.rendering import texts
+from rollbook.analysis.rendering.montage import Montage
 from rollbook.analysis.rendering.panels import bind_panels
-from rollbook.analysis.rendering.scene import Scene
 from support import write
 
 
@@ -31,9 +31,9 @@ def drawn(monkeypatch):
 def test_each_step_shows_its_own_text_and_an_absent_one_is_not_an_empty_one(db, drawn):
     episode = write(db, lengths=(4,), reply=lambda _: [None, "", "Привет $x$", "a\x1b\nb"])[0]
     assert [type(bound.panel) for bound in bind_panels(episode, ["reply"])] == [Text]
-    scene, shown = Scene(episode, ["reply"]), []
+    montage, shown = Montage(episode, ["reply"]), []
     for t in range(5):
-        scene.picture(t)
+        montage.picture(t)
         shown.append(drawn.copy())
         drawn.clear()
     assert shown == [["no value"], [], ["Привет $x$"], ["a\\x1b", "b"], ["a\\x1b", "b"]]
@@ -41,7 +41,7 @@ def test_each_step_shows_its_own_text_and_an_absent_one_is_not_an_empty_one(db, 
 
 def test_a_text_observation_has_its_final_row_and_a_function_may_give_the_texts(db, drawn):
     episode = write(db, lengths=(2,), observation=lambda _: ["first", "second", "last"])[0]
-    Scene(episode, ["observation", Text(lambda one: [f"r = {r}" for r in one["reward"]]), Text("action")]).picture(2)
+    Montage(episode, ["observation", Text(lambda one: [f"r = {r}" for r in one["reward"]]), Text("action")]).picture(2)
     assert drawn == ["last", "r = 1.0", "0"]
 
 
@@ -64,10 +64,10 @@ def test_a_long_text_keeps_its_ends_and_counts_the_rest():
 
 def test_a_character_comes_from_another_font_or_else_is_escaped(db, drawn):
     # matplotlib's STIX fonts have this script letter, and DejaVu Sans has not. No font has the noncharacter.
-    scene = Scene(write(db, reply=lambda _: ["a\U0001d49c", "\ufdd0", ""])[0], ["reply"])
-    scene.picture(0)
+    montage = Montage(write(db, reply=lambda _: ["a\U0001d49c", "\ufdd0", ""])[0], ["reply"])
+    montage.picture(0)
     with pytest.warns(rollbook.DataWarning, match="written as escapes"):
-        scene.picture(1)
+        montage.picture(1)
     assert drawn == ["a", "\U0001d49c", "\\ufdd0"]
 
 
@@ -78,4 +78,4 @@ def test_a_character_comes_from_another_font_or_else_is_escaped(db, drawn):
 def test_mistakes(db, column, message):
     episode = write(db, info=lambda n: [{"said": "x"}] * n, probs=lambda n: np.ones((n, 1)))[0]
     with pytest.raises(rollbook.Error, match=message):
-        Scene(episode, [Text(column)])
+        Montage(episode, [Text(column)])

@@ -16,8 +16,8 @@ import rollbook
 from rollbook import analysis
 from rollbook.analysis import Heatmap, Line, Picture
 from rollbook.analysis.rendering import text_drawing
+from rollbook.analysis.rendering.montage import Montage
 from rollbook.analysis.rendering.panels import bind_panels
-from rollbook.analysis.rendering.scene import Scene
 from support import Counter, write
 
 
@@ -54,15 +54,15 @@ def test_each_picture_is_its_own_step(db, tmp_path, ending, tolerance):
         pictures = decode(analysis.video(episode, tmp_path / f"{episode.index}.{ending}"))
         expected = [100 * episode.index + 20 * t for t in range(4)]
         assert [centre(picture)[0] for picture in pictures] == pytest.approx(expected, abs=tolerance)
-        assert pictures[0].shape == Scene(episode, None).picture(0).shape
+        assert pictures[0].shape == Montage(episode, None).picture(0).shape
 
 
 def test_captions_name_their_own_step_and_the_return_so_far(db, monkeypatch):
     written = []
     monkeypatch.setattr(text_drawing, "write_readout", lambda strip, text: written.append(text))
-    scene = Scene(write(db, reward=lambda _: [1, 10, 100])[0], ["reward"])
-    for t in range(len(scene)):
-        scene.picture(t)
+    montage = Montage(write(db, reward=lambda _: [1, 10, 100])[0], ["reward"])
+    for t in range(len(montage)):
+        montage.picture(t)
     assert written[0::3] == [f"step {t} / 3" for t in range(4)]
     assert written[1::3] == ["return 0.00", "return 1.00", "return 11.00", "return 111.00"]
     assert written[2::3] == ["1", "10", "100", "100"]
@@ -70,9 +70,9 @@ def test_captions_name_their_own_step_and_the_return_so_far(db, monkeypatch):
 
 def test_the_heatmap_shows_the_decisions_up_to_the_current_one(db):
     probs = np.array([[0.3, 0.7], [0.4, 0.6], [0.2, 0.8]])
-    scene = Scene(write(db, probs=lambda _: probs)[0], None)
+    montage = Montage(write(db, probs=lambda _: probs)[0], None)
     for t in range(4):
-        picture = scene.picture(t)
+        picture = montage.picture(t)
         areas = [(picture == colormaps["Blues"](p, bytes=True)[:3]).all(axis=2).sum() for p in probs[:, 1]]
         assert [area > 5000 for area in areas] == [step <= t for step in range(3)]
         assert np.argmax(areas) == min(t, 2)  # It is in the "now" strip too.
@@ -83,7 +83,7 @@ def test_no_picture_depends_on_later_decisions(db, length):
     t, probs = length // 2, np.random.default_rng(0).dirichlet([1, 1, 1], length)
     other = np.concatenate([probs[: t + 1], probs[t + 1 :, ::-1]])
     runs = [write(db, name, (length,), probs=lambda _, p=p: p) for name, p in (("a", probs), ("b", other))]
-    first, second = (Scene(run[0], ["probs"]) for run in runs)
+    first, second = (Montage(run[0], ["probs"]) for run in runs)
     below = 2 * text_drawing.LINE_HEIGHT
     assert (first.picture(t)[below:] != second.picture(t)[below:]).any(axis=2).any(axis=0).sum() <= 1  # The edge.
     assert (first.picture(t + 1)[below:] != second.picture(t + 1)[below:]).any(axis=2).any(axis=0).sum() > 10
@@ -141,7 +141,7 @@ def test_episodes_of_two_runs_get_their_own_files_in_one_folder(db, tmp_path):
 )
 def test_image_layouts_and_ranges(db, image, options, colour):
     episode = write(db, observation=lambda n: [image] * (n + 1))[0]
-    assert centre(Scene(episode, [Picture("observation", **options)]).picture(3)).tolist() == colour
+    assert centre(Montage(episode, [Picture("observation", **options)]).picture(3)).tolist() == colour
 
 
 def test_panels_of_every_kind_together(db, tmp_path):
@@ -177,7 +177,7 @@ def test_episodes_in_a_grid_advance_together_and_stay_on_their_last_picture(db, 
 
 def test_charts_in_a_grid_share_their_scale_and_their_time_axis(db):
     run = write(db, lengths=(2, 8), q_values=lambda n: np.arange(n)[:, None] * [1.0, 1.0] + 2)
-    picture = Scene(list(run), [Heatmap("q_values", chosen=False, size=(400, 400))]).picture(8)
+    picture = Montage(list(run), [Heatmap("q_values", chosen=False, size=(400, 400))]).picture(8)
     first_step = (picture == colormaps["viridis"](0, bytes=True)[:3]).all(axis=2)
     second_step = (picture == colormaps["viridis"](1 / 7, bytes=True)[:3]).all(axis=2)
     widths = [[half[200].sum() for half in np.split(cells, 2, axis=1)] for cells in (first_step, second_step)]
@@ -197,14 +197,14 @@ def test_a_grid_needs_one_rate_and_a_size_that_plays(db, tmp_path):
 
 def test_an_illegal_choice_is_grey_in_the_strip_too(db):
     episode = write(db, probs=lambda n: np.ones((n, 2)), action_mask=lambda _: [[1, 1], [1, 0], [1, 1]])[0]
-    scene = Scene(episode, None)
-    before, during, after = ((scene.picture(t)[300] == 166).all(axis=1).sum() for t in range(3))
+    montage = Montage(episode, None)
+    before, during, after = ((montage.picture(t)[300] == 166).all(axis=1).sum() for t in range(3))
     assert before <= 2 and after > 100 and during - after > 20
 
 
 def test_a_gaussians_band_reaches_one_std_from_its_mean(db):
     episode = write(db, mean=lambda n: np.full((n, 1), 3.0), std=lambda _: [[1.0], [1.0], [2.0]])[0]
-    column = Scene(episode, [Line("mean", vmin=0, vmax=10)]).picture(3)[52:, 200].astype(int)
+    column = Montage(episode, [Line("mean", vmin=0, vmax=10)]).picture(3)[52:, 200].astype(int)
     blue = np.flatnonzero(column[:, 2] > column[:, 0] + 15)
     top, bottom = np.flatnonzero(column.min(axis=1) < 250)[0], np.flatnonzero(column.max(axis=1) < 60)[0]
     assert 10 * (bottom - blue[[0, -1]]) / (bottom - top) == pytest.approx([4, 2], abs=0.1)

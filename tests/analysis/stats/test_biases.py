@@ -152,3 +152,11 @@ def test_nan_stays_in_figures():
     profile = warned("NaN", analysis.performance_profile, rows, "x", by="run", task=None)
     legend = analysis.profile_plot(profile).axes[0].get_legend()
     assert [text.get_text() for text in legend.get_texts()] == ["a (not finite)", "b"]
+
+
+def test_settings_are_checked_within_each_environment(db):
+    for env, limit in [("CartPole-v1", 3), ("CartPole-v1", 4), ("Acrobot-v1", 5)]:
+        db.record(env, "random", episodes=2, seed=limit, max_steps=limit)
+    rows = db.sql("from episodes")
+    for options in ({"by": "env"}, {"by": None, "unit": "env"}):
+        warned(r"compared in env 'CartPole-v1' \(max_steps\)\. ", analysis.summary, rows, **options)

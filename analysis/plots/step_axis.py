@@ -6,7 +6,7 @@ import duckdb
 
 from ...schema.errors import Error
 from ..logs.column_names import LABEL_NAMES, LOG_FILE, is_counter, may_be_length, step_column
-from .groups import column_sql, numeric_columns
+from ..stats.groups import column_sql, numeric_columns
 
 
 def training_step_column(relation: duckdb.DuckDBPyRelation, run: Sequence[str]) -> str:

@@ -22,7 +22,7 @@ from .texts import TextPainter
 from .views import ViewImages
 
 _MARGIN = 8
-_MAX_EPISODES = 64
+MAX_EPISODES = 64
 _MAX_SIDE = 8192
 
 
@@ -104,11 +104,12 @@ def _peer_key(panel: Heatmap | Line) -> tuple[type, str | int]:
     return type(panel), panel.column if isinstance(panel.column, str) else id(panel.column)
 
 
-class Scene:
+class Montage:
     """The T + 1 pictures of a video. Picture t shows frame t, the decisions up to step t, and the return before it.
 
     Several episodes are laid out in a grid. T is then the longest one's, and the others stay on their last picture.
     A clip has the pictures from `start` to `stop`, both included: the last shows what its last step led to.
+    With `moments`, a step for each episode, its clip is the steps `around` that one, and one picture shows them all.
     """
 
     def __init__(
@@ -118,21 +119,28 @@ class Scene:
         layout: str | None = None,
         start: int | None = None,
         stop: int | None = None,
+        moments: Sequence[int] = (),
+        around: int = 0,
     ) -> None:
         episodes = series.as_episode_list(episodes)
-        if len(episodes) > _MAX_EPISODES:
+        if len(episodes) > MAX_EPISODES:
             raise Error(
-                f"{len(episodes):,} episodes are too many for one video, which holds {_MAX_EPISODES}. "
+                f"{len(episodes):,} episodes are too many for one video, which holds {MAX_EPISODES}. "
                 "Choose fewer, or make a video of each with analysis.videos."
             )
-        chosen = clips.clips_of(episodes, start, stop)
+        chosen, titles = clips.clips_of(episodes, start, stop), [series.caption(episode) for episode in episodes]
+        self._delays = [0] * len(episodes)  # For how many pictures each waits on its first.
+        if moments:
+            chosen = [whole[max(0, t - around) : t + around] for whole, t in zip(chosen, moments, strict=True)]
+            titles = [f"{title}, around step {t:,}" for title, t in zip(titles, moments, strict=True)]
+            self._delays = [min(around, max(moments)) - min(around, t) for t in moments]
         # An episode that has ended before the clip starts still shows its last decision.
         shown = [
             range(clip.start if clip else max(0, clip.start - 1), max(clip.start, clip.stop) + 1) for clip in chosen
         ]
         painters = make_painters([bind_panels(episode, panels) for episode in episodes], shown, layout)
         self.uses_given_layout = uses_given_layout(itertools.chain.from_iterable(painters))
-        self._tiles = [_Tile(*parts) for parts in zip(episodes, chosen, painters, strict=True)]
+        self._tiles = [_Tile(*parts) for parts in zip(episodes, titles, chosen, painters, strict=True)]
         count = len(self._tiles)
         width, height = (max(tile.size[axis] for tile in self._tiles) + _MARGIN for axis in (0, 1))
 
@@ -155,19 +163,19 @@ class Scene:
             tile.prepare(self._canvas[top : top + tile.size[1], left : left + tile.size[0]])
 
     def __len__(self) -> int:
-        return max(len(tile.clip) for tile in self._tiles) + 1
+        return max(delay + len(tile.clip) for tile, delay in zip(self._tiles, self._delays, strict=True)) + 1
 
     def picture(self, number: int) -> np.ndarray:
         """A uint8 array [height, width, 3], which the next call overwrites."""
-        for tile in self._tiles:
-            tile.paint(tile.clip.start + min(number, len(tile.clip)))
+        for tile, delay in zip(self._tiles, self._delays, strict=True):
+            tile.paint(tile.clip.start + min(max(0, number - delay), len(tile.clip)))
         return self._canvas
 
 
 class _Tile:
     """One episode's part of the picture: a header, and rows of panels."""
 
-    def __init__(self, episode: Episode, clip: range, painters: list[Painter]) -> None:
+    def __init__(self, episode: Episode, title: str, clip: range, painters: list[Painter]) -> None:
         self.clip = clip
         self._returns = None if episode.total_reward is None else clock.returns_so_far(episode)
         self._steps = len(clock.parent_episode(episode))
@@ -180,7 +188,7 @@ class _Tile:
         if self._returns is not None:
             extremes = (np.nanmin(self._returns), np.nanmax(self._returns), -0.0123, -1.23e-5)
             return_width = max(text_drawing.readout_width(f"  return {format_return(value)}") for value in extremes)
-        self._readout_width, self._title = self._step_width + return_width + 2 * _MARGIN, series.caption(episode)
+        self._readout_width, self._title = self._step_width + return_width + 2 * _MARGIN, title
         width = max(*(_left_edges(row)[-1] for row in self._rows), self._readout_width)
         crowded = min(text_drawing.width_in_pixels(self._title), 300) + self._readout_width > width
         self._top = text_drawing.LINE_HEIGHT * (2 if crowded else 1)
