@@ -6,6 +6,7 @@ from .plots.scores import (
     profile_plot as profile_plot,
     return_distribution as return_distribution,
 )
+from .plots.setting_grid import grid_plot as grid_plot
 from .plots.visitation import visitation_map as visitation_map
 from .rendering.panels import (
     Heatmap as Heatmap,
@@ -21,6 +22,7 @@ from .rendering.video_batch import videos as videos
 from .scenes.drawing import draw as draw
 from .stats.aggregates import aggregate as aggregate, performance_profile as performance_profile
 from .stats.comparisons import (
+    difference as difference,
     paired_difference as paired_difference,
     probability_of_improvement as probability_of_improvement,
 )
@@ -33,6 +35,8 @@ from .stats.information import (
     top_clusters as top_clusters,
 )
 from .stats.paper_tables import paper_table as paper_table
+from .stats.power import episodes_needed as episodes_needed
+from .stats.predictors import predictors as predictors
 from .stats.run_diff import diff as diff
 from .stats.summaries import summary as summary
 from .web.report import report as report

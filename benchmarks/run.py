@@ -32,6 +32,7 @@ NAMES = (
     "logs",
     "importing",
     "diff",
+    "predictors",
 )
 TABLE_HEAD = "| work | ratio | target | met | measured |\n|---|---:|---:|---|---|"
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypedDict
 
-from ...schema.errors import NotFound
+from ...schema.errors import Error, NotFound
 from ..stats.kinds import Options, compute_table, grouped_rows
 from ..stats.sources import RecordedEpisodes, Source, require_episodes
 from .colours import Colors
@@ -13,6 +13,7 @@ from .curve_rows import DEFAULT_BY, DEFAULT_VALUE, DEFAULT_X
 from .curves import learning_curve
 from .figures import Size
 from .scores import interval_plot, profile_plot, return_distribution
+from .setting_grid import grid_plot
 from .visitation import visitation_map
 
 
@@ -39,6 +40,15 @@ def draw_curves(sources: Sequence[Source], options: Options, x: str | None, outp
         learning_curve(tables, value=value, by=by, unit=options.unit, **settings)
 
 
+def draw_grid(source: Source, options: Options, x: str, y: str, output: Output) -> None:
+    """Save the grid of a value over two settings."""
+    rows = grouped_rows(source, replace(options, by=[x, y]))
+    if rows["by"] != [x, y] and len(rows["rows"].project("agent").distinct()) > 1:
+        raise Error("a grid shows one agent's values. Choose it with --where \"agent = 'NAME'\".")
+    path, size, overwrite = output["path"], output["size"], output["overwrite"]
+    grid_plot(rows["rows"], path, x=x, y=y, value=rows["value"], size=size, overwrite=overwrite)
+
+
 def draw_visitation(source: Source, **arguments: Any) -> None:
     """Save a map of the steps, or of the episodes if the expressions name their columns, such as tags."""
     episodes = require_episodes(source, "visitation")
@@ -53,7 +63,7 @@ def draw_visitation(source: Source, **arguments: Any) -> None:
 
 
 def draw_scores(kind: str, source: Source, options: Options, output: Output) -> None:
-    """Save the figure for one value of `--kind`, other than curve and visitation."""
+    """Save the figure for one value of `--kind`, other than curve, grid and visitation."""
     match kind:
         case "returns":
             return_distribution(**grouped_rows(source, options), **output)

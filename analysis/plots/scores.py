@@ -109,7 +109,7 @@ def interval_plot(
     ax: Axes | Sequence[Axes] | None = None,
     overwrite: bool = False,
 ) -> Figure:
-    """Draw the result of `aggregate`, `summary`, `probability_of_improvement` or `paired_difference`.
+    """Draw the result of `aggregate`, `summary`, `probability_of_improvement`, `paired_difference` or `difference`.
 
     Each row is a bar from `low` to `high` with a tick at the estimate. The metrics of `aggregate` get a
     panel each: `ax` may be a list of as many axes, or one that then holds them all. `size` is (width, height)

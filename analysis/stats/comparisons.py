@@ -1,4 +1,4 @@
-"""Compares methods or runs: the probability of improvement, and differences paired by seed."""
+"""Compares methods or runs: the probability of improvement, and differences, paired by seed or not."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,12 +9,13 @@ import pyarrow as pa
 from ...schema.errors import Error, NotFound, listing, suggest, warn
 from ..logs.column_names import LOG_FILE
 from ..logs.joining import group_numbers
-from .biases import checked_rows
+from .biases import checked_groups, checked_rows
 from .bootstrap import Bootstrap, bincount_rows
-from .formulas import Floats, Variance, fraction_interval, paired_interval
+from .formulas import Floats, Variance, fraction_interval, newcombe_interval, paired_interval, welch_interval
 from .groups import (
     Names,
     check_finite,
+    check_groups_finite,
     describe_group,
     group_indices,
     group_keys,
@@ -25,6 +26,7 @@ from .groups import (
 from .results import Metadata, float_columns, interval_metadata, result_table, what_is_resampled
 from .samples import Samples
 from .suites import build_suite
+from .summaries import equal_values_note
 
 # The result of a paired comparison in which some value is not finite.
 _UNDEFINED: dict[str, float] = dict.fromkeys(("mean", "baseline_mean", "difference", "low", "high"), np.nan)
@@ -53,7 +55,7 @@ def probability_of_improvement(
     """
     bootstrap = Bootstrap(confidence, resamples, seed, interval)
     scores = build_suite(rows, value, by, task, reference, unit, compared=True)
-    pairs = list(_pairs(scores.keys, baseline))
+    pairs = list(pairs_of(scores.keys, baseline))
     estimates: dict[tuple[int, int], list[float]] = {}
     for first, second in map(sorted, pairs):  # Each pair is estimated once, so that its two directions agree.
         if (first, second) not in estimates:
@@ -63,7 +65,7 @@ def probability_of_improvement(
     names = ("probability", "low", "high")
     measures = float_columns([dict(zip(names, estimates[pair], strict=False)) for pair in pairs], names)
     metadata = scores.metadata("the probability of beating the baseline", bootstrap, "stratified Wilson's")
-    return _comparison_table(scores.keys, pairs, measures, metadata)
+    return comparison_table(scores.keys, pairs, measures, metadata)
 
 
 def _improvement(first: Samples, second: Samples, bootstrap: Bootstrap) -> list[float]:
@@ -128,8 +130,7 @@ def paired_difference(
     bootstrap, by, unit = Bootstrap(confidence, resamples, seed, interval), names_of(by), names_of(unit)
     if not unit:
         raise Error('unit must name the column that pairs the rows, such as "seed".')
-    if baseline is None:
-        raise Error("a paired comparison needs a baseline (--baseline): the run that the others are compared with.")
+    require_baseline(baseline)
     # Pairing on a column such as env or tags.level holds it equal. Any two runs may share a seed.
     alike = by[1:] + [name for name in unit if name not in ("seed", "episode")]
     relation = relation_of(rows)
@@ -142,7 +143,7 @@ def paired_difference(
             )
     members, means = group_indices(cells, by), groups.moments(groups.values)[0]
     keys, units = group_keys(cells, by, members), group_numbers(cells, unit)
-    pairs, paired_on = list(_pairs(keys, baseline)), " and ".join(unit)
+    pairs, paired_on = list(pairs_of(keys, baseline)), " and ".join(unit)
     estimates: list[dict[str, float]] = []
     methods = []
     for group, other in pairs:
@@ -152,7 +153,7 @@ def paired_difference(
         if not len(shared):
             raise Error(
                 f"{our_name} and {their_name} have no {paired_on} in common, so they cannot be paired. "
-                "Record them with the same seed, or leave one out."
+                "Record them with the same seed, or compare them unpaired with difference (--kind difference)."
             )
         if len(shared) < max(len(ours), len(theirs)):
             warn(
@@ -181,7 +182,56 @@ def paired_difference(
     metadata["note"] += bias_note
     if (most := groups.sizes.max()) > 1:
         metadata["note"] += f" Up to {most:,} rows share a {paired_on}, and were averaged first."
-    return _comparison_table(keys, pairs, columns, metadata)
+    return comparison_table(keys, pairs, columns, metadata)
+
+
+def difference(
+    rows: Any,
+    value: str = "total_reward",
+    *,
+    baseline: Any,
+    by: Names = "run",
+    unit: Names = None,
+    confidence: float = 0.95,
+) -> pa.Table:
+    """Compare each run with the run `baseline`, where they share no seeds, as on a real robot.
+
+    Returns the columns of `paired_difference`. `n` counts the run's own values, and with no pairs, `wins`, `ties` and
+    `losses` are NULL. The interval is Welch's, or Newcombe's where every value is 0 or 1. `unit` is as in `summary`.
+    """
+    bootstrap, by = Bootstrap(confidence, 1, 0), names_of(by)
+    require_baseline(baseline)
+    keys, groups, resampled, bias_note = checked_groups(rows, value, by, unit, by[1:])
+    pairs = list(pairs_of(keys, baseline))
+    check_groups_finite(keys, groups, value)
+    (means, variances), finite, is_rate = groups.moments(groups.values), groups.finite, groups.is_rate
+    estimates, methods = [], []
+    for pair in map(list, pairs):
+        (ours, theirs), sizes, counts = means[pair], groups.sizes[pair], groups.counts[pair]
+        estimate = {"mean": ours, "baseline_mean": theirs, "difference": float(ours) - float(theirs)}
+        methods.append("Newcombe's" if is_rate[pair].all() else "Welch's")
+        if not finite[pair].all():
+            estimate = _UNDEFINED
+        elif counts.min() > 1:
+            if is_rate[pair].all():
+                bounds = newcombe_interval(means[pair], counts, confidence)
+            else:  # Copies of an episode count once.
+                spread = variances[pair] * (1 - 1 / sizes) / (1 - 1 / counts)
+                bounds = welch_interval(means[pair], spread, counts, confidence)
+            least, most = groups.limits[:, pair]
+            estimate["low"], estimate["high"] = bounds.clip(least[0] - most[1], most[0] - least[1])
+        estimates.append(estimate)
+    columns = {"n": pa.array(groups.sizes[[ours for ours, _ in pairs]], pa.int64())}
+    columns |= float_columns(estimates, _UNDEFINED)
+    columns |= dict.fromkeys(("wins", "ties", "losses"), pa.nulls(len(pairs), pa.int64()))
+    metadata = interval_metadata(value, "the difference", f"{resampled}, unpaired", groups.sizes, bootstrap, methods)
+    metadata["note"] += equal_values_note(groups) + bias_note
+    return comparison_table(keys, pairs, columns, metadata)
+
+
+def require_baseline(baseline: Any) -> None:
+    if baseline is None:
+        raise Error("this comparison needs a baseline (--baseline): the run that the others are compared with.")
 
 
 def _differences(both: Floats) -> dict[str, float]:
@@ -191,7 +241,7 @@ def _differences(both: Floats) -> dict[str, float]:
     return estimates | {"wins": (gains > 0).sum(), "ties": (gains == 0).sum(), "losses": (gains < 0).sum()}
 
 
-def _pairs(keys: pa.Table, baseline: Any) -> Iterator[tuple[int, int]]:
+def pairs_of(keys: pa.Table, baseline: Any) -> Iterator[tuple[int, int]]:
     """Yield the row indices (group, baseline) of each comparison. The two differ only in the first column."""
     if not keys.num_columns:
         raise Error("by must name the column that holds what is compared.")
@@ -213,7 +263,7 @@ def _pairs(keys: pa.Table, baseline: Any) -> Iterator[tuple[int, int]]:
         )
 
 
-def _comparison_table(
+def comparison_table(
     keys: pa.Table, pairs: list[tuple[int, int]], columns: dict[str, pa.Array], metadata: Metadata
 ) -> pa.Table:
     """A row for each pair: the group's keys, the baseline's name, then `columns`."""

@@ -32,7 +32,7 @@ def t_quantile(confidence: float, degrees: ArrayLike) -> Floats:
     return -stdtrit(distinct, (1 - confidence) / 2)[positions].reshape(np.shape(degrees))
 
 
-def _normal_quantile(confidence: float) -> float:
+def normal_quantile(confidence: float) -> float:
     from scipy.special import ndtri
 
     return float(-ndtri((1 - confidence) / 2))
@@ -49,7 +49,7 @@ def student_interval(mean: ArrayLike, std: Floats | float, count: ArrayLike, con
 
 def wilson_interval(rate: ArrayLike, trials: ArrayLike, confidence: float) -> Floats:
     """Wilson's score interval [2, ...] for rates [...]."""
-    p, shrinkage = np.asarray(rate), _normal_quantile(confidence) ** 2 / np.asarray(trials)
+    p, shrinkage = np.asarray(rate), normal_quantile(confidence) ** 2 / np.asarray(trials)
     low, high = around(p + shrinkage / 2, np.sqrt(shrinkage * (p * (1 - p) + shrinkage / 4))) / (1 + shrinkage)
     return np.array([np.where(p == 0, 0, low), np.where(p == 1, 1, high)])  # Exact at the ends, despite rounding.
 
@@ -64,6 +64,18 @@ def fraction_interval(fraction: Floats, variance: Variance, count: int, confiden
     trials = count * fraction * (1 - fraction) / (count - 1) / np.where(varies, variance.total, 1)
     trials *= np.minimum(t_quantile(confidence, count - 1) / variance.t_quantile(confidence), 1) ** 2
     return wilson_interval(fraction, np.where(varies, trials, count), confidence)
+
+
+def welch_interval(means: Floats, variances: Floats, counts: NDArray[np.intp], confidence: float) -> Floats:
+    """Welch's interval of means[0] - means[1], from two independent samples' statistics [2]."""
+    variance = Variance(variances / counts, counts - 1)
+    return around(means[0] - means[1], variance.t_quantile(confidence) * np.sqrt(variance.total))
+
+
+def newcombe_interval(rates: Floats, counts: NDArray[np.intp], confidence: float) -> Floats:
+    """Newcombe's (1998) interval of rates[0] - rates[1], which combines the Wilson intervals of the two."""
+    below, above = np.abs(wilson_interval(rates, counts, confidence) - rates)
+    return rates[0] - rates[1] + np.array([-np.hypot(below[0], above[1]), np.hypot(above[0], below[1])])
 
 
 def paired_interval(both: Floats, confidence: float) -> tuple[Floats, str]:
@@ -83,7 +95,7 @@ def paired_interval(both: Floats, confidence: float) -> tuple[Floats, str]:
 def _adjusted_wald_interval(gains: Floats, size: float, confidence: float) -> Floats:
     """Bonett and Price's (2012) interval for the mean of gains [N]: Wald's, with one more win and loss of this size."""
     padded = np.append(gains, [-size, size])
-    return around(padded.mean(), _normal_quantile(confidence) * padded.std() / np.sqrt(len(padded)))
+    return around(padded.mean(), normal_quantile(confidence) * padded.std() / np.sqrt(len(padded)))
 
 
 def sign_test_size(confidence: float) -> float:

@@ -11,16 +11,19 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from ...schema.arguments import whole_number
 from ...schema.errors import Error
 from ..logs.column_names import LOG_FILE, score_column
 from ..sql.engine import sql_errors
 from ..sql.outcomes import OUTCOME_COLUMNS
 from .aggregates import aggregate, performance_profile
 from .batches import batches_of
-from .comparisons import paired_difference, probability_of_improvement
+from .comparisons import difference, paired_difference, probability_of_improvement
 from .diagnostics import MEASURES, action_use
 from .groups import column_sql, has_named_agents, numeric_columns, training_run_columns
 from .information import as_floats, top_clusters
+from .power import episodes_needed
+from .predictors import predictors
 from .results import read_metadata
 from .sources import RecordedEpisodes, ScoreFiles, Source, require_episodes
 from .summaries import summary
@@ -46,7 +49,11 @@ class Options:
     reference: pa.Table | None = None
     baseline: str | None = None
     thresholds: Sequence[float] | None = None
-    count: int | None = None  # Of clusters.
+    count: int | None = None  # Of clusters, or of predictors.
+    detect: float | None = None
+    power: float = 0.8
+    columns: Sequence[str] | None = None  # Of predictors.
+    until: int = 0
     bins: int | None = None  # Of a curve.
     bootstrap: BootstrapOptions = field(default_factory=BootstrapOptions)
 
@@ -93,6 +100,7 @@ def grouped_rows(
 def compute_table(kind: str, source: Source, options: Options) -> pa.Table:
     """The table for one value of `--kind`."""
     task, reference, baseline, bootstrap = options.task, options.reference, options.baseline, options.bootstrap
+    confidence = bootstrap.get("confidence", 0.95)
     match kind:
         case "summary":
             return summary(**grouped_rows(source, options), **bootstrap)
@@ -107,6 +115,19 @@ def compute_table(kind: str, source: Source, options: Options) -> pa.Table:
         case "paired":
             rows = grouped_rows(source, options, default_unit=["seed"])
             return paired_difference(**rows, baseline=baseline, **bootstrap)
+        case "difference":
+            return difference(**grouped_rows(source, options), baseline=baseline, confidence=confidence)
+        case "needed" if options.detect is not None:
+            rows, detect, power = grouped_rows(source, options), options.detect, options.power
+            pilot, value, by = rows["rows"], rows["value"], rows["by"]
+            return episodes_needed(
+                pilot, value, by=by, baseline=baseline, detect=detect, power=power, confidence=confidence
+            )
+        case "predictors":
+            episodes, outcome = require_episodes(source, kind).episodes(), options.value or "success"
+            seed = bootstrap.get("seed", 0)
+            table = predictors(episodes, outcome, columns=options.columns, until=options.until, seed=seed)
+            return table if options.count is None else table[: whole_number("count", options.count, 1)]
         case "diagnostics":
             return _summarise_diagnostics(require_episodes(source, kind), options)
         case "actions":

@@ -1,7 +1,6 @@
 """The commands that draw episodes: heatmap, video and snapshots."""
 
 import os
-import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from .options import (
     OverwriteOption,
     ProgressOption,
     SizeOption,
+    column_names,
     is_given,
     names,
     open_database,
@@ -97,8 +97,7 @@ class PanelFlags:
     def parsed(self) -> "NamedPanels":
         from ..analysis.rendering.named_panels import NamedPanels
 
-        # Split as `options.names` does, but not at a comma inside brackets.
-        names = [name.strip() for item in self.panels or () for name in re.split(r",(?![^\[]*\])", item)]
+        names = column_names(self.panels)
         cameras = [parse_pairs("--camera", [item]) if item.startswith("{") else item for item in self.camera or ()]
         return NamedPanels(names, self.mask, self.over, self.remainder, [*cameras], self.shadows)
 

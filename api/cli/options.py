@@ -135,6 +135,11 @@ def parse_size(text: str | None) -> tuple[float, float] | None:
     return width, height
 
 
+def column_names(items: list[str] | None) -> list[str]:
+    """Split at commas, but not at one inside brackets."""
+    return [name.strip() for item in items or () for name in re.split(r",(?![^\[]*\])", item) if name.strip()]
+
+
 def names(items: list[str] | None) -> list[str] | None:
     """The names in a flag that may be repeated, or hold several with commas between."""
     return [name.strip() for item in items for name in item.split(",")] if items else None

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..schema.errors import Error, listing, warn
-from .options import names, open_database
+from .options import column_names, names, open_database
 
 if TYPE_CHECKING:
     from ..analysis.stats.kinds import Options
@@ -83,6 +83,10 @@ def parse_options(flags: Flags) -> "Options":
         baseline=flags.get("baseline"),
         thresholds=_parse_thresholds(flags["thresholds"]) if "thresholds" in flags else None,
         count=flags.get("count"),
+        detect=flags.get("detect"),
+        power=flags.get("power", Options.power),
+        columns=column_names([flags["column"]]) if "column" in flags else None,
+        until=flags.get("until", Options.until),
         bins=_parse_bins(flags["bins"]) if "bins" in flags else None,
         bootstrap=bootstrap,
     )

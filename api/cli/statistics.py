@@ -13,12 +13,18 @@ from .options import Format, FormatOption, OverwriteOption, RunsOption, SizeOpti
 from .printing import print_rows
 from .scores import Flags, open_source, open_sources, parse_options, parse_visitation
 
-TableKind = enum.StrEnum("TableKind", "summary aggregate profile improvement paired paper diagnostics actions clusters")
-PlotKind = enum.StrEnum("PlotKind", "curve returns summary aggregate profile improvement paired visitation")
+TableKind = enum.StrEnum(
+    "TableKind",
+    "summary aggregate profile improvement paired difference needed predictors paper diagnostics actions clusters",
+)
+PlotKind = enum.StrEnum(
+    "PlotKind", "curve returns summary aggregate profile improvement paired difference grid visitation"
+)
 
 _BOOTSTRAP_FLAGS = {"by", "unit", "confidence", "resamples", "seed", "interval"}
 _DIAGNOSTIC_FLAGS = {"column", "against", "gamma"}
 _ESTIMATE_FLAGS = {"value", "decimal"} | _DIAGNOSTIC_FLAGS | _BOOTSTRAP_FLAGS
+_UNPAIRED_FLAGS = {"value", "decimal", "by", "baseline", "confidence"} | _DIAGNOSTIC_FLAGS
 _AFFECTED_MEASURES = {"against": ["kl"], "gamma": ["realised_return", "value_bias", "value_rmse"]}
 
 # The flags that each kind accepts, beyond the common ones. Any other is refused, since it would be ignored.
@@ -28,6 +34,10 @@ _FLAGS = {
     "profile": _ESTIMATE_FLAGS | {"task", "reference", "thresholds"},
     "improvement": _ESTIMATE_FLAGS | {"task", "reference", "baseline"},
     "paired": _ESTIMATE_FLAGS | {"baseline"},
+    "difference": _UNPAIRED_FLAGS | {"unit"},
+    "needed": _UNPAIRED_FLAGS | {"detect", "power"},
+    "predictors": {"value", "column", "until", "count", "seed"},
+    "grid": {"value", "decimal", "x", "y"} | _DIAGNOSTIC_FLAGS,
     "paper": _ESTIMATE_FLAGS | {"task", "reference", "spread"},
     "diagnostics": _DIAGNOSTIC_FLAGS | _BOOTSTRAP_FLAGS,
     "actions": set(),
@@ -36,6 +46,7 @@ _FLAGS = {
     "returns": {"value", "decimal", "by", "unit"} | _DIAGNOSTIC_FLAGS,
     "visitation": {"x", "y", "color", "reduce", "bins", "xlim", "ylim", "cmap"},
 }
+_REQUIRED = {"needed": ("baseline", "detect"), "grid": ("x", "y")}
 
 
 def _text_option(help: str, metavar: str = "COLUMN") -> Any:
@@ -52,7 +63,7 @@ ValueOption = Annotated[
     str | None,
     _text_option(
         "What to measure. By default total_reward, or score in a file. May be success, success_once, "
-        "reported_return, or a diagnostic such as entropy."
+        "reported_return, or a diagnostic such as entropy. For predictors, success or SQL that gives 0 or 1."
     ),
 ]
 ByOption = Annotated[
@@ -77,7 +88,7 @@ WhereOption = Annotated[
     str | None, _text_option('A condition on episodes or on the file, such as "length > 100".', "SQL")
 ]
 ColumnOption = Annotated[
-    str | None, _text_option("The stored output that diagnostics read, such as derived.new.probs.")
+    str | None, _text_option("The stored output that diagnostics read, such as derived.new.probs. For predictors: A,B.")
 ]
 AgainstOption = Annotated[str | None, _text_option("The stored output that the diagnostic kl compares with.")]
 GammaOption = Annotated[
@@ -86,7 +97,7 @@ GammaOption = Annotated[
 DecimalOption = Annotated[str | None, _text_option("The decimal mark of a CSV file, where it is ambiguous.", ".|,")]
 ConfidenceOption = Annotated[float | None, typer.Option(help="The level of the intervals. By default, 0.95.")]
 ResamplesOption = Annotated[int | None, typer.Option(help="For --interval percentile. By default, 10,000.")]
-SeedOption = Annotated[int | None, typer.Option(help="For --interval percentile. By default, 0.")]
+SeedOption = Annotated[int | None, typer.Option(help="For --interval percentile, and predictors. By default, 0.")]
 IntervalOption = Annotated[
     str | None,
     _text_option(
@@ -116,7 +127,10 @@ def stats(
     column: ColumnOption = None,
     against: AgainstOption = None,
     gamma: GammaOption = None,
-    count: Annotated[int | None, typer.Option(help="How many clusters to list. By default, 5.")] = None,
+    count: Annotated[int | None, typer.Option(help="How many clusters to list, by default 5, or predictors.")] = None,
+    until: Annotated[int | None, typer.Option(metavar="N", help="For predictors: also use the first N steps.")] = None,
+    detect: Annotated[float | None, typer.Option(help="For needed: the difference from --baseline to find.")] = None,
+    power: Annotated[float | None, typer.Option(help="For needed: the chance of finding it. By default, 0.8.")] = None,
     decimal: DecimalOption = None,
     confidence: ConfidenceOption = None,
     resamples: ResamplesOption = None,
@@ -139,6 +153,8 @@ def stats(
     Methods by tasks, as LaTeX: `rollbook stats scores.csv --kind paper --task game`
 
     Two runs on their shared seeds: `rollbook stats lab --runs new --runs old --baseline old`
+
+    What tells failure in advance: `rollbook stats lab --kind predictors --value "total_reward < 0" --until 20`
     """
     name, flags = _kind_and_flags(locals(), TableKind, "summary")
     if digits is not None and format in (Format.csv, Format.json):
@@ -181,10 +197,16 @@ def plot(
     baseline: BaselineOption = None,
     thresholds: ThresholdsOption = None,
     x: Annotated[
-        str | None, _text_option("A curve's column, by default checkpoint_step. For visitation, SQL over steps.", "SQL")
+        str | None,
+        _text_option(
+            "A curve's column, by default checkpoint_step. For visitation, SQL over steps. For grid, a setting.", "SQL"
+        ),
     ] = None,
     y: Annotated[
-        str | None, _text_option('For visitation: SQL over steps or episodes, such as "observation[2]".', "SQL")
+        str | None,
+        _text_option(
+            'For visitation: SQL over steps or episodes, such as "observation[2]". For grid, a setting.', "SQL"
+        ),
     ] = None,
     color: Annotated[str | None, _text_option("Colour cells by this, in place of the count.", "SQL")] = None,
     reduce: Annotated[str | None, _text_option("How a cell's colours become one.", "mean|median|min|max|mode")] = None,
@@ -217,13 +239,17 @@ def plot(
     Beside other people's logs: `rollbook plot lab "logs/{method}/{seed}/progress.csv" -o curve.pdf`
 
     States visited: `rollbook plot lab --runs ppo --x "observation[1]" --y "observation[2]" -o states.png`
+
+    Over two settings: `rollbook plot lab --kind grid --x wind_power --y gravity --value success -o grid.png`
     """
     name, flags = _kind_and_flags(locals(), PlotKind, "curve" if y is None else "visitation")
     from ..analysis.plots.figures import checked_output_path
-    from ..analysis.plots.kinds import Output, draw_curves, draw_scores, draw_visitation
+    from ..analysis.plots.kinds import Output, draw_curves, draw_grid, draw_scores, draw_visitation
 
-    if colors and name == "visitation":
-        raise Error("--colors is for the groups of a figure, and --kind visitation has none. Use --cmap.")
+    if colors and name in ("visitation", "grid"):
+        raise Error(
+            f"--colors is for the groups of a figure, and --kind {name} has none.{' Use --cmap.' * (name != 'grid')}"
+        )
     path, inches = checked_output_path(output, overwrite, name), parse_size(size)
     figure = Output(path=path, size=inches, colors=parse_pairs("--colors", colors), overwrite=overwrite)
     locations = [database, *(logs or [])]
@@ -234,6 +260,8 @@ def plot(
         with open_source(locations, runs, where, flags) as source:
             if name == "visitation":
                 draw_visitation(source, path=path, size=inches, overwrite=overwrite, **parse_visitation(flags))
+            elif name == "grid":
+                draw_grid(source, parse_options(flags), flags["x"], flags["y"], figure)
             else:
                 draw_scores(name, source, parse_options(flags), figure)
     print(printable(str(path)))
@@ -250,6 +278,8 @@ def _kind_and_flags(arguments: Flags, kinds: Iterable[str], default: str) -> tup
             raise Error(f"--{flag} has no meaning for --kind {kind}. It is for: {accepting}.")
     if "task" not in flags and (kind in ("aggregate", "profile", "paper") or "reference" in flags):
         raise Error(f"--kind {kind} needs --task: the column that names each score's task, such as env.")
+    if lacking := [f"--{flag}" for flag in _REQUIRED.get(kind, ()) if flag not in flags]:
+        raise Error(f"--kind {kind} needs {' and '.join(lacking)}.")
     measured = {flags[name].lower() for name in ("value", "x") if name in flags}
     for flag, affected in _AFFECTED_MEASURES.items():
         if flag in flags and kind != "diagnostics" and measured.isdisjoint(affected):
@@ -261,6 +291,8 @@ def _implied_kind(flags: Flags, default: str) -> str:
     """The kind to use when --kind is not given."""
     if "thresholds" in flags:
         return "profile"
+    if "detect" in flags or "until" in flags:
+        return "needed" if "detect" in flags else "predictors"
     if default == "curve" and ("x" in flags or "bins" in flags):
         return default
     if "task" in flags:
