@@ -151,6 +151,24 @@ class Database:
         options = check_sweep_options("sweep", name, record_options)
         return [self._new_run(run) for run in sweep(self._catalog, env, load, checkpoints, options)]
 
+    def grid(
+        self, env: Any, policy: "Policy", settings: Mapping[str, Iterable[Any]], *, name: str, **record_options: Any
+    ) -> list[Run]:
+        """Record a run named `NAME/KEY=VALUE,...` for each combination of settings, all on the same seeds.
+
+        A combination that fails is named in a `DataWarning`, and the others are recorded.
+
+        Args:
+            settings: Values for arguments of the environment, or of the function that makes it, such as
+                `{"wind_power": [0, 10], "gravity": [-5, -10]}`. They also become the runs' tags.
+            record_options: Those of `record`, for every run.
+        """
+        from .recorder.sweep import grid
+
+        checkpoint = record_options.pop("checkpoint", None)
+        (options := check_sweep_options("grid", name, record_options)).checkpoint = checkpoint
+        return [self._new_run(run) for run in grid(self._catalog, env, policy, settings, options)]
+
     def wrap(
         self,
         env: Any,
@@ -210,6 +228,37 @@ class Database:
         derive(self._folder, found, policy, name, checkpoint, num_envs, workers, executor, progress)
         return found
 
+    def add_columns(
+        self,
+        episodes: str | Run | Episode | Iterable[Episode],
+        fn: Callable[[Episode], Mapping[str, Any]],
+        *,
+        name: str,
+        overwrite: bool = False,
+        workers: int = 1,
+        executor: "Executor | None" = None,
+        progress: bool | None = None,
+    ) -> None:
+        """Store what a function computes from each whole episode as the columns `derived.NAME.*`.
+
+        `fn` gets an episode, or each agent's track, and returns a dict of arrays with a row for each step. If it fails,
+        nothing is stored.
+
+        Args:
+            overwrite: Replace all that these episodes' runs have under this name, once the new values are whole.
+            workers, executor: As in `record`.
+        """
+        from .recorder.columns import add_columns
+
+        found = self.run(episodes) if isinstance(episodes, str) else episodes
+        add_columns(self._catalog, found, fn, name, overwrite, workers, executor, progress)
+
+    def delete_columns(self, run: str | Run, name: str) -> None:
+        """Delete a run's columns `derived.NAME.*`. Neither a merge nor a copy brings them back."""
+        from .schema.maintenance.columns import delete_columns
+
+        delete_columns(self._catalog, self._find_run(run), name)
+
     def render(
         self,
         episodes: str | Run | Episode | Iterable[Episode],
@@ -265,7 +314,7 @@ class Database:
     def branch(
         self,
         episode: Episode,
-        step: int,
+        step: int | Iterable[int],
         policy: "Policy",
         *,
         action: Any = None,
@@ -277,6 +326,8 @@ class Database:
         frames: bool | int = False,
         scene: bool | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
+        num_envs: int = 1,
+        workers: int = 1,
         progress: bool | None = None,
     ) -> Run:
         """Replay an episode's actions before `step`, let `policy` play on, and store the whole as a new run.
@@ -285,9 +336,10 @@ class Database:
         episode is refused, and leaves no run. Arguments that are not listed here are as in `record`.
 
         Args:
+            step: A step, or a list of them. Then each episode is annotated with its `branch_step`.
             action: The action to take at `step`, in place of the policy's. In a parallel game, a dict by agent.
             env: As in `render`.
-            episodes: How many times to play on.
+            episodes: How many times to play on from each step.
             seed: Episode i's policy is seeded with `seed + i`. The environment always has the parent's seed.
         """
         from .recorder.branch import branch
@@ -306,6 +358,8 @@ class Database:
             frames=frames,
             scene=scene,
             checkpoint=checkpoint,
+            num_envs=num_envs,
+            workers=workers,
             progress=progress,
         )
         return self._new_run(made)
@@ -472,17 +526,21 @@ class Database:
         order_by: str | None = None,
         limit: int | None = None,
         params: Any = None,
+        columns: Mapping[str, str] | None = None,
         overwrite: bool = False,
         progress: bool | None = None,
     ) -> Path:
         """Write the episodes that `episodes` would select as "minari", "d4rl", "parquet", "csv" or "npz".
 
         What the format cannot hold is listed in a `DataWarning`.
+
+        Args:
+            columns: A stored column to write in place of the reward or the action: `{"reward": "derived.v1.r"}`.
         """
         from .analysis.exchange.exporting import export
 
         episodes = self.episodes(where, order_by=order_by, limit=limit, params=params)
-        return export(episodes, path, format, overwrite, progress)
+        return export(episodes, path, format, overwrite, progress, columns)
 
     def close(self) -> None:
         """Release open files and the memory of queries. Relations made earlier stop working."""
@@ -555,8 +613,6 @@ def check_sweep_options(caller: str, name: str, arguments: Mapping[str, Any]) ->
     own = ("name", "checkpoint", "sweep", "checkpoint_step")
     known = [key for key in _RECORD_DEFAULTS if key not in own]
     for key in arguments.keys() - known:
-        cure = (
-            "Its runs get their names and steps from the checkpoints." if key in own else suggest(key, known, "options")
-        )
+        cure = "It names each run, and its step, itself." if key in own else suggest(key, known, "options")
         raise Error(f"{caller} has no option {key!r}. {cure}")
     return check_record_options({**arguments, "name": name})

@@ -42,6 +42,11 @@ def wobble(observation: np.ndarray, context: rollbook.Context) -> int:
     return balance(observation) ^ (context.rng.random() < 0.1)
 
 
+def relabelled(episode: rollbook.Episode) -> dict[str, np.ndarray]:
+    reward = episode["reward"] - np.square(episode["observation"][1:]).sum(axis=1)
+    return {"r": reward, "to_go": reward[::-1].cumsum()[::-1]}
+
+
 def per_step(work: Callable[[], rollbook.Run]) -> float:
     start = time.perf_counter()
     run = work()
@@ -80,3 +85,15 @@ def measure(scale: float) -> Iterator[Row]:
         yield row(
             "branch from the middle of a 500-step episode: time against record", time_interleaved(candidates), 1.5
         )
+        for run in db.runs()[:2]:
+            candidates = {
+                "add_columns": partial(db.add_columns, run, relabelled, name="v", overwrite=True, progress=False),
+                "plain": lambda run=run: list(map(relabelled, run)),
+            }
+            times, length = time_interleaved(candidates), round(len(run.read("reward")) / len(run))
+            detail = (
+                " against ".join(f"{1000 * times.median(name):.0f}" for name in times)
+                + f" ms for {len(run):,} episodes"
+            )
+            description = f"add_columns, {length}-step episodes: time against reading them and calling its function"
+            yield Row(description, times.ratio(*times), 2, True, detail)

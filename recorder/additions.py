@@ -1,4 +1,4 @@
-"""What `render` and `add_scene` share: choosing the episodes that get frames or a scene, and writing run by run."""
+"""Chooses the stored episodes that something is added to, and writes their frames or scenes run by run."""
 
 import contextlib
 import itertools
@@ -16,6 +16,21 @@ from ..schema.write.run_writer import RunWriter
 from .stored import addition_writer
 
 
+def numbers_by_run(given: Run | Episode | Iterable[Run | Episode], added: str) -> dict[str, list[int]]:
+    """The numbers of these episodes, ascending, by their run's id. `added` says what they are to get."""
+    numbers: dict[str, set[int]] = {}
+    for item in [given] if isinstance(given, Run) or not isinstance(given, Iterable) else given:
+        if isinstance(item, Run):
+            numbers.setdefault(item.id, set()).update(item._current_snapshot().numbers.tolist())
+        elif not isinstance(item, Episode):
+            raise Error(f"{added} are added to a run, an episode or a list of episodes, not to {item!r:.80}.")
+        elif item._interrupted:
+            raise Error(f"{item._title()} was interrupted, and only finished episodes can be given {added}.")
+        else:
+            numbers.setdefault(item.run.id, set()).add(item.index)
+    return {run_id: sorted(own) for run_id, own in numbers.items() if own}
+
+
 class Addition:
     """`episodes` are those to get the column, run by run, and `skipped` those that keep what they have."""
 
@@ -24,20 +39,8 @@ class Addition:
     ) -> None:
         catalog.folder.check_writable()
         self._catalog, self._overwrite, (flag, self._kind) = catalog, overwrite, VISUALS[column]
-        numbers: dict[str, set[int]] = {}
-        for episode in given if isinstance(given, Iterable) else [given]:
-            if not isinstance(episode, Episode):
-                raise Error(
-                    f"{self._kind} are added to a run, an episode or a list of episodes, not to {episode!r:.80}."
-                )
-            if episode._interrupted:
-                raise Error(
-                    f"{episode._title()} was interrupted, and only finished episodes can be given {self._kind}."
-                )
-            numbers.setdefault(episode.run.id, set()).add(episode.index)
-        found = [
-            run[number] for run in map(Run, itertools.repeat(catalog), numbers) for number in sorted(numbers[run.id])
-        ]
+        by_run = numbers_by_run(given, self._kind).items()
+        found = [run[number] for run_id, numbers in by_run for run in [Run(catalog, run_id)] for number in numbers]
         self.episodes = [episode for episode in found if overwrite or not episode._row[flag]]
         self.skipped = len(found) - len(self.episodes)
 

@@ -1,6 +1,5 @@
 """`Database.derive`: runs a policy over stored observations, and stores its outputs as new columns."""
 
-import contextlib
 import heapq
 import itertools
 import os
@@ -12,22 +11,19 @@ from ..schema.arguments import whole_number
 from ..schema.errors import Error, warn
 from ..schema.records import AgentSpaces, FileDescription, PolicyDescription
 from ..schema.run import Run
-from ..schema.runtime.signals import sigterm_as_interrupt
-from ..schema.runtime.terminal import progress_bar
 from ..schema.storage.folder import DatabaseFolder
 from ..schema.storage.snapshot import Snapshot
 from ..schema.trees import Tree
 from ..schema.write.log import Log
 from ..schema.write.run_writer import RunWriter
+from .columns import check_name, run_jobs
 from .envs.plain_envs import PlainEnvs
 from .envs.spaces import make_agent_spec, rebuild_space
 from .loop import run_loop
-from .options import check_executor
 from .policies.dispatch import Setting, check_policy, needs_of, open_policy
 from .policies.identity import describe_policy, policy_change
 from .policies.interface import Policy
 from .seats import NO_OUTPUTS, AgentSpec, LoggedSeat, Outputs, Play
-from .seeding import global_generators_restored
 from .stored import StoredTrack, addition_writer, stored_episodes
 
 
@@ -43,36 +39,22 @@ def derive(
     progress: bool | None,
 ) -> None:
     """Add a policy's columns, as `Database.derive` describes."""
-    if not isinstance(name, str) or not name.isidentifier() or name.startswith("_"):
-        raise Error(f"the name {name!r} must be an identifier that does not start with '_', to be used in SQL.")
     num_envs = whole_number("num_envs", num_envs, 1)
-    workers, executor = whole_number("workers", workers, 1), check_executor(executor)
     folder.check_writable()
-    snapshot = run._current_snapshot()
+    check_name(name, snapshot := run._current_snapshot())
     check_policy(policy, Setting(list(_StoredAgentSpecs(snapshot.description["spaces"]).values()), num_envs))
     description = _description_under(name, snapshot, describe_policy(policy, checkpoint))
 
     locations = snapshot.added.get(f"derived.{name}")
     missing = (snapshot.numbers if locations is None else snapshot.numbers[locations["file"] < 0]).tolist()
     _warn_of_kept_values(snapshot, description, len(snapshot.numbers) - len(missing))
-    job = _DeriveJob(run, policy, description, num_envs)
-    with contextlib.ExitStack() as stack:
-        stack.callback(run._current_snapshot)  # Refresh, so that existing Episode objects see the new columns.
-        stack.enter_context(sigterm_as_interrupt())
-        if workers > 1 or executor is not None:
-            _derive_in_workers(job, missing, workers, executor, progress)
-            return
-        stack.enter_context(global_generators_restored())
-        writer = stack.enter_context(contextlib.closing(job.open_writer()))
-        stack.enter_context(
-            progress_bar(progress, name, len(missing), lambda: (writer.progress().episodes, "episodes"))
-        )
-        job.run(writer, missing)
+    try:
+        run_jobs([(_DeriveJob(run, policy, description, num_envs), missing)], num_envs, workers, executor, progress)
+    finally:
+        run._current_snapshot()  # Refresh, so that existing Episode objects see the new columns.
 
 
 class _DeriveJob(NamedTuple):
-    """A workers' `Job`, which also runs in this process when there are none."""
-
     stored: Run
     policy: Policy
     description: FileDescription
@@ -96,46 +78,29 @@ class _DeriveJob(NamedTuple):
                 writer.log.drop(play)
 
 
-def _derive_in_workers(
-    job: _DeriveJob, numbers: list[int], workers: int, executor: Executor | None, progress: bool | None
-) -> None:
-    from .workers.pool import WorkerPool
-
-    with (
-        WorkerPool(workers, executor) as pool,
-        progress_bar(progress, job.description["name"], len(numbers), lambda: (pool.progress().episodes, "episodes")),
-    ):
-        pool.submit(job, job.stored.id, numbers, job.num_envs)
-        pool.wait()
-    for message in pool.warnings:
-        warn(message)
-    for error in pool.failures.values():
-        raise error
-
-
 def _warn_of_kept_values(run: Snapshot, new: FileDescription, kept: int) -> None:
     """Warn where `kept` episodes have these columns already, from a function of which only the name is known."""
     if not kept or new["checkpoint_sha256"] or (new.get("policy_digest") and "<lambda>" not in str(new["policy"])):
         return
     columns = f"derived.{new['name']} of the run {run.label['name']!r}"
-    cure = "If this policy is not the one that gave them, choose another name."
+    cure = "If another policy gave them, choose another name, or first delete these with db.delete_columns."
     if kept == len(run.numbers):
-        warn(f"nothing was computed: every episode already has {columns}, and its values are never replaced. {cure}")
+        warn(f"nothing was computed: every episode already has {columns}. {cure}")
     elif "<lambda>" in str(new["policy"]):
         warn(f"{kept:,} episodes keep the values of {columns} that an earlier lambda gave. {cure}")
 
 
 def _description_under(name: str, run: Snapshot, policy: PolicyDescription) -> FileDescription:
-    """Refuse a name that holds another policy's columns, or that differs from an existing one only in case."""
+    """Refuse a name that holds another policy's columns."""
     description: FileDescription = {"kind": "derived", "run": run.description, "name": name}
     description.update(policy)  # type: ignore[typeddict-item]
-    for old in (file.description for file in run.files if file.description["kind"] == "derived"):
-        if old["name"] != name and old["name"].lower() == name.lower():
-            raise Error(f"{old['name']!r} and {name!r} differ only in case, which SQL ignores. Choose another.")
+    if name in run.versions:
+        description["version"] = run.versions[name]
+    for old in (file.description for file in run.files if file.kind == "derived"):
         if old["name"] == name and (change := policy_change(old, policy)):
             raise Error(
-                f"derived.{name} of the run {run.label['name']!r} came from another policy, and is never replaced: "
-                f"{change}. Choose another name."
+                f"derived.{name} of the run {run.label['name']!r} came from another policy: {change}. "
+                "Choose another name, or first delete it with db.delete_columns."
             )
         if old["name"] == name:  # Readers take a name's files only if they all describe the policy alike.
             description = {**old, "run": run.description}

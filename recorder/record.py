@@ -51,7 +51,7 @@ class Recording(contextlib.ExitStack):
     def __init__(self, catalog: Catalog, env: Any, options: RecordOptions, runs: int = 1) -> None:
         super().__init__()
         self._catalog = catalog
-        self._training_env = TrainingEnv(env, options.env_kwargs)
+        self.training_env = TrainingEnv(env, options.env_kwargs)
         self._env = env  # As it is set up for the current run's policy.
         self._options = options
         self._runs_left = runs
@@ -80,7 +80,7 @@ class Recording(contextlib.ExitStack):
     ) -> RunDescription:
         """Start a run. Without workers, it is recorded before this returns, and its error is raised here."""
         options = self._options
-        self._env = self._training_env.for_policy(policy)
+        self._env = self.training_env.for_policy(policy)
         count = options.num_envs if options.joins else min(options.num_envs, options.episodes)
         with self._open_envs(count if options.in_process else 1) as envs:
             check_policy(policy, setting := setting_of(envs, options.num_envs))

@@ -1,21 +1,32 @@
-"""`Database.sweep`: records one run for each checkpoint, all on the same seeds."""
+"""`Database.sweep` and `Database.grid`: a run for each checkpoint or combination of settings, all on the same seeds."""
 
+import copy
+import functools
+import itertools
+import json
+import math
 import os
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..schema.description import check_checkpoint, check_name
+import numpy as np
+
+from ..schema.description import as_json, check_checkpoint, check_name
 from ..schema.errors import Error, warn
 from ..schema.records import RunDescription
 from ..schema.storage.catalog import Catalog
 from ..schema.write.new_run import check_new_name
 from .checkpoints import Checkpoint, find_checkpoints
+from .envs.training_env import TrainingEnv
 from .options import RecordOptions
 from .plan import find_existing_run, names_read_once
+from .policies.dispatch import check_policy
 from .policies.interface import Policy
 from .record import Recording
+
+_MAX_RUNS = 10_000
 
 
 def sweep(
@@ -33,45 +44,101 @@ def sweep(
     shared_tags = options.tags or {}
     for field in next(iter(found.values())).tags.keys() & shared_tags.keys():
         raise Error(f"{field!r} is both a tag and a field of the pattern, which becomes a tag. Rename one.")
-    for run_name in found:
+
+    def start(run_name: str, checkpoint: Checkpoint, recording: Recording) -> RunDescription:
+        options.tags = {**shared_tags, **checkpoint.tags}
+        try:
+            check_checkpoint(checkpoint.path)
+            policy = load(checkpoint.path)
+        except Exception:
+            recording.skip()
+            raise
+        return recording.start(
+            policy, run_name, checkpoint.path, "/".join([name, *checkpoint.training]), checkpoint.step
+        )
+
+    points = {key: _Point(str(one.path), functools.partial(start, key, one)) for key, one in found.items()}
+    return _record_each(catalog, env, options, points, "sweep", "checkpoint")
+
+
+def grid(
+    catalog: Catalog, env: Any, policy: Policy, settings: Mapping[str, Iterable[Any]], options: RecordOptions
+) -> list[RunDescription]:
+    """Record as `Database.grid` describes, and return the descriptions of the runs that did not fail."""
+    check_policy(policy)
+    name, shared_tags, shared_kwargs = check_name(options.name), options.tags or {}, options.env_kwargs or {}
+    values = _checked_settings(settings)
+    for key in values.keys() & {*shared_tags, *shared_kwargs}:
+        raise Error(f"{key!r} is a setting of the grid, so leave it out of tags and env_kwargs.")
+
+    def start(run_name: str, own: dict[str, Any], recording: Recording) -> RunDescription:
+        options.tags, options.env_kwargs = {**shared_tags, **as_json(own)}, {**shared_kwargs, **copy.deepcopy(own)}
+        recording.training_env = TrainingEnv(env, options.env_kwargs)
+        return recording.start(policy, run_name, options.checkpoint)
+
+    points = {}
+    for combination in itertools.product(*values.values()):
+        own = dict(zip(values, combination, strict=True))
+        label = ",".join(f"{key}={_text(value)}" for key, value in own.items())
+        points[check_name(f"{name}/{label}")] = _Point(label, functools.partial(start, f"{name}/{label}", own))
+    return _record_each(catalog, env, options, points, "grid", "combination")
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(as_json(value), separators=(",", ":"))
+
+
+def _checked_settings(settings: Any) -> dict[str, list[Any]]:
+    if not isinstance(settings, Mapping) or not settings:
+        raise Error(f"settings must be a dict of lists, such as {{'gravity': [-5, -10]}}, not {settings!r:.80}.")
+    found = {}
+    for key, values in settings.items():
+        if not isinstance(key, str) or isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+            raise Error(f"the setting {key!r} needs a name and a list of values, not {values!r:.80}.")
+        found[key] = [
+            one.item() if isinstance(one, np.generic) else one for one in itertools.islice(values, _MAX_RUNS + 1)
+        ]
+        if not 0 < len(found[key]) == len(set(map(_text, found[key]))):
+            raise Error(f"the setting {key!r} needs at least one value, and none twice. It has {found[key]!r:.80}.")
+    if math.prod(map(len, found.values())) > _MAX_RUNS:
+        raise Error(f"these settings have over {_MAX_RUNS:,} combinations, which is the limit. Give fewer values.")
+    return found
+
+
+class _Point(NamedTuple):
+    label: str  # For messages.
+    start: Callable[[Recording], RunDescription]
+
+
+def _record_each(
+    catalog: Catalog, env: Any, options: RecordOptions, points: Mapping[str, _Point], kind: str, noun: str
+) -> list[RunDescription]:
+    """Record each point under its name. One that fails is named in a warning, unless all do."""
+    for run_name in points:
         check_new_name(catalog.folder, None if options.joins else run_name)
     if not options.has_seeds:
         with names_read_once(catalog):
-            stored = (find_existing_run(catalog, run_name) for run_name in found if options.resume)
+            stored = (find_existing_run(catalog, run_name) for run_name in points if options.resume)
             options.use_seeds_of(next((run.description for run in stored if run is not None), None))
-
     runs: dict[str, RunDescription] = {}
     errors: dict[str, BaseException] = {}
-    with names_read_once(catalog), Recording(catalog, env, options, len(found)) as recording:
-        recording.check_env()
-        for run_name, checkpoint in found.items():
-            options.tags = {**shared_tags, **checkpoint.tags}
+    with names_read_once(catalog), Recording(catalog, env, options, len(points)) as recording:
+        if kind == "sweep":  # Its runs share one environment.
+            recording.check_env()
+        for run_name, point in points.items():
             try:
-                sweep_name = "/".join([name, *checkpoint.training])
-                runs[run_name] = _load_and_start(recording, load, checkpoint, run_name, sweep_name)
+                runs[run_name] = point.start(recording)
             except Exception as error:
                 errors[run_name] = error
         failures = recording.finish()
     errors |= {run_name: failures[run["id"]] for run_name, run in runs.items() if run["id"] in failures}
-    reports = [f"{found[key].path}: {_summarize(errors[key])}" for key in found if key in errors]
-    if len(errors) == len(found):
-        more = f" The other {len(found) - 1} failed too." if len(found) > 1 else ""
-        raise Error(f"no checkpoint could be recorded. {reports[0]}{more}") from next(iter(errors.values()))
+    reports = [f"{point.label}: {_summarize(errors[key])}" for key, point in points.items() if key in errors]
+    if len(errors) == len(points):
+        more = f" The other {len(points) - 1} failed too." if len(points) > 1 else ""
+        raise Error(f"no {noun} could be recorded. {reports[0]}{more}") from next(iter(errors.values()))
     for report in reports:
-        warn(f"the sweep {name!r} goes without {report}")
+        warn(f"the {kind} {options.name!r} goes without {report}")
     return [run for run_name, run in runs.items() if run_name not in errors]
-
-
-def _load_and_start(
-    recording: Recording, load: Callable[[Path], Policy], checkpoint: Checkpoint, name: str, sweep: str
-) -> RunDescription:
-    try:
-        check_checkpoint(checkpoint.path)
-        policy = load(checkpoint.path)
-    except Exception:
-        recording.skip()
-        raise
-    return recording.start(policy, name, checkpoint.path, sweep=sweep, checkpoint_step=checkpoint.step)
 
 
 def _summarize(error: BaseException) -> str:

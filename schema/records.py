@@ -84,7 +84,13 @@ class Parent(TypedDict):
 
     run_id: str
     episode: int
-    step: int
+    step: int | None  # None if there are several. Then there are `repeats` episodes for each of `steps`, in turn.
+    steps: NotRequired[list[int]]
+    repeats: NotRequired[int]
+
+
+def branch_step(parent: Parent, episode: int) -> int:
+    return parent["steps"][episode // parent["repeats"]] if parent["step"] is None else parent["step"]
 
 
 class RunDescription(RunLabel, EnvDescription, PolicyDescription):

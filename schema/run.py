@@ -84,8 +84,11 @@ class Run:
         ]
 
     @retry_if_removed
-    def read(self, column: str, *, agent: str | int | None = None) -> Any:
-        """A column of all finished episodes, concatenated in episode order, and masked where one lacks it."""
+    def read(self, column: str, *, agent: str | int | None = None, final: bool = True) -> Any:
+        """A column of all finished episodes, concatenated in episode order, and masked where one lacks it.
+
+        `final=False` leaves out each episode's final observation or frame, so that the rows pair with the actions.
+        """
         agent = None if agent is None else str(agent)
         snapshot = self._current_snapshot()
         if not len(snapshot.numbers):
@@ -109,9 +112,10 @@ class Run:
             raise missing_column_error(f"run {self.name!r}", str(column), last)
         joined = rearrange.concatenate(parts, [int(count.sum()) for count in counts])
         order, sizes = np.argsort(np.concatenate(positions)), np.concatenate(counts)
-        if (np.diff(order) == 1).all():
+        dropped = not final and str(column).partition(".")[0] in ("observation", "frame")
+        if (np.diff(order) == 1).all() and not dropped:
             return joined
-        return rearrange.take(joined, ranges((np.cumsum(sizes) - sizes)[order], sizes[order]))
+        return rearrange.take(joined, ranges((np.cumsum(sizes) - sizes)[order], sizes[order] - dropped))
 
     def __len__(self) -> int:
         return len(self._current_snapshot().numbers)

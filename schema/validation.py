@@ -78,10 +78,10 @@ def _check_format_2_keys(run: Any) -> None:
         raise ValueError("its seeds are not valid")
     if not isinstance(run.get("reset_options"), dict | list | str | None):
         raise ValueError("its reset_options are not valid")
-    if parent is not None and not (
-        isinstance(parent["run_id"], str) and _is_count(parent["episode"]) and _is_count(parent["step"])
-    ):
-        raise ValueError("its parent is not valid")
+    if parent is not None:
+        steps = [*parent["steps"], parent["repeats"] - 1] if parent["step"] is None else [parent["step"]]
+        if not (isinstance(parent["run_id"], str) and all(map(_is_count, (parent["episode"], *steps)))):
+            raise ValueError("its parent is not valid")
 
 
 def _check_policy_facts(facts: object) -> None:

@@ -1,10 +1,11 @@
 """Writes selected episodes in another tool's format. An export that fails leaves no partial output."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ...schema.episode import Episode
 from ...schema.errors import Error, suggest
+from ...schema.layout import row_count
 from ...schema.runtime.terminal import progress_bar
 from ..output_files import PathLike, creating, destination, local_path
 from .formats import ExportJob, Format, export_formats
@@ -12,9 +13,17 @@ from .omissions import Omissions
 from .step_table import StepTable
 
 
-def export(episodes: Sequence[Episode], path: PathLike, format: str, overwrite: bool, progress: bool | None) -> Path:
+def export(
+    episodes: Sequence[Episode],
+    path: PathLike,
+    format: str,
+    overwrite: bool,
+    progress: bool | None,
+    columns: Mapping[str, str] | None = None,
+) -> Path:
     """Export as `Database.export` describes, and return the path of the file or folder."""
     chosen = _checked_format(format, path)
+    _check_columns(columns)
     target, folder = local_path(path), chosen.load_output_folder()
     if folder is None:
         target = destination(path, [target.suffix.lower()], overwrite)
@@ -23,7 +32,7 @@ def export(episodes: Sequence[Episode], path: PathLike, format: str, overwrite: 
     if not episodes:
         raise Error("no episode matches, so there is nothing to export.")
 
-    table, omissions = StepTable(episodes), Omissions(format)
+    table, omissions = StepTable(episodes, columns), Omissions(format)
     constants = {run.id: run.constants for run in {episode.run for episode in episodes}}
     episodes_done = 0
 
@@ -40,6 +49,18 @@ def export(episodes: Sequence[Episode], path: PathLike, format: str, overwrite: 
         chosen.load_writer()(job)
     omissions.warn()
     return target
+
+
+def _check_columns(columns: object) -> None:
+    if columns is None:
+        return
+    if not isinstance(columns, Mapping) or not all(isinstance(source, str) for source in columns.values()):
+        raise Error(f"columns must be a dict such as {{'reward': 'derived.v1.r'}}, not {columns!r:.80}.")
+    for name, source in columns.items():
+        if name not in ("reward", "action"):
+            raise Error(f"only 'reward' and 'action' can be taken from another column, and not {name!r}.")
+        if row_count(source.partition(".")[0], 2) != 2:
+            raise Error(f"{source!r} does not have one row for each step. Make a column of it with db.add_columns.")
 
 
 def _checked_format(name: str, path: PathLike) -> Format:

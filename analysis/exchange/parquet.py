@@ -26,15 +26,17 @@ _MAX_ROW_GROUP_ROWS = 1 << 17
 def write_parquet(job: ExportJob) -> None:
     table, omissions = job.table, job.omissions
     fields = table.step_fields()
+    # These are read as arrays, and the others as SQL reads them.
+    apart = [field for field in fields if field.wide or field.column in table.stand_ins]
     names, wide = UniqueNames(), []
-    for field in fields:
-        if field.wide and (field.dtype is None or field.dtype.kind == "c"):
+    for field in apart:
+        if field.dtype is None or field.dtype.kind == "c":
             omissions.leave_out(field.name, "large, and complex or of more than one shape")
-        elif field.wide and not names.claim(field.name):
+        elif not names.claim(field.name):
             omissions.leave_out(field.name, BAD_NAME)
-        elif field.wide:
+        else:
             wide.append(field)
-    columns = {field.column.partition(".")[0].lower() for field in fields if not field.wide}
+    columns = {field.column.partition(".")[0].lower() for field in fields if field not in apart}
     if "seed" in columns and table.tracks["has_seed"].any():
         omissions.leave_out("the episode's seed", BAD_NAME)
 

@@ -2,13 +2,13 @@
 
 import collections
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from ...schema.columns import Columns
-from ...schema.episode import Episode
+from ...schema.columns import Columns, StoredColumn
+from ...schema.episode import Episode, missing_column_error
 from ...schema.errors import Error
 from ...schema.layout import Node, row_count
 from ...schema.read import decode
@@ -57,7 +57,9 @@ class StepTable:
         fields: The stored fields of all tracks, each with a dtype that fits them all.
     """
 
-    def __init__(self, episodes: Iterable[Episode]) -> None:
+    def __init__(self, episodes: Iterable[Episode], stand_ins: Mapping[str, str] | None = None) -> None:
+        """`stand_ins` names the stored column or field that takes the place of a column, such as "reward"."""
+        self.stand_ins = stand_ins or {}
         self.groups: list[TrackGroup] = []
         by_origin = collections.defaultdict(list)
         for order, episode in enumerate(episodes):
@@ -205,7 +207,9 @@ class StepTable:
             if field.keys not in group.nodes:
                 return None
             positions, agent = self.tracks["position"][indices], None if field.column == "frame" else group.agent
-            source = Columns(group.run, positions, agent, group.interrupted).stored[field.column].rows
+            source = self._stored(Columns(group.run, positions, agent, group.interrupted), group.run_name)[
+                field.column
+            ].rows
             return read(group.nodes[field.keys], source, low, high)
 
         if first == last:
@@ -219,6 +223,23 @@ class StepTable:
             if found is not None:
                 rows[ranges(starts - start, stops - starts)] = found
         return rows
+
+    def _stored(self, columns: Columns, run_name: str) -> dict[str, StoredColumn]:
+        """An agent's columns, with the stand-ins in their places."""
+        stored = dict(columns.stored)
+        for name, source in self.stand_ins.items() if columns.agent is not None else ():
+            if (found := columns.find(source)) is None:
+                raise missing_column_error(
+                    f"episode {columns.episodes['episode'][0]} of run {run_name!r}", source, columns
+                )
+            kind, shape = found.type()
+            if name == "reward" and not (
+                found.node.kind == "array" and shape == "()" and np.dtype(kind).kind in "biuf"
+            ):
+                raise Error(f"{source!r} cannot stand in for the reward, which needs one number on every step.")
+            replaced = (source, "reward_vector") if name == "reward" else (source,)
+            stored = {key: column for key, column in stored.items() if key not in replaced} | {name: found}
+        return stored
 
     def _split_by_locality(self, first: int, stop: int, field: Field) -> list[np.ndarray]:
         """Those of the tracks first to stop that have a field, in sets close enough on disk to be read at once."""
@@ -244,10 +265,11 @@ class StepTable:
         for chosen in groups:
             at = positions[chosen]
             whole = Columns(run, at, agent, interrupted)
+            shared = {key: column for key, column in whole.stored.items() if key == "frame"}
             for each_agent in [agent] if agent else whole.agents:
                 columns = Columns(run, at, each_agent, interrupted)
                 nodes, fields = {}, {}
-                for column, (node, source) in (whole.stored | columns.stored).items():
+                for column, (node, source) in (shared | self._stored(columns, name)).items():
                     for keys, leaf in leaves((column,), node):
                         nodes[keys], fields[keys] = leaf, field_of(keys, leaf, source)
                 part = np.empty(len(at), _TRACK)

@@ -7,7 +7,7 @@ import typer
 
 from ..analysis.exchange.formats import describe_importable, export_formats
 from ..schema.runtime.terminal import printable
-from .options import DatabaseArgument, OverwriteOption, ProgressOption, open_database
+from .options import DatabaseArgument, OverwriteOption, ProgressOption, open_database, parse_pairs
 from .printing import run_summary
 from .selection import Selection
 
@@ -40,6 +40,10 @@ def export(
     ],
     format: Annotated[ExportFormat, typer.Option("--format", help="The format to write.")],
     selection: Selection,
+    columns: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=COLUMN", help="Take reward or action from another column: reward=derived.v1.r."),
+    ] = None,
     overwrite: OverwriteOption = False,
     progress: ProgressOption = None,
 ) -> None:
@@ -50,7 +54,9 @@ def export(
     from ..analysis.exchange.exporting import export as export_episodes
 
     with open_database(database) as db:
-        written = export_episodes(selection.episodes(db), output, format.value, overwrite, progress)
+        written = export_episodes(
+            selection.episodes(db), output, format.value, overwrite, progress, parse_pairs("--columns", columns)
+        )
         print(printable(str(written)))
 
 

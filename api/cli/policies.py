@@ -77,11 +77,11 @@ def env_source(reference: str) -> str | Callable[..., Any]:
     """
     location, _, name = reference.rpartition(":")
     if location.endswith(".py") or (location and callable(getattr(_load_module(location), name, None))):
-        return _load_function("ENV", reference)
+        return load_function("ENV", reference)
     return reference
 
 
-def _load_function(flag: str, reference: str) -> Callable[..., Any]:
+def load_function(flag: str, reference: str) -> Callable[..., Any]:
     """The function in "file.py:function" or "module:function"."""
     location, _, name = reference.rpartition(":")
     if not location or not name.isidentifier():
@@ -148,7 +148,7 @@ class PolicyFactory(contextlib.ExitStack):
                 f"--policy {reference} is a file, but no Stable-Baselines3 zip. Name a function that returns the "
                 "policy, as file.py:function, and give its weights with --checkpoint."
             )
-        self._function = None if self._is_zip or reference == "random" else _load_function("--policy", str(reference))
+        self._function = None if self._is_zip or reference == "random" else load_function("--policy", str(reference))
 
     @property
     def made_env(self) -> bool:

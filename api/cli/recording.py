@@ -1,7 +1,9 @@
 """The commands that run a policy or an environment: record, sweep, derive and render."""
 
+import collections
 import contextlib
 import copy
+import math
 import os
 import re
 import sys
@@ -12,7 +14,7 @@ import typer
 
 from ..schema.errors import Error, warn
 from ..schema.runtime.terminal import printable
-from .options import DatabaseArgument, ProgressOption, expand_wildcards, open_database, parse_pairs
+from .options import DatabaseArgument, ProgressOption, expand_wildcards, open_database, parse_pairs, parse_value
 from .policies import (
     FUNCTION_HELP,
     POLICY_HELP,
@@ -22,6 +24,7 @@ from .policies import (
     PolicyFactory,
     Sb3Flags,
     env_source,
+    load_function,
 )
 from .printing import run_summary
 from .record_flags import RecordFlags, WorkersOption
@@ -100,6 +103,83 @@ def sweep(
             print(run_summary(run))
     if len(runs) < len(found):
         raise Error(f"{len(found) - len(runs)} of {len(found)} checkpoints failed. Fix them, and add --resume.")
+
+
+def grid(
+    database: DatabaseArgument,
+    env: EnvArgument,
+    settings: Annotated[
+        list[str], typer.Argument(metavar="KEY=A,B...", help="An argument of the environment, and its values.")
+    ],
+    name: Annotated[str, typer.Option(help="The runs are named NAME/KEY=VALUE,...")],
+    policy: Annotated[str, typer.Option(help=POLICY_HELP)] = "random",
+    checkpoint: CheckpointOption = None,
+    *,
+    flags: RecordFlags,
+    sb3: Sb3Flags,
+) -> None:
+    """Record a run for each combination of the environment's settings, all on the same seeds.
+
+    Example: `rollbook grid lab LunarLander-v3 gravity=-5,-10 enable_wind=false,true --name wind`
+    """
+    options, values = flags.arguments(), parse_pairs("a setting", settings)
+    for key, own in values.items():
+        values[key] = (
+            own if isinstance(own, list) else list(map(parse_value, own.split(","))) if isinstance(own, str) else [own]
+        )
+    with open_database(database) as db, reporting_interrupts():
+        source, first = env_source(env), {key: own[0] for key, own in values.items() if own}
+        with PolicyFactory(policy, lambda: source, options["env_kwargs"] | first, sb3) as factory:
+            runs = db.grid(source, factory.make(checkpoint), values, name=name, checkpoint=checkpoint, **options)
+        for run in runs:
+            print(run_summary(run))
+    if failed := math.prod(map(len, values.values())) - len(runs):
+        raise Error(f"{failed:,} of the combinations failed. Fix them, and add --resume.")
+
+
+def columns(
+    database: DatabaseArgument,
+    selection: Selection,
+    name: Annotated[str, typer.Option(help="The columns are derived.NAME.*.")],
+    function: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE.py:NAME", help="A function from an episode to a dict of arrays, with a row for each step."
+        ),
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what the runs have under this name.")] = False,
+    delete: Annotated[
+        bool, typer.Option("--delete", help="Delete these columns from the chosen episodes' runs.")
+    ] = False,
+    workers: WorkersOption = 1,
+    progress: ProgressOption = None,
+) -> None:
+    """Store what a function computes from each episode as new columns, or delete derived columns.
+
+    Example: `rollbook columns lab --run ppo --function rewards.py:relabel --name v1`
+    """
+    if delete == (function is not None):
+        raise Error("columns takes either --function or --delete.")
+    with open_database(database) as db, reporting_interrupts():
+        chosen = selection.episodes(db)
+        if function is not None:
+            db.add_columns(
+                chosen,
+                load_function("--function", function),
+                name=name,
+                overwrite=overwrite,
+                workers=workers,
+                progress=progress,
+            )
+            print(printable(f"derived.{name} is stored for {len(chosen):,} episodes"))
+            return
+        counts = collections.Counter(episode.run for episode in chosen)
+        if any(count < len(run) for run, count in counts.items()):
+            raise Error("--delete deletes the columns of whole runs. Choose them with --run alone.")
+        having = [run for run in counts if f"derived.{name.removeprefix('derived.')}" in run._current_snapshot().added]
+        for run in having or counts:
+            db.delete_columns(run, name)
+            print(printable(f"{run.name}: derived.{name} is deleted"))
 
 
 def derive(
@@ -182,4 +262,4 @@ def reporting_interrupts() -> Iterator[None]:
         raise typer.Exit(143 if isinstance(interrupt, Terminated) else 130) from None
 
 
-COMMANDS = (record, sweep, derive, render)
+COMMANDS = (record, sweep, grid, columns, derive, render)

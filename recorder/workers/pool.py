@@ -7,12 +7,13 @@ import os
 import pickle
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
 
-from ...schema.errors import Error
+from ...schema.errors import Error, warn
+from ...schema.runtime.terminal import progress_bar
 from ...schema.write.run_writer import Progress
 from . import local_process, worker
 from .status import StatusFile
@@ -145,6 +146,29 @@ class WorkerPool(contextlib.ExitStack):
         finally:  # A second Ctrl-C does not wait for the workers to store their episodes.
             for process in self._processes.values():
                 process.shutdown(wait=not all_stopped, kill_workers=not all_stopped)
+
+
+def run_in_workers(
+    tasks: Mapping[str, tuple[worker.Job, Sequence[int]]],
+    num_envs: int,
+    workers: int,
+    executor: futures.Executor | None,
+    progress: bool | None,
+    title: str,
+) -> None:
+    """Run each job, by its run's id, on its numbered episodes. The first error is raised once all have stopped."""
+    total = sum(len(numbers) for _, numbers in tasks.values())
+    with (
+        WorkerPool(workers, executor) as pool,
+        progress_bar(progress, title, total, lambda: (pool.progress().episodes, "episodes")),
+    ):
+        for run_id, (job, numbers) in tasks.items():
+            pool.submit(job, run_id, numbers, num_envs)
+        pool.wait()
+    for message in pool.warnings:
+        warn(message)
+    for error in pool.failures.values():
+        raise error
 
 
 def _split_episodes(

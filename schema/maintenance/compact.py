@@ -17,7 +17,7 @@ from ..scenes.stored import assets_of, models_in
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
 from ..storage.folder import DatabaseFolder
-from ..storage.snapshot import LocatedEpisodes, Snapshot, distinct, joined, version_of
+from ..storage.snapshot import LocatedEpisodes, Snapshot, distinct, joined
 from ..write import shard as shards
 from ..write.shard import ShardWriter
 from .copying import copy_episodes
@@ -52,7 +52,7 @@ def _compact_run(folder: DatabaseFolder, run: Snapshot) -> list[str]:
         return [] if run.was_deleted else run.damage
     groups = {(file.kind, file.description.get("name")) for file in run.files}
     compact_notes(folder, run)
-    unused = [*_unused_assets(run), *(file for file in run.replaced if _is_outdated(run, file))]
+    unused = [*_unused_assets(run), *run.outdated]
     for kind, name in sorted((group for group in groups if group[0] in _WITH_EPISODES), key=str):
         stored = run.gather(kind, name)
         keep = _rows_to_keep(run, kind, stored)
@@ -62,11 +62,6 @@ def _compact_run(folder: DatabaseFolder, run: Snapshot) -> list[str]:
             folder.remove(run.id, *(run.files[file].key.name for file in reversed(files)))
     folder.remove(run.id, *(file.key.name for file in unused))
     return []
-
-
-def _is_outdated(run: Snapshot, file: FileSummary) -> bool:
-    """A newer version than the one that counts may still be being written."""
-    return version_of(file) < run.versions.get(file.description["name"], "")
 
 
 def _unused_assets(run: Snapshot) -> list[FileSummary]:

@@ -147,6 +147,11 @@ class Snapshot:
         self.finished = self.finished._replace(rows=rows)
         return places
 
+    @property
+    def outdated(self) -> list[FileSummary]:
+        """Those of `replaced` that will never count. A newer version may still be being written."""
+        return [file for file in self.replaced if version_of(file) < self.versions.get(file.description["name"], "")]
+
     def next_version(self) -> str:
         """A version that is greater than any of the run's. Its random end decides between two made at once."""
         latest = max(map(version_of, (*self.files, *self.replaced)))

@@ -32,9 +32,13 @@ class Checks:
     """
 
     def __init__(
-        self, labels: Mapping[str, list[str]], warn: Callable[[str], None], may_conflict: bool = False
+        self,
+        labels: Mapping[str, list[str]],
+        warn: Callable[[str], None],
+        may_conflict: bool = False,
+        taken: frozenset[str] = BUILT_IN_COLUMNS,
     ) -> None:
-        self._may_conflict = may_conflict
+        self._may_conflict, self._taken = may_conflict, taken
         self._labels = labels
         self._warn = warn
         self._left_out: set[str] = set()
@@ -133,7 +137,7 @@ class Checks:
     def _check_output_name(self, name: object) -> None:
         if not isinstance(name, str) or not name.isidentifier() or name.startswith("_"):
             raise Error(f"the output name {name!r} must be an identifier that does not start with '_'.")
-        if name.lower() in BUILT_IN_COLUMNS:
+        if name.lower() in self._taken:
             raise Error(f"the output name {name!r} is taken by a built-in column. Choose another.")
         if (other := self.fixed.setdefault(("output", name.lower()), name)) != name:
             raise Error(f"the outputs {other!r} and {name!r} differ only in case, which SQL ignores. Rename one.")

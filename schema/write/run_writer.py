@@ -16,6 +16,7 @@ import numpy as np
 
 from ..arguments import positive_number
 from ..errors import Error, warn
+from ..layout import BUILT_IN_COLUMNS
 from ..records import FileDescription, RunDescription
 from ..runtime.signals import BeforeSigterm, signals_deferred
 from ..storage.files import writing
@@ -96,7 +97,8 @@ class RunWriter:
         self._folder = folder
         self._warnings: collections.deque[str] = collections.deque()
         labels = self.run["labels"] if description["kind"] == "episodes" else {}
-        self.log = Log(Checks(labels, self.warn), self._hand_over)
+        taken = BUILT_IN_COLUMNS - {"action", "reward"} if description["kind"] == "derived" else BUILT_IN_COLUMNS
+        self.log = Log(Checks(labels, self.warn, taken=taken), self._hand_over)
         planner = Planner(Hints(self.log.raggedness, unrounded_actions="parent" in self.run and stored is None))
         settings = Settings(planner, self.run["gamma"], with_frames, stored)
         self._pipeline = Pipeline(folder, description, settings, self.warn, from_video)

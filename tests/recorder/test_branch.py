@@ -247,3 +247,58 @@ def test_a_turn_based_game(db):
         db.branch(stored, 3, lowest, action=0, env=make)
     with pytest.raises(rollbook.Error, match="whole episode"):
         db.branch(stored.agent("player_1"), 1, lowest, env=make)
+
+
+class Gusty(gym.Wrapper):
+    """Its rewards come from NumPy's global generator."""
+
+    def __init__(self):
+        super().__init__(gym.make("CartPole-v1"))
+
+    def step(self, action):
+        observation, _, *rest = self.env.step(action)
+        return observation, np.random.rand(), *rest
+
+
+@pytest.mark.parametrize(("num_envs", "workers"), [(1, 1), (4, 1), (2, 2)])
+@pytest.mark.parametrize("draws", [False, True])
+def test_several_steps_equal_a_branch_from_each(db, num_envs, workers, draws):
+    env = Gusty if draws and workers == 1 else lambda: gym.make("CartPole-v1")
+    [parent] = db.record(env, "random", seed=3, max_steps=30)
+    sizes, steps = [], [7, 0, 3]
+
+    def policy(observations, context):
+        sizes.append(len(observations))
+        return np.array([np.random.randint(2) if draws else one.rng.integers(2) for one in context])
+
+    policy = rollbook.batched(policy)
+    run = db.branch(
+        parent, np.array(steps), policy, env=env, action=1, episodes=2, seed=5, num_envs=num_envs, workers=workers
+    )
+    assert run.complete and [episode.annotations for episode in run] == [
+        {"branch_step": step} for step in np.repeat(steps, 2)
+    ]
+    assert workers > 1 or max(sizes) == num_envs
+    for number, episode in enumerate(run):
+        assert_plays(episode, db.branch(parent, steps[number // 2], policy, env=env, action=1, seed=5 + number)[0])
+    assert db.sql("select parent.episode, parent.step from settings", runs=run).fetchall() == [(0, None)]
+
+
+@pytest.mark.filterwarnings("ignore:labels names")
+@pytest.mark.parametrize("options", [{"num_envs": 2}, {"workers": 2}])
+def test_a_replay_that_departs_in_a_batch_or_a_worker_leaves_no_run(db, parent, options):
+    def halved():
+        return gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: reward / 2)
+
+    with pytest.raises(rollbook.Error, match="diverged, so no branch was stored"):
+        db.branch(parent[0], [0, 2], "random", env=halved, episodes=2, **options)
+    assert db.runs() == [parent] and not leftovers(db)
+
+
+@pytest.mark.filterwarnings("ignore:labels names")
+@pytest.mark.parametrize(
+    ("steps", "message"), [([], "at least one"), ([1, 1], "none twice"), (range(10**9), "past the end")]
+)
+def test_bad_lists_of_steps(db, parent, steps, message):
+    with pytest.raises(rollbook.Error, match=message):
+        db.branch(parent[0], steps, "random")

@@ -76,7 +76,7 @@ class Playback:
             "agentTotal": track.total_reward,
             "times": times,
             "canRender": "frame" not in episode and episode.seed is not None,
-            "parent": parent_of(episode.run._catalog, episode._snapshot),
+            "parent": parent_of(episode.run._catalog, episode._snapshot, episode.index),
             "notes": episode._notes(),
             "views": [
                 {

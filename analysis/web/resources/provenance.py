@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import TypedDict
 
+from ....schema.records import branch_step
 from ....schema.runtime.terminal import printable
 from ....schema.storage.catalog import Catalog
 from ....schema.storage.snapshot import Snapshot
@@ -19,17 +20,19 @@ class Parent(TypedDict):
 
     run: str | None  # Its run's name, or None if that is not in the database.
     episode: int
-    step: int
+    step: int | None  # None for a whole run that branches from several.
 
 
-def parent_of(catalog: Catalog, run: Snapshot) -> Parent | None:
-    description: Mapping[str, object] = run.description
-    parent = description.get("parent")
-    if not isinstance(parent, Mapping):
+def parent_of(catalog: Catalog, run: Snapshot, episode: int | None = None) -> Parent | None:
+    if (parent := run.description.get("parent")) is None:
         return None
     parent_run = catalog.latest(parent["run_id"])
     name = catalog.names[parent_run.id] if parent_run and parent_run.exists else None
-    return {"run": name, "episode": parent["episode"], "step": parent["step"]}
+    return {
+        "run": name,
+        "episode": parent["episode"],
+        "step": parent["step"] if episode is None else branch_step(parent, episode),
+    }
 
 
 def provenance(run: Snapshot) -> list[tuple[str, str]]:

@@ -92,7 +92,8 @@ class Overview {
 
 /** The episode and step that a branch began at, as a link if it has a player. */
 function parentLink(parent) {
-  const text = `${parent.run ?? "a run that is not here"} · episode ${parent.episode} · step ${whole(parent.step)}`;
+  const step = parent.step === null ? "several steps" : `step ${whole(parent.step)}`,
+    text = `${parent.run ?? "a run that is not here"} · episode ${parent.episode} · ${step}`;
   if (parent.run === null || !source.hasPlayer(parent)) return text;
-  return element("a", { href: playerAddress([parent], parent.step) }, text);
+  return element("a", { href: playerAddress([parent], parent.step ?? 0) }, text);
 }

@@ -1,0 +1,153 @@
+"""Columns that a function computes from whole episodes: adding, replacing, deleting and exporting them."""
+
+import shutil
+
+import h5py
+import numpy as np
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+from mpe2 import simple_adversary_v3
+
+import rollbook
+from support import Counter, data_warnings, plain_reader, write
+
+
+def constant(value):
+    return lambda episode: {"r": np.full(len(episode), value)}
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_values_of_several_runs(db, workers):
+    runs = [write(db, name, lengths, reward=lambda n: np.ones(n)) for name, lengths in (("a", [3, 1, 2]), ("b", [2]))]
+    episode = runs[0][0]
+    db.add_columns(
+        db.episodes("length > 1"), lambda one: {"to_go": one["reward"][::-1].cumsum()[::-1]}, name="v", workers=workers
+    )
+    assert episode["derived.v.to_go"].tolist() == [3, 2, 1] and runs[1].read("derived.v.to_go").tolist() == [2, 1]
+    assert runs[0].read("derived.v.to_go").tolist() == [3, 2, 1, None, 2, 1]
+    assert db.sql("select sum(derived.v.to_go) from steps").fetchall() == [(12,)]
+
+
+def test_each_agent_gets_its_own_and_a_dataframe_will_do(db):
+    run = db.record(simple_adversary_v3.parallel_env(max_cycles=3), "random", seed=0)
+    db.add_columns(run, lambda track: pd.DataFrame({"reward": track["reward"] * 2}), name="v")
+    for agent in run[0].agents:
+        assert np.array_equal(run.read("derived.v.reward", agent=agent), 2 * run.read("reward", agent=agent))
+
+
+@pytest.mark.parametrize(
+    ("bad", "message"),
+    [
+        (lambda n: 1 / 0, "division by zero"),
+        (lambda n: {"r": np.ones(n + 1)}, "'r' has 3 rows, and must have one for each of the 2 steps"),
+        (lambda n: {"r": 1.0}, "the single value 1.0"),
+        (lambda n: np.ones(n), "must return a dict"),
+        (lambda n: {"observation": np.ones(n)}, "taken by a built-in column"),
+        (lambda n: {"r": [object()] * n}, "cannot be stored"),
+    ],
+)
+def test_a_function_that_fails_halfway_changes_nothing(db, bad, message):
+    first, second = write(db, "a", [3]), write(db, "b", [1, 2])
+    db.add_columns([first, second], constant(1), name="v")
+    before = set(db.path.glob("runs/*/*"))
+    for name in ("v", "new"):
+        with pytest.raises((rollbook.Error, ZeroDivisionError), match=message) as caught:
+            db.add_columns(
+                [first, second], lambda one: bad(2) if len(one) == 2 else constant(5)(one), name=name, overwrite=True
+            )
+        assert "episode 1 of run 'b'" in caught.value.__notes__[0]
+    assert set(db.path.glob("runs/*/*")) == before and db.sql("select distinct derived.v.r from steps").fetchall() == [
+        (1,)
+    ]
+
+
+def test_the_old_values_count_until_the_new_are_whole(db):
+    run, seen = write(db, lengths=[1, 1]), []
+    db.add_columns(run, constant(1), name="v")
+
+    def watching(episode):
+        seen.append(rollbook.open(db.path).run("run").read("derived.v.r").tolist())
+        return constant(2)(episode)
+
+    with pytest.raises(rollbook.Error, match=r"already has derived\.v.*overwrite=True"):
+        db.add_columns(run, watching, name="v")
+    with pytest.raises(rollbook.Error, match="differ only in case"):
+        db.add_columns(run, watching, name="V")
+    db.add_columns(run[1], watching, name="v", overwrite=True)
+    assert seen == [[1, 1]] and run.read("derived.v.r").tolist() == [None, 2]
+
+
+@pytest.mark.parametrize("how", ["merge", "copy"])
+def test_what_was_replaced_or_deleted_never_comes_back(db, tmp_path, how):
+    run = db.record(Counter, "random", episodes=2, name="r")
+    db.derive(run, lambda seen: rollbook.Decision(0, r=1), name="old")
+    db.add_columns(run, constant(1), name="v")
+    with rollbook.open(tmp_path / "other") as other:
+        other.merge(db)
+        other.delete(other.run("r")[1])
+        other.compact()  # Its copies now have other names.
+        db.add_columns(run, constant(2), name="v", overwrite=True)
+        db.delete_columns("r", "old")
+        for source, target in ((other, db), (db, other)):
+            target.merge(source) if how == "merge" else shutil.copytree(
+                source.path / "runs", target.path / "runs", dirs_exist_ok=True
+            )
+        for lab in (db, other):
+            assert (
+                lab.sql("select distinct derived from steps").fetchall() == [({"v": {"r": 2}},)] and lab.verify() == []
+            )
+            columns = plain_reader()["read_run"](lab.path / "runs" / run.id)[0]
+            assert {name: set(rows) for (_, name), rows in columns.items() if "derived" in name} == {"derived.v.r": {2}}
+            lab.compact()
+            assert len(list(lab.path.glob("runs/*/derived-*"))) == 1
+    with pytest.raises(rollbook.Error, match=r"has no derived\.old"):
+        db.delete_columns(run, "old")
+    assert set(db.derive(run, lambda seen: 1, name="old").read("derived.old.action")) == {1}
+
+
+def test_rows_that_pair_up(db):
+    run = write(db, lengths=[2, 1])
+    assert run.read("observation", final=False).tolist() == [0, 1, 0] == run.read("t", final=False).tolist()
+
+
+def read_rewards(path, format):
+    if format == "minari":
+        with h5py.File(next(path.rglob("main_data.hdf5"))) as file:
+            return [reward for number in (0, 1) for reward in file[f"episode_{number}/rewards"]]
+    if format == "d4rl":
+        with h5py.File(path) as file:
+            return file["rewards"][()]
+    return {"npz": np.load, "csv": pd.read_csv, "parquet": lambda path: pq.read_table(path).to_pandas()}[format](path)[
+        "reward"
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.DataWarning")
+@pytest.mark.parametrize("format", ["minari", "d4rl", "npz", "csv", "parquet"])
+def test_a_column_stands_in_for_the_reward_in_any_export(db, tmp_path, format):
+    run = db.record(Counter, "random", episodes=2)
+    db.add_columns(
+        run, lambda one: {"r": 10.0 * one.index - np.arange(len(one)), "v": np.ones((len(one), 2))}, name="v1"
+    )
+    path = tmp_path / ("lab-v0" if format == "minari" else f"out.{'h5' if format == 'd4rl' else format}")
+    for columns, message in (
+        ({"reward": "derived.v1.v"}, "one number"),
+        ({"reward": "derived.v2.r"}, "no column"),
+        ({"rewards": "t"}, "only 'reward'"),
+    ):
+        with pytest.raises(rollbook.Error, match=message):
+            db.export(path, format=format, columns=columns)
+    assert list(read_rewards(db.export(path, format=format, columns={"reward": "derived.v1.r"}), format)) == [
+        0,
+        -1,
+        -2,
+        10,
+        9,
+        8,
+    ]
+
+
+def test_no_episodes(db):
+    with data_warnings("no episode was given"):
+        db.add_columns([], constant(1), name="v")
