@@ -66,6 +66,7 @@ def episode_details(episode: Episode) -> dict[str, Any]:
         "total_reward": episode.total_reward,
         "terminated": episode.terminated,
         "truncated": episode.truncated,
+        "annotations": episode.annotations,
         "columns": _column_types(track._open() for track in tracks),
     }
 

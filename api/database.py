@@ -418,7 +418,7 @@ class Database:
         limit: int | None = None,
         params: Any = None,
     ) -> Sequence[Episode]:
-        """The finished episodes that match. `where` and `order_by` are SQL over `episodes` and `outcomes`."""
+        """The finished episodes that match. `where` and `order_by` are SQL over `outcomes` and `settings`."""
         return self._select(None, where, order_by, limit, params)
 
     @retry_if_removed

@@ -18,7 +18,7 @@ from .spreadsheet import as_text
 def write_csv(job: ExportJob) -> None:
     table, omissions = job.table, job.omissions
     identifiers = table.identifiers()
-    names = UniqueNames(identifiers.keys() - {"seed"})
+    names = UniqueNames(["run", "episode", "agent"] & identifiers.keys())
     fields = []
     for field in table.step_fields():
         if field.wide:
@@ -27,9 +27,9 @@ def write_csv(job: ExportJob) -> None:
             fields.append(field)
         else:
             omissions.leave_out(field.name, BAD_NAME)
-    if "seed" in identifiers and not names.claim("seed"):
-        omissions.leave_out("the episode's seed", BAD_NAME)
-        del identifiers["seed"]
+    for name in [name for name in identifiers if name not in ("run", "episode", "agent") and not names.claim(name)]:
+        omissions.leave_out(f"the episode's {name}", BAD_NAME)
+        del identifiers[name]
     headings = [*identifiers, *(heading for field in fields for heading in _headings(field))]
     widths = [len(_headings(field)) for field in fields]
     # A field with gaps counts for less, or thousands of ever-new keys would make the blocks a few rows each.

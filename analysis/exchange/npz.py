@@ -56,7 +56,9 @@ def write_npz(job: ExportJob) -> None:
             if not names.claim(name):
                 omissions.leave_out(f"the episode's {name}", BAD_NAME)
                 continue
-            dtype = _unicode_dtype(max(map(len, per_track))) if per_track.dtype == TEXT else per_track.dtype
+            dtype = (
+                _unicode_dtype(max(map(len, np.ma.getdata(per_track)))) if per_track.dtype == TEXT else per_track.dtype
+            )
             write_array(name, dtype, (), functools.partial(_repeat_for_steps, table, np.ma.getdata(per_track)))
             if np.ma.is_masked(per_track):
                 write_absent_mask(name, functools.partial(_repeat_for_steps, table, np.ma.getmaskarray(per_track)))

@@ -37,8 +37,6 @@ def write_parquet(job: ExportJob) -> None:
         else:
             wide.append(field)
     columns = {field.column.partition(".")[0].lower() for field in fields if field not in apart}
-    if "seed" in columns and table.tracks["has_seed"].any():
-        omissions.leave_out("the episode's seed", BAD_NAME)
 
     types = step_types(list({group.run: None for group in table.groups}), columns | {"observation"})
     types = {
@@ -46,15 +44,18 @@ def write_parquet(job: ExportJob) -> None:
     }
     for name in columns.difference(map(str.lower, types)):
         omissions.leave_out(name, "a dict with more keys than SQL holds")
-    seeds = pa.array(table.tracks["seed"], mask=~table.tracks["has_seed"])
+    per_track = {"seed": pa.array(table.tracks["seed"], mask=~table.tracks["has_seed"]), **table.annotations()}
+    for name in [name for name in per_track if name.lower() in columns or not names.claim(name)]:
+        if per_track.pop(name).is_valid().true_count:
+            omissions.leave_out(f"the episode's {name}", BAD_NAME)
     size = min(_MAX_ROW_GROUP_ROWS, max(1, _ROW_GROUP_BYTES // sum(field.row_bytes for field in fields)))
     with job.path.open("wb") as file, contextlib.ExitStack() as closing:
         writer, start = None, 0
         for steps in _steps_in_order(table, types, size):
             stop = start + len(steps)
             arrays = {name: steps[name].cast(pa.int64() if name == "episode" else pa.string()) for name in _IDENTIFIERS}
-            if "seed" not in columns:
-                arrays["seed"] = seeds.take(table.track_of(np.arange(start, stop)))
+            tracks = table.track_of(np.arange(start, stop))
+            arrays |= {name: column.take(tracks) for name, column in per_track.items()}
             arrays |= {name: steps[name] for name in types if name not in _IDENTIFIERS}
             row_group = pa.table(arrays | {field.name: _nested_lists(table, field, start, stop) for field in wide})
             writer = writer or closing.enter_context(

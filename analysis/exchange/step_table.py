@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from ...schema.columns import Columns, StoredColumn
 from ...schema.episode import Episode, missing_column_error
@@ -15,6 +16,7 @@ from ...schema.read import decode
 from ...schema.read.shard import ranges
 from ...schema.storage.snapshot import Snapshot, group_by_layout
 from ...schema.values import common_dtype
+from ..sql.annotations import annotation_column, annotation_names
 from .fields import TEXT, Field, Keys, absent_rows, field_of, leaves
 
 # A row of `StepTable.tracks`. `order` is the episode's index in the selection, and `group` indexes `StepTable.groups`.
@@ -107,7 +109,10 @@ class StepTable:
         return np.searchsorted(self.edges, steps, "right") - 1
 
     def identifiers(self) -> dict[str, np.ndarray]:
-        """The `run`, `episode`, `agent` and `seed` of each track. The last two only if some track has one."""
+        """The `run`, `episode`, `agent` and `seed` of each track. The last two only if some track has one.
+
+        Then come the annotations that have one type.
+        """
         groups = self.tracks["group"]
         identifiers = {"run": np.array([group.run_name for group in self.groups], TEXT)[groups]}
         identifiers["episode"] = self.tracks["episode"]
@@ -115,7 +120,20 @@ class StepTable:
             identifiers["agent"] = np.array([group.agent for group in self.groups], TEXT)[groups]
         if self.tracks["has_seed"].any():
             identifiers["seed"] = np.ma.masked_array(self.tracks["seed"], ~self.tracks["has_seed"])
+        for name, column in self.annotations().items():
+            if not pa.types.is_struct(column.type):
+                blank = pa.scalar("" if column.type == pa.large_string() else np.nan if column.type == "double" else 0)
+                values = column.fill_null(blank.cast(column.type)).to_numpy(zero_copy_only=False)
+                identifiers[name] = np.ma.masked_array(values, column.is_null().to_numpy(zero_copy_only=False))
         return identifiers
+
+    def annotations(self) -> dict[str, pa.Array]:
+        """Each annotation that some track's episode has, with a value for each track."""
+        runs = list({group.run: None for group in self.groups})
+        firsts = dict(zip(runs, itertools.accumulate([0, *(len(run.numbers) for run in runs)]), strict=False))
+        rows = np.array([firsts[group.run] for group in self.groups])[self.tracks["group"]] + self.tracks["position"]
+        columns = {name: annotation_column(runs, name).array.take(rows) for name in annotation_names(runs)}
+        return {name: column for name, column in columns.items() if column.null_count < len(column)}
 
     def blocks(self, row_bytes: int, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
         """Split a range, by default all steps, into (start, stop) pairs that are small enough to read at once."""

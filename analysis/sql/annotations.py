@@ -1,6 +1,6 @@
 """Annotations as columns, with a row for each finished episode."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -13,16 +13,13 @@ from .types import SqlType, arrow_type
 _TYPES = {BOOL: SqlType("bool"), INTEGER: SqlType("int64"), FLOAT: SqlType("float64"), TEXT: SqlType("text")}
 
 
-def annotation_names(runs: Iterable[Snapshot]) -> list[str]:
-    """The names that have a value on some episode."""
-    return sorted({name for run in runs for name in run.notes.annotations if len(run.notes.counted(name).episode)})
+def annotation_names(runs: Iterable[Snapshot], among: Container[str] | None = None) -> list[str]:
+    """The names that have a value on some episode. `among` is in lower case, and saves reading the others."""
+    named = ((run, name) for run in runs for name in run.notes.annotations if among is None or name.lower() in among)
+    return sorted({name for run, name in named if len(run.notes.counted(name).episode)})
 
 
-def annotation_columns(runs: Sequence[Snapshot]) -> dict[str, TypedArray]:
-    return {name: _column(runs, name) for name in annotation_names(runs)}
-
-
-def _column(runs: Sequence[Snapshot], name: str) -> TypedArray:
+def annotation_column(runs: Sequence[Snapshot], name: str) -> TypedArray:
     """Integers beside floats become floats if that changes none. Other types, which a merge can bring, are mixed."""
     starts = np.cumsum([0, *(len(run.numbers) for run in runs)])
     types, values, texts = np.zeros(starts[-1], np.int8), np.zeros(starts[-1], np.int64), list[str]()

@@ -5,8 +5,10 @@ Only those few fields are read from the shards.
 
 import re
 import weakref
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,9 +16,12 @@ from ...schema.layout import Node
 from ...schema.read import decode
 from ...schema.read.shard import ShardRows
 from ...schema.storage.snapshot import Snapshot, group_by_layout
+from .annotations import annotation_names
+from .queried_runs import QUERIED_RUNS
+from .types import quoted
 
 OUTCOME_COLUMNS = ("success", "success_once", "reported_return")
-_OUTCOME_NAME = re.compile(rf"(?<!tags\.)(?<!info\.)\b({'|'.join(OUTCOME_COLUMNS)})\b", re.IGNORECASE)
+_SETTINGS = ("env_kwargs", "wrappers", "policy_options", "versions", "parent")
 
 
 class Outcomes(NamedTuple):
@@ -34,17 +39,42 @@ class _Numbers(NamedTuple):
     sizes: NDArray[np.int64]  # How many numbers: 0 where the field is absent, and -1 where it holds something else.
 
 
-_already_read: weakref.WeakKeyDictionary[Snapshot, Outcomes] = weakref.WeakKeyDictionary()
+# By the id of a run's table of places, which its snapshots share while only notes and annotations change.
+_already_read: dict[int, Outcomes] = {}
 
 
-def names_outcome(*clauses: str | None) -> bool:
-    """Whether these parts of a query name an outcome. If none does, the query needs only the index and no shard."""
-    return any(_OUTCOME_NAME.search(re.sub("'[^']*'", "", clause)) for clause in clauses if clause)
+def named_columns(runs: Sequence[Snapshot], *clauses: str | None) -> list[str]:
+    """The outcomes, annotations and settings that these parts of a query name."""
+    text = re.sub("'[^']*'", "", "\n".join(filter(None, clauses))).lower()
+    words = set(re.findall(r"(?<!tags\.)(?<!info\.)\b\w+", text))
+    built_in = [name for name in (*OUTCOME_COLUMNS, *_SETTINGS) if name in words]
+    return list(dict.fromkeys([*built_in, *annotation_names(runs, words)]))
+
+
+def joined_with(table: str, columns: Sequence[str]) -> str:
+    """SQL for `episodes` or `agent_episodes` with `named_columns` too. With none, it needs the index and no shard."""
+    if outcomes := [name for name in columns if name not in _SETTINGS]:
+        own = ", ".join(map(quoted, dict.fromkeys(["run_id", "episode", *OUTCOME_COLUMNS, *outcomes])))
+        joined = f"(FROM {table} JOIN (SELECT {own} FROM outcomes) USING (run_id, episode))"
+        table = "outcomes" if table == "episodes" else joined
+    return f"(FROM {table} JOIN settings USING (run_id, run))" if len(outcomes) < len(columns) else table
+
+
+def is_outcome(name: str) -> bool:
+    """Whether `outcomes` has added a column of this name: one that is the whole episode's, and NULL if not given."""
+    annotations = (own.lower() for run in list(QUERIED_RUNS.values()) for own in run.notes.annotations)
+    return name.lower() in OUTCOME_COLUMNS or name.lower() in annotations
+
+
+def is_from_outcomes(relation: duckdb.DuckDBPyRelation) -> bool:
+    """A user's own table may have a column named success too. A gap in that one makes the result NaN, as in any."""
+    columns = set(map(str.lower, relation.columns))
+    return columns >= set(OUTCOME_COLUMNS) or bool(re.search(r"\boutcomes\b", relation.sql_query(), re.IGNORECASE))
 
 
 def outcomes_of(run: Snapshot) -> Outcomes:
     """With several agents, an episode succeeds if all that say so do, and their returns are summed if all have one."""
-    if found := _already_read.get(run):
+    if found := _already_read.get(key := id(run.finished.places)):
         return found
     shape = len(run.numbers), len(OUTCOME_COLUMNS)
     outcomes = Outcomes(np.zeros(shape), np.zeros(shape, bool), set())
@@ -56,7 +86,8 @@ def outcomes_of(run: Snapshot) -> Outcomes:
             outcomes.known[group, :2] = known[..., :2].any(axis=0)
             outcomes.values[group, 2] = values[..., 2].sum(axis=0)
             outcomes.known[group, 2] = known[..., 2].all(axis=0)
-    _already_read[run] = outcomes
+    _already_read[key] = outcomes
+    weakref.finalize(run.finished.places, _already_read.pop, key, None)
     return outcomes
 
 

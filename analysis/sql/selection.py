@@ -17,7 +17,7 @@ from ...schema.run import Run
 from ...schema.storage.catalog import Catalog
 from ...schema.storage.snapshot import Snapshot
 from .engine import Engine, QueryParams
-from .outcomes import names_outcome
+from .outcomes import OUTCOME_COLUMNS, joined_with, named_columns
 from .types import is_mixed, mixed_advice
 
 _DIRECTION = re.compile(r"(?is)(.*?)((?:(?<![\w.])(?:asc|desc)(?:ending)?\s*)?(?:\bnulls\s+(?:first|last)\s*)?)")
@@ -83,13 +83,15 @@ def select(
     if not isinstance(where, str | None) or not isinstance(order_by, str | None):
         raise Error('where and order_by are SQL text, such as "total_reward > 0" and "length desc".')
     limit = None if limit is None else whole_number("limit", limit, 0)
+    named = named_columns(runs, where, order_by)
+    # The environment's outcomes come second, since they read every shard, and success may be a subquery's own name.
+    first = [] if set(named) <= set(OUTCOME_COLUMNS) else named
     try:
-        rows = _matching_rows(engine, runs, "episodes", where, order_by, limit, params)
+        rows = _matching_rows(engine, runs, joined_with("episodes", first), where, order_by, limit, params)
     except Error:
-        # `outcomes` comes second, since a name such as success may be a tag's, or a column's of the user's own table.
-        if not names_outcome(where, order_by):
+        if first == named:
             raise
-        rows = _matching_rows(engine, runs, "outcomes", where, order_by, limit, params)
+        rows = _matching_rows(engine, runs, joined_with("episodes", named), where, order_by, limit, params)
     run_positions = pc.index_in(rows["run_id"], pa.array([run.id for run in runs], pa.string()))
     pairs = np.column_stack([run_positions.to_numpy(), rows["episode"].to_numpy()]).astype(np.int64)
     if not order_by:

@@ -17,7 +17,7 @@ from ...schema.layout import EPISODE_ROW, TRACK_ROW, lacks_rewards
 from ...schema.storage.catalog import Catalog
 from ...schema.storage.notes import NOTE
 from ...schema.storage.snapshot import Snapshot, joined
-from .annotations import annotation_columns
+from .annotations import annotation_column, annotation_names
 from .arrow import TypedArray, from_python
 from .column_cache import ColumnCache
 from .outcomes import OUTCOME_COLUMNS, outcomes_of
@@ -164,7 +164,8 @@ def _outcomes(tables: TableSet) -> TableColumns:
         name: pa.array(columns[i], mask=~known[:, i]) for i, name in enumerate(OUTCOME_COLUMNS)
     }
     found["has_scene"] = found.pop("has_scene")  # Released columns keep their places.
-    for name, column in annotation_columns(tables.runs).items():
+    for name in annotation_names(tables.runs):
+        column = annotation_column(tables.runs, name)
         if name == "success":
             found[name] = pc.coalesce(column.array, found[name])
         else:

@@ -16,7 +16,7 @@ from ...schema.errors import Error, NotFound, listing, warn
 from ...schema.layout import lacks_rewards
 from ..logs.column_names import LOG_FILE
 from ..sql.engine import sql_errors
-from ..sql.outcomes import OUTCOME_COLUMNS
+from ..sql.outcomes import OUTCOME_COLUMNS, is_from_outcomes, is_outcome
 from ..sql.queried_runs import QUERIED_RUNS
 from .episode_biases import RETURNS, Groups, episode_biases
 from .groups import (
@@ -101,13 +101,13 @@ def _rows_with_value(
     try:
         column = column_sql(relation, value)
     except NotFound as error:
-        if value.lower() in OUTCOME_COLUMNS:
+        if is_outcome(value):
             raise NotFound(f'{error} A database has it in the table outcomes: db.sql("from outcomes").') from None
         raise
     if LOG_FILE in relation.columns:
         return _logged_rows(relation, column, value), ""
     without_rewards = value.lower() in (*RETURNS, "reward") and _may_lack_rewards(relation, column)
-    if not without_rewards and (value.lower() not in OUTCOME_COLUMNS or not _is_from_outcomes(relation)):
+    if not without_rewards and not (is_outcome(value) and is_from_outcomes(relation)):
         return relation, ""
     groups = aggregate_by(relation, by, f"count(*) AS total, count({column}) AS known")
     total, known = (groups[name].to_numpy() for name in ("total", "known"))
@@ -115,6 +115,8 @@ def _rows_with_value(
         return relation, ""
     if without_rewards and not known.any():
         raise Error(f"these episodes have no rewards, so none has a {value}. Measure length, or success in outcomes.")
+    if not known.any() and value.lower() not in OUTCOME_COLUMNS:
+        raise Error(f"none of these episodes has the annotation {value}. Choose others, or annotate them.")
     if not known.any():
         field = "info.episode.r" if value.lower() == "reported_return" else "info.success or info.is_success"
         raise Error(f"no row has a value of {value}. It comes from {field}, which the environment must give.")
@@ -138,12 +140,6 @@ def _may_lack_rewards(relation: duckdb.DuckDBPyRelation, column: str) -> bool:
     missing = {name for (name,) in relation.filter(f"{column} IS NULL").project(names[0]).distinct().fetchall()}
     runs = [run for run in list(QUERIED_RUNS.values()) if missing & {run.id, run.label["name"]}]
     return any(lacks_rewards(run.finished.rows).any() for run in runs)
-
-
-def _is_from_outcomes(relation: duckdb.DuckDBPyRelation) -> bool:
-    """A user's own table may have a column named success too. A gap in that one makes the result NaN, as in any."""
-    columns = set(map(str.lower, relation.columns))
-    return columns >= set(OUTCOME_COLUMNS) or bool(re.search(r"\boutcomes\b", relation.sql_query(), re.IGNORECASE))
 
 
 def _logged_rows(relation: duckdb.DuckDBPyRelation, column: str, value: str) -> duckdb.DuckDBPyRelation:

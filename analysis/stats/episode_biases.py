@@ -30,10 +30,19 @@ def episode_biases(groups: Groups, value: str, copies: Mapping[str, int]) -> Ite
     yield from _interrupted(runs)
     yield from _deleted(runs)
     yield from _identical(groups, copies)
-    if value in RETURNS:
+    if value == "success":
+        yield from _mixed_success(runs)
+    elif value in RETURNS:
         yield from _other_reported_return(runs)
     elif value == "reported_return":  # The cure has been taken.
         yield from (Bias(bias.brief) for bias in _other_reported_return(runs))
+
+
+def _mixed_success(runs: Sequence[Chosen]) -> Iterator[Bias]:
+    if any("success" in run.notes.types for run, _, _ in runs):
+        flags = np.concatenate([np.isin(run.numbers[at], run.notes.counted("success").episode) for run, _, at in runs])
+        if flags.any() and not flags.all():
+            yield Bias(f"success is annotated in {flags.sum():,} episodes, and the environment's in {(~flags).sum():,}")
 
 
 def _interrupted(runs: Sequence[Chosen]) -> Iterator[Bias]:

@@ -3,7 +3,7 @@
 import collections
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
 import duckdb
@@ -15,7 +15,7 @@ from ...schema.arguments import whole_number
 from ...schema.errors import Error
 from ..logs.column_names import LOG_FILE, score_column
 from ..sql.engine import sql_errors
-from ..sql.outcomes import OUTCOME_COLUMNS
+from ..sql.outcomes import is_from_outcomes, is_outcome
 from .aggregates import aggregate, performance_profile
 from .batches import batches_of
 from .comparisons import difference, paired_difference, probability_of_improvement
@@ -89,7 +89,7 @@ def grouped_rows(
             with sql_errors():
                 unit = training_run_columns(rows, labels)
     elif "agent" not in map(str.lower, labels) and has_named_agents(rows):
-        if value.lower() in OUTCOME_COLUMNS:  # An outcome is the whole episode's, and counts once.
+        if is_outcome(value) and is_from_outcomes(rows) and not source.diagnose:  # It counts once for the episode.
             rows = rows.project("*, row_number() OVER (PARTITION BY run_id, episode ORDER BY agent) AS nth")
             rows = rows.filter("nth = 1")
         else:  # Different agents' returns are never pooled by default.
@@ -129,7 +129,7 @@ def compute_table(kind: str, source: Source, options: Options) -> pa.Table:
             table = predictors(episodes, outcome, columns=options.columns, until=options.until, seed=seed)
             return table if options.count is None else table[: whole_number("count", options.count, 1)]
         case "diagnostics":
-            return _summarise_diagnostics(require_episodes(source, kind), options)
+            return _summarise_diagnostics(replace(require_episodes(source, kind), diagnose=True), options)
         case "actions":
             table = action_use(require_episodes(source, kind).episodes())
         case "clusters":

@@ -1,19 +1,22 @@
 """Two runs compared seed by seed."""
 
+import contextlib
 import json
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from ...schema.errors import Error, warn
+from ...schema.errors import Error, NotFound, collected_warnings, warn
 from ...schema.layout import lacks_rewards
 from ...schema.run import Run
 from ...schema.storage.files import retry_if_removed
 from ...schema.storage.snapshot import Snapshot
 from ..episode_data.divergence import NEVER, Indices, first_differences
+from ..sql.engine import Engine, sql_errors
 from .biases import setting_of
 from .formulas import paired_interval
+from .groups import numeric_sql
 
 _TASK_SETTINGS = ("env", "env_kwargs", "wrappers", "max_steps")
 
@@ -27,18 +30,18 @@ class MeanChange(NamedTuple):
     high: float
 
 
-def diff(a: Run, b: Run) -> pa.Table:
+def diff(a: Run, b: Run, value: str = "total_reward") -> pa.Table:
     """Compare two runs on the seeds that they share, in the order of the seeds.
 
     Returns `seed`, `return_a`, `return_b`, `difference` (b minus a), and `first_difference`: the first step whose
     observation or action differs, or NULL if none does. A seed that a run repeats, as a branch does, has a row for
-    each repeat.
+    each repeat. `value` may be another column of `outcomes`, such as `success`: then `success_a` and `success_b`.
     """
-    return diff_with_episodes(a, b).drop_columns(["episode_a", "episode_b"])
+    return diff_with_episodes(a, b, value).drop_columns(["episode_a", "episode_b"])
 
 
 @retry_if_removed
-def diff_with_episodes(a: Run, b: Run) -> pa.Table:
+def diff_with_episodes(a: Run, b: Run, value: str = "total_reward") -> pa.Table:
     """As `diff`, with the episodes' numbers in two more columns."""
     for run in (a, b):
         if not isinstance(run, Run):
@@ -69,24 +72,41 @@ def diff_with_episodes(a: Run, b: Run) -> pa.Table:
             "Unless that is the experiment, record each seed with the same ones."
         )
     steps = first_differences(first, positions_a, second, positions_b)
+    values_a, lacking_a = _values(a, first, positions_a, value)
+    values_b, lacking_b = _values(b, second, positions_b, value)
+    name, what = ("return", "rewards") if value == "total_reward" else (value, value)
     with np.errstate(invalid="ignore"):
-        difference = rows_b["total_reward"] - rows_a["total_reward"]
-    lacking_a, lacking_b = lacks_rewards(rows_a), lacks_rewards(rows_b)
+        difference = values_b - values_a
     if (lacking := lacking_a | lacking_b).any():
-        warn(f"in {lacking.sum():,} of the pairs of {a.name!r} and {b.name!r}, an episode has no rewards to compare.")
+        warn(f"in {lacking.sum():,} of the pairs of {a.name!r} and {b.name!r}, an episode has no {what} to compare.")
     if undefined := int(np.isnan(difference[~lacking]).sum()):
-        warn(f"the returns of {a.name!r} and {b.name!r} have no difference (NaN) in {undefined:,} of the pairs.")
+        plural = "returns" if value == "total_reward" else f"values of {value}"
+        warn(f"the {plural} of {a.name!r} and {b.name!r} have no difference (NaN) in {undefined:,} of the pairs.")
     return pa.table(
         {
             "seed": rows_a["seed"],
-            "return_a": pa.array(rows_a["total_reward"], mask=lacking_a),
-            "return_b": pa.array(rows_b["total_reward"], mask=lacking_b),
+            f"{name}_a": pa.array(values_a, mask=lacking_a),
+            f"{name}_b": pa.array(values_b, mask=lacking_b),
             "difference": pa.array(difference, mask=lacking),
             "first_difference": pa.array(steps, mask=steps == NEVER),
             "episode_a": rows_a["episode"],
             "episode_b": rows_b["episode"],
         }
     )
+
+
+def _values(run: Run, snapshot: Snapshot, positions: Indices, value: str) -> tuple[np.ndarray, np.ndarray]:
+    """A column of `outcomes` for the episodes at these positions, and whether each lacks it."""
+    if value == "total_reward":
+        rows = snapshot.finished.rows[positions]
+        return rows[value], lacks_rewards(rows)
+    with collected_warnings(), contextlib.closing(Engine(run._catalog)) as engine, sql_errors():
+        outcomes = engine.query("FROM outcomes ORDER BY episode", None, [snapshot])
+        try:
+            column = outcomes.project(numeric_sql(outcomes, value)).to_arrow_table()[0].take(positions)
+        except NotFound as error:
+            raise NotFound(f"in the outcomes of run {run.name!r}, {error}") from None
+    return column.to_numpy(), column.is_null().to_numpy()
 
 
 def worst_first(pairs: pa.Table) -> pa.Table:
@@ -99,14 +119,15 @@ def mean_change(a: Run, b: Run, pairs: pa.Table) -> MeanChange:
     for run in (a, b):
         if not run.complete:
             raise Error(f"cannot judge the change, since run {run.name!r} is incomplete. Resume it first.")
+    name = pairs.column_names[1].removesuffix("_a")
     if pairs["difference"].null_count:
-        raise Error("cannot judge the change, since an episode has no rewards.")
+        raise Error(f"cannot judge the change, since an episode has no {'rewards' if name == 'return' else name}.")
     if not np.isfinite(pairs["difference"].to_numpy()).all():
-        raise Error("cannot judge the change, since a return is NaN or infinite.")
+        raise Error(f"cannot judge the change, since a {name} is NaN or infinite.")
     if len(pairs["seed"].unique()) < 2:
         raise Error("cannot judge the change from fewer than two shared seeds. Record more episodes.")
     seed_of_pair = np.unique(pairs["seed"].to_numpy(), return_inverse=True)[1]
-    sums = [np.bincount(seed_of_pair, pairs[name].to_numpy()) for name in ("return_b", "return_a")]
+    sums = [np.bincount(seed_of_pair, pairs[f"{name}_{side}"].to_numpy()) for side in "ba"]
     both = np.array(sums) / np.bincount(seed_of_pair)
     return MeanChange(both.shape[1], float((both[0] - both[1]).mean()), *paired_interval(both, 0.95)[0].tolist())
 

@@ -1,5 +1,6 @@
 """Where `rollbook stats` and `rollbook plot` get their rows: a database's episodes, or tables of scores and logs."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, TypedDict
@@ -10,10 +11,11 @@ import pyarrow as pa
 
 from ...schema.errors import Error, NotFound, suggest
 from ...schema.run import Run
+from ...schema.storage.snapshot import Snapshot
 from ..logs.csv_reader import CsvReader
 from ..logs.reading import read_files
 from ..sql.engine import sql_errors
-from ..sql.outcomes import OUTCOME_COLUMNS, names_outcome
+from ..sql.outcomes import joined_with, named_columns
 from .batches import Part
 from .diagnostics import MEASURES, diagnostics
 from .groups import relation_of
@@ -29,6 +31,8 @@ class Queryable(Protocol):
     def run(self, name_or_id: str) -> Run: ...
 
     def runs(self) -> list[Run]: ...
+
+    def _find_runs(self, runs: Sequence[str] | None) -> list[Snapshot]: ...
 
 
 class DiagnosticOptions(TypedDict):
@@ -80,20 +84,24 @@ class RecordedEpisodes:
     runs: Sequence[str] | None
     where: str | None
     diagnostic_options: DiagnosticOptions
+    diagnose: bool = False  # Whether a diagnostic's name means that, even if an annotation has it.
 
     def rows(self, numbers: Sequence[str], labels: Sequence[str]) -> duckdb.DuckDBPyRelation:
         """The matching rows of `agent_episodes`, joined with their `diagnostics` if `numbers` names one of those.
 
-        The outcomes are joined too where a column or `where` names one. They are the episode's, for every agent.
+        So are the outcomes, annotations and settings that a column or `where` names. They are the same for every agent.
         """
         chosen = self._select(*numbers, *labels)
-        if not set(MEASURES) & {name.lower() for name in numbers}:
+        annotated = {name.lower() for name in named_columns(self._snapshots, *numbers) if not self.diagnose}
+        if not set(MEASURES) & {name.lower() for name in numbers} - annotated:
             if given := [name for name, setting in self.diagnostic_options.items() if setting is not None]:
                 raise Error(f"--{given[0]} is for the diagnostics: {', '.join(MEASURES)}. Name one with --value.")
             return self.db.sql(chosen, runs=self.runs)
         measured = diagnostics(self.episodes(), **self.diagnostic_options)
         measured = measured.select(["run_id", "episode", "agent", *MEASURES])
-        query = f"FROM ({chosen}) JOIN measured USING (run_id, episode, agent)"
+        measured = measured.drop_columns(list(annotated.intersection(MEASURES)))
+        own = f"COLUMNS(lambda name: lower(name) NOT IN {measured.column_names[3:]})"
+        query = f"FROM (SELECT {own} FROM ({chosen})) JOIN measured USING (run_id, episode, agent)"
         return self.db.sql(query, runs=self.runs, tables={"measured": measured})
 
     def steps(self) -> duckdb.DuckDBPyRelation:
@@ -119,12 +127,13 @@ class RecordedEpisodes:
     def _query(self) -> str:
         return self._select()
 
+    @functools.cached_property
+    def _snapshots(self) -> list[Snapshot]:
+        return self.db._find_runs(self.runs)
+
     def _select(self, *columns: str) -> str:
         """A query for the matching rows, which has these columns."""
-        table = "agent_episodes"
-        if names_outcome(*columns, self.where):
-            outcomes = f"SELECT run_id, episode, {', '.join(OUTCOME_COLUMNS)} FROM outcomes"
-            table = f"(FROM agent_episodes JOIN ({outcomes}) USING (run_id, episode))"
+        table = joined_with("agent_episodes", named_columns(self._snapshots, *columns, self.where))
         return f"FROM {table} AS episodes WHERE {_condition_sql(self.where)}"
 
 

@@ -22,7 +22,7 @@ def diff(
         float | None,
         typer.Option(
             metavar="M",
-            help="Exit with 3 if B's mean return is lower than A's by more than M, with 95% confidence, "
+            help="Exit with 3 if B's mean is lower than A's by more than M, with 95% confidence, "
             "and with 1 if that cannot be judged.",
         ),
     ] = None,
@@ -30,6 +30,9 @@ def diff(
         int | None, typer.Option(min=0, help=f"At most this many rows. By default {_DEFAULT_TABLE_ROWS} in a table.")
     ] = None,
     format: FormatOption = Format.table,
+    value: Annotated[
+        str, typer.Option(metavar="COLUMN", help="What to compare, such as success or an annotation. Higher is better.")
+    ] = "total_reward",
 ) -> None:
     """Compare two runs on their shared seeds, worst first, with the first step at which each pair differs.
 
@@ -41,7 +44,7 @@ def diff(
         raise Error(f"--margin is the loss of return to tolerate, a number of at least 0, not {margin}.")
     with open_database(database) as db:
         old, new = db.run(a), db.run(b)
-        pairs = run_diff.worst_first(run_diff.diff(old, new))
+        pairs = run_diff.worst_first(run_diff.diff(old, new, value))
         shown = pairs.slice(0, _DEFAULT_TABLE_ROWS if limit is None and format is Format.table else limit)
         differences = pairs["difference"].to_numpy()
         note = (

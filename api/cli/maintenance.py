@@ -1,4 +1,4 @@
-"""The commands that maintain a database: verify, merge, compact, rm, rename, tag and note."""
+"""The commands that maintain a database: verify, merge, compact, rm, rename, tag, note and annotate."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +9,7 @@ from ..schema.errors import Error, listing, suggest, warn
 from ..schema.runtime.terminal import printable
 from .options import DatabaseArgument, WhereOption, expand_wildcards, names, open_database, parse_pairs
 from .printing import cell_text
-from .selection import EpisodeNumberOption, OptionalRunArgument, SameAsRunOption, one_run
+from .selection import EpisodeNumberOption, OptionalRunArgument, SameAsRunOption, Selection, one_run
 
 if TYPE_CHECKING:
     from ..database import Database
@@ -181,6 +181,35 @@ def note(
             print("No notes.")
 
 
+def annotate(
+    database: DatabaseArgument,
+    selection: Selection,
+    values: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Numbers, bools or texts. null removes one.")
+    ] = None,
+    sql: Annotated[
+        str | None, typer.Option(metavar="QUERY", help="A query of run, episode, and a column for each annotation.")
+    ] = None,
+) -> None:
+    """Store values on episodes, as columns that every condition, order and statistic can use.
+
+    Example: `rollbook annotate lab kind=crash --where "total_reward < -100"`
+
+    From the steps: `rollbook annotate lab --sql "select run, episode, min(reward) as worst from steps group by all"`
+    """
+    from ..analysis.sql.engine import sql_errors
+
+    given = parse_pairs("annotate", values)
+    if sql is not None and selection != Selection():
+        raise Error("--sql chooses the episodes itself. Put the other flags' conditions into the query.")
+    if lists := [key for key, value in given.items() if isinstance(value, list)]:
+        raise Error(f"{listing(lists)} is a list, and an annotation is a number, a bool or text.")
+    with open_database(database) as db, sql_errors():
+        episodes = selection.episodes(db) if sql is None else db.sql(sql).to_arrow_table()
+        db.annotate(episodes, **given)
+    print(f"Annotated {_count(len(episodes), 'episode')}.")
+
+
 def _describe_by_run(episodes: list["Episode"]) -> list[str]:
     numbers: dict[str, list[int]] = {}
     for episode in episodes:
@@ -209,4 +238,4 @@ def _size(count: int) -> str:
     return decimal(count)
 
 
-COMMANDS = (verify, merge, compact, rm, rename, tag, note)
+COMMANDS = (verify, merge, compact, rm, rename, tag, note, annotate)

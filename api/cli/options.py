@@ -34,7 +34,7 @@ RunsOption = Annotated[
     list[str] | None, typer.Option("--runs", "--run", metavar="RUN", help="Only this run. May be repeated.")
 ]
 WhereOption = Annotated[
-    str | None, typer.Option(metavar="SQL", help='A condition on the table episodes, such as "length > 100".')
+    str | None, typer.Option(metavar="SQL", help='A condition on outcomes and settings, such as "length > 100".')
 ]
 OverwriteOption = Annotated[bool, typer.Option("--overwrite", help="Replace a file that exists.")]
 SizeOption = Annotated[

@@ -87,11 +87,11 @@ class _DatabaseRoutes:
 
     @retry_if_removed
     def _episodes(self, request: Request) -> Response:
-        query = page_query(request.query_params)
+        query = page_query(request.query_params, runs := self._catalog.all())
         if query.has_user_sql:
             rows, _ = self._queries.select(query.sql, query.params, PAGE_ROWS, all_rows, lambda: is_abandoned(request))
         else:
-            table = self._engine.fetch(query.sql, query.params, self._catalog.all())
+            table = self._engine.fetch(query.sql, query.params, runs)
             rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
         return json_response(episode_page(rows))
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, TypedDict
 from starlette.datastructures import QueryParams
 
 from ....schema.errors import Error
-from ...sql.outcomes import names_outcome
+from ....schema.storage.snapshot import Snapshot
+from ...sql.outcomes import joined_with, named_columns
 
 PAGE_ROWS = 20  # As in static/tables.js.
 
@@ -35,13 +36,13 @@ class PageQuery(NamedTuple):
     has_user_sql: bool
 
 
-def page_query(fields: QueryParams) -> PageQuery:
+def page_query(fields: QueryParams, runs: Sequence[Snapshot]) -> PageQuery:
     """The query for the page that the fields of an address ask for. It gives every value as text."""
     conditions: list[str] = []
     params: dict[str, object] = {}
-    if runs := fields.getlist("in"):
+    if names := fields.getlist("in"):
         conditions.append("run IN (SELECT unnest($runs))")
-        params["runs"] = runs
+        params["runs"] = names
     if (ending := fields.get("ending")) in ("terminated", "truncated"):
         conditions.append(str(ending))
     for field in _RANGES:
@@ -54,8 +55,8 @@ def page_query(fields: QueryParams) -> PageQuery:
     if (sort := fields.get("sort", "run")) not in _FIELDS:
         raise Error(f"the episodes cannot be sorted by {sort!r:.80}. Clear the filters.")
     order = f"{_FIELDS[sort]} {'DESC' if fields.get('order') == 'descending' else 'ASC'} NULLS LAST, run, episode"
-    table = "outcomes AS episodes" if names_outcome(where) else "episodes"
-    matching = f"FROM {table} WHERE {' AND '.join(conditions) or 'true'}"
+    table = joined_with("episodes", named_columns(runs, where))
+    matching = f"FROM {table} AS episodes WHERE {' AND '.join(conditions) or 'true'}"
     columns = "run, episode, seed, length, total_reward, discounted_return, terminated, truncated"
     page = f"SELECT {columns} {matching} ORDER BY {order} LIMIT {PAGE_ROWS} OFFSET {first_row(fields)}"
     shown = ", ".join(f"({_FIELDS[name] if name == 'ending' else name})::VARCHAR" for name in _FIELDS)
