@@ -60,7 +60,7 @@ def _explain_cast(message: str) -> str:
     """A comparison of text with a column of several types fails only once it runs. This adds the cure."""
     struct = re.match(r"Conversion Error: .* STRUCT\((.*)\)", message)
     if struct and is_mixed(members := re.findall(r'(?:^|, )"?(\w+)"? ', struct[1])):
-        return f"{message}\n{mixed_advice('COLUMN', max(members))}"
+        return f"{message}\n{mixed_advice('', max(members))}"
     return message
 
 
@@ -95,6 +95,18 @@ def tokens_of(query: str) -> dict[int, str]:
     text = query.encode()
     spans = itertools.pairwise([*duckdb.tokenize(query), (len(text), None)])
     return {at: text[at:end].decode().strip() for (at, kind), (end, _) in spans if kind != duckdb.token_type.comment}
+
+
+def _check_casts(statement: str, tables: TableSet) -> None:
+    """DuckDB binds a mixed column's cast, and its comparison with text. They then match nothing, or fail later."""
+    mixed = [path for path, type_ in tables.fields() if type_.kind == "mixed"]
+    text = " ".join(token.strip('"') for token in tokens_of(statement).values()) if mixed else ""
+    text = _STRING.sub("''", re.sub(r"\[ '(\w+)' \]", r". \1", text))
+    for path in mixed:
+        column = r"(?:\w+ \. )?" + r" \. ".join(map(re.escape, path))
+        use = rf"cast \( {column} as |(?<![\w.])(?<!\. ){column} (::|(==?|!=|<>|(not )?in \() ['?$])"
+        if re.search(use, text, re.IGNORECASE):
+            raise duckdb.BinderException(f"The STRUCT {'.'.join(path)} cannot be cast, or compared with one value.")
 
 
 def _without_semicolon(statement: str) -> str:
@@ -230,6 +242,7 @@ class Engine:
                     else:
                         tables.define(table)
             try:
+                _check_casts(statement, tables)
                 return tables.cursor.sql(statement, params=params)
             except duckdb.CatalogException as error:
                 if (missing := _missing_table(str(error)).lower()) not in tables.undefined:

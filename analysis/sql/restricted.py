@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -61,12 +62,26 @@ class RestrictedEngine(Engine):
             if len(statements) > 1 or not (is_pivot or statement.type == duckdb.StatementType.SELECT):
                 raise Error("the viewer only reads, and runs one SELECT at a time. Use rollbook sql for the rest.")
         for name, following in itertools.pairwise(words):
-            if following == "(" and (name in self._refused_functions or "'" in name):
+            if following == "(" and (name in self._refused_functions or "'" in name) and self._may_call_refused(query):
                 raise Error(f"the viewer reads only the database's tables, so not {name}(). Use rollbook sql for that.")
         with self._preparing():
             runs = self._catalog.all()
         relation = self.query(query, params, runs)
         return Result(relation.columns, relation.types, first_rows(relation, max_rows))
+
+    def _may_call_refused(self, query: str) -> bool:
+        """A function's name may be an operator's or a table's too. DuckDB's parse tree tells, where it gives one."""
+        called = set()
+
+        def visit(node: dict[str, Any]) -> dict[str, Any]:
+            if node.get("type") == "TABLE_FUNCTION":
+                called.add(node["function"].get("function_name"))
+            return node
+
+        with contextlib.suppress(duckdb.Error, RecursionError, ValueError):
+            [(tree,)] = self._connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+            return bool(json.loads(tree, object_hook=visit)["error"] or called - _TABLE_FUNCTIONS)
+        return True
 
     def _preparing(self) -> contextlib.AbstractContextManager[None]:
         return self._announce()

@@ -56,8 +56,8 @@ class TableSet:
     def step_types_for(self, query: str, texts: Collection[str]) -> list[dict[str, SqlType]]:
         """The types of `steps` to try for a query, in turn. `texts` are the strings in it and in its parameters.
 
-        With `where run = 'a'`, a column should have the type that it has in that run. Whether the query really reads
-        no other run shows only in the scan, which refuses values that do not fit.
+        A query with `where run = 'a'` that does not bind to the types of all runs gets those of that run. Whether it
+        really reads no other run shows only in the scan, which refuses values that do not fit.
         """
         from .steps import step_types  # Arrow's datasets are slow to import.
 
@@ -71,7 +71,7 @@ class TableSet:
             {name: narrowed(type_, own.get(name.lower(), NULL), only_mixed) for name, type_ in whole.items()}
             for only_mixed in (True, False)
         )
-        tries = [unmixed, whole, narrowest]
+        tries = [whole, unmixed, narrowest]
         return [types for position, types in enumerate(tries) if types not in tries[:position]]
 
     def define_steps(self, types: dict[str, SqlType]) -> None:

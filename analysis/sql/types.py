@@ -97,9 +97,11 @@ def is_mixed(field_names: Sequence[str]) -> bool:
 
 
 def mixed_advice(column: str, member: str) -> str:
+    """`column` is empty where its name is not known."""
+    example = f"as in {column}.{member}" if column else f"by writing .{member} after the column"
     return (
-        f"{column} has different types in different runs or steps, so it is a struct with a member for each. Query "
-        f"runs of one type with runs= (--runs), or name a member, as in {column}.{member}: DESCRIBE lists them."
+        f"{column or 'A column'} has different types in different runs or steps, so it is a struct with a member for "
+        f"each. Query runs of one type with runs= (--runs), or name a member, {example}: DESCRIBE lists them."
     )
 
 

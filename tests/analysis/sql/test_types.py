@@ -77,12 +77,26 @@ def test_a_mixed_column_has_a_member_for_each_type(mixed):
 
 
 def test_a_query_that_names_its_runs_sees_their_types(mixed):
-    assert mixed.sql("select x, info.x from steps where run = '1'").fetchall() == [("auto", "auto")]
+    assert mixed.sql("select x, info.x from steps where run = '1' and x = 'auto'").fetchall() == [("auto", "auto")]
+    assert mixed.sql("select x::varchar from steps where run = '1'").fetchall() == [("auto",)]
     assert mixed.sql("select sum(x) from steps where run in (?, ?)", ["0", "3"]).fetchall() == [(3.01,)]
     assert mixed.sql("select x[2] from episodes join steps using (run) where run = '4'").fetchall() == [(2,)]
     assert mixed.sql("select count(x.double), count(*) filter (run = '1') from steps").fetchall() == [(3, 1)]
     with pytest.raises(Exception, match=r"x has different types in different runs, and this query also reads '1'"):
         mixed.sql("select sum(x) from steps where run = '0' or t = 0").fetchall()
+
+
+def test_a_query_that_names_one_run_may_read_the_others(mixed):
+    assert mixed.sql("select count(*) filter (run = '0'), count(info.x) from steps").fetchall() == [(1, 6)]
+    assert mixed.sql("select count(info.x) from steps where run = '0' or t = 0").fetchall() == [(6,)]
+
+
+def test_a_mixed_column_is_not_cast_as_a_whole(mixed):
+    for cast in ("tags.x::varchar = 'auto'", "try_cast(r.tags.x as double)", "CAST(tags['x'] AS text)"):
+        with pytest.raises(rollbook.Error, match=r"tags\.x has different types"):
+            mixed.sql(f"select {cast} from runs r")
+    query = "select tags.x.double::int, 'tags . x :: int' from runs where tags.x.double = 3"
+    assert mixed.sql(query).fetchall() == [(3, "tags . x :: int")]
 
 
 def test_integers_that_a_double_cannot_hold_are_never_rounded(db):

@@ -89,6 +89,8 @@ def test_queries_only_read_the_tables(lab, tmp_path):
                 "from enable_logging()",
                 "from query('from enable_logging()')",
                 "describe from enable_logging()",
+                "with checkpoint(a) as (from enable_logging()) from checkpoint",
+                "select 1 where 'a' glob ((from runs, lateral enable_logging() select 'a'))",
                 'from system.main."Enable_Logging" /* */ ()',
                 "from 'enable_logging'()",
                 "from $$enable_logging$$()",
@@ -136,6 +138,8 @@ def test_a_query_runs_as_it_is_typed(lab):
     for query, rows in {
         "select 1; -- note": [["1"]],
         "-- é\nselect 'query(', histogram(1)[1], [0.1::float, null];": [["query(", "1", "[0.1, null]"]],
+        "select run from runs where run glob ('r*')": [["run"]],
+        "with checkpoint(a) as (select 1) from checkpoint": [["1"]],
         pivot: [["0", "-3.0"]],
         f"select run from ({pivot}); -- note": [["-3.0"]],
     }.items():
