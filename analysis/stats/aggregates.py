@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ...schema.errors import Error
 from .bootstrap import Bootstrap, bincount_rows
-from .formulas import Floats, Variance, around, fraction_interval
+from .formulas import Floats, Variance, around, flat_interval, fraction_interval
 from .groups import Names
 from .results import float_columns, result_table
 from .samples import Samples
@@ -75,22 +75,35 @@ def _metric_intervals(group: Samples, estimate: Floats, confidence: float) -> Fl
     scores, total, cut = group.values, len(group.values), len(group.values) // 4
     # The median of noisy means is biased, so no interval around it will do. But it rises with each task's mean.
     median = np.median(group.mean_intervals(confidence), axis=1)
-    if group.is_rate.all():  # Then the other two metrics follow from the mean.
-        mean = fraction_interval(estimate[0], group.variance_of_mean(scores), group.counts.sum(), confidence)
-        return np.column_stack([mean, median, ((mean * total - cut) / (total - 2 * cut)).clip(0, 1), 1 - mean[::-1]])
+    pooled, count, kept = group.pooled(), group.counts.sum(), total - 2 * cut
+    low, high = ends = pooled.ends[:, 0]
+    if pooled.is_rate[0]:  # Then the other two metrics follow from the mean.
+        variance = group.variance_of_mean((scores - low) / (high - low))
+        rate = fraction_interval(((estimate[0] - low) / (high - low)).clip(0, 1), variance, count, confidence)
+        mean, iqm = (low + (high - low) * share for share in (rate, ((rate * total - cut) / kept).clip(0, 1)))
+        gap = (1 - rate[::-1]) * max(1 - low, 0) + rate[::-1] * max(1 - high, 0)
+        return np.column_stack([mean, median, iqm, gap])
 
-    def t_interval(metric: str, influence: Floats) -> Floats:
-        variance = group.variance_of_mean(influence)
-        return around(estimate[METRICS.index(metric)], variance.t_quantile(confidence) * np.sqrt(variance.total))
+    def interval(metric: str, variance: Variance, ends: Floats, possible: Floats) -> Floats:
+        value = estimate[METRICS.index(metric)]
+        if not variance.total:
+            return flat_interval(value, ends, count, confidence)
+        return around(value, variance.t_quantile(confidence) * np.sqrt(variance.total)).clip(*possible)
 
-    # A trimmed mean varies as the mean of the winsorised scores does (Tukey and McLaughlin, 1963).
+    # A trimmed mean of h scores has the variance of the winsorised ones times (n - 1) / (h (h - 1)), on h - 1 degrees
+    # of freedom (Tukey and McLaughlin, 1963). Here each task has its share of both.
     order = scores.argsort()
     ranks = np.cumsum(group.weights[order]) * total / group.weights.sum()
     quartiles = scores[order[np.searchsorted(ranks, [cut + 1e-6, total - cut - 1e-6])]]
-    iqm = t_interval("iqm", scores.clip(*quartiles) * total / (total - 2 * cut))
-    least, most = group.pooled().possible(confidence)[:, 0]
-    gap = t_interval("optimality_gap", scores.clip(max=1)).clip(1 - min(most, 1), 1 - min(least, 1))
-    return np.column_stack([*np.clip([t_interval("mean", scores), median, iqm], least, most), gap])
+    parts, degrees = group.variance_of_mean(scores.clip(*quartiles))
+    winsorised = Variance(parts * total * (total - 1) / (kept * (kept - 1)), degrees * (kept - 1) / (total - 1))
+    possible = pooled.possible(confidence)[:, 0]
+    gap_ends, possible_gaps = (1 - pair[::-1].clip(max=1) for pair in (ends, possible))
+    mean = interval("mean", group.variance_of_mean(scores), ends, possible)
+    median = median if np.ptp(possible) == 0 else median.clip(*possible)
+    iqm = interval("iqm", winsorised, ends, possible)
+    gap = interval("optimality_gap", group.variance_of_mean(scores.clip(max=1)), gap_ends, possible_gaps)
+    return np.column_stack([mean, median, iqm, gap])
 
 
 def _estimate_rows(name: str, *columns: Floats) -> list[dict[str, float]]:

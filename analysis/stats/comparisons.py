@@ -197,24 +197,25 @@ def difference(
     """Compare each run with the run `baseline`, where they share no seeds, as on a real robot.
 
     Returns the columns of `paired_difference`. `n` counts the run's own values, and with no pairs, `wins`, `ties` and
-    `losses` are NULL. The interval is Welch's, or Newcombe's where every value is 0 or 1. `unit` is as in `summary`.
+    `losses` are NULL. The interval is Welch's, or Newcombe's for rates and equal values. `unit` is as in `summary`.
     """
     bootstrap, by = Bootstrap(confidence, 1, 0), names_of(by)
     require_baseline(baseline)
     keys, groups, resampled, bias_note = checked_groups(rows, value, by, unit, by[1:])
     pairs = list(pairs_of(keys, baseline))
     check_groups_finite(keys, groups, value)
-    (means, variances), finite, is_rate = groups.moments(groups.values), groups.finite, groups.is_rate
+    (means, variances), finite = groups.moments(groups.values), groups.finite
+    own_bounds, is_wilsons = groups.mean_intervals(confidence), groups.is_rate | (variances == 0)
     estimates, methods = [], []
     for pair in map(list, pairs):
         (ours, theirs), sizes, counts = means[pair], groups.sizes[pair], groups.counts[pair]
         estimate = {"mean": ours, "baseline_mean": theirs, "difference": float(ours) - float(theirs)}
-        methods.append("Newcombe's" if is_rate[pair].all() else "Welch's")
+        methods.append("Newcombe's" if is_wilsons[pair].all() else "Welch's")
         if not finite[pair].all():
             estimate = _UNDEFINED
         elif counts.min() > 1:
-            if is_rate[pair].all():
-                bounds = newcombe_interval(means[pair], counts, confidence)
+            if is_wilsons[pair].all():
+                bounds = newcombe_interval(means[pair], own_bounds[:, pair])
             else:  # Copies of an episode count once.
                 spread = variances[pair] * (1 - 1 / sizes) / (1 - 1 / counts)
                 bounds = welch_interval(means[pair], spread, counts, confidence)

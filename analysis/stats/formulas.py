@@ -12,7 +12,7 @@ class Variance(NamedTuple):
     """The estimated variance of a sum, as its independent parts [K, ...] and the degrees of freedom [K] of each."""
 
     parts: Floats
-    degrees: NDArray[np.intp]
+    degrees: np.ndarray
 
     @property
     def total(self) -> Floats:
@@ -54,6 +54,30 @@ def wilson_interval(rate: ArrayLike, trials: ArrayLike, confidence: float) -> Fl
     return np.array([np.where(p == 0, 0, low), np.where(p == 1, 1, high)])  # Exact at the ends, despite rounding.
 
 
+def flat_interval(value: Floats, ends: Floats, count: ArrayLike, confidence: float) -> Floats:
+    """The interval [2, ...] for the mean of equal values: Wilson's bound on a share at each of the `ends` [2, ...]."""
+    return np.asarray(
+        value + (widened(ends) - value) * wilson_interval(np.zeros(np.shape(count)), count, confidence)[1]
+    )
+
+
+def widened(ends: Floats) -> Floats:
+    """The ends [2, ...] of scales. One that has a single value reaches from there to 0, or from 0 to 1."""
+    return np.where(ends[0] < ends[1], ends, [np.minimum(ends[0], 0), np.maximum(ends[1], 0) + (ends[1] == 0)])
+
+
+def scale_of(values: Floats) -> tuple[Floats, bool]:
+    """The ends [2] of a column's finite values, and whether it is a rate: whether it takes no value but those two.
+
+    A few values may be two by chance, unless they are 0 and 1.
+    """
+    values = values[np.isfinite(values)]
+    if ((values == 0) | (values == 1)).all():
+        return np.array([0.0, 1.0]), True
+    low, high = ends = np.array([values.min(), values.max()])
+    return ends, bool(low < high and len(values) >= 6 and ((values == low) | (values == high)).all())
+
+
 def fraction_interval(fraction: Floats, variance: Variance, count: int, confidence: float) -> Floats:
     """Wilson's interval for fractions [...] of `count` values from several strata.
 
@@ -72,21 +96,22 @@ def welch_interval(means: Floats, variances: Floats, counts: NDArray[np.intp], c
     return around(means[0] - means[1], variance.t_quantile(confidence) * np.sqrt(variance.total))
 
 
-def newcombe_interval(rates: Floats, counts: NDArray[np.intp], confidence: float) -> Floats:
-    """Newcombe's (1998) interval of rates[0] - rates[1], which combines the Wilson intervals of the two."""
-    below, above = np.abs(wilson_interval(rates, counts, confidence) - rates)
-    return rates[0] - rates[1] + np.array([-np.hypot(below[0], above[1]), np.hypot(above[0], below[1])])
+def newcombe_interval(means: Floats, bounds: Floats) -> Floats:
+    """Newcombe's (1998) interval of means[0] - means[1], which combines the intervals [2, 2] of the two."""
+    below, above = np.abs(bounds - means)
+    return means[0] - means[1] + np.array([-np.hypot(below[0], above[1]), np.hypot(above[0], below[1])])
 
 
 def paired_interval(both: Floats, confidence: float) -> tuple[Floats, str]:
     """The interval of the mean of both[0] - both[1], from finite pairs [2, N], and the name of its method."""
-    gains = both[0] - both[1]
-    if np.isin(both, (0, 1)).all():
-        return _adjusted_wald_interval(gains, 1, confidence).clip(-1, 1), "adjusted Wald"
+    gains, (ends, is_rate) = both[0] - both[1], scale_of(both)
+    span = float(np.ptp(widened(ends)))
+    if is_rate:
+        return _adjusted_wald_interval(gains, span, confidence).clip(-span, span), "adjusted Wald"
     bounds, untied = student_interval(gains.mean(), gains.std(ddof=1), len(gains), confidence), gains[gains != 0]
-    if 0 < len(untied) < min(len(gains), sign_test_size(confidence)):
-        # t takes a few differences among many ties for more evidence than they are, just as it does for rates.
-        low, high = _adjusted_wald_interval(gains, np.sqrt(np.mean(untied**2)), confidence)
+    if len(untied) < min(len(gains), sign_test_size(confidence)) or np.allclose(gains, gains[0], 1e-9, 0):
+        # t takes equal differences, or a few among many ties, for more evidence than they are, as it does for rates.
+        low, high = _adjusted_wald_interval(gains, np.sqrt(np.mean(untied**2)) if len(untied) else span, confidence)
         if low < bounds[0] or high > bounds[1]:
             return np.array([min(low, bounds[0]), max(high, bounds[1])]), "adjusted Wald"
     return bounds, "paired t"

@@ -14,6 +14,7 @@ from ..logs.column_names import LABEL_NAMES, LOG_FILE, METHOD_NAMES, RUN_NAMES, 
 from ..logs.joining import group_numbers
 from ..sql.engine import MACROS, as_table, connect, sql_errors
 from ..sql.types import is_mixed, quoted
+from .formulas import scale_of
 from .samples import Samples
 
 if TYPE_CHECKING:
@@ -60,12 +61,15 @@ def grouped_values(rows: Any, value: str, by: Names, unit: Names) -> tuple[pa.Ta
         named = [f"{column_sql(source, name)} AS {key}" for name, key in zip(by + unit, keys, strict=True)]
         if repeated := [name for position, name in enumerate(by) if name.lower() in map(str.lower, by[:position])]:
             raise Error(f"the column {repeated[0]!r} is named twice. Use a different column for each purpose.")
+        # Each environment has a scale of its own, unless the value is a rate.
+        tasks = [quoted(name) for name in source.columns if name.lower() in TASK_NAMES and not _FRACTION.search(value)]
+        named.append(f"hash({', '.join(tasks) or 0}) AS task")
         relation = source.project(", ".join([*named, f"coalesce({column}, 'nan') AS value"]))
         relation = relation.project("*, value IN (0, 1) AS is_flag")
         for name, key in zip(unit, keys[len(by) :], strict=True):
             if relation.filter(f"{key} IS NULL").limit(1).fetchall():
                 raise Error(f"the unit {name!r} is missing in some rows, so their repeats cannot be told apart.")
-        flags = "bool_and(is_flag) AS is_flag"
+        flags = "bool_and(is_flag) AS is_flag, min(task) AS task"
         if unit:
             means = "list_avg(list_sort(list(value))) AS value"  # Sorted, so that the rows' order changes no digit.
             relation = relation.aggregate(", ".join([*keys, means, flags]), ", ".join(keys))
@@ -79,13 +83,32 @@ def grouped_values(rows: Any, value: str, by: Names, unit: Names) -> tuple[pa.Ta
     values, ends = np.array(lists.flatten()), lists.offsets.to_numpy().astype(np.intp)
     for start, stop in zip(ends.tolist(), ends[1:].tolist(), strict=False):
         values[start:stop].sort()
-    limits = _limits(value, values[ends[:-1]], values[ends[1:] - 1], table["is_flag"].to_numpy())
-    return table.select(keys).rename_columns(by), Samples(values, np.diff(ends), np.diff(ends), limits)
+    sizes, of_flags = np.diff(ends), table["is_flag"].to_numpy()
+    scales, is_rate = _scales(values, sizes, table["task"].to_numpy(), of_flags, value)
+    limits = _limits(value, values[ends[:-1]], values[ends[1:] - 1], of_flags & (scales.T == (0, 1)).all(axis=1))
+    return table.select(keys).rename_columns(by), Samples(values, sizes, sizes, limits, scales, is_rate)
+
+
+def _scales(
+    values: np.ndarray, sizes: np.ndarray, tasks: np.ndarray, of_flags: np.ndarray, name: str
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Each group's `Samples.ends` and `is_rate`, from all the values of its task."""
+    ends, is_rate = np.empty((2, len(sizes))), np.empty(len(sizes), bool)
+    starts = np.cumsum(sizes) - sizes
+    has_only_flags = np.logical_and.reduceat((values == 0) | (values == 1), starts)
+    order = np.argsort(tasks, kind="stable")
+    for own in np.split(order, np.flatnonzero(np.diff(tasks[order])) + 1):
+        shifts = starts[own] - (np.cumsum(sizes[own]) - sizes[own])
+        (low, high), is_rate[own] = scale_of(values[np.repeat(shifts, sizes[own]) + np.arange(sizes[own].sum())])
+        if 0 <= low <= high <= 1 and (of_flags[own].any() or _FRACTION.search(name)):
+            low, high, is_rate[own] = 0, 1, has_only_flags[own]
+        ends[:, own] = [[low], [high]]
+    return ends, is_rate
 
 
 def _limits(name: str, least: np.ndarray, most: np.ndarray, of_flags: np.ndarray) -> NDArray[np.float64]:
     """The possible values [2, K] of each group, as far as its rows of zeros and ones, or its name, tell them."""
-    is_fraction = of_flags | (bool(_FRACTION.search(name)) & (least >= 0) & (most <= 1))
+    is_fraction = of_flags | (bool(_FRACTION.search(name)) & (least >= 0) & ~(most > 1).any())
     is_positive = is_fraction | ((name.lower() in _NEVER_NEGATIVE) & (least >= 0))
     return np.array([np.where(is_positive, 0, -np.inf), np.where(is_fraction, 1, np.inf)])
 

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from .formulas import Floats, Variance, sign_test_size, student_interval, wilson_interval
+from .formulas import Floats, Variance, flat_interval, sign_test_size, student_interval, wilson_interval
 
 Counts = NDArray[np.intp]
 
@@ -20,6 +20,8 @@ class Samples:
     sizes: Counts  # [K]
     counts: Counts  # [K]: how many of each sample's values are independent, and not copies.
     limits: Floats  # [2, K]: the least and the greatest possible value. They are infinite where they are not known.
+    ends: Floats  # [2, K]: of the scale that the sample's column shows. Equal values take their interval from it.
+    is_rate: NDArray[np.bool_]  # [K]: whether the column is a rate, and the sample has no value but those ends.
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -33,17 +35,21 @@ class Samples:
     def take(self, positions: Sequence[int]) -> "Samples":
         chosen = list(positions)
         values = np.concatenate([self[position] for position in chosen])
-        return Samples(values, self.sizes[chosen], self.counts[chosen], self.limits[:, chosen])
+        sizes, counts, is_rate = self.sizes[chosen], self.counts[chosen], self.is_rate[chosen]
+        return Samples(values, sizes, counts, self.limits[:, chosen], self.ends[:, chosen], is_rate)
 
     def pooled(self) -> "Samples":
-        limits = np.array([[self.limits[0].min()], [self.limits[1].max()]])
-        return Samples(np.sort(self.values), self.sizes.sum(keepdims=True), self.counts.sum(keepdims=True), limits)
+        limits, ends = (np.array([[pair[0].min()], [pair[1].max()]]) for pair in (self.limits, self.ends))
+        sizes, counts = self.sizes.sum(keepdims=True), self.counts.sum(keepdims=True)
+        is_rate = np.array([self.is_rate.all() and (self.ends == ends).all()])
+        return Samples(np.sort(self.values), sizes, counts, limits, ends, is_rate)
 
     def normalised(self, zero: Floats, one: Floats) -> "Samples":
         """On the scale that maps each sample's `zero` [K] to 0 and its `one` [K] to 1, which may count down."""
         values = (self.values - self.each(zero)) / self.each(one - zero)
         order = np.lexsort((values, self.each(np.arange(len(self)))))
-        return replace(self, values=values[order], limits=np.sort((self.limits - zero) / (one - zero), axis=0))
+        limits, ends = (np.sort((pair - zero) / (one - zero), axis=0) for pair in (self.limits, self.ends))
+        return replace(self, values=values[order], limits=limits, ends=ends)
 
     @cached_property
     def starts(self) -> Counts:
@@ -52,11 +58,6 @@ class Samples:
     @property
     def finite(self) -> NDArray[np.bool_]:
         return np.logical_and.reduceat(np.isfinite(self.values), self.starts)
-
-    @property
-    def is_rate(self) -> NDArray[np.bool_]:
-        """Which samples hold only zeros and ones."""
-        return np.logical_and.reduceat((self.values == 0) | (self.values == 1), self.starts)
 
     @property
     def weights(self) -> Floats:
@@ -89,8 +90,11 @@ class Samples:
         with np.errstate(invalid="ignore", divide="ignore"):
             variances *= (1 - 1 / self.sizes) / (1 - 1 / self.counts)
             bounds = student_interval(means, np.sqrt(variances), self.counts, confidence)
-        bounds[:, rates] = wilson_interval(means[rates], self.counts[rates], confidence)
-        return np.where(rates, bounds, bounds.clip(*self.possible(confidence)))
+        bounds, flat, (low, high) = bounds.clip(*self.possible(confidence)), variances == 0, self.ends[:, rates]
+        bounds[:, flat] = flat_interval(means[flat], self.ends[:, flat], self.counts[flat], confidence)
+        shares = wilson_interval((means[rates] - low) / (high - low), self.counts[rates], confidence)
+        bounds[:, rates] = low * (1 - shares) + high * shares
+        return bounds
 
     def possible(self, confidence: float) -> Floats:
         """`limits`, and for a sample that is large enough for a sign test, also the limits that it shows.
@@ -106,15 +110,21 @@ class Samples:
         """The points of curves, each with the limits that its whole line shows. `lines` has the positions of each.
 
         Those are 0, if the line has no value below it, and its least or greatest value, if two runs have that at once.
+        A point of equal values takes its scale from the last point at which the runs differ, or else the first.
         """
         (extremes, is_shared), limits = self._extremes(), self.limits.copy()
-        for line in lines:
+        scales, varies = self.ends.copy(), extremes[0] < extremes[1]
+        for line in map(np.array, lines):
+            if len(varied := line[varies[line]]):
+                flat = line[~varies[line] & ~self.is_rate[line]]
+                low, high = extremes[:, varied[(np.searchsorted(varied, flat) - 1).clip(0)]]
+                scales[:, flat] = np.minimum(low, extremes[0, flat]), np.maximum(high, extremes[1, flat])
             if self.counts[line].sum() >= sign_test_size(confidence):
                 least, most = ends = np.array([extremes[0, line].min(), extremes[1, line].max()])
                 is_floor, is_ceiling = (is_shared[:, line] & (extremes[:, line] == ends[:, None])).any(axis=1)
                 floor = least if is_floor else 0 if least >= 0 else -np.inf
                 limits[:, line] = limits[:, line].clip(floor, most if is_ceiling else np.inf)
-        return replace(self, limits=limits)
+        return replace(self, limits=limits, ends=scales)
 
     def _extremes(self) -> tuple[Floats, NDArray[np.bool_]]:
         """Each sample's least and greatest value [2, K], and whether several of its values equal that."""

@@ -29,7 +29,7 @@ def summary(
     Returns the `by` columns, then `n`, `mean`, `std` (over n - 1), `min`, `median`, `max`, `iqm`, and
     `low` and `high`: the interval of the mean, NULL when n is 1.
 
-    The interval is Wilson's for a group whose values are all 0 or 1, and otherwise Student's t.
+    The interval is Wilson's for a column of two values, such as 0 and 1, and otherwise Student's t.
     `interval="percentile"` gives the percentile bootstrap, which is too narrow with few values. Only that uses
     `resamples` and `seed`. Of the table `outcomes`, only the episodes that have the value count.
 
@@ -60,9 +60,7 @@ def mean_methods(groups: Samples) -> list[str]:
 
 def equal_values_note(groups: Samples) -> str:
     is_flat = (groups.moments(groups.values)[1] == 0) & ~groups.is_rate
-    return " Equal values give an interval of no width, though a rarer value may not have come up." * bool(
-        is_flat.any()
-    )
+    return " Where all values are equal, it is Wilson's, for a rarer value that has not come up." * bool(is_flat.any())
 
 
 def group_statistics(groups: Samples, bootstrap: Bootstrap) -> dict[str, pa.Array]:

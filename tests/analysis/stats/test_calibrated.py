@@ -71,10 +71,45 @@ def test_the_mean_of_two_tasks_has_welchs_interval_and_the_median_their_own_boun
     assert bounds(found)[1] == pytest.approx(np.median(own, axis=0))
 
 
-def test_the_iqm_has_the_standard_error_of_a_trimmed_mean():
-    scores = np.random.default_rng(0).standard_t(3, 400)
+@pytest.mark.parametrize(("count", "kept"), [(5, 3), (8, 4), (400, 200)])
+def test_the_iqm_has_tukey_and_mclaughlins_interval(count, kept):
+    scores = np.random.default_rng(0).standard_t(3, count)
     low, high = bounds(analysis.aggregate(long_table([[scores]]), "score", by=None, task="task"))[2]
-    assert (high - low) / 2 == pytest.approx(1.966 * stats.mstats.trimmed_stde(scores, (0.25, 0.25)), rel=1e-3)
+    squares = count * np.var(stats.mstats.winsorize(scores, (0.25, 0.25)))
+    assert (high - low) / 2 == pytest.approx(stats.t.ppf(0.975, kept - 1) * np.sqrt(squares / kept / (kept - 1)))
+
+
+def wilson(wins, trials):
+    return np.array(stats.binomtest(wins, trials).proportion_ci(method="wilson"))
+
+
+@pytest.mark.parametrize(("lost", "won"), [(0, 100), (-1, 1)])
+def test_a_column_of_any_two_values_is_a_rate(lost, won):
+    flags = {"method": np.repeat(["a", "b", "c"], 4), "seed": [0, 1, 2, 3] * 3, "x": np.arange(12) % 11 < 4}
+    rows, span = flags | {"x": np.where(flags["x"], won, lost), "task": [0] * 12}, won - lost
+    expected = lost + span * np.array([wilson(4, 4), wilson(0, 4), wilson(1, 4)])
+    assert bounds(analysis.summary(rows, "x", by="method")) == pytest.approx(expected)
+    assert bounds(analysis.aggregate(rows, "x", by="method", task="task"))[::4] == pytest.approx(expected)
+    for compare in (analysis.paired_difference, analysis.difference):
+        scaled, plain = (bounds(compare(each, "x", by="method", baseline="b")) for each in (rows, flags))
+        assert scaled == pytest.approx(span * plain) and scaled[0, 0] < 0.5 * span
+
+
+def test_equal_values_get_an_interval_on_the_scale_of_their_column():
+    rows = {"method": np.repeat(["a", "b", "c"], 4), "x": [0] * 4 + [20, 35, 60, 80] + [50] * 4, "task": [0] * 12}
+    unseen = wilson(0, 4)[1]
+    expected = np.array([[0, 80 * unseen], [50 - 50 * unseen, 50 + 30 * unseen]])
+    assert bounds(analysis.summary(rows, "x", by="method"))[::2] == pytest.approx(expected)
+    assert (np.diff(bounds(analysis.aggregate(rows, "x", by="method", task="task"))) > 0).all()
+    assert bounds(analysis.difference(rows, "x", by="method", baseline="a"))[1, 0] < 25
+    assert bounds(analysis.summary({"x": [500] * 20}, "x", by=None))[0] == pytest.approx(500 * wilson(20, 20))
+
+
+def test_a_plateau_of_a_curve_takes_its_scale_from_the_last_point_that_varies():
+    rows = {"method": ["a"] * 9, "seed": [0, 1, 2] * 3, "step": np.repeat([1, 2, 3], 3)}
+    figure = analysis.learning_curve(rows | {"reward": [9, 20, 30, 480, 490, 500, 500, 500, 500]}, unit="seed")
+    x, y = figure.axes[0].collections[0].get_paths()[0].vertices.T
+    assert (y[x == 3].min(), y[x == 3].max()) == pytest.approx((500 - 20 * wilson(0, 3)[1], 500))
 
 
 @pytest.mark.parametrize(
@@ -128,9 +163,9 @@ def test_winning_every_time_is_not_certainty():
         ("won", [1, 1, 1, 0, 0, 0], "seed", (0, 1)),
         ("eval/success_rate", [0.1, 0.9, 1], None, (0, 1)),
         ("length", [8, 9, 500], None, (0, None)),
-        ("x", [0, 0, 0, 0, 0, 0, 100], None, (0, None)),
+        ("x", [0, 0, 0, 0, 0, 1, 100], None, (0, None)),
         ("x", [1, 2, 3, 4, 5, 6, 900], None, (0, None)),
-        ("x", [500] * 9 + [20], None, (None, 500)),
+        ("x", [500] * 8 + [499, 20], None, (None, 500)),
         ("x", [0.1, 0.9, 1], None, (None, None)),  # These may be normalised scores, which have no limits.
     ],
 )

@@ -53,9 +53,10 @@ def test_pairing_cancels_what_the_seed_does_to_both(db):
     db.record(Counter(lambda seed: 3 + 10 * seed), "random", episodes=4, seed=1, name="new")
     with pytest.warns(rollbook.DataWarning, match="paired on 3 values of seed. Left out are 1 of the first's and 1"):
         found = paired_difference(db.sql("from episodes"), baseline="old")
+    margin = 1.959964 * 1.6 / math.sqrt(5)  # Of 2, 2 and 2, with one more win and loss.
     assert found.to_pylist() == [
         {"run": "new", "baseline": "old", "n": 3, "mean": 23, "baseline_mean": 21, "difference": 2}
-        | {"low": 2, "high": 2, "wins": 3, "ties": 0, "losses": 0}
+        | {"low": pytest.approx(1.2 - margin), "high": pytest.approx(1.2 + margin), "wins": 3, "ties": 0, "losses": 0}
     ]
     assert b"Episodes of one checkpoint are not independent" in found.schema.metadata[b"note"]
 

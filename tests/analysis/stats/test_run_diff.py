@@ -133,9 +133,10 @@ def test_mistakes(db):
         diff(a, "1")
 
 
-def test_equal_returns_are_no_change_and_not_a_rate(db):
+def test_equal_returns_leave_room_for_a_rare_change(db):
     a, b = (db.record("CartPole-v1", rule(0), episodes=4, seed=0, max_steps=5) for _ in range(2))
-    assert mean_change(a, b, diff(a, b)) == (4, 0, 0, 0)
+    margin = 1.959964 * 5 * 2**0.5 / 6  # Of four ties, with a win and a loss of the whole return.
+    assert mean_change(a, b, diff(a, b)) == pytest.approx((4, 0, -margin, margin))
 
 
 def test_four_failures_in_thirty_seeds_are_no_regression(db):
