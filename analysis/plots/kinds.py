@@ -42,7 +42,8 @@ def draw_curves(sources: Sequence[Source], options: Options, x: str | None, outp
 
 def draw_grid(source: Source, options: Options, x: str, y: str, output: Output) -> None:
     """Save the grid of a value over two settings."""
-    rows = grouped_rows(source, replace(options, by=[x, y]))
+    arguments = "env_kwargs" if isinstance(source, RecordedEpisodes) else None  # Naming them brings them into the rows.
+    rows = grouped_rows(source, replace(options, by=[x, y], task=arguments))
     if rows["by"] != [x, y] and len(rows["rows"].project("agent").distinct()) > 1:
         raise Error("a grid shows one agent's values. Choose it with --where \"agent = 'NAME'\".")
     path, size, overwrite = output["path"], output["size"], output["overwrite"]

@@ -1,5 +1,6 @@
 """Ranks what tells an outcome in advance, and tests it against chance by permutation."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,6 +12,8 @@ from ...schema.errors import Error
 from ...schema.run import Run
 from ...schema.storage.files import retry_if_removed
 from ..sql.engine import Engine
+from ..sql.outcomes import joined_with, named_columns
+from ..sql.types import quoted
 from .batches import Episodes, Part, parts_of
 from .features import column_features, setting_features, settings_of
 from .formulas import Floats
@@ -98,14 +101,15 @@ def _predictors(parts: list[Part], outcome: str, columns: list[str], until: int,
 
 def _outcomes(runs: Sequence[Run], outcome: str) -> list[pa.Table]:
     """For each run, `episode` and `outcome` in order. A database's runs are queried together, to share their tags."""
-    query = f"SELECT run_id, episode, (\n{outcome}\n)::DOUBLE AS outcome FROM outcomes ORDER BY episode"
     tables: dict[Run, pa.Table] = {}
     for catalog in {run._catalog for run in runs}:
-        engine, own = Engine(catalog), [run for run in runs if run._catalog is catalog]
-        try:
-            table = engine.fetch(query, None, [run._current_snapshot() for run in own])
-        finally:
-            engine.close()
+        own = [run for run in runs if run._catalog is catalog]
+        snapshots = [run._current_snapshot() for run in own]
+        named = named_columns(snapshots, outcome)
+        sql = quoted(outcome) if outcome in named else f"(\n{outcome}\n)"  # An annotation may be named as a keyword is.
+        query = f"SELECT run_id, episode, {sql}::DOUBLE AS outcome FROM {joined_with('episodes', named)} ORDER BY 2"
+        with contextlib.closing(Engine(catalog)) as engine:
+            table = engine.fetch(query, None, snapshots)
         ids = table["run_id"].to_numpy()
         tables |= {run: table.filter(ids == run.id) for run in own}
     return [tables[run] for run in runs]

@@ -25,3 +25,14 @@ def test_the_commands_give_what_the_functions_give(db, cli, tmp_path):
     assert "7.33" in (tmp_path / "grid.svg").read_text(encoding="utf-8")
     assert "needs --y" in cli("plot lab --kind grid --x wind -o a.png", fails=True).err
     assert "needs --detect" in cli("stats lab --kind needed --baseline wind0", fails=True).err
+
+
+def test_annotations_and_arguments_serve_as_outcomes_and_axes(db, cli, tmp_path):
+    for g in (1, 9):
+        run = db.record("Pendulum-v1", "random", episodes=12, seed=0, max_steps=2, env_kwargs={"g": g})
+        db.annotate(run, left=lambda episode: bool(episode["observation"][0, 1] > 0))
+    for outcome, feature in {"left": "observation[1]", "env_kwargs.g > 5": "env_kwargs.g"}.items():
+        [best] = json.loads(cli("stats lab --kind predictors --count 1 --format json --value", outcome).out)
+        assert (best["feature"], best["auc"]) == (feature, 1) and best["p"] < 0.05
+    cli("plot lab --kind grid --x g --y left --value length -o grid.svg")
+    assert "2.00 to 2.00" in (tmp_path / "grid.svg").read_text(encoding="utf-8")
