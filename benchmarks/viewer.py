@@ -1,4 +1,4 @@
-"""The live viewer, through a real server: its overview and episodes, the first picture, playback, and memory."""
+"""The live viewer, through a real server: its overview and episodes, the first picture, playback, 3D, and memory."""
 
 import contextlib
 import itertools
@@ -27,6 +27,7 @@ PAGES = {
     "a sort": ({"sort": "total_reward", "order": "descending"}, "true", "total_reward desc, run, episode"),
     "a filter": ({"where": "total_reward > 1"}, "total_reward > 1", "run, episode"),
 }
+OFFLINE = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
 # Plays to the end, and gives the number of steps that were shown, and the seconds that it took.
 PLAY = """last => new Promise(resolve => {
   const root = document.getElementById("player"), seen = new Set(), start = performance.now();
@@ -140,8 +141,7 @@ def measure_playback(folder: Path, scale: float) -> Iterator[Row]:
         steps = max(100, round(400 * scale))
         run = db.record("CarRacing-v3", "random", name="racing", seed=0, frames=True, max_steps=steps)
         with serving(db) as (address, _, _), sync_playwright() as playwright:
-            offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-            page = playwright.chromium.launch(executable_path=chromium, args=offline).new_page()
+            page = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_page()
             page.goto(f"{address}#run=racing&episode=0")
             page.wait_for_selector("#player[data-step]")
             length, fps = len(run[0]), run.provenance["fps"]
@@ -151,7 +151,36 @@ def measure_playback(folder: Path, scale: float) -> Iterator[Row]:
         yield Row(description, count / seconds / fps, 0.95, False, f"{count / seconds:.1f} against {fps:g} a second")
 
 
+def measure_scenes(folder: Path, scale: float) -> Iterator[Row]:
+    if not (chromium := shutil.which("chromium")):
+        return
+    long, short = max(400, round(20_000 * scale)), 400
+    with rollbook.open(folder / "hoppers") as db:
+        for name, length in (("long", long), ("short", short)):
+            options = {"terminate_when_unhealthy": False, "max_episode_steps": length}
+            run = db.record("Hopper-v5", "random", name=name, seed=0, env_kwargs=options)
+
+        def first_view(name: str) -> None:
+            page.goto("about:blank")
+            page.goto(f"{address}#run={name}&episode=0")
+            page.wait_for_function("() => document.querySelector('.scene .shown')?.textContent")
+
+        with serving(db) as (address, _, _), sync_playwright() as playwright:
+            page = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_page()
+            timings = time_interleaved({name: partial(first_view, name) for name in ("long", "short")})
+            first_view("short")
+            page.wait_for_selector("#player[data-step]")
+            shown, seconds = page.evaluate(PLAY, short)
+        fps = run.provenance["fps"]
+    detail = f"{1000 * timings.median('long'):.0f} against {1000 * timings.median('short'):.0f} ms, with the page"
+    description = f"viewer, the first 3D picture of {long:,} steps: time against {short} steps"
+    yield Row(description, timings.ratio("long", "short"), 1.5, True, detail)
+    detail = f"{short / seconds:.1f} against {fps:g} a second, in {shown / seconds:.1f} pictures"
+    description = "viewer, 3D playback of Hopper: steps played against its frame rate"
+    yield Row(description, short / seconds / fps, 0.95, False, detail)
+
+
 def measure(scale: float) -> Iterator[Row]:
     with temporary_folder() as folder:
-        for part in (measure_table, measure_episodes, measure_playback):
+        for part in (measure_table, measure_episodes, measure_playback, measure_scenes):
             yield from part(folder, scale)

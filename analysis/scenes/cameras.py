@@ -49,15 +49,20 @@ def camera_names(model: Model) -> list[str]:
     return list(dict.fromkeys([*filter(None, model.camera_names), "track"]))
 
 
-def place_camera(model: Model, poses: np.ndarray, camera: Camera) -> Placed:
-    """The camera for poses [..., bodies, 7]. What a dict leaves out is as in the environment's own free camera."""
-    fields = model.fields
-    row = int(fields["view_camera"]) if camera is None else ORBIT
+def camera_row(model: Model, camera: Camera) -> int:
+    """Its row in the table of cameras, or `ORBIT` or `TRACK`."""
+    row = int(model.fields["view_camera"]) if camera is None else ORBIT
     if isinstance(camera, str) or row == TRACK:
         name = "track" if camera is None else str(camera)
         if name not in camera_names(model):
             raise NotFound(f"the scene has no camera {name!r}. {suggest(name, camera_names(model), 'cameras')}")
         row = model.camera_names.index(name) if name in model.camera_names else TRACK
+    return row
+
+
+def place_camera(model: Model, poses: np.ndarray, camera: Camera) -> Placed:
+    """The camera for poses [..., bodies, 7]. What a dict leaves out is as in the environment's own free camera."""
+    fields, row = model.fields, camera_row(model, camera)
     if row >= 0:
         lens = (fields[f"camera_{name}"][row] for name in Placed._fields[1:])
         return Placed(aim_of(fields, poses, "camera", row), *lens)

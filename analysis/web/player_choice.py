@@ -19,7 +19,7 @@ _MAX_DEFAULT_PLAYERS = 60
 _MAX_PLAYERS = 1000
 
 # Why an episode gets a player by default. When there are too many, those with the earlier reasons are kept.
-_PRIORITY = ("return is NaN", "worst", "best", "median", "worst with frames", "no rewards")
+_PRIORITY = ("return is NaN", "worst", "best", "median", "worst with frames", "worst with a scene", "no rewards")
 
 
 class PlayerChoice(NamedTuple):
@@ -65,9 +65,11 @@ def _notable_episodes(rows: NDArray[np.void]) -> Iterator[tuple[str, int]]:
     for position in np.flatnonzero(lacks_rewards(rows))[:3].tolist():
         yield "no rewards", position
     # With frames=N only the first N episodes have frames, and they are rarely the best, median or worst.
-    with_frames = np.flatnonzero((rows["has_frames"] != 0) & ~is_nan)
-    if len(with_frames) and not rows["has_frames"][ranked].any():
-        yield "worst with frames", int(with_frames[rows["total_reward"][with_frames].argmin()])
+    # So it is with the scenes of a simulator that runs thousands of environments.
+    for column, reason in (("has_frames", "worst with frames"), ("has_scene", "worst with a scene")):
+        visible = np.flatnonzero((rows[column] != 0) & ~is_nan)
+        if len(visible) and not rows[column][ranked].any():
+            yield reason, int(visible[rows["total_reward"][visible].argmin()])
 
 
 def given_players(episodes: Iterable[Episode] | Episode, runs: Sequence[Snapshot]) -> PlayerChoice:

@@ -1,18 +1,21 @@
 """Writes the resources of one episode's player to a folder, within the limits that keep a report small."""
 
+from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
 from ...schema.episode import Episode
-from ...schema.errors import Damaged, Error, listing
+from ...schema.errors import Damaged, Error, listing, warn
 from .picture_files import PictureFiles
 from .resources.columns import ChartHeader
-from .resources.playback import Playback
+from .resources.playback import Playback, SceneHeader
+from .resources.scenes import TILE_ROWS, scene_asset, scene_tile
 from .scripts import write_script
 
 _MAX_IMAGE_STEPS = 30_000  # How many steps of one episode get images.
 _MAX_PIXELS = 1_200_000_000  # In all the images of one episode.
 _MAX_BYTES = 48 << 20  # In all the values of one episode.
+_MAX_SCENE_BYTES = 48 << 20  # In one episode's scene, beyond what its first steps need.
 _MAX_CHARTS = 200  # For each agent.
 
 
@@ -22,7 +25,7 @@ class Written(NamedTuple):
 
 
 def write_player(episode: Episode, folder: Path, layout: str | None) -> Written:
-    """Write an episode's files to a new folder."""
+    """Write an episode's files to a new folder. The assets of its scene go beside that, for all episodes to share."""
     folder.mkdir()
     playbacks = [Playback(episode, agent, layout) for agent in range(len(episode.agents))]
     pictures: dict[str, PictureFiles] = {}
@@ -33,6 +36,8 @@ def write_player(episode: Episode, folder: Path, layout: str | None) -> Written:
         files.write(folder, gap)
     if pictures:
         next(iter(pictures.values())).write_poster(folder / "poster.webp")
+    if playbacks[0].header["scene"]:
+        _add_scene(playbacks, folder)
     for agent, playback in enumerate(playbacks):
         _write_charts(playback, folder, _MAX_BYTES // len(playbacks))
         if gap:
@@ -56,6 +61,36 @@ def _add_layers(playback: Playback, pictures: dict[str, PictureFiles]) -> None:
         except Error as error:
             header["views"].remove(view)
             header["omissions"].append(f"{view['title']} is left out: {error}")
+
+
+def _add_scene(playbacks: list[Playback], folder: Path) -> None:
+    """Write the scene, and tell each agent's header what is left out of it."""
+    episode, scene = playbacks[0].episode, None
+    try:
+        start, stop = gap = _write_scene(episode, folder)
+        scene = SceneHeader(tileRows=TILE_ROWS, gap=gap)
+        omission = f"The scene of steps {start:,} to {stop - 1:,} is left out, to keep the report small."
+        omissions = [omission] if start < stop else []
+    except Error as error:
+        warn(f"the report has no 3D view of {episode._title()}: {error}")
+        omissions = ["The 3D view is left out, since the scene cannot be read. rollbook verify says why."]
+    for playback in playbacks:
+        playback.header["scene"] = scene
+        playback.header["omissions"] += omissions
+
+
+def _write_scene(episode: Episode, folder: Path) -> tuple[int, int]:
+    """Write tiles from both ends until they are too large, and return the range of steps that remain."""
+    left, sizes = deque(range(len(episode) // TILE_ROWS + 1)), list[int]()
+    while left and sum(sizes[1:]) <= _MAX_SCENE_BYTES:
+        index = left.pop() if len(sizes) % 2 else left.popleft()
+        tile = scene_tile(episode, index)
+        sizes.append(write_script(folder, f"scene-{index}", tile))
+        for row, look in enumerate(tile["looks"], index * TILE_ROWS):
+            for key in (look or {}).get("assets", {}).values():
+                if not (folder.parent / f"asset-{key}.js").exists():
+                    sizes[-1] += write_script(folder.parent, f"asset-{key}", scene_asset(episode, row, key))
+    return (left[0] * TILE_ROWS, (left[-1] + 1) * TILE_ROWS) if left else (0, 0)
 
 
 def _write_charts(playback: Playback, folder: Path, max_bytes: int) -> None:

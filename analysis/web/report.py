@@ -14,6 +14,7 @@ from ...schema.description import random_id
 from ...schema.episode import Episode
 from ...schema.errors import Error, warn
 from ...schema.runtime.terminal import printable, progress_bar
+from ...schema.scenes.stored import has_scene
 from ...schema.storage.catalog import Catalog
 from ...schema.storage.files import move, writing
 from ..episode_data import clock
@@ -90,7 +91,8 @@ def report(
 
     with _staging_folder(index) as stage:
         files = stage / _FILES
-        shutil.copytree(STATIC, files, copy_function=shutil.copyfile)
+        unused = [] if any(map(has_scene, players.episodes)) else ["three"]
+        shutil.copytree(STATIC, files, ignore=shutil.ignore_patterns("*.sh", *unused), copy_function=shutil.copyfile)
         for copied, _, _ in os.walk(files):  # The package's own folders may be read-only.
             os.chmod(copied, stage.stat().st_mode)
         database = site(catalog, runs)

@@ -5,6 +5,6 @@ from pathlib import Path
 from .resources.encoding import to_json
 
 
-def write_script(folder: Path, name: str, resource: object) -> None:
-    """Write a file for `load` in static/data/report-source.js."""
-    (folder / f"{name}.js").write_text(f"receive({to_json(resource)});\n", encoding="ascii")
+def write_script(folder: Path, name: str, resource: object) -> int:
+    """Write a file for `load` in static/data/report-source.js, and return its size."""
+    return (folder / f"{name}.js").write_text(f"receive({to_json(resource)});\n", encoding="ascii")

@@ -109,6 +109,7 @@ class Model(NamedTuple):
     meshes: list[Asset]
     textures: list[Asset]
     terrains: list[Asset]
+    asset_keys: tuple[str, ...] = ()  # Once it is stored: the key of each of `ASSETS`, or "" if it has none.
 
 
 def check_model(model: Model) -> None:

@@ -70,7 +70,8 @@ def _model(run: Snapshot, key: str) -> Model:
     found = _asset(run, key, "model")
     assets: dict[str, Any] = {kind: _asset(run, found[kind], kind)["items"] if kind in found else [] for kind in ASSETS}
     names = {name: list(found[name]) for name in ("body_names", "camera_names", "left_out")}
-    return Model(key, {name: np.asarray(found["fields"][name]) for name in FIELDS}, **names, **assets)
+    fields = {name: np.asarray(found["fields"][name]) for name in FIELDS}
+    return Model(key, fields, asset_keys=tuple(found.get(kind, "") for kind in ASSETS), **names, **assets)
 
 
 def _asset(run: Snapshot, key: str, kind: str) -> Any:

@@ -7,12 +7,14 @@ import numpy as np
 from ....schema.episode import Episode
 from ....schema.records import Note
 from ....schema.runtime.terminal import printable
+from ....schema.scenes.stored import has_scene
 from ...episode_data import clock
 from . import columns
 from .charts import Chart
 from .encoding import PackedArray, pack_array
 from .layers import Layer
 from .provenance import Parent, parent_of
+from .scenes import TILE_ROWS
 from .views import frame_views, track_views
 
 
@@ -20,6 +22,11 @@ class ViewHeader(TypedDict):
     title: str
     shared: bool  # As in `View`.
     choices: list[tuple[str, list[str]]]  # The label of each, and the keys of its layers.
+
+
+class SceneHeader(TypedDict):
+    tileRows: int
+    gap: tuple[int, int]  # The range of steps that a report leaves out.
 
 
 class Header(TypedDict):
@@ -36,7 +43,8 @@ class Header(TypedDict):
     agent: str
     agentTotal: float | None
     times: PackedArray | None  # The environment's step for each of the agent's rows, unless they are the same.
-    canRender: bool  # Whether it has no frames, and `rollbook render` can replay it for them.
+    canRender: bool  # Whether it has neither frames nor a scene, and `rollbook render` can replay it for frames.
+    scene: SceneHeader | None
     parent: Parent | None
     notes: list[Note]
     views: list[ViewHeader]
@@ -75,7 +83,8 @@ class Playback:
             "agent": printable(names[agent]),
             "agentTotal": track.total_reward,
             "times": times,
-            "canRender": "frame" not in episode and episode.seed is not None,
+            "canRender": "frame" not in episode and not has_scene(episode) and episode.seed is not None,
+            "scene": {"tileRows": TILE_ROWS, "gap": (0, 0)} if has_scene(episode) else None,
             "parent": parent_of(episode.run._catalog, episode._snapshot, episode.index),
             "notes": episode._notes(),
             "views": [

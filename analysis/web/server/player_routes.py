@@ -1,4 +1,4 @@
-"""The routes of the player: an episode's header, its charts and pictures, and its video."""
+"""The routes of the player: an episode's header, its charts, pictures and scene, and its video."""
 
 import functools
 import re
@@ -28,6 +28,7 @@ from ...rendering.montage import Montage
 from ...rendering.video import VideoWriter, frame_rate
 from ..resources.encoding import key_of
 from ..resources.playback import Playback
+from ..resources.scenes import scene_asset, scene_tile
 from .responses import is_abandoned, json_response
 
 T = TypeVar("T")
@@ -53,6 +54,8 @@ class PlayerRoutes:
             Route(base + "/tile-{key}-{level:int}-{index:int}", self._tile),
             Route(base + "/layer-{key}", self._layer),
             Route(base + "/pictures-{key}", self._pictures),
+            Route(base + "/scene-{index:int}", self._scene),
+            Route(base + "/asset-{key}-{row:int}", self._asset),
             Route(base + "/video", self._video),
         ]
 
@@ -121,6 +124,13 @@ class PlayerRoutes:
             raise NotFound(f"there are no pictures in the rows {rows!r:.80}.")
         strip = np.concatenate([layer.rgb(int(row)) for row in rows.split("-")])
         return Response(imageio.imwrite("<bytes>", strip, extension=".png", compress_level=1), media_type="image/png")
+
+    def _scene(self, request: Request) -> Response:
+        return json_response(scene_tile(self._playback(request).episode, request.path_params["index"]))
+
+    def _asset(self, request: Request) -> Response:
+        row, key = request.path_params["row"], request.path_params["key"]
+        return json_response(scene_asset(self._playback(request).episode, row, key))
 
     def _video(self, request: Request) -> Response:
         episode, stop = self._playback(request).episode, threading.Event()

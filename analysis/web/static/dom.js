@@ -16,6 +16,21 @@ function fromTemplate(id) {
   return byId(id).content.firstElementChild.cloneNode(true);
 }
 
+/** Runs one of the page's own files, and gives its element. */
+function loadScript(name, hasWorked = () => true) {
+  const path = `${SETTINGS.files}/${name}.js`,
+    cure = SETTINGS.live ? "Is rollbook serve still running?" : "Copy the report's whole folder again.";
+  return new Promise((resolve, reject) => {
+    const script = element("script", { src: `${path}?${SETTINGS.stamp}` });
+    script.onload = script.onerror = ({ type }) => {
+      script.remove();
+      if (type === "load" && hasWorked(script)) resolve(script);
+      else reject(new Error(`${path} is missing or damaged. ${cure}`));
+    };
+    document.head.append(script);
+  });
+}
+
 /** A long name, with places to wrap after its separators, so that it does not wrap inside a number. */
 function wrappable(name) {
   return name.split(/(?<=[/_])/).flatMap((part) => [part, element("wbr")]);

@@ -28,9 +28,14 @@ class LiveSource {
     return this.json("api/episode", { run, episode, agent: agent ?? "" });
   }
 
-  /** A chart, a tile or a layer of the episode that has this header. */
+  /** A chart, a layer, or a tile of a chart or of the scene, of the episode that has this header. */
   part(header, name) {
     return this.json(`${header.base}/${name}`);
+  }
+
+  /** The items of an asset that the scene has on a row. */
+  asset(header, key, row) {
+    return this.part(header, `asset-${key}-${row}`);
   }
 
   /** For each of some rows of a layer, an image and the part of it that is the picture, as `drawImage` takes them. */

@@ -2,8 +2,9 @@
 "use strict";
 
 class Recent {
-  constructor(size) {
-    Object.assign(this, { size, promises: new Map() });
+  /** `free` gets each value that is dropped. */
+  constructor(size, free = () => {}) {
+    Object.assign(this, { size, free, promises: new Map() });
   }
 
   has(key) {
@@ -16,7 +17,11 @@ class Recent {
     if (!promise) (promise = load()).catch(() => this.promises.delete(key));
     this.promises.delete(key);
     this.promises.set(key, promise); // A Map keeps its order, so its first entry is the least recently used.
-    if (this.promises.size > this.size) this.promises.delete(this.promises.keys().next().value);
+    if (this.promises.size > this.size) {
+      const [[oldest, dropped]] = this.promises;
+      this.promises.delete(oldest);
+      dropped.then(this.free, () => {});
+    }
     return promise;
   }
 }

@@ -44,6 +44,10 @@ class ReportSource {
     return this.load(`${header.base}/${name}`);
   }
 
+  asset(header, key) {
+    return this.load(`asset-${key}`);
+  }
+
   pictures(header, { key, perFile }, rows) {
     const picture = async (row) => {
       const path = `${header.base}/pictures-${key}-${Math.floor(row / perFile)}`;
@@ -54,17 +58,8 @@ class ReportSource {
     return Promise.all(rows.map(picture));
   }
 
-  load(name) {
-    const path = `${SETTINGS.files}/${name}.js`;
-    return new Promise((resolve, reject) => {
-      const script = element("script", { src: `${path}?${SETTINGS.stamp}` });
-      script.onload = script.onerror = () => {
-        script.remove();
-        if (script.received) resolve(script.received);
-        else reject(new Error(`${path} is missing or damaged. Copy the report's whole folder again.`));
-      };
-      document.head.append(script);
-    });
+  async load(name) {
+    return (await loadScript(name, (script) => script.received)).received;
   }
 }
 

@@ -26,7 +26,9 @@ class Pane {
     this.rowsByStep = times && new Map(Array.from(times, (step, row) => [step, row]));
     this.views = header.views.map((view) => new View(header, view, (step) => (view.shared ? step : this.rowAt(step))));
     this.charts = header.charts.map((chart) => new Chart(header, chart));
-    this.part(".views").append(...this.views.map(({ root }) => root));
+    this.scene = header.scene && new SceneView(header);
+    this.screens = [this.scene, ...this.views].filter(Boolean);
+    this.part(".views").append(...this.screens.map(({ root }) => root));
     this.part(".charts").append(...this.charts.map(({ root }) => root));
     this.addPickers();
     this.describe();
@@ -87,7 +89,7 @@ class Pane {
     if (header.canRender) {
       const command = commandFor("render", header);
       notices.push(element("p", { className: "hint" }, "This episode has no frames. To add them, run ", command));
-    } else if (!header.views.length) {
+    } else if (!this.screens.length && header.seed === null) {
       const reason = "This episode has no frames, and cannot be replayed for them, since its seed is not known.";
       notices.push(element("p", { className: "hint" }, reason));
     }
@@ -99,7 +101,7 @@ class Pane {
       label = button.textContent;
     if (!SETTINGS.live) {
       return complain({
-        message: "To save its video, run",
+        message: `To save its video, ${this.scene && !this.header.views[0]?.shared ? "install the extra mujoco and " : ""}run`,
         command: commandFor("video", this.header, "-o", "episode.mp4"),
       });
     }
@@ -112,7 +114,7 @@ class Pane {
 
   /** Takes a newer header of the same episode, and returns false if the pane has to be built again for it. */
   accept(header) {
-    const shown = ({ run, total, views, charts, notes }) => JSON.stringify([run, total, views, charts, notes]);
+    const shown = (one) => JSON.stringify([one.run, one.total, one.views, one.scene, one.charts, one.notes]);
     if (shown(header) !== shown(this.header)) return false;
     this.header.neighbours = header.neighbours;
     this.part(".next").ariaDisabled = header.neighbours[1] === null;
@@ -124,9 +126,9 @@ class Pane {
     if (!this.started) {
       // The first picture does not wait for the charts, which read whole columns.
       this.started = true;
-      (await this.views[0]?.prepare(step))?.();
+      (await this.screens[0]?.prepare(step))?.();
     }
-    const shows = await Promise.all([...this.views, ...this.charts].map((part) => part.prepare(step)));
+    const shows = await Promise.all([...this.screens, ...this.charts].map((part) => part.prepare(step)));
     return () => {
       for (const show of shows) show();
       const note = this.header.notes.find((one) => one.step === step),
@@ -148,5 +150,6 @@ class Pane {
 
   close() {
     for (const chart of this.charts) chart.close();
+    this.scene?.close();
   }
 }

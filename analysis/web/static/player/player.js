@@ -31,7 +31,7 @@ class Player {
     byId("step").addEventListener("keydown", ({ key }) => key === "Enter" && this.root.focus({ preventScroll: true }));
     byId("compare").onchange = ({ target }) => {
       const other = target.value ? [this.comparable[target.value]] : [];
-      location.hash = playerAddress([this.panes[0].choice, ...other], this.wanted);
+      location.hash = playerAddress([this.panes[0].choice, ...other], this.wanted, SceneView.fields);
     };
     document.addEventListener("pointerdown", () => (this.pointed = true));
     document.addEventListener("keydown", (event) => this.press(event));
@@ -132,6 +132,7 @@ class Player {
     location.hash = playerAddress(
       this.panes.map((other) => (other === pane ? choice : other.choice)),
       this.wanted,
+      SceneView.fields,
     );
   }
 
