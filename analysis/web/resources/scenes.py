@@ -10,7 +10,7 @@ from PIL import Image
 from ....schema.episode import Episode
 from ....schema.errors import NotFound
 from ....schema.scenes.geometry import aim_of
-from ....schema.scenes.model import ASSETS, MOUNTS, TRACK, Asset, Model
+from ....schema.scenes.model import ASSETS, MOUNTS, ORBIT, TRACK, Asset, Model
 from ....schema.scenes.stored import SceneRow, read_scene
 from ...scenes.cameras import Camera, camera_names, camera_row, place_camera
 from .encoding import PackedArray, key_of, pack_array
@@ -70,11 +70,19 @@ def _placed(rows: Sequence[SceneRow]) -> tuple[dict[str, Any], np.ndarray]:
     shared = {
         "bodies": model.body_names,
         "cameras": [{"name": name, "follows": _followed(model, name), **_lens(model, name)} for name in names],
+        "firstCamera": names.index(_first_camera(model)),
         "freeLens": _lens(model, {}),
         "assets": _asset_keys(model),
         "leftOut": model.left_out,
     }
     return shared, np.concatenate([part.reshape(len(rows), -1) for part in (poses, *aims)], axis=1)
+
+
+def _first_camera(model: Model) -> str | None:
+    """A robot soon walks out of a free camera's picture. So one of the model's that goes after it is preferred."""
+    mounts = zip(model.camera_names, model.fields["camera_mount"].tolist(), strict=True)
+    following = (name for name, mount in mounts if name and MOUNTS[mount] == "follows_center")
+    return next(following, None) if camera_row(model, None) == ORBIT else None
 
 
 def _followed(model: Model, camera: Camera) -> str:

@@ -1,6 +1,7 @@
 """The routes of the player: an episode's header, its charts, pictures and scene, and its video."""
 
 import functools
+import json
 import re
 import shutil
 import tempfile
@@ -18,13 +19,14 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Route
 
 from ....schema.episode import Episode
-from ....schema.errors import NotFound
+from ....schema.errors import Error, NotFound
 from ....schema.run import Run
 from ....schema.runtime.terminal import printable
 from ....schema.storage.catalog import Catalog
 from ....schema.storage.snapshot import Snapshot
 from ...output_files import file_stem
 from ...rendering.montage import Montage
+from ...rendering.named_panels import NamedPanels
 from ...rendering.video import VideoWriter, frame_rate
 from ..resources.encoding import key_of
 from ..resources.playback import Playback
@@ -134,11 +136,16 @@ class PlayerRoutes:
 
     def _video(self, request: Request) -> Response:
         episode, stop = self._playback(request).episode, threading.Event()
+        try:
+            camera = json.loads(request.query_params.get("camera", "null"))
+        except ValueError:
+            raise Error("the video's camera is not JSON.") from None
+        panels = NamedPanels([], None, None, None, [camera] if camera else [], True).for_video(episode)
         path = Path(tempfile.mkdtemp(prefix="rollbook-")) / f"{file_stem(episode)}.mp4"
         remove = functools.partial(shutil.rmtree, path.parent, ignore_errors=True)
 
         def write() -> None:
-            VideoWriter(Montage([episode], None, self._layout), stop).write(path, frame_rate([episode], None))
+            VideoWriter(Montage([episode], panels, self._layout), stop).write(path, frame_rate([episode], None))
 
         job = self._video_thread.submit(write)
         while wait([job], timeout=0.2).not_done:

@@ -14,6 +14,7 @@ from scene_envs import Changing, difference
 import rollbook
 from rollbook import analysis
 from rollbook.analysis.scenes import drawing
+from support import pictures_in
 from viewing import expect_step, go, readout
 
 mujoco = pytest.importorskip("mujoco")
@@ -106,7 +107,7 @@ def test_it_looks_as_it_is_drawn(db, either):
     cameras = [None, "aimed", "chase", "track", {"body": "pole", "azimuth": 200}, {"elevation": -60}]
     for number, camera in enumerate(cameras):
         episode, step = number % 2, number % 4
-        named = camera if isinstance(camera, dict) else {"camera": camera or ""}
+        named = camera if isinstance(camera, dict) else {"camera": camera or "environment"}
         show(page, f"run=r&episode={episode}&{urlencode(named)}", step)
         own = picture(page)
         assert difference(own, analysis.draw(run[episode], step, camera=camera, size=own.shape[1::-1])) < 2.5, camera
@@ -115,6 +116,15 @@ def test_it_looks_as_it_is_drawn(db, either):
     expect_step(page, step + 1)
     drawn = analysis.draw(run[episode], step + 1, camera=camera, size=own.shape[1::-1])
     assert difference(picture(page), drawn) < min(2.5, difference(before, drawn) / 1.5)
+
+
+def test_a_robot_that_walks_away_is_followed(db, visit):
+    db.record("Hopper-v5", "random", seed=0, name="r")
+    page = visit("run=r&episode=0")
+    expect(page.locator(".scene option:checked")).to_have_text("track")
+    page.get_by_text("Save video").click()
+    expect(page.locator("#problem")).to_contain_text("install the extra mujoco and run rollbook video")
+    expect(page.locator("#problem")).to_contain_text("--camera track")
 
 
 def test_the_camera_is_part_of_the_address(db, visit_live):
@@ -224,9 +234,10 @@ def test_a_report_does_without_a_damaged_scene(db, visit):
     assert readout(page, "return so far") == ["7"]
 
 
-def test_saving_a_video_needs_mujoco(db, visit_live, monkeypatch):
+def test_a_saved_video_needs_mujoco_and_has_the_shown_camera(db, visit_live, monkeypatch, tmp_path):
     swinging(db, steps=2)
-    page, find_spec = visit_live("run=arm&episode=0"), importlib.util.find_spec
+    page, find_spec = visit_live("run=arm&episode=0&lookat=0,0,0&distance=9"), importlib.util.find_spec
+    expect_step(page, 0)
     with monkeypatch.context() as without:
         without.setattr(drawing, "_process", drawing._process.__wrapped__)
         without.setattr(importlib.util, "find_spec", lambda name: None if name == "mujoco" else find_spec(name))
@@ -234,4 +245,7 @@ def test_saving_a_video_needs_mujoco(db, visit_live, monkeypatch):
         expect(page.locator("#problem")).to_contain_text("mujoco")
     with page.expect_download(timeout=60_000) as download:
         page.get_by_text("Save video").click()
-    assert download.value.path().stat().st_size > 1000
+    download.value.save_as(tmp_path / "saved.mp4")
+    views = [analysis.View({"lookat": [0, 0, 0], "distance": 9})]
+    analysis.video(db.run("arm")[0], tmp_path / "own.mp4", panels=views)
+    assert np.array_equal(pictures_in(tmp_path / "saved.mp4"), pictures_in(tmp_path / "own.mp4"))

@@ -62,8 +62,9 @@ class LiveSource {
     return this.save("api/sql.csv", { q: query }, signal);
   }
 
-  saveVideo(header, signal) {
-    return this.save(`${header.base}/video`, {}, signal);
+  /** `camera` is as `analysis.draw` takes it. */
+  saveVideo(header, camera, signal) {
+    return this.save(`${header.base}/video`, { camera: JSON.stringify(camera) }, signal);
   }
 
   /** Downloads through a request and not a link, so that an error is shown in place. */

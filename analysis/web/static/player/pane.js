@@ -27,7 +27,9 @@ class Pane {
     this.views = header.views.map((view) => new View(header, view, (step) => (view.shared ? step : this.rowAt(step))));
     this.charts = header.charts.map((chart) => new Chart(header, chart));
     this.scene = header.scene && new SceneView(header);
-    this.screens = [this.scene, ...this.views].filter(Boolean);
+    this.hasFrames = Boolean(header.views[0]?.shared);
+    this.screens = [...this.views];
+    if (this.scene) this.screens.splice(Number(this.hasFrames), 0, this.scene);
     this.part(".views").append(...this.screens.map(({ root }) => root));
     this.part(".charts").append(...this.charts.map(({ root }) => root));
     this.addPickers();
@@ -99,16 +101,19 @@ class Pane {
   async saveVideo() {
     const button = this.part(".video"),
       label = button.textContent;
+    const drawsScene = this.scene && !this.hasFrames,
+      camera = (drawsScene && this.scene.argument) || null;
     if (!SETTINGS.live) {
+      const flags = camera ? ["--camera", typeof camera === "string" ? camera : JSON.stringify(camera)] : [];
       return complain({
-        message: `To save its video, ${this.scene && !this.header.views[0]?.shared ? "install the extra mujoco and " : ""}run`,
-        command: commandFor("video", this.header, "-o", "episode.mp4"),
+        message: `To save its video, ${drawsScene ? "install the extra mujoco and " : ""}run`,
+        command: commandFor("video", this.header, ...flags, "-o", "episode.mp4"),
       });
     }
     if (this.saving) return this.saving.abort();
     this.saving = new AbortController();
     button.textContent = "Drawing… Cancel";
-    await source.saveVideo(this.header, this.saving.signal).catch(complain);
+    await source.saveVideo(this.header, camera, this.saving.signal).catch(complain);
     [this.saving, button.textContent] = [null, label];
   }
 

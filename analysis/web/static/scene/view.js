@@ -2,10 +2,7 @@
 "use strict";
 
 const SCENE_SCRIPTS = ["vendor/three/three.min", "scene/assets", "scene/surface", "scene/stage"];
-const ORBIT_FIELDS = ["azimuth", "elevation", "distance", "lookat", "body"]; // As in the camera of `analysis.draw`.
-const TRACKING_ELEVATION = -20;
 const MAX_SCENE_SIDE = 1600;
-const DEGREE = Math.PI / 180;
 
 class SceneView {
   static fields = {}; // Those of the address. All panes have the same camera.
@@ -128,6 +125,7 @@ class SceneView {
 
   /** Without a step, the picture is cleared. */
   caption(absence, step, remarks = []) {
+    if (this.controls) this.controls.enabled = step !== null;
     if (step === null) this.canvas.getContext("2d").clearRect(0, 0, this.canvas.width, this.canvas.height);
     this.part(".absence").textContent = absence;
     this.part(".shown").textContent = step === null ? "" : `step ${whole(step)}`;
@@ -144,9 +142,9 @@ class SceneView {
     const width = Math.round(clamp(this.width * devicePixelRatio, 1, MAX_SCENE_SIDE * Math.min(aspect, 1))),
       height = Math.ceil(width / aspect);
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
-    const { aim, lens, target, followed, choice, unknown } = placeCamera(row, SceneView.fields);
+    const { aim, lens, target, followed, choice, argument, unknown } = placeCamera(row, SceneView.fields);
     canvas.getContext("2d").drawImage(this.stage.draw(row, ghost, aim, lens, width, height), 0, 0);
-    this.followed = followed;
+    Object.assign(this, { followed, argument });
     controls.enablePan = !followed;
     controls.object.position.copy(aim[0]);
     controls.target.copy(target);
@@ -161,7 +159,7 @@ class SceneView {
       const group = (label, options) => element("optgroup", { label }, ...options),
         follow = (body) => option(`follow ${body}`, { body });
       this.picker.replaceChildren(
-        option("default camera", {}),
+        option("the environment's", { camera: OWN_CAMERA }),
         option("orbit", { lookat: true }),
         group("Cameras", cameras.slice(1).map(({ name }) => option(name, { camera: name }))),
         group("Bodies", bodies.filter(Boolean).map(follow)),
@@ -189,35 +187,4 @@ class SceneView {
     this.controls?.dispose();
     this.stage?.close();
   }
-}
-
-/**
- * The camera that the address's fields name, and the `target` that dragging turns it about. A scene that lacks the
- * camera or the body is shown from its default camera, and `unknown` says so.
- */
-function placeCamera({ look, aim, pose }, fields) {
-  const placeOf = (body) => vector(pose(look.bodies.indexOf(body))),
-    { camera, body } = fields;
-  const named = look.cameras.findIndex(({ name }) => name === camera),
-    lacksBody = body && !look.bodies.includes(body);
-  if (camera || lacksBody || !ORBIT_FIELDS.some((name) => name in fields)) {
-    const lens = look.cameras[Math.max(named, 0)],
-      own = aim(Math.max(named, 0));
-    const middle = vector(look.view_camera === -1 && named < 0 ? look.view_orbit.slice(3) : look.center),
-      ahead = own[0].clone().addScaledVector(own[1], Math.max(middle.sub(own[0]).dot(own[1]), look.extent / 10));
-    const unknown = named < 0 && (camera ? `no camera "${camera}"` : body && `no body "${body}"`),
-      target = lens.follows ? placeOf(lens.follows) : ahead;
-    return { aim: own, lens, target, followed: lens.follows, choice: named < 0 ? {} : { camera }, unknown };
-  }
-  const [azimuth, elevation, distance, ...lookat] = look.view_orbit,
-    given = (text, usual) => (Number.isFinite(parseFloat(text)) ? parseFloat(text) : usual);
-  const turn = given(fields.azimuth, azimuth) * DEGREE,
-    tilt = given(fields.elevation, body ? TRACKING_ELEVATION : elevation) * DEGREE;
-  const [forward, up] = [tilt, tilt + Math.PI / 2].map((angle) => {
-    return vector([Math.cos(angle) * Math.cos(turn), Math.cos(angle) * Math.sin(turn), Math.sin(angle)]);
-  });
-  const target = body ? placeOf(body) : vector(lookat.map((usual, at) => given(fields.lookat?.split(",")[at], usual))),
-    place = target.clone().addScaledVector(forward, -given(fields.distance, body ? look.track_distance : distance));
-  const choice = body ? { body } : { lookat: true };
-  return { aim: [place, forward, up], lens: look.freeLens, target, followed: body, choice };
 }
