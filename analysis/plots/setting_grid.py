@@ -58,9 +58,9 @@ def grid_plot(
     if not len(finite := mean[np.isfinite(mean)]):
         raise Error(f"{value} has no finite mean to draw.")
     caption = read_metadata(table, "caption")
-    ends = (
-        (0, 1) if "Wilson" in caption else (finite.min(), finite.max()) if np.ptp(finite) else range_around(finite[0])
-    )
+    ends = (finite.min(), finite.max()) if np.ptp(finite) else range_around(finite[0])
+    if "Wilson" in caption and np.isin([float_column(table, name) for name in ("min", "max")], (0, 1)).all():
+        ends = (0, 1)
     colours = colour_map(style.setting("image.cmap", "viridis")).with_extremes(bad=BLANK_COLOUR)
     cells = np.full((up, across), np.nan)
     cells[places[1], places[0]] = mean

@@ -24,5 +24,7 @@ def test_a_rate_has_the_whole_scale_and_a_crowded_grid_no_numbers():
     rows = {"a": np.repeat(range(60), 4), "b": np.tile([0, 0, 1, 1], 60), "success": np.tile([0, 1], 120)}
     ax = analysis.grid_plot(rows, x="a", y="b", value="success").axes[0]
     assert ax.images[0].get_clim() == (0, 1) and not ax.texts
+    per_cent = analysis.grid_plot(rows | {"success": 100 * (np.arange(240) < 99)}, x="a", y="b", value="success")
+    assert per_cent.axes[0].images[0].get_clim() == (0, 100)
     with pytest.raises(rollbook.Error, match="a has 240 values"):
         analysis.grid_plot(rows | {"a": np.arange(240)}, x="a", y="b", value="success")
