@@ -35,4 +35,4 @@ def test_annotations_and_arguments_serve_as_outcomes_and_axes(db, cli, tmp_path)
         [best] = json.loads(cli("stats lab --kind predictors --count 1 --format json --value", outcome).out)
         assert (best["feature"], best["auc"]) == (feature, 1) and best["p"] < 0.05
     cli("plot lab --kind grid --x g --y left --value length -o grid.svg")
-    assert "2.00 to 2.00" in (tmp_path / "grid.svg").read_text(encoding="utf-8")
+    assert "<!-- 2.00 -->" in (tmp_path / "grid.svg").read_text(encoding="utf-8")
