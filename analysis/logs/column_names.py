@@ -8,7 +8,7 @@ from ...schema.errors import NotFound, listing, suggest
 
 LOG_FILE = "log_file"  # Only logs have this column. In a table that has it, NULL means that nothing was logged.
 ABANDONED = "abandoned_rows"  # How many rows of the row's log were dropped for a restore.
-PARTED_BY = "log_parted_by"  # The column without which the steps of the row's log would fall.
+PARTED_BY = "log_parted_by"  # The columns, between tabs, whose values a statistic must not pool.
 EVENT_STEP = "event_step"
 _SB3_STEP = "time/total_timesteps"
 METHOD_NAMES = ("method", "algorithm", "algo", "alg", "agent", "model", "policy", "variant", "exp_name")

@@ -25,6 +25,7 @@ class CsvReader(NamedTuple):
     decimal: str | None = None
     numbers: Sequence[str] = ()
     labels: Sequence[str] = ()
+    restores: bool | None = None  # Whether a fall in step is a restore, if the user has said so.
     alone: bool = False  # Whether the file is the only one, so that it has all the columns that can be used.
 
     def finds_all_in(self, columns: Sequence[str]) -> bool:

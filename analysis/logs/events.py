@@ -1,5 +1,6 @@
 """The scalars of TensorBoard event files, read with the `tensorboard` package."""
 
+import itertools
 import os
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,8 +11,9 @@ import pyarrow as pa
 from ...schema.errors import Error, naming_extras, warn
 from .column_names import EVENT_STEP, is_score
 from .files import warn_of_cut_row
+from .joining import group_numbers
 from .long_form import spread, with_columns
-from .restores import Fall, abandoned, with_abandoned
+from .restores import CURES, Fall, abandoned, with_abandoned
 
 HPARAMS = b"hparams"  # In the metadata of a table that holds only what `add_hparams` wrote.
 _FRAMING_BYTES = 16  # Around each record: its length, and two checksums.
@@ -31,7 +33,7 @@ class _File(NamedTuple):
     of_hparams: bool
 
 
-def read_events(paths: Sequence[str]) -> pa.Table:
+def read_events(paths: Sequence[str], restores: bool | None) -> pa.Table:
     """One run's scalars: `event_step`, `wall_time`, and a column for each tag.
 
     A step has one row, or as many as the values that one tag has at that step.
@@ -39,56 +41,48 @@ def read_events(paths: Sequence[str]) -> pa.Table:
     files = [_read_file(path) for path in sorted(paths)]  # Their names start with the time.
     if curves := any(file.scalars and not file.of_hparams for file in files):
         files = [file for file in files if not file.of_hparams or any(scalar.step for scalar in file.scalars)]
-    by_tag: dict[str, list[_Scalar]] = {}
-    count = 0
+    scalars: list[_Scalar] = []
     for file in files:
-        count, start = count + len(file.scalars), 0
-        for stop, step in [*file.purges, (len(file.scalars), None)]:
-            for scalar in file.scalars[start:stop]:
-                by_tag.setdefault(scalar.tag, []).append(scalar)
-            if step is not None:
-                by_tag = {tag: [scalar for scalar in own if scalar.step < step] for tag, own in by_tag.items()}
-            start = stop
-    kept = {}
-    for tag, own in by_tag.items():
+        start = 0
+        for stop, step in file.purges:
+            scalars, start = [scalar for scalar in scalars + file.scalars[start:stop] if scalar.step < step], stop
+        scalars += file.scalars[start:]
+    count = sum(len(file.scalars) for file in files)
+    while restores is not False:
         try:
-            kept[tag] = _not_abandoned(own)
+            scalars = _not_abandoned(scalars, restores)
+            break
         except Fall as fall:
-            _refuse_or_leave_out(fall, own)
-            count -= len(own)
-    scalars = [scalar for own in kept.values() for scalar in own]
+            _refuse_or_leave_out(fall, scalars[fall.before], scalars[fall.after])
+            others = [scalar for scalar in scalars if scalar.tag != scalars[fall.after].tag]
+            scalars, count = others, count - len(scalars) + len(others)
     steps, times, values = (np.array([scalar[field] for scalar in scalars]) for field in range(3))
-    tags = np.repeat(np.arange(len(kept)), [len(own) for own in kept.values()])
-    first, columns = spread(steps, tags, list(kept), pa.array(values, pa.float64()))
+    tags = pa.array([scalar.tag for scalar in scalars], pa.string()).dictionary_encode()
+    first, columns = spread(steps, tags.indices.to_numpy(), tags.dictionary.to_pylist(), pa.array(values, pa.float64()))
     table = with_columns(pa.table({EVENT_STEP: steps[first].astype(np.int64), "wall_time": times[first]}), columns)
     table = with_abandoned(table, count - len(scalars))
     return table.replace_schema_metadata({HPARAMS: ""}) if scalars and not curves else table
 
 
-def _not_abandoned(scalars: list[_Scalar]) -> list[_Scalar]:
-    """Of one tag's scalars, those that no restore has replaced."""
-    falls = [at for at in range(1, len(scalars)) if scalars[at].step < scalars[at - 1].step]
-    if not falls:
-        return scalars
-    steps = np.array([scalar.step for scalar in scalars], np.float64)
-    later = steps.copy()
-    for at in falls:
-        if scalars[at].file != scalars[at - 1].file:
-            if scalars[at].wall_time < scalars[at - 1].wall_time:  # Two programs wrote at the same time.
-                raise Fall(steps, at, steady=True)
-            later[at] = np.inf
-    return [scalar for scalar, gone in zip(scalars, abandoned(steps, later), strict=True) if not gone]
+def _not_abandoned(scalars: list[_Scalar], restores: bool | None) -> list[_Scalar]:
+    steps, times = (np.array([scalar[field] for scalar in scalars], np.float64) for field in range(2))
+    labels = pa.table({"tag": [scalar.tag for scalar in scalars], "file": [scalar.file for scalar in scalars]})
+    tags, files = (group_numbers(labels, [name]) for name in labels.column_names)
+    order = np.argsort(tags, kind="stable")
+    same_tag, falls, earlier = np.diff(tags[order]) == 0, np.diff(steps[order]) < 0, np.diff(times[order]) < 0
+    for at in np.flatnonzero(same_tag & falls & earlier & (np.diff(files[order]) > 0)) if not restores else ():
+        raise Fall(steps, order[at], order[at + 1])  # Two programs wrote at the same time.
+    return list(itertools.compress(scalars, ~abandoned(steps, tags, files, restores)))
 
 
-def _refuse_or_leave_out(fall: Fall, scalars: Sequence[_Scalar]) -> None:
-    before, after = scalars[fall.position - 1 : fall.position + 1]
+def _refuse_or_leave_out(fall: Fall, before: _Scalar, after: _Scalar) -> None:
     problem = f"the step of {after.tag!r} in {after.file} {fall}."
     if before.file != after.file:
         pattern = os.path.join(os.path.dirname(after.file), "*tfevents.{run}")
-        raise Error(f"{problem} To read each file as a training run, give the pattern {pattern!r}.")
+        raise Error(f"{problem} {CURES} If each file is a training run, give the pattern {pattern!r}.")
     if is_score(after.tag):
-        raise Error(f"{problem} Log each training run to a folder of its own, against a step that only rises.")
-    warn(f"{problem} That tag is left out.")  # It may count the steps of each episode, and the file cannot be edited.
+        raise Error(f"{problem} {CURES}")
+    warn(f"{problem} That tag is left out. {CURES}")  # It may count the steps of each episode.
 
 
 def _read_file(file: str) -> _File:

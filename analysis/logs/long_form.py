@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from .column_names import is_clock
 from .joining import group_numbers
 
-_KEY_NAMES = ("key", "tag", "metric", "metric_name", "variable")
+KEY_NAMES = ("key", "tag", "metric", "metric_name", "variable")
 _VALUE_NAMES = ("value", "metric_value")
 
 
@@ -17,7 +17,7 @@ def key_and_value(table: pa.Table) -> tuple[str, str] | None:
     """The names of those two columns, if the table has this form."""
     names = {name.lower(): name for name in table.column_names}
     value = next((names[name] for name in _VALUE_NAMES if name in names), None)
-    keys = [names[name] for name in _KEY_NAMES if value and name in names and table[names[name]].type == pa.string()]
+    keys = [names[name] for name in KEY_NAMES if value and name in names and table[names[name]].type == pa.string()]
     keys.sort(key=lambda name: -len(table[name].unique()))
     return (keys[0], value) if keys and value and not table[keys[0]].null_count else None
 

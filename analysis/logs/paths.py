@@ -17,7 +17,7 @@ _LINES_ENDINGS = (".jsonl", ".ndjson")
 _LOG_ENDINGS = (*_TABLE_ENDINGS, *_LINES_ENDINGS, "evaluations.npz", "progress.json", "progress.txt")
 _NAMED_BY_LIBRARY = ("monitor", "progress", "evaluations", "events")  # Every run's file has the same name.
 _WITHIN_A_METHOD = (*RUN_NAMES, *TASK_NAMES, "step")
-_DIGITS = re.compile("([0-9]+)")
+_WHOLE_NUMBER = re.compile(r"(?<!\d)(?<!\d\.)(?<!\de-)(\d+)(?!\d|\.\d|e-\d)")  # No part of 0.001 or 3e-4.
 _FIELD = re.compile(r"\{(\w+)\}")
 
 
@@ -74,7 +74,7 @@ def find_logs(paths: Iterable[str]) -> list[Log]:
 def training_runs(logs: Sequence[Log]) -> list[list[int]]:
     """The positions of the logs that successive jobs wrote for each training run, in the order of the jobs.
 
-    Logs are one run's if a pattern gives them the same method and run, and their paths differ only in numbers.
+    Logs are one run's if a pattern gives them the same method and run, and their paths differ only in whole numbers.
     """
     runs: dict[object, dict[int, list[int]]] = {}
     for position, log in enumerate(logs):
@@ -82,7 +82,7 @@ def training_runs(logs: Sequence[Log]) -> list[list[int]]:
         if log.kind == "monitor" or fields.isdisjoint(RUN_NAMES) or fields.isdisjoint(METHOD_NAMES):
             runs[position] = {position: []}
         else:
-            parts = _DIGITS.split(os.path.dirname(log.path) if log.kind == "events" else log.path)
+            parts = _WHOLE_NUMBER.split(os.path.dirname(log.path) if log.kind == "events" else log.path)
             runs.setdefault((*parts[::2], *log.fields.items()), {})[position] = list(map(int, parts[1::2]))
     return [sorted(run, key=run.__getitem__) for run in runs.values()]
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ...schema.errors import Error, listing, warn
 from ...schema.path_patterns import typed_values
 from ..output_files import PathLike
-from .column_names import ABANDONED, LOG_FILE, METHOD_NAMES, PARTED_BY, is_step
+from .column_names import ABANDONED, LOG_FILE, METHOD_NAMES, PARTED_BY, is_counter, is_step
 from .csv_cells import read_cells
 from .csv_reader import CsvReader
 from .events import HPARAMS, read_events
@@ -21,14 +21,16 @@ from .json_lines import read_json
 from .long_form import key_and_value, widened
 from .numbers import is_number
 from .paths import Log, find_logs, method_names, training_runs
-from .restores import with_abandoned, without_abandoned
+from .restores import parted_by, with_abandoned, without_abandoned
 from .sb3 import read_evaluations, read_monitors, warn_of_unread_monitors
 from .wandb import chart_series, rows_of_chart
 
 _CHART, _LONG_FORM = b"chart", b"long form"  # Marks in the metadata of one log's table.
 
 
-def read_scores(paths: PathLike | Sequence[PathLike], *, decimal: str | None = None) -> pa.Table:
+def read_scores(
+    paths: PathLike | Sequence[PathLike], *, decimal: str | None = None, restores: bool | None = None
+) -> pa.Table:
     """Read tables of scores and training logs as one Arrow table.
 
     `paths` is a file, a folder, a pattern such as "logs/{method}/{seed}/progress.csv" whose fields become columns,
@@ -37,7 +39,8 @@ def read_scores(paths: PathLike | Sequence[PathLike], *, decimal: str | None = N
     Weights & Biases. CSV and JSON may be compressed with gzip.
 
     Where a job was restored from a checkpoint, the rows that it abandoned are dropped, and the column
-    `abandoned_rows` counts them for each log. Any other fall in step is refused.
+    `abandoned_rows` counts them for each log. A fall in step that may have another cause is refused, unless
+    `restores` is True, which takes every fall for a restore, or False, which keeps every row.
 
     Columns keep their names, and what was not logged is NULL. `method` is named for the file where nothing else
     gives it, and a log's `log_file` is where each row came from. `decimal` is "." or ",", for a CSV file in which
@@ -46,7 +49,9 @@ def read_scores(paths: PathLike | Sequence[PathLike], *, decimal: str | None = N
     listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
     if not listed or not all(isinstance(path, str | os.PathLike) for path in listed):
         raise Error(f"paths must be a path, a pattern, or a list of at least one of those, not {paths!r:.80}.")
-    return read_files([os.fspath(path) for path in listed], CsvReader(decimal))
+    if not isinstance(restores, bool | None):
+        raise Error(f"restores must be True, False or None, not {restores!r:.80}.")
+    return read_files([os.fspath(path) for path in listed], CsvReader(decimal, restores=restores))
 
 
 def read_files(paths: Sequence[str], reader: CsvReader) -> pa.Table:
@@ -113,7 +118,7 @@ def _read_log(log: Log, reader: CsvReader) -> pa.Table:
         case "monitor":
             return read_monitors(log.files, reader)
         case "events":
-            return read_events(log.files)
+            return read_events(log.files, reader.restores)
         case "evaluations":
             table = read_evaluations(file)
         case "json":
@@ -123,16 +128,18 @@ def _read_log(log: Log, reader: CsvReader) -> pa.Table:
         case _:
             spinning_up = log.kind == "progress" and ".txt" in file[-7:].lower()  # Tabs, and always a decimal point.
             table = (reader._replace(decimal=".") if spinning_up else reader).read(file, read_text(file))
-    # One who names a run's own column wants the chart as it is, and one who groups by the key wants the long form.
+    # One who names a run's own column wants the chart as it is, and one who names the key or value the long form.
     if series := chart_series(table.column_names):
         as_it_is = set(series) & set(reader.numbers)
         return table if as_it_is else rows_of_chart(table, file).replace_schema_metadata({_CHART: ""})
-    long_form = key_and_value(table)
-    cure = "Give each training run a file of its own, or a column such as seed."
-    table = without_abandoned(table, file, [*reader.labels, *(long_form or ())[:1]], cure)
-    if long_form and long_form[0].lower() not in map(str.lower, reader.labels):
+    cure = "If a second training starts, give each a file of its own, or a column such as seed."
+    table = without_abandoned(table, file, reader, cure)
+    if not (long_form := key_and_value(table)):
+        return table
+    is_named = set(map(str.lower, long_form)) & set(map(str.lower, [*reader.labels, *reader.numbers]))
+    if not is_named and any(is_step(name) or is_counter(name) for name in table.column_names):
         return widened(table, *long_form).replace_schema_metadata({_LONG_FORM: ""})
-    return table
+    return parted_by(table, long_form[:1]) if len(table[long_form[0]].unique()) > 1 else table
 
 
 def _without_hparams(logs: list[Log], tables: list[pa.Table]) -> tuple[list[Log], list[pa.Table]]:
@@ -156,7 +163,7 @@ def _joined_jobs(logs: Sequence[Log], tables: Sequence[pa.Table], reader: CsvRea
     earlier = sum(table[ABANDONED][0].as_py() for table in tables if ABANDONED in table.column_names and len(table))
     table = with_abandoned(join_tables(tables, paths), earlier)
     cure = "If they are not the jobs of one training run, put a field such as {run} where their paths differ."
-    return without_abandoned(table, listing(paths, 3), reader.labels, cure, starts)
+    return without_abandoned(table, listing(paths, 3), reader, cure, starts)
 
 
 def _is_log(logs: Sequence[Log], columns: Sequence[str], reader: CsvReader) -> bool:

@@ -16,6 +16,8 @@ from ..logs.column_names import (
     TASK_NAMES,
     is_step,
 )
+from ..logs.long_form import KEY_NAMES
+from ..logs.restores import CURES
 from .groups import aggregate_by, column_sql, group_indices
 from .results import Bias
 
@@ -43,19 +45,21 @@ def with_abandoned_rows(caption: str, note: str) -> str:
 
 
 def _check_parts(relation: duckdb.DuckDBPyRelation, run: list[str]) -> None:
-    """Refuse to pool the parts of a log whose steps fall unless a column such as `lr` tells its runs apart."""
+    """Refuse to pool the parts of a log that a column tells apart: runs by `lr`, or measures by `metric`."""
     if PARTED_BY not in relation.columns:
         return
     keys = [name for name in run if not is_step(name)]
     keys += [name for name in relation.columns if name.lower() in LABEL_NAMES]
-    for (part,) in relation.filter(f"{PARTED_BY} IS NOT NULL").project(PARTED_BY).distinct().order("1").fetchall():
+    marks = relation.filter(f"{PARTED_BY} IS NOT NULL").project(PARTED_BY).distinct().fetchall()
+    for part in sorted({part for (mark,) in marks for part in mark.split("\t")}):
         if part in relation.columns:
             pooled = f"count(DISTINCT {column_sql(relation, part)}) FILTER ({PARTED_BY} IS NOT NULL) > 1 AS pooled"
             table = aggregate_by(relation, keys, pooled, LOG_FILE)
             if files := table.filter(table["pooled"])[LOG_FILE].to_pylist():
                 raise Error(
-                    f"the steps of {files[0]} start again where {part} changes, so its rows are not one training run. "
-                    f"Name {part!r} in by (--by) or unit (--unit), or keep one of its values (--where)."
+                    f"{part} tells apart the runs or measures of {files[0]}, which would be averaged. Name {part!r} in "
+                    "by (--by) or unit (--unit), or keep one of its values (--where)."
+                    + (f" The steps fall where it changes. {CURES}" if part.lower() not in KEY_NAMES else "")
                 )
 
 

@@ -57,10 +57,11 @@ class ScoreFiles:
     paths: Sequence[str]
     where: str | None
     decimal: str | None
+    restores: bool | None = None
 
     def rows(self, numbers: Sequence[str], labels: Sequence[str]) -> duckdb.DuckDBPyRelation:
         """The matching rows. `numbers` and `labels` are the columns that will be used."""
-        table = read_files(self.paths, CsvReader(self.decimal, numbers, labels))
+        table = read_files(self.paths, CsvReader(self.decimal, numbers, labels, self.restores))
         for name in labels:
             if name.partition(".")[0].lower() not in (
                 column.partition(".")[0].lower() for column in table.column_names

@@ -43,15 +43,17 @@ def open_sources(
     tables = [*files, flags["reference"]] if "reference" in flags else files
     if "decimal" in flags and all(name.lower().endswith(PARQUET_ENDINGS) for name in tables):
         warn("--decimal is for CSV files, and none is read here. Leave it out.")
+    if "restores" in flags and not files:
+        raise Error("--restores and --no-restores are for logs, and none is read here. Leave the flag out.")
     if len(databases) > 1:
         raise Error(f"{listing(databases)} are not logs, and only one database can be read. Join them with merge.")
     if not databases:
         if given := [name for name, setting in {"runs": runs, **diagnostic}.items() if setting is not None]:
             raise Error(f"--{given[0]} needs a database, and {files[0]} is a table. Choose its rows with --where.")
-        yield [ScoreFiles(files, where, flags.get("decimal"))]
+        yield [ScoreFiles(files, where, flags.get("decimal"), flags.get("restores"))]
         return
     with open_database(databases[0]) as db:
-        logs = [ScoreFiles(files, None, flags.get("decimal"))] if files else []
+        logs = [ScoreFiles(files, None, flags.get("decimal"), flags.get("restores"))] if files else []
         yield [RecordedEpisodes(db, runs, where, diagnostic), *logs]
 
 

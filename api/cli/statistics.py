@@ -23,8 +23,8 @@ PlotKind = enum.StrEnum(
 
 _BOOTSTRAP_FLAGS = {"by", "unit", "confidence", "resamples", "seed", "interval"}
 _DIAGNOSTIC_FLAGS = {"column", "against", "gamma"}
-_ESTIMATE_FLAGS = {"value", "decimal"} | _DIAGNOSTIC_FLAGS | _BOOTSTRAP_FLAGS
-_UNPAIRED_FLAGS = {"value", "decimal", "by", "baseline", "confidence"} | _DIAGNOSTIC_FLAGS
+_ESTIMATE_FLAGS = {"value", "decimal", "restores"} | _DIAGNOSTIC_FLAGS | _BOOTSTRAP_FLAGS
+_UNPAIRED_FLAGS = {"value", "decimal", "restores", "by", "baseline", "confidence"} | _DIAGNOSTIC_FLAGS
 _AFFECTED_MEASURES = {"against": ["kl"], "gamma": ["realised_return", "value_bias", "value_rmse"]}
 
 # The flags that each kind accepts, beyond the common ones. Any other is refused, since it would be ignored.
@@ -37,13 +37,13 @@ _FLAGS = {
     "difference": _UNPAIRED_FLAGS | {"unit"},
     "needed": _UNPAIRED_FLAGS | {"detect", "power"},
     "predictors": {"value", "column", "until", "count", "seed"},
-    "grid": {"value", "decimal", "x", "y"} | _DIAGNOSTIC_FLAGS,
+    "grid": {"value", "decimal", "restores", "x", "y"} | _DIAGNOSTIC_FLAGS,
     "paper": _ESTIMATE_FLAGS | {"task", "reference", "spread"},
     "diagnostics": _DIAGNOSTIC_FLAGS | _BOOTSTRAP_FLAGS,
     "actions": set(),
     "clusters": {"column", "count"},
     "curve": _ESTIMATE_FLAGS | {"x", "task", "bins"},
-    "returns": {"value", "decimal", "by", "unit"} | _DIAGNOSTIC_FLAGS,
+    "returns": {"value", "decimal", "restores", "by", "unit"} | _DIAGNOSTIC_FLAGS,
     "visitation": {"x", "y", "color", "reduce", "bins", "xlim", "ylim", "cmap"},
 }
 _REQUIRED = {"needed": ("baseline", "detect"), "grid": ("x", "y")}
@@ -95,6 +95,9 @@ GammaOption = Annotated[
     float | None, typer.Option(help="The critic's discount. By default, the checkpoint's or the run's.")
 ]
 DecimalOption = Annotated[str | None, _text_option("The decimal mark of a CSV file, where it is ambiguous.", ".|,")]
+RestoresOption = Annotated[
+    bool | None, typer.Option(help="Take every fall in a log's step for a restored job, or keep every row.")
+]
 ConfidenceOption = Annotated[float | None, typer.Option(help="The level of the intervals. By default, 0.95.")]
 ResamplesOption = Annotated[int | None, typer.Option(help="For --interval percentile. By default, 10,000.")]
 SeedOption = Annotated[int | None, typer.Option(help="For --interval percentile, and predictors. By default, 0.")]
@@ -132,6 +135,7 @@ def stats(
     detect: Annotated[float | None, typer.Option(help="For needed: the difference from --baseline to find.")] = None,
     power: Annotated[float | None, typer.Option(help="For needed: the chance of finding it. By default, 0.8.")] = None,
     decimal: DecimalOption = None,
+    restores: RestoresOption = None,
     confidence: ConfidenceOption = None,
     resamples: ResamplesOption = None,
     seed: SeedOption = None,
@@ -222,6 +226,7 @@ def plot(
     against: AgainstOption = None,
     gamma: GammaOption = None,
     decimal: DecimalOption = None,
+    restores: RestoresOption = None,
     confidence: ConfidenceOption = None,
     resamples: ResamplesOption = None,
     seed: SeedOption = None,

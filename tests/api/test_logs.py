@@ -66,11 +66,20 @@ def test_a_restored_job_is_read_before_rows_are_chosen(cli, plot, tmp_path):
         assert "3 abandoned rows are dropped" in " ".join(cli(f"stats ppo.csv {flags}").out.split())
 
 
+def test_flags_say_whether_a_fall_is_a_restore(cli, tmp_path):
+    (tmp_path / "ppo.csv").write_text("step,reward\n1,0\n2,0\n1,8\n2,8\n")
+    assert "--no-restores" in cli("stats ppo.csv", fails=True).err
+    assert table(cli("stats ppo.csv --restores --format json")) == [["ppo", 2, 8]]
+    assert table(cli("stats ppo.csv --no-restores --format json")) == [["ppo", 4, 4]]
+
+
 def test_returns_are_not_averaged_with_losses(cli, tmp_path):
     lines = [f"{run},{pair},{step}" for run in "ab" for step in (1, 2) for pair in ("return,100", "loss,0.5")]
     (tmp_path / "ppo.csv").write_text("\n".join(["run_id,key,value,step", *lines]))
     assert table(cli("stats ppo.csv --format json")) == [["ppo", 2, 100]]
     assert table(cli("stats ppo.csv --value loss --format json")) == [["ppo", 2, 0.5]]
+    assert "Name 'key'" in cli("stats ppo.csv --value value", fails=True).err
+    assert table(cli("stats ppo.csv --value value --where value<1 --format json")) == [["ppo", 2, 0.5]]
     assert table(cli("stats ppo.csv --by key --format json")) == [["loss", 2, 0.5], ["return", 2, 100]]
 
 

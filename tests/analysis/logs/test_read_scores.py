@@ -148,7 +148,11 @@ def test_episodes_do_not_count_as_seeds(files):
 def test_the_lengths_of_episodes_do_not_pass_for_the_steps_of_training(files):
     def curve(text, **options):
         files({"a.csv": text})
-        return analysis.learning_curve(analysis.read_scores("a.csv"), resamples=20, **options).axes[0].lines[0]
+        return (
+            analysis.learning_curve(analysis.read_scores("a.csv", restores=False), resamples=20, **options)
+            .axes[0]
+            .lines[0]
+        )
 
     lengths = "episode,reward,steps\n0,1,30\n1,2,10\n2,3,20\n"
     with pytest.raises(rollbook.Error, match="steps falls where episode rises"):
@@ -258,7 +262,7 @@ def test_event_files_keep_every_episode_and_honour_a_restart(tmp_path):
         (2, 7, None),
     ]
     write_events(tmp_path / "events.out.tfevents.2", scalar(2, 7))
-    assert rows(analysis.read_scores(tmp_path), "return", "abandoned_rows") == [(0, 1), (5, 1), (7, 1)]
+    assert rows(analysis.read_scores(tmp_path, restores=True), "return", "abandoned_rows") == [(0, 1), (5, 1), (7, 1)]
 
 
 def test_each_tag_of_a_restored_job_has_its_own_steps(tmp_path):
@@ -280,7 +284,7 @@ def test_two_trainings_in_one_folder_are_refused_with_a_pattern_that_parts_them(
     for name, points in (("1.a", [(0, 1), (10, 2), (20, 3)]), ("2.b", second)):
         events = [scalar(step, time) | {"wall_time": time} for step, time in points]
         write_events(tmp_path / f"events.out.tfevents.{name}", *events)
-    with pytest.raises(rollbook.Error, match="second training") as refusal:
+    with pytest.raises(rollbook.Error, match="may be no restore") as refusal:
         analysis.read_scores(tmp_path)
     table = analysis.read_scores(ast.literal_eval(str(refusal.value).rpartition("pattern ")[2][:-1]))
     assert table["run"].to_pylist() == ["1.a"] * 3 + ["2.b"] * 2 and len(table["method"].unique()) == 1
@@ -293,8 +297,17 @@ def test_a_tag_that_counts_the_steps_of_each_episode_does_not_block_the_others(t
     with pytest.warns(rollbook.DataWarning, match="'speed' .* left out"):
         assert analysis.read_scores(path).column_names[:4] == ["event_step", "wall_time", "return", "method"]
     write_events(path, *(scalar(step, 0) for step in (0, 1, 0, 1)))
-    with pytest.raises(rollbook.Error, match="falls from 1 to 0"):
+    with pytest.raises(rollbook.Error, match=r"falls from 1 to 0.*restores=False"):
         analysis.read_scores(path)
+    assert analysis.read_scores(path, restores=False)["event_step"].to_pylist() == [0, 0, 1, 1]
+
+
+def test_a_sparse_tag_loses_its_abandoned_values(tmp_path):
+    pytest.importorskip("tensorboard")
+    for job, steps in enumerate([range(1, 8), range(6, 10)]):
+        events = [scalar(step, job, tag) for step in steps for tag in ("loss", "return")[: 2 - step % 2]]
+        write_events(tmp_path / f"events.out.tfevents.{job}", *events)
+    assert rows(analysis.read_scores(tmp_path).drop_null(), "event_step", "return") == [(2, 0), (4, 0), (6, 1), (8, 1)]
 
 
 @pytest.mark.parametrize("run_name", [None, "a/b", "."])
