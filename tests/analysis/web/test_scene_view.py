@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
-from scene_envs import Changing, difference
+from scene_envs import MODEL, Changing, difference
 
 import rollbook
 from rollbook import analysis
 from rollbook.analysis.scenes import drawing
-from support import pictures_in
+from support import pictures_in, write
 from viewing import expect_step, go, readout
 
 mujoco = pytest.importorskip("mujoco")
@@ -116,6 +116,21 @@ def test_it_looks_as_it_is_drawn(db, either):
     expect_step(page, step + 1)
     drawn = analysis.draw(run[episode], step + 1, camera=camera, size=own.shape[1::-1])
     assert difference(picture(page), drawn) < min(2.5, difference(before, drawn) / 1.5)
+
+
+def test_an_endless_floor_and_unusual_lenses(db, visit):
+    place = 'pos="0 -2 2.5" xyaxes="1 0 0 0 .8 .6"'
+    lens = 'resolution="640 480" sensorsize=".04 .03" focal=".03 .025" principal=".005 .004"'
+    xml = MODEL.replace('size="3 3 .1"', 'size="0 0 .1"').replace('texrepeat="4 4"', 'texrepeat="1 1"')
+    xml = xml.replace("<site", f'<camera name="lens" {place} {lens}/><site').replace('mode="targetbody" ', "")
+    xml = xml.replace("<light", '<light directional="true"')  # MuJoCo lights a floor only at a few points.
+    episode = write(db, "r")[0]
+    db.add_scene(episode, mujoco.MjModel.from_xml_string(xml), qpos=lambda one: np.zeros((len(one) + 1, 2)))
+    page = visit()
+    for step, camera in enumerate(["chase", "lens"]):
+        show(page, f"run=r&episode=0&camera={camera}", step)
+        own = picture(page)
+        assert difference(own, analysis.draw(episode, step, camera=camera, size=own.shape[1::-1])) < 3, camera
 
 
 def test_a_robot_that_walks_away_is_followed(db, visit):

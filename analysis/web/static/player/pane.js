@@ -121,6 +121,7 @@ class Pane {
   accept(header) {
     const shown = (one) => JSON.stringify([one.run, one.total, one.views, one.scene, one.charts, one.notes]);
     if (shown(header) !== shown(this.header)) return false;
+    this.scene?.forget(); // It may have been replaced.
     this.header.neighbours = header.neighbours;
     this.part(".next").ariaDisabled = header.neighbours[1] === null;
     return true;

@@ -265,7 +265,7 @@ class Player {
     const { key, target } = event;
     if (key === "Tab") this.pointed = false;
     if (!this.active || event.ctrlKey || event.metaKey || event.altKey || target.type === "number") return;
-    const owners = key === " " ? "a, button, summary, select" : "select, .opacity input";
+    const owners = key === " " ? "a, button, summary, select, .ghost input" : "select, .opacity input";
     if (!this.pointed && target.matches(owners)) return;
     const stride = event.shiftKey ? 10 : 1;
     const steps = { ArrowLeft: this.wanted - stride, ArrowRight: this.wanted + stride, Home: 0, End: this.last };

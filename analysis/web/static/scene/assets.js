@@ -8,7 +8,7 @@ const MIN_SMOOTH_COSINE = 0.8; // A corner whose normal is further from its face
 const upright = (geometry) => geometry.rotateX(Math.PI / 2); // three.js has y up, and a scene z.
 
 const UNIT_SHAPES = {
-  [PLANE]: new THREE.PlaneGeometry(2, 2, 8, 8),
+  [PLANE]: new THREE.PlaneGeometry(2, 2),
   [SPHERE]: upright(new THREE.SphereGeometry(1, 28, 16)),
   [CYLINDER]: upright(new THREE.CylinderGeometry(1, 1, 2, 28)),
   [BOX]: new THREE.BoxGeometry(2, 2, 2),

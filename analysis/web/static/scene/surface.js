@@ -13,7 +13,9 @@ const VERTEX_SHADER = `
   void main() {
     mat3 axes = mat3(modelMatrix);
     vec3 squares = vec3(dot(axes[0], axes[0]), dot(axes[1], axes[1]), dot(axes[2], axes[2]));
-    vec3 local = position + vec3(endless, 0) * ((cameraPosition - modelMatrix[3].xyz) * axes) / squares;
+    // It is a little off centre: without a GPU, Chromium misplaces a corner that is exactly beside the camera.
+    vec3 under = (cameraPosition - modelMatrix[3].xyz) * axes / squares + vec3(.013, .029, 0);
+    vec3 local = position + vec3(endless, 0) * under;
     place = (modelMatrix * vec4(local, 1)).xyz;
     facing = axes * (normal / squares);
     mapped = mapping == ${BY_UV} ? vec3(uv, 0) : local * mapScale + mapShift;

@@ -19,11 +19,11 @@ class SceneView {
     player.update();
   }
 
-  tiles = new Recent(6);
   root = fromTemplate("scene");
 
   constructor(header) {
     Object.assign(this, { header, canvas: this.part("canvas"), picker: this.part("select") });
+    this.forget();
     this.picker.onchange = () => {
       const choice = JSON.parse(this.picker.value);
       SceneView.setCamera(choice.lookat ? this.orbitFields("") : choice);
@@ -38,6 +38,10 @@ class SceneView {
 
   part(selector) {
     return this.root.querySelector(selector);
+  }
+
+  forget() {
+    this.tiles = new Recent(6);
   }
 
   async start() {
