@@ -32,6 +32,7 @@ NAMES = (
     "logs",
     "importing",
     "diff",
+    "annotations",
     "predictors",
 )
 TABLE_HEAD = "| work | ratio | target | met | measured |\n|---|---:|---:|---|---|"

@@ -40,9 +40,9 @@ PLAY = """last => new Promise(resolve => {
 
 
 @contextlib.contextmanager
-def serving(db: rollbook.Database) -> Iterator[tuple[str, httpx.Client, psutil.Process]]:
+def serving(db: rollbook.Database, *flags: str) -> Iterator[tuple[str, httpx.Client, psutil.Process]]:
     """The address of `rollbook serve`, a client that has its cookie, and its process."""
-    command = [sys.executable, "-m", "rollbook", "serve", str(db.path), "--port", "0"]
+    command = [sys.executable, "-m", "rollbook", "serve", str(db.path), "--port", "0", *flags]
     variables = os.environ | {"XDG_CACHE_HOME": f"{db.path}-cache"}
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=variables) as server:
         try:

@@ -40,7 +40,7 @@ ALLOWED = {
     "analysis.rendering": SCHEMA | {"analysis", "analysis.scenes", "analysis.episode_data", "analysis.plots"},
     "analysis.web": SCHEMA
     | {"analysis", "analysis.sql", "analysis.episode_data", "analysis.stats", "analysis.plots", "analysis.rendering"}
-    | {"analysis.exchange", "analysis.scenes"},
+    | {"schema.maintenance", "analysis.exchange", "analysis.scenes"},
 }
 FORBIDDEN_LIBRARIES = {
     "schema": {"torch", "gymnasium", "matplotlib", "duckdb"},

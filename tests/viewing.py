@@ -20,10 +20,10 @@ expect.set_options(timeout=60_000)
 
 
 @contextlib.contextmanager
-def serving(path, limits=None):
+def serving(path, limits=None, write=False):
     """Yields the address, with its token, of a viewer that runs on a thread."""
     with rollbook.open(path, read_only=True) as db:
-        server = Server(db._catalog, "127.0.0.1", 0, limits=limits)
+        server = Server(db._catalog, "127.0.0.1", 0, limits=limits, write=write)
         thread = threading.Thread(target=server.run)
         thread.start()
         try:
@@ -83,8 +83,8 @@ def visit_live(browser, db, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user-cache"))  # For the processes of queries.
     with contextlib.ExitStack() as stack:
 
-        def opened(address=""):
-            start = stack.enter_context(serving(db.path))
+        def opened(address="", write=False):
+            start = stack.enter_context(serving(db.path, write=write))
             origin = start.partition("?")[0]
             page = stack.enter_context(watched_page(browser, (origin, f"blob:{origin}")))
             page.goto(f"{start}#{address}")

@@ -1,6 +1,7 @@
 """Writes the report: index.html, and a folder of the scripts, styles and data that it loads."""
 
 import contextlib
+import itertools
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -32,6 +33,7 @@ _PAGE = "index.html"
 _FILES = "report_files"
 _EPISODE_TABLE = "episodes"  # Its file also marks a folder as a report's: no folder without it is ever replaced.
 _SPARKLINE_POINTS = 80
+_MAX_OVERVIEWS = 100  # Each is of one grouping and one measure.
 
 
 class _Database(Protocol):
@@ -96,14 +98,16 @@ def report(
         for copied, _, _ in os.walk(files):  # The package's own folders may be read-only.
             os.chmod(copied, stage.stat().st_mode)
         database = site(catalog, runs)
-        write_script(files, "overview", overview(db._sql_engine(), catalog, runs))
-        for number, tag in enumerate(database["tags"]):
-            write_script(files, f"overview{number}", overview(db._sql_engine(), catalog, runs, tag))
-        write_script(files, _EPISODE_TABLE, episode_table(runs, players.episodes))
+        pairs = itertools.product([None, *database["tags"]], [None, *database["measures"]])
+        overviews = sorted(pairs, key=lambda pair: (pair[1] is not None, pair[0] is not None))[:_MAX_OVERVIEWS]
+        for number, (tag, measure) in enumerate(overviews):
+            write_script(files, f"overview{number}", overview(db._sql_engine(), catalog, runs, tag, measure))
+        write_script(files, _EPISODE_TABLE, episode_table(db._sql_engine(), runs, players.episodes))
         settings = {
             "live": False,
             "database": database["title"],  # For the commands that the page suggests. A report discloses no path.
             "site": database,
+            "overviews": overviews,
             "players": _write_players(players, files, layout, progress),
             "rule": players.rule,
             "made": f"{datetime.now(UTC):%Y-%m-%d at %H:%M} UTC",

@@ -19,20 +19,21 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes a free one.")] = 8765,
     host: Annotated[str, typer.Option(help="The address to listen on. By default, only this machine.")] = "127.0.0.1",
     layout: LayoutOption = None,
+    write: Annotated[bool, typer.Option("--write", help="Let the pages write notes and annotations.")] = False,
 ) -> None:
     """Browse a database in a web browser, query it, and watch any episode, even during a recording.
 
-    It prints the address to open, with a token that lets you in. It only reads.
+    It prints the address to open, with a token that lets you in. Without --write, it only reads.
 
     Example: `rollbook serve lab`
     """
     from ..analysis.web.server.app import Server
     from ..database import open
 
-    # Not `open_database`, since the viewer changes nothing, and that includes a shared index.
+    # Not `open_database`, since the viewer leaves even a shared index as it is.
     with open(database, read_only=True) as db, warnings.catch_warnings(), contextlib.suppress(KeyboardInterrupt):
         warnings.simplefilter("ignore", DataWarning)  # The pages say these things, and keep them up to date.
-        server = Server(db._catalog, host, port, layout)
+        server = Server(db._catalog, host, port, layout, write=write)
         print(server.address, flush=True)
         print("Open that address in a browser. Ctrl-C stops the viewer.", file=sys.stderr)
         server.run()

@@ -6,6 +6,7 @@ import json
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from pettingzoo.classic.tictactoe import tictactoe
 
 import rollbook
 from rollbook import analysis
@@ -68,6 +69,13 @@ def test_an_annotation_with_a_diagnostics_name(db, cli):
     db.annotate(write(db, lengths=[2, 3], probs=lambda length: np.full((length, 2), 0.5)), entropy=[4, 6])
     for flags, mean in (["--value", "entropy"], 5), (["--kind", "diagnostics", "--where", "entropy > 0"], np.log(2)):
         assert json.loads(cli("stats lab --format json", *flags).out)[0]["mean"] == pytest.approx(mean)
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.DataWarning")
+def test_an_annotation_counts_once_for_all_agents(db, cli):
+    db.annotate(db.record(tictactoe.env, "random", episodes=3, seed=0), cost=[1, 5, None])
+    [row] = json.loads(cli("stats lab --value cost --format json").out)
+    assert (row["n"], row["mean"]) == (2, 3)
 
 
 def test_statistics_note_a_mix_of_successes(db):

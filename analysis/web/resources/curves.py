@@ -12,6 +12,7 @@ from ...plots.curve_rows import DEFAULT_VALUE, DEFAULT_X
 from ...sql.engine import Engine
 from ...stats.bootstrap import Bootstrap
 from ...stats.results import read_metadata
+from .findings import Measured
 from .groups import Group, checkpoint_step, rows_of
 
 
@@ -36,16 +37,19 @@ class Curves(TypedDict):
 
 
 def learning_curves(
-    engine: Engine, groups: Sequence[Group], names: Mapping[str, str], unit: list[str]
+    engine: Engine, groups: Sequence[Group], names: Mapping[str, str], unit: list[str], measured: Measured | None
 ) -> dict[str, Curves]:
     """For each environment, a line for each group of checkpoints, or for each of its agents."""
     if not groups:
         return {}
     group_of = {group.key: group for group in groups}
-    agents = ["agent"] * any(file.agents for group in groups for run in group.runs for file in run.files)
-    rows = rows_of(engine, "agent_episodes" if agents else "episodes", groups, "curve")
+    agents = ["agent"] * (
+        not measured and any(file.agents for group in groups for run in group.runs for file in run.files)
+    )
+    source, value = measured or ("agent_episodes" if agents else "episodes", DEFAULT_VALUE)
+    rows = rows_of(engine, source, groups, "curve")
     by, bootstrap = ["curve", *agents], Bootstrap(0.95, 10_000, 0)
-    curve, grids, table = curve_table(rows, DEFAULT_VALUE, DEFAULT_X, by, unit, "env", None, bootstrap)
+    curve, grids, table = curve_table(rows, value, DEFAULT_X, by, unit, "env", None, bootstrap)
     lines = collections.defaultdict(list)
     for row in table.to_pylist():
         lines[row["env"], row["curve"], row.get("agent")].append(row)

@@ -12,6 +12,7 @@ from ...episode_data import clock
 from . import columns
 from .charts import Chart
 from .encoding import PackedArray, pack_array
+from .findings import text_of
 from .layers import Layer
 from .provenance import Parent, parent_of
 from .scenes import TILE_ROWS
@@ -47,6 +48,7 @@ class Header(TypedDict):
     scene: SceneHeader | None
     parent: Parent | None
     notes: list[Note]
+    annotations: list[tuple[str, str]]
     views: list[ViewHeader]
     charts: list[columns.ChartHeader]
     omissions: list[str]  # Sentences that say what is left out.
@@ -87,6 +89,7 @@ class Playback:
             "scene": {"tileRows": TILE_ROWS, "gap": (0, 0)} if has_scene(episode) else None,
             "parent": parent_of(episode.run._catalog, episode._snapshot, episode.index),
             "notes": episode._notes(),
+            "annotations": annotation_texts(episode),
             "views": [
                 {
                     "title": view.title,
@@ -98,6 +101,11 @@ class Playback:
             "charts": [header for header, _ in charts],
             "omissions": omissions,
         }
+
+
+def annotation_texts(episode: Episode) -> list[tuple[str, str]]:
+    found = episode.annotations.items()
+    return [(name, f"{value:.6g}" if isinstance(value, float) else text_of(value)) for name, value in found]
 
 
 def _ending(episode: Episode) -> str:

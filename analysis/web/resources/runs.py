@@ -21,9 +21,11 @@ from ...plots.bins import histogram_edges
 from ...sql.engine import Engine
 from ...sql.outcomes import OUTCOME_COLUMNS, outcomes_of
 from ...sql.tables import agent_rows
+from ...sql.types import quoted
 from ...stats.results import read_metadata
 from ...stats.summaries import summary
 from .curves import Curves, learning_curves
+from .findings import Measured, measured_episodes
 from .groups import Group, by_label, checkpoint_step, one_checkpoint_each, rows_of, tag_labels
 from .provenance import Parent, parent_of, provenance
 
@@ -80,16 +82,19 @@ class Overview(TypedDict):
     provenance: list[RunSettings]  # Only in the overview that is not grouped.
 
 
-def overview(engine: Engine, catalog: Catalog, runs: Sequence[Snapshot], tag: str | None = None) -> Overview:
-    """With `tag`, the runs that share its value make one row and one curve."""
+def overview(
+    engine: Engine, catalog: Catalog, runs: Sequence[Snapshot], tag: str | None = None, measure: str | None = None
+) -> Overview:
+    """With `tag`, the runs that share its value make one row and one curve. A `measure` stands in for the return."""
+    measured = None if measure is None else (measured_episodes(runs, measure), measure)
     names = {run.id: catalog.names[run.id] for run in runs}
     labels = names if tag is None else tag_labels(runs, tag)
     groups = by_label(runs if tag is None else one_checkpoint_each(runs), labels)
     checkpoints = [run for run in runs if checkpoint_step(run) is not None and len(run.numbers)]
     lines = by_label(checkpoints, labels if tag else {run.id: str(run.description["sweep"]) for run in checkpoints})
     with collected_warnings() as remarks:
-        table = _Table(engine, groups, names, grouped=tag is not None)
-        curves = _or_remark(lambda: learning_curves(engine, lines, names, ["sweep"] if tag else [])) or {}
+        table = _Table(engine, groups, names, tag is not None, measured)
+        curves = _or_remark(lambda: learning_curves(engine, lines, names, ["sweep"] if tag else [], measured)) or {}
     by_env = collections.defaultdict(list)
     for group in groups:
         by_env[group.env].append(group)
@@ -119,12 +124,18 @@ def _or_remark(compute: Callable[[], T]) -> T | None:
 class _Table:
     """The rows of the table of runs. Each statistic is computed for all of them at once."""
 
-    def __init__(self, engine: Engine, groups: list[Group], names: Mapping[str, str], grouped: bool) -> None:
+    def __init__(
+        self, engine: Engine, groups: list[Group], names: Mapping[str, str], grouped: bool, measured: Measured | None
+    ) -> None:
         self._engine, self._groups, self._names, self._grouped = engine, groups, names, grouped
         runs = [run for group in groups for run in group.runs]
-        self._agents = {run: agents for run in runs if len(agents := _rows_by_agent(run)) > 1}
+        table, self._value = measured or ("episodes", "total_reward")
+        self._episodes = (
+            _measured_rows(engine, runs, measured) if measured else {run: run.finished.rows for run in runs}
+        )
+        self._agents = {run: agents for run in runs if not measured and len(agents := _rows_by_agent(run)) > 1}
         self._successes = {run: count for run in runs if (count := _or_remark(partial(_known_successes, run)))}
-        self._returns, self.note = self._summary("episodes", "total_reward", {run for run in runs if len(run.numbers)})
+        self._returns, self.note = self._summary(table, self._value, {run for run in runs if len(self._episodes[run])})
         with collected_warnings():  # These would only repeat what was said of the same episodes.
             self._returns |= self._summary("agent_episodes", "total_reward", self._agents, "agent")[0]
             self._success, _ = self._summary("outcomes", "success", self._successes)
@@ -147,7 +158,7 @@ class _Table:
         """The rows of one environment's groups, whose histograms have the same bins."""
         parts: list[tuple[Group, str | None, NDArray[np.void]]] = []
         for group in groups:
-            parts.append((group, None, np.concatenate([run.finished.rows for run in group.runs])))
+            parts.append((group, None, np.concatenate([self._episodes[run] for run in group.runs])))
             each = [self._agents[run] for run in group.runs if run in self._agents]
             for agent in sorted(set().union(*each))[:_MAX_AGENTS]:
                 parts.append((group, agent, np.concatenate([agents[agent] for agents in each if agent in agents])))
@@ -169,10 +180,11 @@ class _Table:
             "landmarks": [] if self._grouped else episodes["episode"][worst_median_best(episodes)].tolist(),
             "bars": bars,
             "complete": agent is not None or all(run.complete for run in group.runs),
-            "remarks": list(self._coverage(group.runs, len(episodes))) if agent is None else [],
+            "remarks": list(self._coverage(group.runs)) if agent is None else [],
         }
 
-    def _coverage(self, runs: list[Snapshot], episodes: int) -> Iterator[str]:
+    def _coverage(self, runs: list[Snapshot]) -> Iterator[str]:
+        episodes = sum(len(run.numbers) for run in runs)
         yield from (printable(message) for run in runs for message in run.damage)
         if self._grouped and (steps := sorted({step for run in runs if (step := checkpoint_step(run)) is not None})):
             which = f"steps {steps[0]:,} to {steps[-1]:,}" if len(steps) > 1 else f"step {steps[0]:,}"
@@ -180,8 +192,29 @@ class _Table:
         if count := len(set().union(*(self._agents.get(run, ()) for run in runs))):
             left_out = f" The first {_MAX_AGENTS} are shown, and rollbook stats lists all." * (count > _MAX_AGENTS)
             yield f"The sum over {count:,} agents.{left_out}"
+        if (valued := sum(len(self._episodes[run]) for run in runs)) < episodes:
+            yield f"Only {valued:,} of the {episodes:,} episodes have a value of {self._value.partition('=')[0]}."
         if 0 < (known := sum(self._successes.get(run, 0) for run in runs)) < episodes:
             yield f"Success is known for {known:,} of the {episodes:,} episodes."
+        if (
+            0
+            < (annotated := sum(len(run.notes.counted("success").episode) for run in runs if run in self._successes))
+            < known
+        ):
+            yield f"Success is annotated in {annotated:,} episodes, and the environment's in {known - annotated:,}."
+
+
+def _measured_rows(engine: Engine, runs: Sequence[Snapshot], measured: Measured) -> dict[Snapshot, NDArray[np.void]]:
+    """Each run's rows of EPISODE_ROW that have a value, with that in place of the return."""
+    table, value = measured
+    lists = f"list(episode) AS numbers, list({quoted(value)}::DOUBLE) AS values"
+    found = engine.fetch(f"SELECT run_id, {lists} FROM {table} GROUP BY run_id", None, runs)
+    by_id, rows = {run.id: run for run in runs}, {run: run.finished.rows[:0] for run in runs}
+    for run_id, numbers, values in zip(found["run_id"].to_pylist(), found["numbers"], found["values"], strict=True):
+        run, order = by_id[run_id], np.argsort(numbers.values.to_numpy())
+        rows[run] = run.finished.rows[run.positions(numbers.values.to_numpy()[order])]
+        rows[run]["total_reward"] = values.values.to_numpy()[order]
+    return rows
 
 
 def _rows_by_agent(run: Snapshot) -> dict[str, NDArray[np.void]]:
@@ -194,8 +227,11 @@ def _rows_by_agent(run: Snapshot) -> dict[str, NDArray[np.void]]:
 
 
 def _known_successes(run: Snapshot) -> int:
-    """How many episodes say whether they succeeded."""
-    return int(outcomes_of(run).known[:, OUTCOME_COLUMNS.index("success")].sum())
+    """How many episodes say whether they succeeded, or are annotated with it."""
+    known = outcomes_of(run).known[:, OUTCOME_COLUMNS.index("success")]
+    if "success" in run.notes.types:
+        known = known | np.isin(run.numbers, run.notes.counted("success").episode)
+    return int(known.sum())
 
 
 def worst_median_best(episodes: NDArray[np.void]) -> NDArray[np.intp]:

@@ -11,6 +11,7 @@ from ....schema.runtime.terminal import printable
 from ....schema.storage.catalog import Catalog
 from ....schema.storage.snapshot import Snapshot
 from .encoding import key_of, to_json
+from .findings import Finding, findings_of, measures_of
 from .layers import MASK_COLOURS
 
 STATIC = Path(__file__).parent.parent / "static"
@@ -24,6 +25,8 @@ class Site(TypedDict):
     title: str
     runs: list[str]  # Their names, oldest first.
     tags: list[str]  # The names of the tags that runs can be grouped by.
+    findings: list[Finding]
+    measures: list[str]
     episodes: int
     steps: int
     notices: list[str]  # A sentence for each incomplete run and each damaged file.
@@ -42,6 +45,8 @@ def site(catalog: Catalog, runs: Sequence[Snapshot]) -> Site:
         "title": printable(Path(catalog.folder.path).name),
         "runs": names,
         "tags": sorted({tag for run in runs for tag in run.label["tags"]})[:_MAX_TAGS],
+        "findings": findings_of(*runs),
+        "measures": measures_of(findings_of(*runs)),
         "episodes": sum(len(run.numbers) for run in runs),
         "steps": sum(int(run.finished.rows["length"].sum()) for run in runs),
         "notices": [printable(message) for message in (*damage, *incomplete)],

@@ -6,7 +6,7 @@ import mimetypes
 import secrets
 import socket
 from collections.abc import AsyncIterator, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import uvicorn
 from starlette.applications import Starlette
@@ -17,7 +17,7 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from .... import __version__
-from ....schema.errors import Error
+from ....schema.errors import Damaged, Error
 from ....schema.run import Run
 from ....schema.storage.catalog import Catalog
 from ....schema.storage.files import retry_if_removed
@@ -26,15 +26,17 @@ from ...episode_data.image_layouts import check_layout
 from ...sql.engine import Engine
 from ...sql.restricted import Result
 from ...sql.tables import TABLE_NAMES
+from ..resources.findings import findings_of
 from ..resources.runs import overview
 from ..resources.site import STATIC, page, site
 from .access import AccessCheck
-from .episode_list import PAGE_ROWS, episode_page, first_row, page_query
+from .episode_list import QUEUE_ROWS, Listing, first_row
 from .player_routes import PlayerRoutes
 from .queries import Limits, QueryPool
 from .query_process import all_rows, csv_file, result_page
 from .responses import error_response, is_abandoned, json_response
 from .run_comparison import RunComparison
+from .write_routes import WriteRoutes
 
 T = TypeVar("T")
 
@@ -44,8 +46,8 @@ _MAX_REQUEST_BYTES = 1 << 20  # A query travels in the address.
 class _DatabaseRoutes:
     """The page, and the routes about the whole database."""
 
-    def __init__(self, catalog: Catalog, limits: Limits) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, limits: Limits, write: bool) -> None:
+        self._catalog, self._write = catalog, write
         self._engine = Engine(catalog)  # Only for the server's own SQL, which therefore never waits for a user's.
         self._queries = QueryPool(catalog.folder.path, limits)
         self._last_comparison = functools.lru_cache(1)(self._compare)
@@ -56,6 +58,7 @@ class _DatabaseRoutes:
             Route("/api/site", self._site),
             Route("/api/overview", self._overview),
             Route("/api/episodes", self._episodes),
+            Route("/api/queue", self._queue),
             Route("/api/comparison", self._comparison),
             Route("/api/sql", self._sql),
             Route("/api/sql.csv", self._csv),
@@ -71,29 +74,46 @@ class _DatabaseRoutes:
     def _page(self, request: Request) -> Response:
         settings = {
             "live": True,
+            "write": self._write,
             "database": str(self._catalog.folder.path),
             "tables": list(TABLE_NAMES),
             "limits": self._queries.limits._asdict(),
         }
         return HTMLResponse(page("static", __version__, settings))
 
+    @retry_if_removed
     def _site(self, request: Request) -> Response:
         return json_response(site(self._catalog, self._catalog.all()))
 
     @retry_if_removed
     def _overview(self, request: Request) -> Response:
-        tag = request.query_params.get("by") or None
-        return json_response(overview(self._engine, self._catalog, self._catalog.all(), tag))
+        tag, measure = (request.query_params.get(name) or None for name in ("by", "value"))
+        return json_response(overview(self._engine, self._catalog, self._catalog.all(), tag, measure))
 
     @retry_if_removed
     def _episodes(self, request: Request) -> Response:
-        query = page_query(request.query_params, runs := self._catalog.all())
-        if query.has_user_sql:
-            rows, _ = self._queries.select(query.sql, query.params, PAGE_ROWS, all_rows, lambda: is_abandoned(request))
-        else:
-            table = self._engine.fetch(query.sql, query.params, runs)
-            rows = list(zip(*(column.to_pylist() for column in table.columns), strict=True))
-        return json_response(episode_page(rows))
+        runs = self._catalog.all()
+        findings = findings_of(*runs)
+        listing = Listing(request.query_params, runs, findings)
+        try:
+            rows = self._listed(request, listing, listing.page_sql(), runs)
+        except Damaged:  # The plain list needs no shard. The overview names the file.
+            if not set(request.query_params) <= {"page", "in", "start", "sort", "order"}:
+                raise
+            findings, listing = [], Listing(request.query_params, runs, [])
+            rows = self._listed(request, listing, listing.page_sql(), runs)
+        return json_response({**listing.page(rows), "findings": findings})
+
+    @retry_if_removed
+    def _queue(self, request: Request) -> Response:
+        listing = Listing(request.query_params, runs := self._catalog.all(), findings_of(*runs))
+        return json_response(self._listed(request, listing, listing.queue_sql(), runs))
+
+    def _listed(self, request: Request, listing: Listing, query: str, runs: list[Snapshot]) -> list[tuple[Any, ...]]:
+        if listing.has_user_sql:
+            return self._queries.select(query, listing.params, QUEUE_ROWS, all_rows, lambda: is_abandoned(request))[0]
+        table = self._engine.fetch(query, listing.params, runs)
+        return list(zip(*(column.to_pylist() for column in table.columns), strict=True))
 
     def _comparison(self, request: Request) -> Response:
         runs = self._catalog.find_each([request.query_params.get(side, "") for side in "ab"])
@@ -119,11 +139,18 @@ class Server:
     """The viewer of one database. It listens from the moment that it is made, and answers once it is run."""
 
     def __init__(
-        self, catalog: Catalog, host: str, port: int, layout: str | None = None, limits: Limits | None = None
+        self,
+        catalog: Catalog,
+        host: str,
+        port: int,
+        layout: str | None = None,
+        limits: Limits | None = None,
+        write: bool = False,
     ) -> None:
         check_layout(layout)
-        token, database = secrets.token_hex(24), _DatabaseRoutes(catalog, limits or Limits())
+        token, database = secrets.token_hex(24), _DatabaseRoutes(catalog, limits or Limits(), write)
         routes: list[BaseRoute] = [*database.routes(), *PlayerRoutes(catalog, layout).routes()]
+        routes += WriteRoutes(catalog).routes() if write else []
         # Windows takes these from its registry, where other programs may have changed them.
         mimetypes.add_type("text/javascript", ".js")
         mimetypes.add_type("text/css", ".css")

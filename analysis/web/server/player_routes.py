@@ -29,7 +29,7 @@ from ...rendering.montage import Montage
 from ...rendering.named_panels import NamedPanels
 from ...rendering.video import VideoWriter, frame_rate
 from ..resources.encoding import key_of
-from ..resources.playback import Playback
+from ..resources.playback import Playback, annotation_texts
 from ..resources.scenes import scene_asset, scene_tile
 from .responses import is_abandoned, json_response
 
@@ -80,9 +80,10 @@ class PlayerRoutes:
         agents = [printable(name) for name in episode.agents]
         if (agent := fields.get("agent") or agents[0]) not in agents:
             raise NotFound(f"episode {number} has no agent {agent!r}.")
-        files = key_of([file.key for file in run.files])
+        files = key_of([file.key for file in run.files if file.kind != "notes"])
         key = run.id, episode.index, _digest(episode), agents.index(agent), files
         header = {**self._cached_playback(*key).header, "run": episode.run.name}
+        header |= {"notes": episode._notes(), "annotations": annotation_texts(episode)}
         at = int(run.numbers.searchsorted(episode.index))
         neighbours = [int(run.numbers[i]) if 0 <= i < len(run.numbers) else None for i in (at - 1, at + 1)]
         base = "/".join(map(str, ("api/episode", *key)))

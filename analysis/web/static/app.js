@@ -10,6 +10,7 @@ let site; // The `Site` of resources/site.py.
 const player = new Player(),
   overview = new Overview();
 const pages = { overview, episodes: overview, compare: new ComparisonPage(), sql: new SqlPage(), player };
+const review = SETTINGS.write ? new Review() : null;
 let shown = null; // The name of the current page.
 
 // Where the user was on each entry of the browser's history, so that Back returns there.
@@ -48,6 +49,7 @@ async function route({ stay = false } = {}) {
   if (isNewPage && !place) scrollTo(0, 0);
   try {
     await pages[name].show(fields);
+    if (name === "player") review?.show();
   } catch (error) {
     if (mine !== entry) return;
     complain(error);
@@ -68,6 +70,7 @@ async function followChanges() {
     site = latest;
     showError(byId("offline"), null);
     if (changed) await pages[shown].refresh();
+    if (changed && shown === "player") review?.show();
   } catch (error) {
     showError(byId("offline"), error);
   }

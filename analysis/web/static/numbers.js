@@ -17,6 +17,11 @@ function exact(values, index) {
   return String(value).replace("Infinity", "inf");
 }
 
+/** The number that SQL has written as this text. */
+function numberIn(text) {
+  return text === null ? null : Number(text.replace("inf", "Infinity"));
+}
+
 function whole(count) {
   return count.toLocaleString("en-US");
 }

@@ -2,6 +2,7 @@
 "use strict";
 
 const PAGE_ROWS = 20;
+const MAX_GROUPS = 50;
 
 /** The Previous and Next buttons under a table. They change the address's field `start`. */
 class Pager {

@@ -187,7 +187,7 @@ def test_a_wrapped_loop_is_told_of_its_interrupted_episodes_and_offered_no_repla
 def test_nan_does_not_push_the_best_returns_out_of_a_table_that_is_cut(db, monkeypatch):
     monkeypatch.setattr("rollbook.analysis.web.episode_table._MAX_ROWS", 8)
     write_returns(db, "run", [np.nan] * 10 + list(range(10)))
-    packed = episode_table(db._catalog.all(), [])["columns"]["episode"]["packed"]
+    packed = episode_table(db._sql_engine(), db._catalog.all(), [])["columns"]["episode"]["packed"]
     assert list(zlib.decompress(base64.b64decode(packed))[:8]) == [0, 1, 2, 3, 10, 11, 18, 19]  # The lowest bytes.
 
 

@@ -6,17 +6,28 @@ class LiveSource {
     return this.json("api/site");
   }
 
-  overview(tag) {
-    return this.json("api/overview", tag ? { by: tag } : {});
+  overview(by, value) {
+    return this.json("api/overview", { by, value });
   }
 
   /** One page of the table of episodes, for the fields of an address. */
   async episodes(fields, signal) {
-    const { total, rows } = await this.json("api/episodes", fields, signal);
-    const number = (text) => (text === null ? null : Number(text.replace("inf", "Infinity")));
+    const page = await this.json("api/episodes", fields, signal);
     const numeric = ["episode", "length", "total_reward", "discounted_return", "ending"];
-    for (const row of rows) for (const name of numeric) row[name] = number(row[name]);
-    return { total, rows, unlisted: 0 };
+    for (const row of page.rows) for (const name of numeric) row[name] = numberIn(row[name]);
+    return { ...page, unlisted: 0 };
+  }
+
+  /** The run and number of each listed episode, from the page's first on. */
+  queue(fields) {
+    return this.json("api/queue", fields);
+  }
+
+  /** Stores an "annotation" or a "note" on the episode that has this header. */
+  write(header, what, content) {
+    // Under the page's own policy, some browsers would hide the origin that the server checks.
+    const options = { method: "POST", body: JSON.stringify(content), referrerPolicy: "same-origin" };
+    return this.request(`${header.base}/${what}`, {}, undefined, options);
   }
 
   hasPlayer() {
@@ -80,8 +91,8 @@ class LiveSource {
     return fromJson(await (await this.request(...request)).text());
   }
 
-  async request(path, fields = {}, signal = undefined) {
-    const response = await fetch(`${path}?${new URLSearchParams(fields)}`, { signal }).catch((error) => {
+  async request(path, fields = {}, signal = undefined, options = {}) {
+    const response = await fetch(`${path}?${new URLSearchParams(fields)}`, { signal, ...options }).catch((error) => {
       throw signal?.aborted ? error : new Error("The server does not answer. Is rollbook serve still running?");
     });
     if (response.ok) return response;

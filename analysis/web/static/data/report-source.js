@@ -13,14 +13,17 @@ class ReportSource {
     return SETTINGS.site;
   }
 
-  async overview(tag) {
+  async overview(tag, measure) {
     if (tag && !SETTINGS.site.tags.includes(tag)) throw new Error(`No run of this report has the tag "${tag}".`);
-    return this.load(`overview${tag ? SETTINGS.site.tags.indexOf(tag) : ""}`);
+    const at = SETTINGS.overviews.findIndex(([by, value]) => (by ?? "") === tag && (value ?? "") === measure);
+    if (at < 0) throw new Error(`This report cannot show "${measure}" in these groups. rollbook serve may.`);
+    return this.load(`overview${at}`);
   }
 
   async episodes(fields) {
-    this.table ??= this.load("episodes").then(async ({ columns, leftOut }) => {
-      return new ReportTable(await unpackAll(columns), leftOut, (choice) => this.hasPlayer(choice));
+    this.table ??= this.load("episodes").then(async ({ columns, findings, leftOut }) => {
+      for (const name in findings) findings[name] = await unpackAll(findings[name]);
+      return new ReportTable(await unpackAll(columns), findings, leftOut, (choice) => this.hasPlayer(choice));
     });
     return (await this.table).page(fields);
   }

@@ -1,7 +1,7 @@
 // Learning curves: mean return against checkpoint step. The data is `Curves` of curves.py.
 "use strict";
 
-function learningCurves({ lines: curves, caption }) {
+function learningCurves({ lines: curves, caption }, measure) {
   const points = curves.flatMap((curve) => curve.points);
   const x = new Axis(
     points.map(({ step }) => step),
@@ -28,7 +28,7 @@ function learningCurves({ lines: curves, caption }) {
     ...curves.map((curve, at) => svg("g", { class: style(at) }, curveLines(curve.points, x, y))),
     ...curves.map((curve, at) => rovingFocus(svg("g", { class: style(at) }, ...curvePoints(curve.points, x, y)))),
   );
-  const title = element("span", {}, `Mean return by checkpoint step: ${caption}`);
+  const title = element("span", {}, `Mean ${measure || "return"} by checkpoint step: ${caption}`);
   const heading = element("figcaption", {}, title, element("ul", { className: "legend" }, ...legend));
   return element("figure", { className: "card curves" }, heading, plot);
 }

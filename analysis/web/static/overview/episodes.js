@@ -8,8 +8,6 @@ class EpisodeTable {
 
   constructor() {
     const form = byId("filters");
-    this.inputs = [...form.elements].filter(({ name }) => name);
-    this.headings = [...document.querySelectorAll(".episodes th[data-field]")];
     const valueOf = ({ type, checked, value }) => (type === "checkbox" && !checked ? "" : value);
     form.oninput = ({ target }) => {
       if (target.name === "where") return; // Half-typed SQL would only give errors.
@@ -22,29 +20,52 @@ class EpisodeTable {
     };
     form.onreset = (event) => {
       event.preventDefault();
-      const names = [...this.inputs.map(({ name }) => name), "where", "sort", "order", "start"];
+      const names = [...currentFields().keys()].filter((name) => !["page", "by", "value"].includes(name));
       changeFields(Object.fromEntries(names.map((name) => [name, ""])));
     };
-    for (const heading of this.headings) {
-      const order = () => (heading.ariaSort === "ascending" ? "descending" : "");
-      heading.onclick = () => changeFields({ sort: heading.dataset.field, order: order(), start: "" });
-    }
+    document.querySelector(".episodes thead").onclick = ({ target }) => {
+      const heading = target.closest("[data-field]"),
+        order = heading?.ariaSort === "ascending" ? "descending" : "";
+      if (heading) changeFields({ sort: heading.dataset.field, order, start: "" });
+    };
+  }
+
+  inputs() {
+    return [...byId("filters").elements].filter(({ name }) => name);
   }
 
   show(fields) {
     const whereChanged = fields.get("where") !== this.fields?.get("where");
     Object.assign(this, { fields, start: Number(fields.get("start")) });
-    for (const input of this.inputs) {
+    this.showFields(whereChanged);
+    return this.refresh();
+  }
+
+  showFields(whereChanged = false) {
+    const { fields } = this;
+    for (const input of this.inputs()) {
       const value = fields.get(input.name) ?? "";
       const isBeingTyped = input.name === "where" ? !whereChanged : input.validity.badInput || input.value === value;
+      const isUnlisted = input.name.endsWith("_is") && ![...input.options].some((option) => option.value === value);
+      if (isUnlisted) input.add(new Option(value, value));
       if (input.type === "checkbox") input.checked = Boolean(value);
       else if (!isBeingTyped) input.value = value;
     }
-    for (const heading of this.headings) {
+    for (const heading of document.querySelectorAll(".episodes th[data-field]")) {
       const order = fields.get("order") === "descending" ? "descending" : "ascending";
       heading.ariaSort = heading.dataset.field === (fields.get("sort") ?? "run") ? order : null;
     }
-    return this.refresh();
+  }
+
+  showFindings(findings) {
+    if (JSON.stringify(findings) === this.listedFindings) return;
+    this.listedFindings = JSON.stringify(findings);
+    replaceKeepingFocus(byId("finding-filters"), findingFilters(findings));
+    for (const old of document.querySelectorAll(".episodes th.finding")) old.remove();
+    document.querySelector('.episodes [data-field="ending"]').after(...findings.map(findingHeading));
+    this.showFields();
+    this.listed = null;
+    this.listRuns();
   }
 
   leave() {
@@ -67,7 +88,11 @@ class EpisodeTable {
     if (page && !page.rows.length && this.start) return changeFields({ start: "" }, { replace: true });
     byId("episodes").ariaBusy = null;
     showError(byId("episodes-error"), failure);
-    replaceKeepingFocus(document.querySelector(".episodes tbody"), page?.rows.map(episodeRow) ?? []);
+    if (page) this.showFindings(page.findings);
+    const rows = page?.rows.map((row) => episodeRow(row, page.findings));
+    replaceKeepingFocus(document.querySelector(".episodes tbody"), rows ?? []);
+    byId("groups").hidden = !page?.groups.length;
+    replaceKeepingFocus(byId("groups"), page?.groups.length ? [groupsTable(page, this.fields.get("group"))] : []);
     this.pager.show(this.start, page?.total ?? 0, page ? this.summary(page) : "");
   }
 
@@ -101,7 +126,7 @@ class EpisodeTable {
   }
 }
 
-function episodeRow(row) {
+function episodeRow(row, findings) {
   const number = (text, title = "") => element("td", { className: "number", title }, text);
   const rounded = (value) => number(amount(value), value === null ? "" : exact([value], 0));
   const link = source.hasPlayer(row) && element("a", { href: playerAddress([row]) }, "Open");
@@ -113,6 +138,7 @@ function episodeRow(row) {
     rounded(row.total_reward),
     rounded(row.discounted_return),
     element("td", {}, ENDINGS[row.ending]),
+    ...row.findings.map((text, at) => findingCell(text, findings[at])),
     element("td", { title: link ? "" : "This command gives it a player" }, link || commandForPlayer(row)),
   ];
   return link ? rowThatOpens(link, ...cells) : element("tr", {}, ...cells);

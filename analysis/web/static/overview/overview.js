@@ -7,11 +7,13 @@ class Overview {
 
   constructor() {
     byId("group-by").onchange = ({ target }) => changeFields({ by: target.value });
+    byId("measure").onchange = ({ target }) => changeFields({ value: target.value });
   }
 
   async show(fields) {
     this.onlyEpisodes = fields.get("page") === "episodes";
     this.tag = fields.get("by") ?? "";
+    this.measure = fields.get("value") ?? "";
     this.root.classList.toggle("only-episodes", this.onlyEpisodes);
     document.title = `${site.title} · rollbook`;
     this.showSite();
@@ -41,26 +43,28 @@ class Overview {
     const more =
       site.notices.length > 5 ? [`There are ${whole(site.notices.length - 5)} more such notices: see each run.`] : [];
     byId("runs").before(...[...site.notices.slice(0, 5), ...more].map((text) => notice(text)));
-    const picker = byId("group-by");
-    if (String(site.tags) !== this.listedTags) {
-      picker.replaceChildren(new Option("run", ""), ...site.tags.map((tag) => new Option(`tags.${tag}`, tag)));
-      this.listedTags = String(site.tags);
-    }
-    picker.value = this.tag;
-    picker.parentElement.hidden = !site.tags.length;
+    const offer = (picker, chosen, first, names, label) => {
+      if (JSON.stringify(names) !== picker.listed)
+        picker.replaceChildren(new Option(first, ""), ...names.map((name) => new Option(label(name), name)));
+      Object.assign(picker, { listed: JSON.stringify(names), value: chosen });
+      picker.parentElement.hidden = !names.length;
+    };
+    offer(byId("group-by"), this.tag, "run", site.tags, (tag) => `tags.${tag}`);
+    offer(byId("measure"), this.measure, "return", site.measures, (name) => name.replace("=", " = "));
   }
 
   /** Draws the figures, unless they are hidden or up to date. */
   async showRuns() {
-    const { tag } = this,
-      wanted = `${site.version} ${tag}`;
+    const { tag, measure } = this,
+      wanted = JSON.stringify([site.version, tag, measure]);
     if (this.onlyEpisodes || wanted === this.wanted) return;
     this.wanted = wanted;
     const forget = (error) => {
       this.wanted = null;
       throw error;
     };
-    const [ungrouped, grouped] = await Promise.all([source.overview(), tag && source.overview(tag)]).catch(forget);
+    const both = [source.overview("", tag ? "" : measure), tag && source.overview(tag, measure)];
+    const [ungrouped, grouped] = await Promise.all(both).catch(forget);
     if (wanted !== this.wanted) return;
     const { method, remarks, sections } = grouped || ungrouped;
     byId("method").textContent = sections.length ? method : "This database has no runs.";
@@ -68,8 +72,8 @@ class Overview {
     const figures = ({ env, curves, rows }) => {
       return [
         element("h3", {}, env),
-        ...(curves ? [learningCurves(curves)] : []),
-        runsTable(rows, Boolean(tag)),
+        ...(curves ? [learningCurves(curves, measure)] : []),
+        runsTable(rows, Boolean(tag), measure),
       ];
     };
     replaceKeepingFocus(byId("environments"), sections.flatMap(figures));

@@ -1,10 +1,10 @@
 // The table of one environment's runs: their intervals, success rates and histograms. Its rows are `Row` in runs.py.
 "use strict";
 
-function runsTable(rows, grouped) {
+function runsTable(rows, grouped, measure) {
   const ends = rows.flatMap(({ returns, bars }) => [returns.low, returns.high, ...bars.flatMap((bar) => bar.slice(0, 2))]);
   const axis = new Axis(ends, 0.01, 4),
-    hasSuccess = rows.some((row) => row.success);
+    hasSuccess = measure !== "success" && rows.some((row) => row.success);
   const means = [...new Set(rows.map((row) => row.returns.mean).filter(Number.isFinite))].sort((a, b) => a - b);
   const heading = (label, className) => element("th", { scope: "col", className }, label);
   const labels = axis.ticks.map((tick) => svg("text", { x: axis.across(tick), y: 14 }, tickText(tick)));
@@ -15,16 +15,16 @@ function runsTable(rows, grouped) {
     heading("Episodes", "number"),
     heading("Mean", "number"),
     heading("95% interval", "number interval"),
-    ...["Worst", "Median", "Best"].map((label) => heading(grouped ? `${label} run` : label, "number extra")),
+    ...(measure ? ["Least", "Median", "Greatest"] : ["Worst", "Median", "Best"]).map((label) => heading(grouped ? `${label} run` : label, "number extra")),
     hasSuccess && heading("Success", "number success"),
-    heading(svg("svg", { "aria-label": "Distribution of returns" }, ...labels), "spread"),
+    heading(svg("svg", { "aria-label": `Distribution of ${measure || "returns"}` }, ...labels), "spread"),
   );
   const table = element("table", { className: "runs" }, element("thead", {}, head));
   for (const row of rows) {
     const at = means.indexOf(row.returns.mean),
       neighbours = [means[at - 1], means[at + 1]];
     if (row.agent === null) table.append(element("tbody"));
-    table.lastChild.append(runRow(row, { axis, neighbours, grouped, hasSuccess }));
+    table.lastChild.append(runRow(row, { axis, neighbours, grouped, hasSuccess, measure }));
     if (!row.remarks.length) continue;
     const remarks = row.remarks.map((remark) => element("p", {}, remark));
     table.lastChild.append(element("tr", { className: "remarks" }, element("td", { colSpan: 9 }, ...remarks)));
@@ -32,7 +32,7 @@ function runsTable(rows, grouped) {
   return element("div", { className: "card scrolls" }, table);
 }
 
-function runRow(row, { axis, neighbours, grouped, hasSuccess }) {
+function runRow(row, { axis, neighbours, grouped, hasSuccess, measure }) {
   const cell = (className, ...children) => element("td", { className: `number ${className}` }, ...children);
   const { n, mean, low, high, min, median, max } = row.returns;
   const more = digitsToTell(mean, [...neighbours, low, high, min, median, max]);
@@ -60,7 +60,7 @@ function runRow(row, { axis, neighbours, grouped, hasSuccess }) {
     ),
     ...[min, median, max].map((value, at) => cell("extra", landmarkLink(amount(value, more), row, at))),
     hasSuccess && cell("success", ...successParts(row.success)),
-    element("td", { className: "spread" }, histogram(row, axis)),
+    element("td", { className: "spread" }, histogram(row, axis, measure)),
   );
 }
 
@@ -81,17 +81,17 @@ function successParts(success) {
   return [percent(success.mean), success.low !== null && element("small", {}, intervalText(success, percent))];
 }
 
-function histogram(row, axis) {
+function histogram(row, axis, measure) {
   const tallest = Math.max(...row.bars.map(([, , size]) => size));
   const bars = row.bars.map(([left, right, size, least, most]) => {
     const height = Math.max(2.5, (22 * size) / tallest); // One episode in 100,000 must show: readers look for it.
     const box = { x: axis.across(left), width: `${axis.place(right) - axis.place(left)}%` };
-    const href = barAddress(row, least, most),
+    const href = barAddress(row, least, most, measure),
       range = [...new Set([amount(least), amount(most)])].join(" to ");
     return svg(
       href ? "a" : "g",
       { class: "bar", ...(href && { href }) },
-      svg("title", {}, `${counted(size, "episode")} with a return of ${range}`),
+      svg("title", {}, `${counted(size, "episode")} with a ${measure ? "value" : "return"} of ${range}`),
       svg("rect", { ...box, class: "target", height: 30 }),
       svg("rect", { ...box, y: 28 - height, height }),
     );
@@ -100,7 +100,7 @@ function histogram(row, axis) {
   const whisker = Number.isFinite(low) && { x1: axis.across(low), x2: axis.across(high), y1: 34, y2: 34 };
   return svg(
     "svg",
-    { role: "group", "aria-label": `Histogram of the returns of ${row.label}` },
+    { role: "group", "aria-label": `Histogram of the ${measure ? "values" : "returns"} of ${row.label}` },
     ...axis.ticks.map((tick) =>
       svg("line", { class: "grid", x1: axis.across(tick), x2: axis.across(tick), y2: "100%" }),
     ),
@@ -111,7 +111,9 @@ function histogram(row, axis) {
 }
 
 /** The table has each episode's return over all agents, so one agent's returns can be selected only with SQL. */
-function barAddress({ runs, agent }, least, most) {
+function barAddress({ runs, agent }, least, most, measure) {
+  const filters = measure && measureFilters(measure, least, most);
+  if (measure) return filters && episodesAddress(runs, filters);
   if (agent === null) return episodesAddress(runs, { total_reward_from: least, total_reward_to: most });
   const own = `agent = '${agent.replaceAll("'", "''")}' and total_reward between '${least}' and '${most}'`;
   const where = `(run, episode) in (select run, episode from agent_episodes where ${own})`;

@@ -83,6 +83,7 @@ class Pane {
       header.seed !== null && entry("seed", header.seed),
       header.ending && element("span", { className: "badge" }, header.ending),
       header.parent && entry("branched from", parentLink(header.parent)),
+      ...header.annotations.map(([name, text]) => entry(name, text)),
     ];
     this.part(".metadata").append(...entries.filter(Boolean));
     const notices = header.omissions.map((text) => notice(text));
@@ -119,7 +120,8 @@ class Pane {
 
   /** Takes a newer header of the same episode, and returns false if the pane has to be built again for it. */
   accept(header) {
-    const shown = (one) => JSON.stringify([one.run, one.total, one.views, one.scene, one.charts, one.notes]);
+    const shown = (one) =>
+      JSON.stringify([one.run, one.total, one.views, one.scene, one.charts, one.notes, one.annotations]);
     if (shown(header) !== shown(this.header)) return false;
     this.scene?.forget(); // It may have been replaced.
     this.header.neighbours = header.neighbours;
