@@ -115,12 +115,16 @@ def _annotate(
         for name, value in given.items()
     }
     current = _check_columns(catalog, shares, values)
-    for run, positions, indices in shares:
+    if gone := [share.run.label["name"] for share in shares if share.run.id not in current]:
+        raise NotFound(f"the run {gone[0]!r} has been deleted, so nothing was annotated.")
+
+    def write(share: _Share) -> None:
+        run, positions, indices = share
         own = {name: Values(one.type[indices], one.value[indices], one.texts) for name, one in values.items()}
-        rows = run.finished.rows
-        if run.id not in current:
-            raise NotFound(f"the run {run.label['name']!r} has been deleted.")
-        write_entries(catalog.folder, current[run.id], run.numbers[positions], rows["digest"][positions], own)
+        digests = run.finished.rows["digest"][positions]
+        write_entries(catalog.folder, current[run.id], run.numbers[positions], digests, own)
+
+    catalog.folder.store.map(write, shares)
 
 
 def _shares(catalog: Catalog, run_ids: Sequence[str], runs: np.ndarray, numbers: np.ndarray) -> list[_Share]:

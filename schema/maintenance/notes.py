@@ -17,13 +17,14 @@ import numpy as np
 from ..arguments import whole_number
 from ..episode import Episode, locate
 from ..errors import Damaged, Error, FileInUse, FileRemoved, NotFound
+from ..layout import EPISODE_ROW, TRACK_ROW, Layout, Node
 from ..records import FileDescription, NotesSummary
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
 from ..storage.folder import DatabaseFolder
 from ..storage.notes import NOTE, REMOVED, TEXT, Entries, latest, short_digests, stamp_of
 from ..storage.snapshot import Snapshot
-from ..write.constants import constants_file
+from ..write.shard import ArrayKey, ShardWriter
 
 MAX_TEXT_LENGTH = 100_000
 _JOIN_BITS = 3  # Once 2 ** 3 files hold about equally many entries, they are joined.
@@ -128,18 +129,48 @@ def _publish(folder: DatabaseFolder, run: Snapshot, entries: Mapping[str, Entrie
         "count": _count(entries),
         "stamp": max(int(own.stamp.max()) for own in entries.values()),
     }
-    shard = constants_file({name: _without_unused_texts(own)._asdict() for name, own in entries.items()})
+    shard = _file_of(entries)
     description: FileDescription = {"kind": "notes", "run": run.description, "entries": summary}
     folder.publish(run.id, "notes", functools.partial(shard.write, description=description))
 
 
-def _without_unused_texts(entries: Entries) -> Entries:
-    if not entries.texts:
-        return entries._replace(texts=[])
-    value, is_text = entries.value.copy(), entries.type == TEXT
-    used = np.bincount(value[is_text], minlength=len(entries.texts)) > 0
-    value[is_text] = (used.cumsum() - 1)[value[is_text]]
-    return entries._replace(value=value, texts=list(itertools.compress(entries.texts, used)))
+def _file_of(entries: Mapping[str, Entries]) -> ShardWriter:
+    """The entries as a file's one row of constants. Arrays of fixed shape would be padded to a chunk of many rows."""
+    keys: list[ArrayKey] = []
+    arrays: list[np.ndarray] = []
+
+    def add(array: np.ndarray, *path: str) -> int:
+        keys.append(ArrayKey(("", *path), array.dtype, array.shape[1:]))
+        arrays.append(array)
+        return len(arrays) - 1
+
+    def node(name: str, own: Entries) -> Node:
+        value, is_text = own.value.copy(), own.type == TEXT
+        used = np.bincount(value[is_text], minlength=len(own.texts)) > 0
+        value[is_text] = (used.cumsum() - 1)[value[is_text]]
+        fields = [
+            Node("ragged", add(_narrowed(array), name, key), add(np.array([[len(array)]]), "sizes"))
+            for key, array in list(own._replace(value=value)._asdict().items())[:-1]
+        ]
+        texts = [text.encode() for text in itertools.compress(own.texts, used)]
+        content, sizes = np.frombuffer(b"".join(texts), np.uint8), np.array(list(map(len, texts)), np.int64)
+        text = Node("text", add(content, name, "texts"), add(sizes, name, "text_sizes"))
+        fields.append(Node("list", sizes=add(np.array([len(texts)]), name, "text_count"), children=(text,)))
+        return Node("dict", keys=Entries._fields, children=tuple(fields))
+
+    nodes = tuple(itertools.starmap(node, entries.items()))
+    layout = Layout((), {"constants": Node("dict", keys=tuple(entries), children=nodes)}, {})
+    shard, row = ShardWriter(), np.zeros(1, EPISODE_ROW)
+    datasets, row["length"] = shard.datasets(layout, keys), 1
+    for dataset, array in zip(datasets, arrays, strict=True):
+        dataset.append(array)
+    shard.add(layout, datasets, row, np.empty(0, TRACK_ROW), np.array([(0, len(array)) for array in arrays], "<i8"))
+    return shard
+
+
+def _narrowed(array: np.ndarray) -> np.ndarray:
+    """In the smallest signed type that holds it, since compressing takes most of a large write's time."""
+    return array.astype(np.min_scalar_type(min(-1, int(array.min()), -1 - int(array.max()))))
 
 
 def _check_text(text: object) -> str:

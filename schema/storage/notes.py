@@ -99,12 +99,12 @@ def read_entries(file: FileSummary, name: str) -> Entries:
     rows = ShardRows(file.open(), [0])
     with rows.shard.checked:
         [stored] = decode.rows(rows.layout.columns["constants"].fields()[name], rows, 0, 1)
-        found = Entries(**stored | {"texts": list(stored["texts"])})
+        arrays = [stored[key].astype("<i8", casting="safe") for key in Entries._fields[:-1]]
+        found = Entries._make([*arrays, list(stored["texts"])])
         "".join(found.texts).encode()  # Refuses what is not text.
         used = found.value[found.type == TEXT]
         if (
-            {(stored[key].dtype.name, stored[key].shape) for key in Entries._fields[:-1]}
-            != {("int64", (len(found.episode),))}
+            {array.shape for array in arrays} != {(len(found.episode),)}
             or (np.diff(found.episode, prepend=0) < 0).any()
             or ((found.type < REMOVED) | (found.type > TEXT) | (found.stamp < 0) | (found.step < -1)).any()
             or (found.stamp > summary_of(file)["stamp"]).any()

@@ -180,7 +180,7 @@ def test_long_columns_and_their_damage(db):
     [path] = db.path.glob("runs/*/notes-*")
     db.close()
     with h5py.File(path) as file:
-        chunk = file["data/constants.half.value"].id.get_chunk_info(0)
+        chunk = file["data/half.value"].id.get_chunk_info(0)
     (content := bytearray(path.read_bytes()))[chunk.byte_offset + chunk.size // 2] ^= 1
     path.write_bytes(content)
     with pytest.raises(rollbook.Error, match=path.name):
