@@ -51,7 +51,7 @@ def render(
     addition = Addition(catalog, "frame", episodes, overwrite)
     for episode in addition.episodes:
         check_seed_is_known(episode)
-    if addition.skipped and (env_kwargs or (env is not None and not addition.episodes)):  # It may be another camera.
+    if addition.skipped and (env_kwargs or env is not None):  # It may be another camera.
         addition.warn_of_skipped()
     with global_generators_restored():
         addition.run(functools.partial(_replay_all, env, dict(env_kwargs or {})), progress)

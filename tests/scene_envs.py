@@ -91,6 +91,21 @@ class Changing(gym.Env):
         self.mujoco_renderer.close()
 
 
+class Rebuilt(Changing):
+    """At the reset with seed 1, one item of its model gets another value."""
+
+    def __init__(self, *change):
+        red = '<texture name="red" type="2d" builtin="flat" rgb1="1 0 0" width="4" height="4"/>'
+        super().__init__(xml=MODEL.replace("<material", f"{red}<material"))
+        self.change = change
+
+    def reset(self, seed=None, options=None):
+        name, index, value = self.change
+        if seed == 1:
+            getattr(self.model, name)[index] = value
+        return super().reset(seed)
+
+
 @functools.cache
 def with_opengl():
     """A process to render in, so that the tests' own never loads OpenGL."""

@@ -4,11 +4,16 @@ MuJoCo draws in a process of its own. OpenGL's back end can be chosen only once 
 would spoil the pictures of an environment that the user has open.
 """
 
+import atexit
+import contextlib
 import functools
 import importlib.util
 import os
+import pickle
+import subprocess
 import sys
-from concurrent.futures import BrokenExecutor, Executor
+import tempfile
+import threading
 from typing import Any
 
 import numpy as np
@@ -20,7 +25,7 @@ from ...schema.scenes.model import MAX_SIDE, Model
 from ...schema.scenes.stored import SceneRow, read_scene
 from .cameras import Camera, check_camera, place_camera
 
-_IDLE_SECONDS = 60
+_locks: dict[int, threading.Lock] = {}  # By process id, since a forked child may inherit one that is held.
 _WHAT_TO_INSTALL = "On Linux, install OSMesa: apt install libosmesa6. Windows needs a desktop session."
 
 
@@ -63,41 +68,62 @@ def warn_of_left_out(model: Model) -> None:
 
 
 def draw_row(row: SceneRow, camera: Camera, size: tuple[int, int], shadows: bool) -> np.ndarray:
-    model, process = row.model, _process(os.getpid())
-    shot = np.nan_to_num(row.poses), place_camera(model, np.nan_to_num(row.poses), camera), size, bool(shadows)
-    try:  # The assets are sent only if the process lacks them.
-        picture = process.submit(
-            _call, "draw", model._replace(meshes=[], textures=[{}] * len(model.textures), terrains=[]), False, *shot
-        ).result()
-        return process.submit(_call, "draw", model, True, *shot).result() if picture is None else picture
-    except BrokenExecutor:
-        _process.cache_clear()
-        raise Error(f"MuJoCo stopped while it drew a picture of {size[0]} x {size[1]}. Try a smaller size.") from None
+    model, poses = row.model, np.nan_to_num(row.poses, nan=0, posinf=0, neginf=0)
+    if not np.isfinite(row.poses).all():
+        warn("some bodies have no finite pose, as when a simulation diverges. They are drawn at the origin.")
+    shot = poses, place_camera(model, poses, camera), size, bool(shadows)
+    without_assets = model._replace(meshes=[], textures=[{}] * len(model.textures), terrains=[])
+    with _locks.setdefault(os.getpid(), threading.Lock()):
+        process = _process(os.getpid())
+        try:  # The assets are sent only if the process lacks them.
+            picture = _ask(process, without_assets, False, *shot)
+            picture = _ask(process, model, True, *shot) if picture is None else picture
+        except BaseException as error:  # After Ctrl-C, its answer would be taken for the next picture's.
+            _stop(process, os.getpid())
+            _process.cache_clear()
+            if isinstance(error, EOFError | OSError):
+                raise Error(
+                    f"MuJoCo stopped while it drew a picture of {size[0]} x {size[1]}. Try a smaller size."
+                ) from None
+            raise
+    if isinstance(picture, str):
+        raise Error(f"MuJoCo cannot draw this scene: {picture}")
+    return picture
 
 
-def _call(name: str, *arguments: Any) -> Any:
-    from . import mujoco_stage
+def _ask(process: "subprocess.Popen[bytes]", *arguments: Any) -> Any:
+    assert process.stdin is not None and process.stdout is not None
+    pickle.dump(arguments, process.stdin)
+    process.stdin.flush()
+    return pickle.load(process.stdout)
 
-    return getattr(mujoco_stage, name)(*arguments)
+
+def _stop(process: "subprocess.Popen[bytes]", owner: int) -> None:
+    if owner == os.getpid():
+        with contextlib.suppress(OSError), process:
+            process.kill()
 
 
 @functools.cache
-def _process(owner: int) -> Executor:
+def _process(owner: int) -> "subprocess.Popen[bytes]":
     """A process in which OpenGL works. `owner` is this process's id, so that a forked child starts its own."""
-    from loky import ProcessPoolExecutor
-
     if importlib.util.find_spec("mujoco") is None:
         raise missing_extra("drawing a scene", "mujoco")
-    chosen, causes = os.environ.get("MUJOCO_GL"), []
+    chosen, causes = os.environ.get("MUJOCO_GL", ""), []
     for name in [chosen] if chosen or sys.platform != "linux" else ["egl", "osmesa", "glfw"]:
-        settings = {"MUJOCO_GL": name or "", "PYOPENGL_PLATFORM": name if name in ("egl", "osmesa") else ""}
-        settings["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e18"  # Textures and meshes are no leak.
-        process: Executor = ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, env=settings)
-        try:
-            process.submit(_call, "check_opengl").result()
-            return process
-        except Exception as error:
-            causes.append(f"{name or 'the default'}: {(str(error).splitlines() or [type(error).__name__])[0]}")
-            process.shutdown()
+        settings = {"MUJOCO_GL": name, "PYOPENGL_PLATFORM": name if name in ("egl", "osmesa") else ""}
+        settings["PYTHONPATH"] = os.pathsep.join(map(str, sys.path))
+        command = [sys.executable, "-m", f"{__package__}.mujoco_stage"]
+        with tempfile.TemporaryFile("w+", errors="replace") as log:
+            pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+            process: subprocess.Popen[bytes] = subprocess.Popen(command, env=os.environ | settings, **pipes)
+            with contextlib.suppress(EOFError, OSError):
+                _ask(process)
+                atexit.register(_stop, process, owner)
+                return process
+            _stop(process, owner)
+            log.seek(0)
+            lines = [line.strip() for line in log if "error" in line.lower()]
+        causes.append(f"{name or 'the default'}: {(lines or ['it crashed'])[-1]:.200}")
     cure = "Unset MUJOCO_GL, to let rollbook choose." if chosen else _WHAT_TO_INSTALL
     raise Error(f"a scene cannot be drawn, since OpenGL does not start ({'; '.join(causes)}). {cure}")

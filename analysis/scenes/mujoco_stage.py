@@ -1,37 +1,52 @@
-"""Has MuJoCo draw a scene. Every shape stands in the world body of a new model, and is moved by hand."""
+"""The process in which MuJoCo draws. Every shape stands in the world body of a new model, and is moved by hand."""
 
-import atexit
-import functools
 import operator
+import os
+import pickle
+import signal
+import sys
 from typing import Any
 
 import mujoco
 import numpy as np
 
-from ...schema.errors import Error
 from ...schema.scenes.geometry import aim_of, matrices, shape_poses
 from ...schema.scenes.model import FIELDS, SHAPE_KINDS, TILES_FROM_CORNER, Model
 from .cameras import Placed
 
 _MAX_STAGES = 8
 _MESH, _TERRAIN = SHAPE_KINDS.index("mesh"), SHAPE_KINDS.index("terrain")
+# What MuJoCo compiles, or puts in its context, cannot change afterwards.
+_FIXED = (
+    "shape_kind",
+    "shape_asset",
+    "shape_is_marker",
+    "light_is_directional",
+    "extent",
+    "material_texture",
+    "material_repeat",
+)
 _SETTINGS = {name: rule.mujoco for name, rule in FIELDS.items() if rule.mujoco and not name.startswith("camera")}
 
 _stages: dict[tuple[Any, ...], "_Stage"] = {}  # The most recently used comes last.
 
 
-@functools.cache
-def _opengl() -> Any:
+def serve() -> None:
+    """Answer each pickled request for `draw` with its result or its error's text, until the input ends."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    answers = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # Native code may print.
     context = mujoco.GLContext(1, 1)  # Pictures go to a buffer of MuJoCo's own.
     context.make_current()
-    atexit.register(context.free)
-    atexit.register(_stages.clear)
-    return context
-
-
-def check_opengl() -> None:
-    _opengl()
     mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), mujoco.mjtFontScale.mjFONTSCALE_50).free()
+    while True:
+        request = pickle.load(sys.stdin.buffer)
+        try:
+            answer = request and draw(*request)
+        except (ValueError, mujoco.FatalError) as error:
+            answer = str(error)
+        pickle.dump(answer, answers)
+        answers.flush()
 
 
 def draw(
@@ -39,24 +54,13 @@ def draw(
 ) -> np.ndarray | None:
     """The picture, or None if the model's assets are needed and were left out."""
     fields = model.fields
-    # What MuJoCo compiles, or puts in its context, cannot change afterwards.
-    fixed = [
-        fields[name] for name in ("shape_kind", "shape_asset", "shape_is_marker", "light_is_directional", "extent")
-    ]
-    key = (
-        model.key,
-        size,
-        shadows,
-        *(one.tobytes() for one in (*fixed, fields["shape_size"][fields["shape_kind"] == 0])),
-    )
+    planes = fields["shape_kind"] == 0
+    fixed = [*(fields[name] for name in _FIXED), fields["shape_size"][planes], fields["shape_material"][planes]]
+    key = model.key, size, shadows, *(one.tobytes() for one in fixed)
     if key not in _stages and not has_assets:
         return None
-    _opengl()
     model = _with_tiles_in_place(model)
-    try:
-        _stages[key] = stage = _stages.pop(key, None) or _Stage(model, size, shadows)
-    except (ValueError, mujoco.FatalError) as error:
-        raise Error(f"MuJoCo cannot draw this scene: {error}") from None
+    _stages[key] = stage = _stages.pop(key, None) or _Stage(model, size, shadows)
     if len(_stages) > _MAX_STAGES:
         del _stages[next(iter(_stages))]
     return stage.draw(model, poses, camera)
@@ -199,3 +203,7 @@ def _compiled(scene: Model) -> Any:
                 getattr(model, f"mesh_{own}")[start : start + count] = np.resize(values, (count, values.shape[1]))
     model.hfield_data[:] = np.concatenate([[], *(terrain["heights"].ravel() for terrain in scene.terrains)])
     return model
+
+
+if __name__ == "__main__":
+    serve()

@@ -168,6 +168,8 @@ class StepColumns:
             case "observation" | "next_observation":  # Each track has one more of them than steps.
                 firsts = ends - lengths + np.arange(len(lengths)) + (name == "next_observation")
                 return read("", "observation", type_).take(ranges(firsts, lengths))
+            case "derived" if len(self._files) == 1:
+                return pa.nulls(count, arrow_type(type_))
             case "derived" if type_.kind == "struct":
                 policies = [
                     struct_of(

@@ -61,12 +61,17 @@ class Scenes:
         return None
 
     def _on_failure(self, env: Any, error: Exception) -> None:
-        problem = f"the scene of {env_name(env)} cannot be read ({error})."
         if self._wanted:
-            raise Error(f"{problem} Record it with scene=False.") from error
+            _refuse(env, error)
         if not self._has_warned:
             self._has_warned = True
-            self._writer.warn(f"{problem} Its episodes are recorded without one.")
+            self._writer.warn(
+                f"the scene of {env_name(env)} cannot be read ({error}). Its episodes are recorded without one."
+            )
+
+
+def _refuse(env: Any, error: Exception) -> None:
+    raise Error(f"the scene of {env_name(env)} cannot be read ({error}). Record it with scene=False.") from error
 
 
 class VectorScenes(Protocol):
@@ -136,11 +141,8 @@ def _call_in_sub_envs(vector: AsyncVectorEnv, function: Callable[[Any], Any]) ->
 
 
 def _start_capture(env: Any) -> None:
-    def fail(error: Exception) -> None:
-        raise Error(f"the scene of {env_name(env)} cannot be read ({error}). Record it with scene=False.") from error
-
     env._rollbook_assets = {}
-    env._rollbook_scene = EnvScene(env, Models(env._rollbook_assets.__setitem__), fail)
+    env._rollbook_scene = EnvScene(env, Models(env._rollbook_assets.__setitem__), functools.partial(_refuse, env))
 
 
 def _captured(env: Any, starts: list[bool]) -> tuple[Row | None, Mapping[str, Any]]:

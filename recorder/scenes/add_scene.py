@@ -49,10 +49,13 @@ def add_scene(
         scenes = None
         for episode in episodes:
             name, shape = ("qpos", (model.nq,)) if poses is None else ("poses", (len(given), 7))
-            values = _rows(episode, name, qpos or poses, shape)
-            scenes = scenes or StateScenes(
-                model, Models(writer.store_asset), default_view(model)._replace(camera=TRACK)
-            )
+            values = _rows(episode, name, poses if qpos is None else qpos, shape)
+            try:
+                scenes = scenes or StateScenes(
+                    model, Models(writer.store_asset), default_view(model)._replace(camera=TRACK)
+                )
+            except ValueError as error:
+                raise Error(f"this model cannot be stored as a scene, since {error}.") from None
             if poses is None:
                 rows = {key: np.asarray(own) for key, own in scenes.rows({"qpos": values}).items()}
             else:
@@ -91,7 +94,7 @@ def _rows(episode: Episode, name: str, source: Source, shape: tuple[int, ...]) -
     """T + 1 rows of numbers, or T if the last is unknown."""
     if not isinstance(source, str) and not callable(source):
         raise Error(f"{name} must be a column's name, or a function of the episode, not {source!r:.80}.")
-    found, steps = episode[source] if isinstance(source, str) else source(episode), len(episode)
+    found, steps = _column(episode, source) if isinstance(source, str) else source(episode), len(episode)
     try:
         values: Any = np.ma.masked_invalid(
             np.ma.array(found if isinstance(found, np.ndarray) else to_numpy(found), float)
@@ -109,6 +112,19 @@ def _rows(episode: Episode, name: str, source: Source, shape: tuple[int, ...]) -
     if name == "poses" and not np.allclose(np.linalg.norm(values.data[~is_unknown][..., 3:], axis=-1), 1, atol=0.01):
         raise Error(f"poses of {episode._title()} must be a position and then a unit quaternion, with w first.")
     return values.data[~is_unknown]
+
+
+def _column(episode: Episode, name: str) -> Any:
+    """An info comes after its step, and `reset_info` before the first. Only D4RL's come before their steps."""
+    rows = episode[name]
+    if name.startswith("info.") and f"reset_{name}" in episode:
+        return np.ma.concatenate([episode[f"reset_{name}"], rows])
+    if name.startswith("info.") and "source" not in episode._snapshot.description:
+        raise Error(
+            f"{name!r} holds the state after each step, and the reset's info lacks the first. Give a function of the "
+            "episode whose row t is the state before step t."
+        )
+    return rows
 
 
 def _all_poses(visible: MujocoModel, given: list[int], values: np.ndarray) -> np.ndarray:

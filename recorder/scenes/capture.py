@@ -13,7 +13,11 @@ from .mujoco_model import SOURCES, MujocoModel, typed
 Row: TypeAlias = dict[str, np.ndarray]
 Store: TypeAlias = Callable[[str, Mapping[str, Any]], None]  # Takes an asset's key and its contents.
 
-_WATCHED = sorted({*(source for sources in SOURCES.values() for source in sources), "hfield_data"} - {"site_pos"})
+# These decide which shapes and assets are visible at all.
+_STRUCTURE = operator.attrgetter("geom_group", "geom_type", "geom_dataid", "site_group", "site_type", "mat_texid")
+_WATCHED = operator.attrgetter(
+    *sorted({"hfield_data", *(one for own in SOURCES.values() for one in own)} - {"site_pos"})
+)
 _MAX_REMEMBERED = 256
 
 
@@ -44,27 +48,31 @@ class Models:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._assets: dict[str, int] = {}  # How many items each has.
-        self._firsts: dict[str, tuple[np.ndarray, Fields]] = {}
+        self._firsts: dict[str, tuple[str, Fields, str]] = {}
 
-    def first_like(self, visible: MujocoModel, fields: Fields, assets: Mapping[str, str]) -> tuple[np.ndarray, Fields]:
-        """The key and the fields of a stored model that has this one's names, sizes and assets."""
-        names = visible.names()
-        structure = repr([names, assets, [value.shape for value in fields.values()]])
+    def changes(self, visible: MujocoModel, fields: Fields, assets: Mapping[str, str]) -> tuple[Row, Fields]:
+        """The key of a stored model with these names, sizes and assets, and what differs from it. Then its fields."""
+        names: dict[str, Any] = visible.names()
+        for kind, key in assets.items():
+            if key not in self._assets:
+                check_assets(kind, items := visible.assets(kind))
+                if items:
+                    self._store(key, {"items": items})
+                self._assets[key] = len(items)
+        counted: dict[str, Any] = {kind: [{}] * self._assets[key] for kind, key in assets.items()}
+        check_model(Model("", fields, **names, **counted))
+        structure = repr([names, assets["meshes"], assets["textures"], [value.shape for value in fields.values()]])
         if structure not in self._firsts:
-            for kind, key in assets.items():
-                if key not in self._assets:
-                    check_assets(kind, items := visible.assets(kind))
-                    if items:
-                        self._store(key, {"items": items})
-                    self._assets[key] = len(items)
-            placeholders: Any = ([{}] * self._assets[assets[kind]] for kind in ASSETS)
-            check_model(Model("", fields, names["body_names"], names["camera_names"], names["left_out"], *placeholders))
-            key = _digest([structure.encode(), *(value.tobytes() for value in fields.values())])
+            key = _digest([f"{structure}{assets}".encode(), *(value.tobytes() for value in fields.values())])
             self._store(
                 key, {"fields": fields, **names, **{kind: one for kind, one in assets.items() if self._assets[one]}}
             )
-            self._firsts[structure] = np.frombuffer(bytes.fromhex(key), np.uint8), fields
-        return self._firsts[structure]
+            self._firsts[structure] = key, fields, assets["terrains"]
+        key, first, terrains = self._firsts[structure]
+        keys = {"model": key} | ({} if terrains == assets["terrains"] else {"terrains": assets["terrains"]})
+        return {name: np.frombuffer(bytes.fromhex(one), np.uint8) for name, one in keys.items()} | _differing(
+            fields, first
+        ), first
 
 
 class Capture:
@@ -74,15 +82,15 @@ class Capture:
         self._models = models
         self._model = self._data = None
         self._assets: dict[str, str] = {}
-        self._described: dict[bytes, Row] = {}
+        self._described: dict[bytes, tuple[Row, Fields]] = {}
         self.first: Fields = {}  # The stored model's fields.
 
     def begin(self, model: Any, data: Any, view: View) -> None:
         if model is not self._model or data is not self._data:
             self._attach(model, data)
-        self._view = {f"view_{name}": typed(f"view_{name}", value) for name, value in view._asdict().items()}
-        if (assets := self._asset_keys(ASSETS)) != self._assets:
+        elif (assets := self._asset_keys(ASSETS)) != self._assets:
             self._assets, self._described = assets, {}
+        self._view = {f"view_{name}": typed(f"view_{name}", value) for name, value in view._asdict().items()}
         self._seen = b""
 
     def row(self) -> Row:
@@ -94,8 +102,9 @@ class Capture:
         return np.concatenate(self._state, dtype=np.float32).take(self._index)
 
     def _attach(self, model: Any, data: Any) -> None:
-        self.visible, self._model, self._data, self._assets = MujocoModel(model), model, data, {}
-        arrays = operator.attrgetter(*_WATCHED)(model)
+        self.visible, self._model, self._data = MujocoModel(model), model, data
+        self._assets, self._described, self._structure = self._asset_keys(ASSETS), {}, b"".join(_STRUCTURE(model))
+        arrays = *_WATCHED(model), *_STRUCTURE(model)
         self._watched = [array.data for array in arrays if isinstance(array, np.ndarray) and array.size]
         self._state = [array.reshape(-1) for array in (data.xpos, data.site_xpos, data.xquat)]
         bodies, sites = np.arange(1, model.nbody), self.visible.sites
@@ -110,18 +119,17 @@ class Capture:
         return {kind: _digest([kind.encode(), *filter(len, arrays[kind])]) for kind in kinds}
 
     def _describe(self, seen: bytes) -> Row:
-        """The key of the stored model, and the fields that now differ from that one's."""
+        """All of a row but its poses."""
+        if b"".join(_STRUCTURE(self._model)) != self._structure:
+            self._attach(self._model, self._data)
         if (state := xxhash.xxh3_128_digest(seen)) not in self._described:
             if len(self._described) >= _MAX_REMEMBERED:
                 self._described.clear()
             fields, assets = self.visible.fields() | self._view, self._assets | self._asset_keys(["terrains"])
-            key, self.first = self._models.first_like(self.visible, fields, assets)
-            self._described[state] = {"model": key} | _differing(fields, self.first)
-            self._described[state] |= {name: self.first[name] for name in self._view}
-        described = self._described[state]
-        return {name: described[name] for name in described if name not in self._view} | _differing(
-            self._view, described
-        )
+            changes, first = self._models.changes(self.visible, fields, assets)
+            self._described[state] = {name: one for name, one in changes.items() if name not in self._view}, first
+        changes, self.first = self._described[state]
+        return changes | _differing(self._view, self.first)
 
 
 def _differing(fields: Fields, others: Fields) -> Fields:

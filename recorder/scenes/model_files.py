@@ -49,11 +49,15 @@ def _from_urdf(path: Path) -> Any:
         for mesh in link.iter("mesh"):
             file = _found(path, mesh.get("filename", ""))
             mesh.set("filename", names.setdefault(file, f"{len(names)}{file.suffix.lower()}"))
-    for earlier in robot.findall("mujoco"):
-        robot.remove(earlier)
+    for parent, tag in ((robot, "mujoco"), *((joint, "limit") for joint in robot.iter("joint"))):
+        parent[:] = [child for child in parent if child.tag != tag]
     ElementTree.SubElement(ElementTree.SubElement(robot, "mujoco"), "compiler", _FOR_DRAWING)
     meshes = {name: _mesh_data(file) for file, name in names.items()}
     spec = mujoco.MjSpec.from_string(ElementTree.tostring(robot, "unicode"), assets=meshes)
+    for added in spec.meshes:  # A flat one has no volume.
+        added.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
+    for geom in spec.geoms:
+        geom.size = geom.size.clip(1e-6)
     sky = {"type": mujoco.mjtTexture.mjTEXTURE_SKYBOX, "builtin": mujoco.mjtBuiltin.mjBUILTIN_GRADIENT}
     spec.add_texture(name="sky", width=32, height=192, rgb1=[0.5, 0.6, 0.7], rgb2=[0.1, 0.1, 0.15], **sky)
     spec.visual.headlight.ambient, spec.visual.headlight.diffuse = [0.35] * 3, [0.6] * 3

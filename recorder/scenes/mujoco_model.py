@@ -121,7 +121,7 @@ class MujocoModel:
     def _tracked(self) -> dict[str, Any]:
         """The heaviest tree of bodies that can move, and a distance from which all of it is in view."""
         model = self.model
-        body = int((model.body_subtreemass * (model.body_dofnum > 0)).argmax())
+        body = int(model.body_rootid[(model.body_subtreemass * (model.body_dofnum > 0)).argmax()])
         reach, inside = np.zeros(model.nbody), np.arange(model.nbody) == body
         for child in range(body + 1, model.nbody):
             parent = model.body_parentid[child]

@@ -13,7 +13,7 @@ import numpy as np
 from ..errors import Damaged, Error, FileInUse
 from ..read.shard import close_shards
 from ..records import FileDescription
-from ..scenes.stored import assets_of, models_in
+from ..scenes.stored import assets_in
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
 from ..storage.folder import DatabaseFolder
@@ -77,8 +77,8 @@ def _unused_assets(run: Snapshot) -> list[FileSummary]:
             file, positions = run.files[number], keep["position"][keep["file"] == number]
             kept.append((file, positions))
             dropped.append((file, np.setdiff1d(np.arange(len(file.episodes)), positions)))
-    if unused := assets_of(run, models_in(dropped)):
-        unused -= assets_of(run, models_in(kept))
+    if unused := assets_in(run, dropped):
+        unused -= assets_in(run, kept)
     files = (file for file in run.files if "asset" in file.description)
     return [file for file in files if (key := file.description["asset"]) in unused or file is not run.assets[key]]
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from ..errors import Error, FileInUse, FileRemoved, listing, warn
 from ..read.shard import close_shards
+from ..scenes.stored import assets_in
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
 from ..storage.folder import LABEL, RUNS, DatabaseFolder, new_file_name
@@ -174,6 +175,9 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
         new |= {id(group[position]) for position in np.flatnonzero(np.bincount(file_of[distinct(rows, wanted)]))}
 
     names, planned = {file.key.name for file in ours.files}, ours.planned
+    if assets := theirs.assets.keys() - ours.assets.keys():
+        kept = [(file, np.flatnonzero(~np.isin(file.episodes["episode"], deleted))) for file in theirs.files]
+        assets &= assets_in(theirs, kept) if len(deleted) else assets
     found = []
     for file in files:
         its_planned = file.description["run"]["planned_episodes"]
@@ -182,7 +186,7 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
         is_new_header |= file.kind == "replacement" and version_of(file) > ours.versions.get(
             file.description["name"], ""
         )
-        is_new_header |= "asset" in file.description and file.description["asset"] not in ours.assets
+        is_new_header |= file.description.get("asset") in assets
         has_new_note = file.kind == "notes" and (damage_in(file) or ours.notes.lacks(file, deleted))
         if id(file) in new or plans_more or is_new_header or has_new_note:
             found.append(file)

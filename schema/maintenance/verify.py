@@ -6,7 +6,7 @@ import numpy as np
 
 from ..errors import Damaged, FileRemoved, listing
 from ..read.shard import close_shards
-from ..scenes.stored import assets_of, missing_asset, models_in
+from ..scenes.stored import assets_in, missing_asset
 from ..storage.catalog import Catalog
 from ..storage.file_summary import FileKey, FileSummary, summarise
 from ..storage.folder import RUNS
@@ -59,9 +59,7 @@ def _run_problems(run: Snapshot, folder: str) -> list[str]:
             (run.files[file], run.scenes["position"][run.scenes["file"] == file])
             for file in np.unique(run.scenes["file"])
         ]
-        problems += [
-            str(missing_asset(run, key)) for key in sorted(assets_of(run, models_in(used)) - run.assets.keys())
-        ]
+        problems += [str(missing_asset(run, key)) for key in sorted(assets_in(run, used) - run.assets.keys())]
     rows, places = run.gather("episodes")
     at = run.positions(rows["episode"])
     finished_rows = np.flatnonzero((at >= 0) & (rows["interrupted"] == 0))

@@ -127,6 +127,8 @@ def check_model(model: Model) -> None:
         rows = (counts[table],) if (table := name.partition("_")[0]) in _MAX_ROWS else ()
         stop = counts[rule.stop] if isinstance(rule.stop, str) else rule.stop
         _check(name, model.fields[name], (*rows, *rule.shape), stop, rule.start)
+    if not (model.fields["extent"] > 0 and 0 < model.fields["near"] < model.fields["far"]):
+        raise ValueError("its extent, near or far is out of range")
     if (model.fields["body_parent"] >= np.arange(counts["body"])).any():
         raise ValueError("a body comes before its parent")
     for kind, assets in (("mesh", model.meshes), ("terrain", model.terrains)):

@@ -1,20 +1,21 @@
 """Reads an episode's scene, and the assets that it refers to."""
 
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..episode import Episode
 from ..errors import Damaged, NotFound
-from ..layout import SCENE
+from ..layout import SCENE, Node
 from ..read import decode
 from ..read.shard import Shard, ShardRows
 from ..storage.file_summary import FileSummary
 from ..storage.snapshot import Snapshot
 from .model import ASSETS, FIELDS, MAX_BYTES, Model, check_assets, check_model
 
+_KEYS = "model", "terrains"  # The assets that a row names.
 _contents: weakref.WeakKeyDictionary[Shard, dict[str, Any]] = weakref.WeakKeyDictionary()  # While the file is open.
 
 
@@ -52,12 +53,10 @@ def read_scene(episode: Episode, start: int, stop: int) -> list[SceneRow | None]
 
 
 def _checked(run: Snapshot, row: dict[str, Any], models: dict[bytes, Model]) -> SceneRow:
-    changes = {name: np.asarray(value) for name, value in row.items() if name in FIELDS}
-    key = b"".join(
-        [repr([*changes]).encode(), *(value.tobytes() for value in (np.asarray(row["model"]), *changes.values()))]
-    )
-    if key not in models:
-        stored = _model(run, np.asarray(row["model"]).tobytes().hex())
+    own = {name: np.asarray(value) for name, value in row.items() if name != "poses"}
+    if (key := b"".join([repr([*own]).encode(), *(value.tobytes() for value in own.values())])) not in models:
+        stored = _model(run, *(own[name].tobytes().hex() for name in _KEYS if name in own))
+        changes = {name: value for name, value in own.items() if name in FIELDS}
         models[key] = stored._replace(fields=stored.fields | changes)
         check_model(models[key])
     poses = np.asarray(row["poses"], float)
@@ -66,12 +65,12 @@ def _checked(run: Snapshot, row: dict[str, Any], models: dict[bytes, Model]) -> 
     return SceneRow(models[key], poses)
 
 
-def _model(run: Snapshot, key: str) -> Model:
-    found = _asset(run, key, "model")
+def _model(run: Snapshot, key: str, terrains: str = "") -> Model:
+    found = _asset(run, key, "model") | ({"terrains": terrains} if terrains else {})
     assets: dict[str, Any] = {kind: _asset(run, found[kind], kind)["items"] if kind in found else [] for kind in ASSETS}
     names = {name: list(found[name]) for name in ("body_names", "camera_names", "left_out")}
     fields = {name: np.asarray(found["fields"][name]) for name in FIELDS}
-    return Model(key, fields, asset_keys=tuple(found.get(kind, "") for kind in ASSETS), **names, **assets)
+    return Model(key + terrains, fields, asset_keys=tuple(found.get(kind, "") for kind in ASSETS), **names, **assets)
 
 
 def _asset(run: Snapshot, key: str, kind: str) -> Any:
@@ -94,23 +93,25 @@ def missing_asset(run: Snapshot, key: str) -> Damaged:
     return Damaged(f"the scenes of the run {run.label['name']!r} lack a readable file asset-{key}.h5. Copy it again.")
 
 
-def models_in(files: Iterable[tuple[FileSummary, np.ndarray]]) -> set[str]:
-    """The keys of the models that the episodes at some positions of some files refer to."""
-    keys: set[str] = set()
+def assets_in(run: Snapshot, files: Iterable[tuple[FileSummary, np.ndarray]]) -> set[str]:
+    """The keys of the assets that the episodes at some positions of some files need."""
+    keys: dict[str, set[str]] = {name: set() for name in _KEYS}
     for file, positions in files:
         positions = np.sort(positions[file.episodes["has_scene"][positions] != 0])
         for layout in np.unique(layouts := file.episodes["layout"][positions]):
             rows = ShardRows(file.open(), positions[layouts == layout])
             with rows.shard.checked:
-                for node in rows.layout.columns[SCENE].walk():
-                    if node.kind == "dict" and (array := node.fields()["model"].values) is not None:
-                        starts, stops = rows.spans(array)
-                        found = rows.read(array, 0, int((stops - starts).sum())).view("V16")
-                        keys.update(key.hex() for key in np.unique(found).tolist())
-    return keys
+                for own in (node.fields() for node in rows.layout.columns[SCENE].walk() if node.kind == "dict"):
+                    for name, found in keys.items():
+                        found.update(_keys_in(rows, own[name]) if name in own else ())
+    models = [_asset(run, key, "model") for key in keys["model"] & run.assets.keys()]
+    return {*keys["model"], *keys["terrains"], *(model[kind] for model in models for kind in ASSETS if kind in model)}
 
 
-def assets_of(run: Snapshot, models: Iterable[str]) -> set[str]:
-    """The keys of these models, and of the assets of those whose files the run has."""
-    found: dict[str, Any] = {key: _asset(run, key, "model") if key in run.assets else {} for key in models}
-    return {*found, *(model[kind] for model in found.values() for kind in ASSETS if kind in model)}
+def _keys_in(rows: ShardRows, column: Node) -> Iterator[str]:
+    for node in column.walk():
+        if node.kind == "array" and node.values is not None:
+            starts, stops = rows.spans(node.values)
+            yield from map(
+                bytes.hex, np.unique(rows.read(node.values, 0, int((stops - starts).sum())).view("V16")).tolist()
+            )

@@ -234,7 +234,7 @@ class DatabaseFolder:
         Each part of a job has a name of its own, so that copying one's folder over another's replaces nothing.
         """
         name = "-".join(["asset", key, *(part[:8] for part in run.get("parts", [])[:1] if part.isalnum())]) + ".h5"
-        if name not in self.store.list_names(f"{RUNS}/{run['id']}"):
+        if self.store.read(f"{RUNS}/{run['id']}/{name}", 1) is None:
             self._published.setdefault(run["id"], set()).add(name)
             self.require_run(run["id"])
             self.put(run["id"], name, write, may_be_first=False)

@@ -189,13 +189,13 @@ class ShardWriter:
         """Write the file, and return its format. It may be called again, if it fails."""
         layouts = list(map(json.loads, self._layouts))
         text = json.dumps({**as_stored(description), "format": FORMAT, "layouts": layouts}).encode()
-        described = Dataset("description", np.dtype("u1"), (), self.scratch)
-        described.append(np.frombuffer(text, np.uint8))
         guarded = DeferredErrorFile(file)
         # Only from v110 on does HDF5 checksum all its own structures. The upper bound keeps files
         # readable by every h5py that can read them today.
         with _writing, h5py.File(guarded, "w", libver=("v110", "v110")) as shard:
-            for dataset in (described, self._episodes, self._tracks, self._offsets, *self._datasets.values()):
+            # As in the earlier formats, so that their readers get as far as the format's number.
+            shard.create_dataset("description", data=np.frombuffer(text, np.uint8), compression=0, fletcher32=True)
+            for dataset in (self._episodes, self._tracks, self._offsets, *self._datasets.values()):
                 if guarded.error is None:
                     dataset.write(shard)
         if guarded.error is not None:

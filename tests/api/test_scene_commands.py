@@ -103,3 +103,24 @@ def test_frames_under_same_step_autoreset_lack_only_the_last(db):
     envs = gym.make_vec("CartPole-v1", 2, "sync", {"autoreset_mode": "SameStep"}, render_mode="rgb_array")
     episode, plain = (db.record(env, "random", episodes=2, seed=0, frames=True)[1] for env in (envs, "CartPole-v1"))
     assert np.array_equal(episode["frame"][:-1], plain["frame"][:-1]) and episode["frame"].mask[-1].all()
+
+
+IN_POOL = """
+import multiprocessing, os, signal, rollbook
+def shape(t):
+    return rollbook.analysis.draw(rollbook.open("lab").run("r")[0], t).shape
+os.setpgid(0, 0)
+shape(0)
+try:
+    os.killpg(0, signal.SIGINT)
+    signal.pause()
+except KeyboardInterrupt:
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        print(*pool.map(shape, [1]), shape(2))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_drawing_after_ctrl_c_and_in_a_pool(run, tmp_path):
+    script = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)" + IN_POOL
+    assert python("-c", script, cwd=tmp_path).stdout == "(90, 120, 3) (90, 120, 3)\n"

@@ -151,3 +151,8 @@ def test_a_column_stands_in_for_the_reward_in_any_export(db, tmp_path, format):
 def test_no_episodes(db):
     with data_warnings("no episode was given"):
         db.add_columns([], constant(1), name="v")
+
+
+def test_derived_is_null_where_an_episode_has_none(db):
+    db.add_columns(write(db, lengths=[1, 1])[0], constant(1), name="v")
+    assert db.sql("select derived from steps order by episode").fetchall() == [({"v": {"r": 1}},), (None,)]

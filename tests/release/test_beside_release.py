@@ -34,7 +34,7 @@ with rollbook.open(sys.argv[1], read_only=True) as db:
     assert db.verify() == []
     found = {{repr(key): digest for key, digest in contents(db).items()}}
     for table in {TABLES}:
-        rows = db.sql(f"select * from {{table}}")
+        rows = db.sql(f"select columns(lambda name: name != 'has_scene') from {{table}}")
         text = repr((rows.columns, sorted(map(repr, rows.fetchall()))))
         found[table] = hashlib.sha256(text.encode()).hexdigest()
 print(json.dumps(found))

@@ -38,7 +38,7 @@ def test_a_resumed_run_keeps_its_frames_derived_columns_and_notes(tmp_path):
         db.compact()
         assert contents(db).items() > before[0].items() and digests(db).items() > before[1].items()
         db.derive(run, lambda observation: rollbook.Decision(2, value=-observation[0]), name="critic")
-        db.render(run, lambda: Counter(size=(2, 2)))
+        db.render([episode for episode in run if "frame" not in episode], lambda: Counter(size=(2, 2)))
         db.compact()
         assert [episode.index for episode in run] == [0, 2, 3, 4] and run.complete and db.verify() == []
         assert run.read("derived.critic.value").tolist() == [0, -1, -2] * 4 and len(run.read("frame")) == 16

@@ -36,8 +36,11 @@ def test_merge_delete_and_compact_keep_just_the_assets_in_use(db, tmp_path):
         other.merge(db)
         other.delete(other.run("r")[:2])
         other.compact()
-        assert len(assets(other)) < count / 2 + 2 and other.verify() == []
+        assert len(assets(other)) < count - 4 and other.verify() == []
         assert np.array_equal(picture(other.run("r")[2]), before)
+        kept = assets(other)
+        other.merge(db)
+        assert assets(other) == kept
         other.delete("r")
         assert assets(other) == []
     terrain = plain_reader()["read_scenes"](db.path / "runs" / run.id)[2][0]["terrains"][0]["heights"]
@@ -76,6 +79,7 @@ def test_a_missing_or_damaged_asset_is_named(db, how):
         (lambda found: found["fields"]["shape_asset"].fill(5), "shape_asset is out of range"),
         (lambda found: found["fields"]["slices"].fill(10**9), "slices is out of range"),
         (lambda found: found["fields"].update(shape_size=np.ones(3, np.float32)), "shape_size is float32 of shape"),
+        (lambda found: found["fields"]["near"].fill(0), "near or far is out of range"),
         (lambda found: found["body_names"].append("more"), "body_parent"),
         (lambda found: found["items"][0]["face_vertices"].fill(4), "face_vertices is out of range"),
         (lambda found: found["items"][0].update(heights=found["items"][0]["heights"][:1]), "heights"),

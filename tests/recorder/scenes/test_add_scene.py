@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from xml.etree import ElementTree
 
 import gymnasium as gym
 import numpy as np
@@ -92,6 +93,7 @@ def test_a_final_state_that_is_unknown_is_absent(db, model, tmp_path):
     [
         ({}, "either qpos"),
         ({"qpos": "reward"}, r"has the shape \(3,\), and the model needs \(4, 2\)"),
+        ({"qpos": np.ones((4, 2))}, "a column's name, or a function"),
         ({"qpos": "qpoz"}, "no column 'qpoz'"),
         ({"qpos": lambda _: np.full((4, 2), np.nan)}, "not finite on step 0"),
         ({"qpos": lambda _: {"a": 1}}, "not an array of numbers"),
@@ -131,3 +133,24 @@ def test_a_replaced_scene_stays_replaced(db, model, tmp_path):
     scenes = plain_reader()["read_scenes"](db.path / "runs" / run.id)
     assert [scenes[number][3]["body_names"][0] for number in (0, 1)] == ["torso", "cart"]
     np.testing.assert_allclose(scenes[1][3]["poses"][0], [1, 0, 0.4, 1, 0, 0, 0], atol=1e-6)
+
+
+def test_an_info_is_the_state_after_its_step(db, model):
+    qpos, ended = np.column_stack([np.arange(4) / 2, np.zeros(4)]), {"terminated": True, "truncated": False}
+    with db.writer() as writer:
+        for first in ({"qpos": qpos[0]}, None):
+            writer.add_episode(qpos, np.zeros(3), np.ones(3), info={"qpos": qpos[1:]}, reset_info=first, **ended)
+    db.add_scene(writer.run[0], model, qpos="info.qpos")
+    rows = plain_reader()["read_scenes"](db.path / "runs" / writer.run.id)[0]
+    assert [row["poses"][0, 0] for row in rows] == [0, 0.5, 1, 1.5]
+    with pytest.raises(rollbook.Error, match="the reset's info lacks the first"):
+        db.add_scene(writer.run[1], model, qpos="info.qpos")
+
+
+@pytest.mark.parametrize("name", ["racecar/racecar", "r2d2", "plane", "laikago/laikago_toes"])
+def test_the_default_camera_shows_a_urdfs_robot(db, name):
+    urdf, episode = Path(pytest.importorskip("pybullet_data").getDataPath()) / f"{name}.urdf", write(db)[0]
+    base = ElementTree.parse(urdf).find("link").get("name")
+    db.add_scene(episode, urdf, poses=lambda _: [[[20, 0, 0, 1, 0, 0, 0]]] * 4, bodies=[base])
+    sky = analysis.draw(episode, 0, camera={"lookat": (0, 0, 999), "elevation": -20}, **SMALL)
+    assert 0.02 < (np.abs(analysis.draw(episode, 0, **SMALL).astype(int) - sky).max(axis=2) > 2).mean() < 0.9

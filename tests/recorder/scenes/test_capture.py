@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from scene_envs import MODEL, Changing, assert_drawn_as_rendered, difference
+from scene_envs import MODEL, Changing, Rebuilt, assert_drawn_as_rendered, difference
 
 import rollbook
 from array_simulators import Robots
@@ -152,3 +152,11 @@ def test_what_is_not_rigid_is_named_as_it_is_drawn(db):
     )
     with data_warnings("tendons are not drawn"):
         analysis.draw(run[0], 0)
+
+
+@pytest.mark.parametrize("change", [("mat_texid", (0, 1), 2), ("geom_type", 2, 4), ("geom_group", 3, 0)])
+def test_other_textures_and_shapes_from_one_reset_to_the_next(db, change):
+    make = partial(Rebuilt, *change)
+    run = db.record(make, "random", episodes=2, seed=0)
+    for count in (1, 2):
+        assert_drawn_as_rendered(make, run[:count], [0])

@@ -119,7 +119,7 @@ def test_a_run_that_gets_another_id_keeps_everything_and_follows_its_source(db, 
     db.delete("job")
     again = node(0, frames=1, constants={"size": 7})
     again.derive("job", right, name="other")
-    again.render("job", Counter)
+    again.render([episode for episode in again.run("job") if "frame" not in episode], Counter)
     again.note(again.run("job")[0], "seen")
     merge(db, again)
     assert db.run("job").id != again.run("job").id and db.run("job").constants == {"size": 7}
