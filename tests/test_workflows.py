@@ -2,6 +2,7 @@
 
 import csv
 import ctypes.util
+import re
 import runpy
 
 import numpy as np
@@ -116,3 +117,18 @@ def test_hopper(run, db, tmp_path):
     [worst] = db.episodes("has_scene and not has_frames", order_by="total_reward", limit=1)
     assert worst.total_reward > 2000 and repr(worst) in run("hopper", "analyze lab worst.mp4")
     assert pictures_in(tmp_path / "worst.mp4")[0] == 101
+
+
+def test_crashes(run, db, tmp_path):
+    printed = run("crashes", "lab", real("sb3-ppo-lunarlander/LunarLander-v2.zip"), "out")
+    last_rewards = [episode["reward"][-1] for episode in db.run("wind")]
+    assert len(db.episodes("run = 'wind' and ending = 'landed'")) == last_rewards.count(100) > 100
+    saved = [episode.annotations["branch_step"] for episode in db.run("retries") if episode["reward"][-1] == 100]
+    assert f"it was saved: {max(saved)}\n" in printed and len(db.runs()) == 14
+    assert pictures_in(tmp_path / "out/crashes.mp4")[0] > 60 and len(list(tmp_path.glob("out/*.png"))) == 2
+
+
+def test_the_debugging_page_shows_the_example():
+    page, script = ((ROOT / name).read_text(encoding="utf-8") for name in ("docs/debugging.md", "examples/crashes.py"))
+    blocks = re.findall(r"^```py\n(.*?)^```$", page, re.M | re.S)
+    assert len(blocks) == 6 and all(block in script for block in blocks)

@@ -47,6 +47,8 @@ def count_different(parts: Sequence[Chosen]) -> tuple[int, int] | None:
 
     A digest covers the seed, so episodes that an environment repeats under different seeds must be read.
     """
+    if all("steps" in part.run.description.get("parent", ()) for part in parts):
+        return None  # From a late step, few courses are left. `branch` itself warns if no step has more than one.
     total = sum(len(part.positions) for part in parts)
     totals = np.concatenate([part.field("length") + np.pi * part.field("discounted_return") for part in parts])
     if 2 * _count_numbers(totals.view(np.uint64)) > total:
