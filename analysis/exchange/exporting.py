@@ -88,7 +88,8 @@ def _list_common_omissions(format: Format, job: ExportJob) -> None:
         if any(group.run.description.get("reset_options") for group in table.groups):
             omissions.leave_out("reset_options", "not part of a step")
     if format.name != "parquet":
-        for name in sorted(table.annotations().keys() - (table.identifiers() if format.name in ("csv", "npz") else ())):
+        held = table.identifiers() if format.name in ("csv", "npz", "d4rl") else ()
+        for name in sorted(table.annotations().keys() - held):
             omissions.leave_out(name, "an annotation: export as parquet")
     episode_count = table.tracks["order"][-1] + 1
     if not format.multi_agent and len(table.tracks) > episode_count:

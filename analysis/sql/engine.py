@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import difflib
 import functools
 import itertools
 import os
@@ -300,6 +301,9 @@ def _explain_error(message: str, query: str, tables: TableSet, user_tables: Coll
             if type_.kind == "many_keys":
                 what = f"a dict whose keys differ between episodes and are over {MAX_FIELDS:,} in all"
             return f"{column} is not in SQL, which leaves out {what}. Read it in Python: db.episodes()[0][{column!r}]."
+    annotations = {own.lower(): own for run in tables.runs for own in run.notes.annotations}
+    if near := difflib.get_close_matches(name, annotations, 1):
+        return f"{message}\nThe annotation {annotations[near[0]]} is in the table outcomes, while an episode has it."
     empty = re.search(r'Cannot extract field .* from expression "(?:\w+\.)?(\w+)"', message)
     if empty and empty[1] in tables.column_types and not tables.column_types[empty[1]].children:
         return f"{empty[1]} has no fields: none were recorded in these runs."

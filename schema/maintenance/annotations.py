@@ -205,8 +205,8 @@ def _encoded(name: str, array: pa.Array) -> Values:
     elif kind in (pa.string(), pa.large_string(), pa.string_view()):
         encoded = array.cast(pa.large_string()).dictionary_encode()
         code, value, texts = TEXT, encoded.indices, encoded.dictionary.to_pylist()
-        if max(map(len, texts)) > MAX_TEXT_LENGTH:
-            raise Error(f"{name} has a text of over {MAX_TEXT_LENGTH:,} characters.")
+        if max(map(len, texts)) > MAX_TEXT_LENGTH or "\0" in "".join(texts):
+            raise Error(f"{name} has a text of over {MAX_TEXT_LENGTH:,} characters, or with a NUL in it.")
     else:
         raise Error(f"an annotation is a number, a bool or text, and {name} is of the type {kind}.")
     if name == "success" and code != BOOL:

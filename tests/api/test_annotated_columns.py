@@ -3,6 +3,7 @@
 import csv
 import json
 
+import h5py
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -48,6 +49,9 @@ def test_conditions_and_orders(lab):
     assert found(order_by="cost desc", limit=2) == [("b", 2), ("b", 3)]
     assert found("env_kwargs.steps = 2 and episodes.cost is null") == [("a", 3)]
     assert found("episode = 0", order_by="env_kwargs.steps desc") == [("b", 0), ("a", 0)]
+    for wrong in (lambda: found("costs > 1"), lambda: lab.sql("select cost from episodes")):
+        with pytest.raises(rollbook.Error, match="annotation cost is in the table outcomes"):
+            wrong()
 
 
 @pytest.mark.filterwarnings("ignore::rollbook.DataWarning")
@@ -110,6 +114,10 @@ def test_exports(lab, tmp_path):
     with np.load(tmp_path / "out.npz") as arrays:
         assert (arrays["user"].tolist(), arrays["cost.absent"].tolist()) == (list("xxxyyyy"), [False] * 5 + [True] * 2)
         np.testing.assert_array_equal(arrays["x"], [0.5] * 3 + [np.nan] * 4)
+    with h5py.File(tmp_path / "out.d4rl") as file:
+        assert file["metadata/user"].asstr()[()].tolist() == list("xyy") and "cost" not in file["metadata"]
+    with data_warnings("'cost', 'good', 'user', 'x' .an annotation"):
+        lab.export(tmp_path / "all-v0", format="minari")
 
 
 def test_the_command(lab, command):

@@ -82,6 +82,7 @@ def test_bad_input_stores_nothing(db, tmp_path):
         (run, {"x": 2**64}, "exactly"),
         (run, {"x": "\ud800"}, "exactly"),
         (run, {"x": lambda one: 1 / (4 - len(one))}, "episode 2 of run 'a'.*ZeroDivisionError"),
+        (run, {"x": "a\0"}, "NUL"),
         (run, {"Length": 1}, "built-in"),
         (run, {"_note": "a"}, "a letter"),
         (run, {"success": 0.5}, "true or false"),
