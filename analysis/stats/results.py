@@ -80,11 +80,12 @@ def interval_metadata(
     level = f"{bootstrap.confidence * 100:.10g}%"
     if bootstrap.calibrated:
         method = " or ".join(dict.fromkeys(methods))
-        kind, sample = "Wilson interval" if method == "Wilson's" else "calibrated interval", f"over {resampled}"
+        kind, method = ("Wilson interval", "") if method == "Wilson's" else ("calibrated interval", f"; {method}")
+        sample = f"over {resampled}"
     else:
         kind, sample = "percentile bootstrap interval", f"resampling {resampled}"
-        method = f"{bootstrap.resamples:,} resamples, seed {bootstrap.seed}"
-    note = f"{value}; low to high is the {level} {kind} of {estimate}, {sample} ({counted}; {method})."
+        method = f"; {bootstrap.resamples:,} resamples, seed {bootstrap.seed}"
+    note = f"{value}; low to high is the {level} {kind} of {estimate}, {sample} ({counted}{method})."
     if dependent := re.match("episodes|steps", resampled):
         note += (
             f" {dependent[0].capitalize()} of one checkpoint are not independent training runs: to judge a "
