@@ -242,10 +242,10 @@ class Database:
         """Store what a function computes from each whole episode as the columns `derived.NAME.*`.
 
         `fn` gets an episode, or each agent's track, and returns a dict of arrays with a row for each step. If it fails,
-        nothing is stored.
+        nothing is stored. The same function may later add the values of more episodes.
 
         Args:
-            overwrite: Replace all that these episodes' runs have under this name, once the new values are whole.
+            overwrite: Replace what these episodes' runs have under this name, once the new values are whole.
             workers, executor: As in `record`.
         """
         from .recorder.columns import add_columns

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..schema.arguments import whole_number
 from ..schema.episode import Episode
-from ..schema.errors import Error, warn
+from ..schema.errors import Error, listing, warn
 from ..schema.maintenance.columns import discard_version, make_current
-from ..schema.records import FileDescription
+from ..schema.records import FileDescription, policy_identity
 from ..schema.run import Run
 from ..schema.runtime.signals import signals_deferred, sigterm_as_interrupt
 from ..schema.runtime.terminal import progress_bar
@@ -23,7 +23,7 @@ from ..schema.write.run_writer import RunWriter
 from ..schema.write.signature import Field
 from .additions import numbers_by_run
 from .options import check_executor
-from .policies.interface import policy_name
+from .policies.identity import describe_function
 from .seeding import global_generators_restored
 from .stored import addition_writer
 
@@ -85,25 +85,15 @@ def add_columns(
     if not callable(function):
         raise Error(f"add_columns takes a function from an episode to a dict of arrays, not {function!r:.80}.")
     catalog.folder.check_writable()
+    maker = describe_function(function)
     jobs: list[tuple[ColumnJob, Sequence[int]]] = []
+    replaced = {}
     for run_id, numbers in numbers_by_run(episodes, "columns").items():
         check_name(name, run := catalog.get(run_id))
-        if f"derived.{name}" in run.added and not overwrite:
-            raise Error(
-                f"the run {run.label['name']!r} already has derived.{name}. Choose another name, or replace it with "
-                "overwrite=True (--overwrite)."
-            )
-        description: FileDescription = {
-            "kind": "derived",
-            "run": run.description,
-            "name": name,
-            "version": run.next_version(),
-        }
-        description |= {
-            "policy": f"add_columns({policy_name(function)})",
-            "checkpoint": None,
-            "checkpoint_sha256": None,
-        }
+        description: FileDescription = {"kind": "derived", "run": run.description, "name": name}
+        description.update(maker, version=run.next_version())  # type: ignore[call-arg, typeddict-item]
+        _check_nothing_is_lost(run, description, numbers, overwrite)
+        replaced[run_id] = run if overwrite else None
         jobs.append((_FunctionJob(Run(catalog, run_id), function, description), numbers))
     if not jobs:
         return warn(f"no episode was given, so derived.{name} was added to none.")
@@ -116,7 +106,28 @@ def add_columns(
         raise
     with signals_deferred():
         for job, _ in jobs:
-            make_current(catalog, job.description)
+            make_current(catalog, job.description, replaced[job.description["run"]["id"]])
+
+
+def _check_nothing_is_lost(run: Snapshot, new: FileDescription, numbers: Sequence[int], overwrite: bool) -> None:
+    """The function that made a name's values may add those of more episodes. Anything else replaces all of them."""
+    if (places := run.added.get(column := f"derived.{new['name']}")) is None:
+        return
+    having, has = run.numbers[places["file"] >= 0], f"the run {run.label['name']!r} already has {column}"
+    if overwrite and len(left_out := np.setdiff1d(having, numbers)):
+        raise Error(
+            f"{has} in episode {listing(left_out.tolist())}, which would lose it. Give those episodes too, or first "
+            "delete it with db.delete_columns."
+        )
+    old = next(
+        file.description for file in run.files if file.kind == "derived" and file.description["name"] == new["name"]
+    )
+    is_other = policy_identity(old) != policy_identity(new)
+    if not overwrite and (is_other or np.isin(numbers, having).any()):
+        raise Error(
+            f"{has}{', from another function' * is_other}. Choose another name, or replace it with overwrite=True "
+            "(--overwrite)."
+        )
 
 
 class _FunctionJob(NamedTuple):

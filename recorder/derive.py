@@ -94,8 +94,6 @@ def _description_under(name: str, run: Snapshot, policy: PolicyDescription) -> F
     """Refuse a name that holds another policy's columns."""
     description: FileDescription = {"kind": "derived", "run": run.description, "name": name}
     description.update(policy)  # type: ignore[typeddict-item]
-    if name in run.versions:
-        description["version"] = run.versions[name]
     for old in (file.description for file in run.files if file.kind == "derived"):
         if old["name"] == name and (change := policy_change(old, policy)):
             raise Error(
@@ -104,6 +102,8 @@ def _description_under(name: str, run: Snapshot, policy: PolicyDescription) -> F
             )
         if old["name"] == name:  # Readers take a name's files only if they all describe the policy alike.
             description = {**old, "run": run.description}
+    if version := run.versions.latest(name):
+        description["version"] = version
     return description
 
 

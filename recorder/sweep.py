@@ -76,12 +76,27 @@ def grid(
         recording.training_env = TrainingEnv(env, options.env_kwargs)
         return recording.start(policy, run_name, options.checkpoint)
 
+    # A run's name spells its settings as they were first given, perhaps in another order, or 1 for 1.0.
+    stored = {
+        run.label["name"]: own
+        for run in (catalog.all() if options.resume else ())
+        if run.label["name"].startswith(f"{name}/")
+        for own in [{key: run.label["tags"].get(key) for key in values}]
+        if sorted(run.label["name"][len(name) + 1 :].split(",")) == sorted(_label(own).split(","))
+    }
     points = {}
     for combination in itertools.product(*values.values()):
         own = dict(zip(values, combination, strict=True))
-        label = ",".join(f"{key}={_text(value)}" for key, value in own.items())
-        points[check_name(f"{name}/{label}")] = _Point(label, functools.partial(start, f"{name}/{label}", own))
+        run_name, wanted = check_name(f"{name}/{_label(own)}"), as_json(own)
+        if run_name not in stored:
+            run_name = next((old for old, its in stored.items() if its == wanted and old not in points), run_name)
+        own |= {key: old for key, old in stored.get(run_name, {}).items() if type(own[key]) in (int, float)}
+        points[run_name] = _Point(_label(own), functools.partial(start, run_name, own))
     return _record_each(catalog, env, options, points, "grid", "combination")
+
+
+def _label(settings: Mapping[str, Any]) -> str:
+    return ",".join(f"{key}={_text(value)}" for key, value in settings.items())
 
 
 def _text(value: object) -> str:

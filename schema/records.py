@@ -159,7 +159,8 @@ class FileDescription(TypedDict):
     entries: NotRequired[NotesSummary]  # In a notes file.
     notes: NotRequired[list[Format2Note]]  # In its place, in format 2.
     asset: NotRequired[str]  # In an asset file: its key.
-    version: NotRequired[str]  # Of frames, scenes or derived columns that replace others. The greatest counts.
+    version: NotRequired[str]  # Of frames, scenes or derived columns that replace others.
+    replaces: NotRequired[list[str]]  # In a replacement file: the versions of its name that no longer count.
     # In a derived file: the name of the columns, and the keys of `PolicyDescription`.
     name: NotRequired[str]
     policy: NotRequired[str | None]

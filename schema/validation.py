@@ -56,6 +56,9 @@ def check_description(description: Any) -> FileDescription:
         raise ValueError("its asset is not valid")
     if not re.fullmatch("[0-9]{10}-[0-9a-f]+", description.get("version", "0000000000-0")):
         raise ValueError("its version is not valid")
+    replaces = description.get("replaces")
+    if description["kind"] == "replacement" and not (type(replaces) is list and set(map(type, replaces)) <= {str}):
+        raise ValueError("what it replaces is not valid")
     if ("notes" in description) + ("entries" in description) != (description["kind"] == "notes"):
         raise ValueError("its notes are not valid")
     if "entries" in description:

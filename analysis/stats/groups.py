@@ -96,10 +96,13 @@ def _scales(
     ends, is_rate = np.empty((2, len(sizes))), np.empty(len(sizes), bool)
     starts = np.cumsum(sizes) - sizes
     has_only_flags = np.logical_and.reduceat((values == 0) | (values == 1), starts)
+    is_flat = values[starts] == values[starts + sizes - 1]
     order = np.argsort(tasks, kind="stable")
     for own in np.split(order, np.flatnonzero(np.diff(tasks[order])) + 1):
         shifts = starts[own] - (np.cumsum(sizes[own]) - sizes[own])
         (low, high), is_rate[own] = scale_of(values[np.repeat(shifts, sizes[own]) + np.arange(sizes[own].sum())])
+        if is_flat[own].all() and low * high > 0:  # That no group varies does not show that no other value can come.
+            low, high, is_rate[own] = min(low, 0), max(high, 0), False
         if 0 <= low <= high <= 1 and (of_flags[own].any() or _FRACTION.search(name)):
             low, high, is_rate[own] = 0, 1, has_only_flags[own]
         ends[:, own] = [[low], [high]]

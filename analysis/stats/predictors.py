@@ -96,6 +96,11 @@ def _predictors(parts: list[Part], outcome: str, columns: list[str], until: int,
         "above 0.5 means that values above the threshold go with 1, and below 0.5 with 0. p allows for every feature "
         f"tried, and for episodes that share a seed ({_PERMUTATIONS:,} permutations)."
     )
+    made = (file.description for run in snapshots for file in run.files if file.kind == "derived")
+    whole = {f"derived.{one['name']}" for one in made if str(one["policy"]).startswith("add_columns(")}
+    for name in sorted(whole):
+        if any(f"{column}.".startswith(f"{name}.") or column == "derived" for column in columns):
+            note += f" {name} was computed from whole episodes, so it tells nothing in advance if it looks ahead."
     return rank_features(features, y, blocks, rng, originals).replace_schema_metadata({"note": note})
 
 

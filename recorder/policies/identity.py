@@ -3,7 +3,7 @@
 import functools
 import inspect
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,19 @@ def describe_policy(policy: Policy, checkpoint: str | os.PathLike[str] | None = 
             is_empty = False
     description["policy_digest"] = None if is_empty else digest.hexdigest()
     return description
+
+
+def describe_function(function: Callable[..., Any]) -> PolicyDescription:
+    """For `add_columns`. Two lambdas have one name, so the digest also covers the code and the values that it names."""
+    digest, code = xxhash.xxh3_128(b"".join(_pieces(function, has_checkpoint=False))), function
+    while isinstance(code, functools.partial):
+        code = code.func
+    if inspect.isfunction(code := getattr(code, "__func__", code)):
+        named = inspect.getclosurevars(code)
+        for piece in _bytes_of([code.__code__, code.__defaults__, code.__kwdefaults__, named.nonlocals, named.globals]):
+            digest.update(piece)
+    name = f"add_columns({policy_name(function)})"
+    return PolicyDescription(policy=name, checkpoint=None, checkpoint_sha256=None, policy_digest=digest.hexdigest())
 
 
 def policy_change(before: PolicyDescription | FileDescription, now: PolicyDescription | FileDescription) -> str | None:
@@ -92,5 +105,7 @@ def _bytes_of(value: Any, parents: tuple[int, ...] = ()) -> Iterator[bytes]:
     elif isinstance(value, Mapping | list | tuple) and id(value) not in parents:
         for item in sorted(value.items(), key=lambda item: str(item[0])) if isinstance(value, Mapping) else value:
             yield from _bytes_of(item, (*parents, id(value)))
+    elif inspect.iscode(value):
+        yield from _bytes_of([value.co_code.hex(), value.co_names, value.co_consts])
     elif isinstance(value, int | float | str | np.generic | os.PathLike):
         yield f"{value!s};".encode(errors="replace")

@@ -1,4 +1,4 @@
-"""Replaces and deletes derived columns, by publishing a marker of the version that counts from then on."""
+"""Replaces and deletes derived columns, by publishing a marker of a whole version and of those it replaces."""
 
 import contextlib
 import functools
@@ -6,17 +6,22 @@ import functools
 from ..errors import FileInUse, NotFound, suggest
 from ..records import FileDescription
 from ..storage.catalog import Catalog
-from ..storage.snapshot import Snapshot, version_of
+from ..storage.snapshot import Snapshot
+from ..storage.versions import version_of
 from ..write.shard import ShardWriter
 
 
-def make_current(catalog: Catalog, columns: FileDescription) -> None:
-    """Let the version in this description count, and free the space of the earlier ones."""
+def make_current(catalog: Catalog, columns: FileDescription, replaced: Snapshot | None) -> None:
+    """Let the version in this description count, in place of all that the snapshot `replaced` has under its name."""
+    old = set(replaced.versions.declared(columns["name"])) if replaced else set()
+    if replaced and any(file.description.get("name") == columns["name"] for file in replaced.files):
+        old.add("")
     marker: FileDescription = {
         "kind": "replacement",
         "run": columns["run"],
         "name": columns["name"],
         "version": columns["version"],
+        "replaces": sorted(old),
     }
     catalog.folder.publish(
         run_id := columns["run"]["id"], "replacement", functools.partial(ShardWriter().write, description=marker)
@@ -37,4 +42,5 @@ def delete_columns(catalog: Catalog, run: Snapshot, name: str) -> None:
     known = [key.removeprefix("derived.") for key in run.added if key != "frame"]
     if (name := str(name).removeprefix("derived.")) not in known:
         raise NotFound(f"the run {run.label['name']!r} has no derived.{name}. {suggest(name, known, 'derived names')}")
-    make_current(catalog, {"kind": "derived", "run": run.description, "name": name, "version": run.next_version()})
+    empty: FileDescription = {"kind": "derived", "run": run.description, "name": name, "version": run.next_version()}
+    make_current(catalog, empty, run)

@@ -16,7 +16,8 @@ from ..storage.catalog import Catalog
 from ..storage.file_summary import FileSummary
 from ..storage.folder import LABEL, RUNS, DatabaseFolder, new_file_name
 from ..storage.parts import closes, closings_in, contains, linked
-from ..storage.snapshot import Snapshot, conflicting_derived, displaced, distinct, joined, version_of
+from ..storage.snapshot import Snapshot, displaced, distinct, joined
+from ..storage.versions import conflicting_derived, version_of
 from ..write.shard import ShardWriter
 from .copying import copy_episodes
 from .delete import free_deleted_runs
@@ -129,11 +130,12 @@ def _copy_new_files(folder: DatabaseFolder, source: DatabaseFolder, destination:
     files = [file for file in theirs.files if file.description.get("whole_run")] or theirs.files
     conflicts = conflicting_derived(files, ours.files)
     problems = [f"{problem} Derive it here under another name." for problem in conflicts.values()]
+    refused = {file.description["name"] for file in files if file.key in conflicts}  # Their markers too.
     labelled = theirs.was_deleted or folder.current_names([ours.id])[0] is not None
     if labelled and theirs.exists:  # The run keeps the name that it has here, so it was not renamed.
         files = [file for file in files if not closes(file)]
     files = sorted(files, key=lambda file: _COPY_ORDER.index(file.kind))
-    new = _new_files([file for file in files if file.key not in conflicts], theirs, ours)
+    new = _new_files([file for file in files if file.description.get("name") not in refused], theirs, ours)
     copy = functools.partial(
         _copy_file, folder, source, ours.id, {file.key.name for file in (*ours.files, *ours.later)}
     )
@@ -161,7 +163,7 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
         return []
     deleted = np.union1d(ours.deleted, theirs.deleted)
     new, groups = set(), collections.defaultdict(list)
-    files = [file for file in files if version_of(file) >= ours.versions.get(file.description.get("name", ""), "")]
+    files = [file for file in files if not ours.versions.is_replaced(file)]
     for file in sorted((*ours.files, *files), key=version_of, reverse=True):
         name = file.description.get("name")
         groups[file.kind, name and (name, version_of(file))].append(file)
@@ -183,9 +185,7 @@ def _new_files(files: Sequence[FileSummary], theirs: Snapshot, ours: Snapshot) -
         its_planned = file.description["run"]["planned_episodes"]
         plans_more = its_planned is not None and (planned is None or its_planned > planned)
         is_new_header = (file.kind == "run" or closes(file)) and file.key.name not in names
-        is_new_header |= file.kind == "replacement" and version_of(file) > ours.versions.get(
-            file.description["name"], ""
-        )
+        is_new_header |= file.kind == "replacement" and not ours.versions.counts(file)
         is_new_header |= file.description.get("asset") in assets
         has_new_note = file.kind == "notes" and (damage_in(file) or ours.notes.lacks(file, deleted))
         if id(file) in new or plans_more or is_new_header or has_new_note:

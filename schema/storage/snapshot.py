@@ -11,10 +11,11 @@ from ..description import random_id
 from ..errors import listing
 from ..layout import EPISODE_ROW, SCENE, VISUALS
 from ..read.shard import ShardRows
-from ..records import Closing, RunDescription, RunLabel, policy_identity
-from .file_summary import FileKey, FileSummary
+from ..records import Closing, RunDescription, RunLabel
+from .file_summary import FileSummary
 from .notes import Notes
 from .parts import UNPLACED, closings_in, is_in_parts, job_of, later_files, parts_of, ranges_in
+from .versions import Versions, conflicting_derived, version_of
 
 # Where an episode is stored: an index into `Snapshot.files`, a row of that file's table, and one of its layouts.
 _PLACE = np.dtype([("file", "i8"), ("position", "i8"), ("layout", "i8")])
@@ -44,8 +45,8 @@ class Snapshot:
             episode. Its `file` is -1 where the episode has none.
         scenes: Likewise, the place of each finished episode's scene, in its own shard or in a file that was added.
         assets: The files of the scenes' assets, by key.
-        versions: The version that counts of each name of derived columns that was ever replaced or deleted.
-        replaced: The files of derived columns of other versions than that: older ones, and newer ones not yet whole.
+        versions: Which versions of derived columns count.
+        replaced: The files of the other versions: those that were replaced, and those that are not whole yet.
         notes: The notes and annotations.
         planned: How many episodes were asked for, or None if that is unknown.
         damage: A message for each file that is left out.
@@ -68,13 +69,8 @@ class Snapshot:
         left_out = {file.key for file in self.later}
         files = [file for file in files if file.key not in left_out]
         self.closings = closings_in(files)
-        markers = (file.description for file in files if file.description["kind"] == "replacement")
-        self.versions = dict(sorted((marker["name"], marker.get("version", "")) for marker in markers))
-        self.replaced = [
-            file
-            for file in files
-            if "name" in file.description and version_of(file) != self.versions.get(file.description["name"], "")
-        ]
+        self.versions = Versions(files)
+        self.replaced = [file for file in files if not self.versions.counts(file)]
         conflicts = conflicting_derived(files, files)
         left_out = {*conflicts, *(file.key for file in self.replaced)}
         files = [file for file in files if file.key not in left_out]
@@ -150,7 +146,7 @@ class Snapshot:
     @property
     def outdated(self) -> list[FileSummary]:
         """Those of `replaced` that will never count. A newer version may still be being written."""
-        return [file for file in self.replaced if version_of(file) < self.versions.get(file.description["name"], "")]
+        return [file for file in self.replaced if self.versions.is_replaced(file)]
 
     def next_version(self) -> str:
         """A version that is greater than any of the run's. Its random end decides between two made at once."""
@@ -229,7 +225,7 @@ class Snapshot:
             else f"{count:,} of {self.planned:,} episodes"
         )
         why = "An unfinished run is biased toward short episodes."
-        if not count:
+        if not count and not self.description.get("parent"):  # A branch cannot be resumed.
             why = "If it is no longer recording, finish it with resume=True, or remove it with db.delete (rollbook rm)."
         return f"run {name!r} is incomplete: it has {has}. {why}"
 
@@ -290,28 +286,6 @@ def displaced(runs: Sequence[Snapshot]) -> list[Snapshot]:
             jobs = [(run, job_of(run.description)) for run in sharing if is_in_parts(run.description)]
             found |= {run for run, job in jobs for other, its in jobs if job == its and other.claim() < run.claim()}
     return sorted((run for run in found if run.exists), key=Snapshot.claim, reverse=True)
-
-
-def conflicting_derived(files: Sequence[FileSummary], existing: Sequence[FileSummary]) -> dict[FileKey, str]:
-    """Those of `files` that would mix a second policy into derived columns of `existing`, each with a message.
-
-    Where `existing` itself has several policies under one name, the lowest `policy_identity` counts.
-    """
-    first_by_name: dict[tuple[str, str], FileSummary] = {}
-    for file in sorted(_derived(existing), key=lambda file: policy_identity(file.description)):
-        first_by_name.setdefault((file.description["name"], version_of(file)), file)
-    conflicts = {}
-    for file in _derived(files):
-        name = file.description["name"]
-        first = first_by_name.get((name, version_of(file)))
-        if first is not None and policy_identity(file.description) != policy_identity(first.description):
-            message = f"{file.path} holds derived.{name} from another policy or checkpoint than {first.path}."
-            conflicts[file.key] = message
-    return conflicts
-
-
-def version_of(file: FileSummary) -> str:
-    return file.description.get("version", "")
 
 
 def _derived(files: Sequence[FileSummary]) -> list[FileSummary]:

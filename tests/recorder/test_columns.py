@@ -1,6 +1,7 @@
 """Columns that a function computes from whole episodes: adding, replacing, deleting and exporting them."""
 
 import shutil
+import warnings
 
 import h5py
 import numpy as np
@@ -74,8 +75,47 @@ def test_the_old_values_count_until_the_new_are_whole(db):
         db.add_columns(run, watching, name="v")
     with pytest.raises(rollbook.Error, match="differ only in case"):
         db.add_columns(run, watching, name="V")
-    db.add_columns(run[1], watching, name="v", overwrite=True)
-    assert seen == [[1, 1]] and run.read("derived.v.r").tolist() == [None, 2]
+    with pytest.raises(rollbook.Error, match="in episode 0, which would lose it"):
+        db.add_columns(run[1], watching, name="v", overwrite=True)
+    db.add_columns(run, watching, name="v", overwrite=True)
+    assert seen == [[1, 1], [1, 1]] and run.read("derived.v.r").tolist() == [2, 2]
+
+
+def test_only_the_same_function_adds_more_episodes(db):
+    run = write(db, lengths=[1, 1, 1])
+    db.add_columns(run[0], constant(1), name="v")
+    for other in (constant(2), lambda episode: {"r": np.ones(1)}):
+        with pytest.raises(rollbook.Error, match="from another function"):
+            db.add_columns(run[1], other, name="v")
+    with pytest.raises(rollbook.Error, match=r"already has derived\.v\. "):
+        db.add_columns(run, constant(1), name="v")
+    db.add_columns(run[2], constant(1), name="v")
+    db.compact()
+    assert run.read("derived.v.r").tolist() == [1, None, 1]
+
+
+@pytest.mark.parametrize("how", ["merge", "copy"])
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_each_part_of_a_job_keeps_its_values(db, tmp_path, how, overwrite):
+    with rollbook.open(tmp_path / "other") as other:
+        for part, lab in enumerate((db, other)):
+            run = lab.record(Counter, "random", episodes=4, seed=0, name="r", part=(part, 2))
+            lab.add_columns(run, lambda one: {"r": np.full(len(one), one.index)}, name="v", overwrite=overwrite)
+            lab.add_columns(run, constant(part), name="unlike")
+        if how == "merge":
+            with pytest.raises(rollbook.Error, match=r"derived\.unlike from another"):
+                db.merge(other)
+        else:
+            shutil.copytree(other.path / "runs", db.path / "runs", dirs_exist_ok=True)
+            with data_warnings("derived.unlike from another"):
+                db.runs()
+    with warnings.catch_warnings(action="ignore"):
+        db.add_columns("r", constant(7), name="unlike", overwrite=True)
+    db.compact()
+    assert db.run("r").read("derived.v.r").tolist() == np.repeat(range(4), 3).tolist() and db.verify() == []
+    assert set(db.run("r").read("derived.unlike.r")) == {7}
+    episodes = plain_reader()["read_run"](db.path / "runs" / run.id)
+    assert {number: columns["", "derived.v.r"][0] for number, columns in episodes.items()} == {n: n for n in range(4)}
 
 
 @pytest.mark.parametrize("how", ["merge", "copy"])

@@ -43,6 +43,12 @@ def test_a_function_resumed_and_in_parts(db):
     assert [[(episode.seed, len(episode)) for episode in run] for run in runs] == [[(0, 2), (1, 2), (2, 2)]] * 2
 
 
+def test_resuming_finds_settings_that_are_spelt_otherwise(db):
+    first = db.grid(make, push, {"g": [1, 2], "limit": [3]}, name="p", episodes=1, seed=0)
+    again = db.grid(make, push, {"limit": [3], "g": [2.0, 1.0, 4.0]}, name="p", episodes=2, resume=True)
+    assert [run.id for run in again[:2]] == [first[1].id, first[0].id] and [len(run) for run in db.runs()] == [2] * 3
+
+
 @pytest.mark.parametrize(
     ("settings", "options", "message"),
     [

@@ -57,7 +57,7 @@ class Listing:
             if (wanted := fields.get(f"{name}_is")) in ("null", "not null"):
                 conditions.append(f"{column} IS {wanted}")
             elif wanted:
-                compare(f"{column}::{type_}", "=", wanted, type_)
+                compare(f"{column}::{type_}", "=", wanted.removeprefix("="), type_)
         numbers = {one["name"]: keys[f"findings.{one['name']}"] for one in findings if one["kind"] == "number"}
         for field, key in ({name: keys[name] for name in _RANGES} | numbers).items():
             for name, operator in ((f"{field}_from", ">="), (f"{field}_to", "<=")):
@@ -102,7 +102,7 @@ class Listing:
 
     def queue_sql(self) -> str:
         """The episodes to review, from the page's first on."""
-        return self._first("run, episode", QUEUE_ROWS)
+        return self._first("run_id, episode", QUEUE_ROWS)
 
     def _first(self, columns: str, count: int) -> str:
         return (

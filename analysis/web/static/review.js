@@ -3,7 +3,7 @@
 
 class Review {
   root = byId("review");
-  // Pairs of run and episode. The list is taken once, since labelling changes what a filter matches.
+  // Pairs of a run's id and an episode. The list is taken once, since labelling changes what a filter matches.
   queue = JSON.parse(sessionStorage.queue ?? "[]");
 
   constructor() {
@@ -27,7 +27,7 @@ class Review {
         typing = target.matches("textarea, input:is([type=text], [type=number])");
       if (ctrlKey || metaKey || altKey || typing || (repeat && /\d/.test(key))) return;
       if (shown === "episodes" && key === "r") byId("start-review").click();
-      else if (player.active && this.act(key.toLowerCase())) event.preventDefault();
+      else if (player.active && !this.root.hidden && this.act(key.toLowerCase())) event.preventDefault();
     });
   }
 
@@ -51,7 +51,8 @@ class Review {
   }
 
   show() {
-    if (!player.panes.length) return;
+    this.root.hidden = player.panes.length !== 1; // Of two episodes, nothing would tell which one a key is for.
+    if (this.root.hidden) return;
     const { header } = player.panes[0],
       current = new Map(header.annotations).get(byId("label-name").value.trim());
     const button = (key, text, ariaPressed) => {
@@ -63,7 +64,7 @@ class Review {
       ...this.choices().map(({ text }, at) => button(String(at + 1), text, text === current)),
       button("0", "none", null),
     ]);
-    this.at = this.queue.findIndex(([run, episode]) => run === header.run && episode === header.episode);
+    this.at = this.queue.findIndex(([run, episode]) => header.base.includes(`/${run}/`) && episode === header.episode);
     byId("queue").hidden = this.at < 0;
     byId("queue").querySelector("output").value = `${whole(this.at + 1)} of ${whole(this.queue.length)}`;
     if (this.noted?.header.base !== header.base) byId("note-form").hidden = true;
@@ -92,24 +93,32 @@ class Review {
       name = byId("label-name").value.trim();
     await source.write(header, "annotation", { name, value });
     const goesOn = value !== null && this.at >= 0,
-      isLast = this.at === this.queue.length - 1;
-    if (goesOn && !isLast) await this.move(1);
-    else await this.reload();
+      isLast = goesOn && !(await this.move(1));
+    if (!goesOn || isLast) await this.reload();
     const saved = value === null ? `has no ${name}` : `has the ${name} ${text}`;
-    this.tell(header, `${saved}.${goesOn && isLast ? " It was the last of the list." : ""}`);
+    this.tell(header, `${saved}.${isLast ? " It was the last of the list." : ""}`);
   }
 
   async move(steps) {
-    if (this.at < 0 || !this.queue[this.at + steps]) return;
-    const plays = player.playing || player.wanted === player.last;
-    await this.open(this.at + steps);
-    if (plays && player.active) player.play(true);
+    const plays = player.playing || player.wanted === player.last,
+      moved = this.at >= 0 && (await this.open(this.at + steps, steps));
+    if (moved && plays && player.active) player.play(true);
+    return moved;
   }
 
-  async open(at) {
-    const [run, episode] = this.queue[at];
-    history.pushState(null, "", playerAddress([{ run, episode }], null, SceneView.fields));
-    await route();
+  /** Shows the first episode from `at` on that has not been deleted, and returns whether there was one. */
+  async open(at, steps = 1) {
+    for (; this.queue[at]; at += steps) {
+      const [run, episode] = this.queue[at];
+      const header = await source.episode({ run, episode }).catch((error) => {
+        if (error.status !== 404) throw error;
+      });
+      if (!header) continue;
+      history.pushState(null, "", playerAddress([{ run: header.run, episode }], null, SceneView.fields));
+      await route();
+      return true;
+    }
+    return false;
   }
 
   async reload() {

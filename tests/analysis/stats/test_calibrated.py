@@ -105,6 +105,12 @@ def test_equal_values_get_an_interval_on_the_scale_of_their_column():
     assert bounds(analysis.summary({"x": [500] * 20}, "x", by=None))[0] == pytest.approx(500 * wilson(20, 20))
 
 
+def test_two_constant_runs_do_not_make_a_rate():
+    rows, unseen = {"run": np.repeat(["a", "b"], 5), "x": np.repeat([500, 490], 5)}, wilson(0, 5)[1]
+    expected = [-10 - 490 * unseen, -10 + np.hypot(500, 10) * unseen]
+    assert bounds(analysis.difference(rows, "x", baseline="a"))[0] == pytest.approx(expected)
+
+
 def test_a_plateau_of_a_curve_takes_its_scale_from_the_last_point_that_varies():
     rows = {"method": ["a"] * 9, "seed": [0, 1, 2] * 3, "step": np.repeat([1, 2, 3], 3)}
     figure = analysis.learning_curve(rows | {"reward": [9, 20, 30, 480, 490, 500, 500, 500, 500]}, unit="seed")

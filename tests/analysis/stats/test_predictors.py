@@ -80,6 +80,13 @@ def test_chance_is_not_reported_where_episodes_share_seeds(db):
     assert sum(min(analysis.predictors(db.episodes(), coin)["p"].to_pylist()) < 0.05 for coin in coins) <= 4
 
 
+def test_a_column_that_saw_the_whole_episode_is_named(db):
+    run = db.record("CartPole-v1", "random", episodes=30, seed=0)
+    db.add_columns(run, lambda one: {"to_go": one["reward"][::-1].cumsum()[::-1]}, name="v")
+    notes = [analysis.predictors(run, "length < 20", columns=one).schema.metadata for one in (None, "derived.v.to_go")]
+    assert [b"derived.v was computed from whole episodes" in note[b"note"] for note in notes] == [False, True]
+
+
 def test_a_run_that_was_recorded_again_is_no_new_evidence(db):
     for again in range(3):
         for wind, wins in enumerate([[1, 1, 1, 0], [0, 0, 0, 0]]):

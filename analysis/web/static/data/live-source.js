@@ -18,7 +18,7 @@ class LiveSource {
     return { ...page, unlisted: 0 };
   }
 
-  /** The run and number of each listed episode, from the page's first on. */
+  /** The run's id and the number of each listed episode, from the page's first on. */
   queue(fields) {
     return this.json("api/queue", fields);
   }
@@ -98,6 +98,6 @@ class LiveSource {
     if (response.ok) return response;
     if (response.status === 403) throw new Error("The server has a new token. Open the address that it printed.");
     const failure = { error: `The server failed (${response.status}). Its terminal may say why.` };
-    throw new Error((await response.json().catch(() => failure)).error);
+    throw Object.assign(new Error((await response.json().catch(() => failure)).error), { status: response.status });
   }
 }

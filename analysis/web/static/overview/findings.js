@@ -1,11 +1,16 @@
 // Success, annotations and notes in the table of episodes. Each is a `Finding` of resources/findings.py.
 "use strict";
 
+/** A value as a field `NAME_is` has it. The sign tells the label "null" from no label. */
+function exactly(text) {
+  return /^(=|(not )?null$|$)/.test(text) ? `=${text}` : text;
+}
+
 /** A filter for each finding, and the choice of one to group by. */
 function findingFilters(findings) {
   const picker = (name, options) => element("select", { name }, ...options.map((option) => new Option(...option)));
   const filter = ({ name, kind, labels }) => {
-    const choices = [["any", ""], ...labels.map((label) => [label, label]), ["(given)", "not null"], ["(not given)", "null"]];
+    const choices = [["any", ""], ...labels.map((label) => [label, exactly(label)]), ["(given)", "not null"], ["(not given)", "null"]];
     const is = Object.assign(picker(`${name}_is`, choices), { ariaLabel: name });
     const end = (side) => {
       const ariaLabel = `${name} ${side}`;
@@ -37,7 +42,7 @@ function groupsTable({ groups, total, findings }, name) {
     number = (tag, text) => element(tag, { className: "number" }, text);
   const row = ({ value, size, total_reward, length }) => {
     const cell = findingCell(value, { kind: finding.kind }),
-      onclick = () => changeFields({ [`${name}_is`]: value ?? "null", start: "" });
+      onclick = () => changeFields({ [`${name}_is`]: value === null ? "null" : exactly(value), start: "" });
     const link = element("button", { className: "link", onclick }, value === null ? "(not given)" : cell.textContent);
     cell.replaceChildren(link);
     cell.className = "finding";
@@ -58,7 +63,7 @@ function groupsTable({ groups, total, findings }, name) {
 /** The filters for the episodes in which one of the site's `measures` is from `least` to `most`, if there are such. */
 function measureFilters(measure, least, most) {
   const [, name, label] = measure.match(/^([^=]*)(?:=(.*))?$/s);
-  if (label) return least ? { [`${name}_is`]: label } : null;
+  if (label) return least ? { [`${name}_is`]: exactly(label) } : null;
   if (name === "notes") return { notes_is: least ? "not null" : "null" };
   const isBool = site.findings.some((one) => one.name === name && one.kind === "bool");
   return isBool ? { [`${name}_is`]: String(Boolean(least)) } : { [`${name}_from`]: least, [`${name}_to`]: most };

@@ -106,6 +106,32 @@ def test_a_review_by_keyboard(db, visit_live):
     assert db.sql("select episode, step, text from notes").fetchall() == [(3, 10, "1 j - turns <i>late</i>")]
 
 
+def test_a_review_follows_renames_and_passes_deleted_episodes(db, visit_live):
+    run, other = record(db, "a", seed=1, episodes=4), record(db, "b", seed=1, episodes=4)
+    page = visit_live("page=episodes&in=a", write=True)
+    expect(listed(page)).to_have_text(list("0123"))
+    page.keyboard.press("r")
+    expect(page.locator("#queue output")).to_have_text("1 of 4")
+    db.delete(run[1])
+    page.keyboard.press("1")
+    expect(page.locator("#queue output")).to_have_text("3 of 4")
+    expect(page.locator("#review[aria-busy]")).to_have_count(0)
+    db.rename(run, "c")
+    db.rename(other, "a")
+    page.keyboard.press("j")
+    expect(page.locator("#queue output")).to_have_text("4 of 4")
+    assert "run=c" in page.url and run[0].annotations == {"label": "good"}
+
+
+def test_the_label_null_is_text(db, visit_live):
+    db.annotate(record(db, seed=1, episodes=4), kind=["null", None, "not null", "=null"])
+    page = visit_live("page=episodes")
+    expect(listed(page)).to_have_count(4)
+    for label, numbers in ("null", "0"), ("(not given)", "1"), ("not null", "2"), ("=null", "3"), ("(given)", "023"):
+        page.select_option("[name=kind_is]", index=page.locator("[name=kind_is] option").all_inner_texts().index(label))
+        expect(listed(page)).to_have_text(list(numbers))
+
+
 def test_a_write_needs_the_flag_the_token_and_the_pages_origin(db, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     run = write_returns(db, "one", [1.0])
