@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 FILES := $(shell find api schema recorder analysis -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 LINKED := $(VENV)/.linked-$(FILES)
 
-.PHONY: released simulators robots windows demo test faults lint bench gpu
+.PHONY: released simulators robots lerobot windows demo test faults lint bench gpu
 
 demo: $(VENV)/.with-torch,box2d $(LINKED)
 	$(BIN)/python examples/quickstart.py
@@ -38,6 +38,17 @@ $(VENV)/robots/.installed: pyproject.toml $(shell find api schema recorder analy
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check . dm_control gymnasium-robotics hypothesis \
 		metaworld 'numpy<2.4' pytest shimmy
+	touch $@
+
+# LeRobot needs Python 3.12 and an older PyAV. Of robomimic only the loader is used, and its other needs are large.
+lerobot: $(VENV)/lerobot/.installed $(VENV)/.with-dev $(LINKED)
+	ROLLBOOK_LEROBOT=$(abspath $(<D))/bin/python $(BIN)/python -m pytest tests/peers $(ARGS)
+
+$(VENV)/lerobot/.installed:
+	micromamba create --yes --quiet --prefix $(abspath $(@D)) --channel conda-forge python=3.12 pip \
+		'pytorch-cpu=2.10' 'torchvision=0.25=cpu*' 'torchcodec=*=cpu*'
+	$(@D)/bin/python -m pip install --quiet 'lerobot[dataset]==0.7.1' 'torch==2.10.*' 'torchvision==0.25.*' h5py
+	$(@D)/bin/python -m pip install --quiet --no-deps robomimic==0.3.0
 	touch $@
 
 # Windows Python under Wine, with a wheel of this checkout. It needs wine, wine64 and micromamba.

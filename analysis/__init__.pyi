@@ -1,3 +1,5 @@
+from .exchange.column_stats import column_stats as column_stats
+from .exchange.quality import quality as quality
 from .logs.reading import read_scores as read_scores
 from .plots.curves import learning_curve as learning_curve
 from .plots.heatmaps import heatmap as heatmap
@@ -13,6 +15,7 @@ from .rendering.panels import (
     Line as Line,
     Mask as Mask,
     Picture as Picture,
+    Plan as Plan,
     Text as Text,
     View as View,
 )

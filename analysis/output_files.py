@@ -3,15 +3,17 @@
 import contextlib
 import os
 import re
+import shutil
 import sys
 import unicodedata
 import zlib
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
+from ..schema.description import random_id
 from ..schema.episode import Episode
 from ..schema.errors import Error
-from ..schema.storage.files import atomic_write, url_scheme, writing
+from ..schema.storage.files import atomic_write, move, url_scheme, writing
 from ..schema.storage.windows import with_long_names
 
 PathLike = str | os.PathLike[str]
@@ -96,3 +98,22 @@ def creating(target: Path) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(target) as temporary:
             yield temporary
+
+
+@contextlib.contextmanager
+def creating_folder(target: Path) -> Iterator[Path]:
+    """Yield a temporary folder, which takes the place of `target` if the block succeeds."""
+    with writing(target):
+        place = Path(os.path.realpath(target))
+        new, old = (place.with_name(f".{random_id()[:12]}.{ending}") for ending in ("tmp", "old"))
+        new.mkdir(parents=True)
+        try:
+            yield new
+            if place.exists():
+                move(place, old)
+            move(new, place)
+            shutil.rmtree(old, ignore_errors=True)
+        finally:
+            shutil.rmtree(new, ignore_errors=True)
+            if old.exists() and not place.exists():
+                move(old, place)

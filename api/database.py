@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import duckdb
 
     from .analysis.sql.engine import Engine
+    from .recorder.copying import Bound
     from .recorder.options import RecordOptions
     from .recorder.policies.interface import Policy
     from .schema.write.writer import Writer
@@ -508,6 +509,33 @@ class Database:
                 return annotate_table(self._catalog, as_table(episodes, "a table of annotations"), values)
         annotate_episodes(self._catalog, episodes, values)
 
+    def copy(
+        self,
+        episodes: str | Run | Episode | Iterable[Episode],
+        *,
+        name: str,
+        start: "Bound" = None,
+        stop: "Bound" = None,
+        progress: bool | None = None,
+    ) -> Run:
+        """Store these episodes, or a slice of each, as a new run. They are numbered in the order given.
+
+        Frames, scenes, derived columns, annotations and notes come along, and `success` becomes an annotation. An
+        episode that is cut at its end is truncated, and one cut at its start has no seed.
+
+        Args:
+            start, stop: As in a slice. Each is a number, an annotation's name, or a function of the episode.
+        """
+        from .recorder.copying import copy_episodes
+
+        found = self.run(episodes) if isinstance(episodes, str) else episodes
+        chosen = list(found) if isinstance(found, Iterable) else [found]
+        successes: dict[tuple[str, int], bool] = {}
+        for run in {episode.run for episode in chosen if isinstance(episode, Episode)}:
+            rows = self.sql("select episode, success from outcomes where success is not null", runs=run).fetchall()
+            successes |= {(run.id, number): success for number, success in rows}
+        return Run(self._catalog, copy_episodes(self._catalog, chosen, name, (start, stop), successes, progress)["id"])
+
     def import_(self, source: str | os.PathLike[str], *, name: str | None = None, progress: bool | None = None) -> Run:
         """Store a dataset as a new run: Minari, LeRobot, robomimic, ManiSkill, imitation, d3rlpy or flat D4RL-style.
 
@@ -530,7 +558,8 @@ class Database:
         overwrite: bool = False,
         progress: bool | None = None,
     ) -> Path:
-        """Write the episodes that `episodes` would select as "minari", "d4rl", "parquet", "csv" or "npz".
+        """Write the episodes that `episodes` would select as "lerobot", "lerobot2", "robomimic", "minari", "d4rl",
+        "parquet", "csv" or "npz".
 
         What the format cannot hold is listed in a `DataWarning`.
 

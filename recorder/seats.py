@@ -131,8 +131,8 @@ class Seat:
         self._rng: np.random.Generator | None = None
         self.stream_key: int | None = None
         self.draw_calls = -1, 0  # The latest step on which the stream was asked, and how often before on that step.
-        # The random policy's draws for some steps to come, and the first of those steps.
-        self.ahead: Sequence[Any] = ()
+        # The random policy's draws, or a chunked one's actions, for steps to come. Of the draws, the first step.
+        self.ahead: Any = ()
         self.ahead_from = 0
 
     @property

@@ -1,5 +1,6 @@
 """Finds a column by its dotted name among the arrays of some episodes, and reads it."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ class StoredColumn(NamedTuple):
     def size(self) -> int:
         """About the bytes that its rows take once they are read, each as a Python object."""
         size = 0
+        for codec, sizes in (node.video for node in self.node.walk() if node.video):
+            size += int(np.diff(self.rows.spans(sizes), axis=0).sum()) * math.prod(codec.shape)
         for array in {at for node in self.node.walk() for at in (node.values, node.sizes) if at is not None}:
             (starts, stops), dataset = self.rows.spans(array), self.rows.dataset(array)
             size += int((stops - starts).sum()) * (

@@ -70,6 +70,8 @@ SCENE = "_scene"  # The column of an episode's scene. No output can have this na
 # What shows an episode, and is no part of its digest: by column, its flag and the kind of file that adds it.
 VISUALS: dict[str, tuple[str, FileKind]] = {"frame": ("has_frames", "frames"), SCENE: ("has_scene", "scenes")}
 
+PLAN_SECONDS = "plan_seconds"  # An output whose values are no part of the digest, since they never repeat.
+
 # No policy output may take one of these names, in any letter case.
 BUILT_IN_COLUMNS = frozenset(
     {"run_id", "run", "episode", "agent", "t"}
@@ -151,20 +153,52 @@ _NODE_RULES: dict[NodeKind, _NodeRule] = {
 }
 
 
+# The codecs whose packets may be stored, and the only decoders of FFmpeg's that a file can call on.
+DECODERS = {"h264": "h264", "hevc": "hevc", "av1": "libdav1d", "vp9": "vp9", "mpeg4": "mpeg4"}
+
+
+class Codec(NamedTuple):
+    """What decoding a video's packets takes. `extradata` is in hexadecimal, and the colours are FFmpeg's numbers."""
+
+    name: str
+    height: int
+    width: int
+    extradata: str
+    pixel_format: str
+    colorspace: int
+    color_range: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.height, self.width, 3
+
+    @property
+    def is_allowed(self) -> bool:
+        if list(map(type, self)) != [str, int, int, str, str, int, int] or self.name not in DECODERS:
+            return False
+        return min(self.shape) > 0 and NARROW_VALUES < math.prod(self.shape) <= MAX_VALUE_BYTES
+
+
 class Node(NamedTuple):
-    """How one column, or one field of it, is stored. `values` and `sizes` are indices into `Layout.arrays`."""
+    """How one column, or one field of it, is stored. `values` and `sizes` are indices into `Layout.arrays`.
+
+    What the file calls a "video" is an "array" here, since `ShardRows` gives its `values` as pictures.
+    """
 
     kind: NodeKind
     values: int | None = None
     sizes: int | None = None
     keys: tuple[str | int, ...] | None = None
     children: tuple["Node", ...] = ()
+    video: tuple[Codec, int] | None = None  # With the index of its rows' sizes.
 
     def fields(self) -> dict[str | int, "Node"]:
         """The children of a dict or a tuple, by key or position."""
         return dict(zip(self.keys or range(len(self.children)), self.children, strict=True))
 
     def to_json(self) -> dict[str, Any]:
+        if self.video:
+            return {"kind": "video", "values": self.values, "sizes": self.video[1], "codec": self.video[0]._asdict()}
         parts = self._replace(children=())._asdict()
         parts["children"] = [child.to_json() for child in self.children] or None
         return {name: part for name, part in parts.items() if part is not None}
@@ -180,6 +214,11 @@ class Node(NamedTuple):
         """Parse and validate a node of a layout that has `array_count` arrays."""
         if depth > 4 * MAX_DEPTH:  # A level of a value may take three nodes: whole, choice and its own.
             raise ValueError("a column is nested too deep")
+        if parts["kind"] == "video":
+            rows, codec = cls.from_json(parts | {"kind": "bytes"}, array_count), Codec(**parts["codec"])
+            if not codec.is_allowed or rows.sizes is None:
+                raise ValueError("a video's codec is not valid")
+            return cls("array", rows.values, video=(codec, rows.sizes))
         has_values, has_sizes, child_count = _NODE_RULES[parts["kind"]]
         keys = tuple(parts["keys"]) if "keys" in parts else None
         # With sparse info keys each episode has a layout to parse, so a leaf is spared every loop.
@@ -211,6 +250,7 @@ class Layout(NamedTuple):
     # Which arrays hold the sizes of texts, and which those of other rows. Set only by `from_json`.
     text_sizes: frozenset[int | None] = frozenset()
     item_sizes: frozenset[int | None] = frozenset()
+    videos: Mapping[int | None, tuple[Codec, int]] = {}  # Each `Node.video`, by its `values`.
 
     def nodes(self) -> Iterator[Node]:
         """Every node of every column."""
@@ -236,7 +276,9 @@ class Layout(NamedTuple):
         arrays = tuple(map(str, parts["arrays"]))
         own = nodes(parts["columns"])
         agents = {agent: nodes(named) for agent, named in dict(parts["agents"]).items()}
-        sized = [node for node in cls(arrays, own, agents).nodes() if node.sizes is not None]
+        every = list(cls(arrays, own, agents).nodes())
+        videos = {node.values: node.video for node in every if node.video}
+        sized = [node for node in every if node.sizes is not None]
         text_sizes = frozenset(node.sizes for node in sized if node.kind in TEXT_KINDS)
-        item_sizes = frozenset(node.sizes for node in sized if node.kind not in TEXT_KINDS)
-        return cls(arrays, own, agents, text_sizes, item_sizes)
+        item_sizes = {node.sizes for node in sized if node.kind not in TEXT_KINDS} | {at for _, at in videos.values()}
+        return cls(arrays, own, agents, text_sizes, frozenset(item_sizes), videos)

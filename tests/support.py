@@ -157,7 +157,7 @@ def assert_same(got, want):
     else:
         got, want = np.asarray(got), np.asarray(want)
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
-        assert got.tobytes() == want.tobytes()
+        assert got.tolist() == want.tolist() if want.dtype == object else got.tobytes() == want.tobytes()
 
 
 def assert_same_runs(got, want, but=None):

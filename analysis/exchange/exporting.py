@@ -71,14 +71,14 @@ def _checked_format(name: str, path: PathLike) -> Format:
     ending = local_path(path).suffix.lower()
     implied = [format.name for format in formats.values() if ending in format.endings]
     if implied and name not in implied:
-        raise Error(f"{path} is named like a {implied[0]} file, but the format is {name}. Change one of them.")
+        raise Error(f"{path} is named like a {implied[-1]} file, but the format is {name}. Change one of them.")
     return formats[name]
 
 
 def _list_common_omissions(format: Format, job: ExportJob) -> None:
     """List what follows from the format's row in the table. Its writer lists the rest."""
     table, omissions = job.table, job.omissions
-    if table.fields_of("frame"):
+    if table.fields_of("frame") and not (format.has_cameras and table.frames()):
         omissions.leave_out("frame", "write videos instead")
     if format.steps_only:
         for field in table.fields_of("reset_info"):

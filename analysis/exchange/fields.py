@@ -47,6 +47,10 @@ class Field(NamedTuple):
         return self.dtype is not None and self.dtype == TEXT
 
     @property
+    def is_camera(self) -> bool:
+        return self.wide and self.dtype == np.uint8 and self.shape[2:] == (3,)
+
+    @property
     def row_bytes(self) -> int:
         if self.ragged or self.text:
             return 1 << 16 if self.wide else 256  # A guess, for choosing how much to read at once.

@@ -87,6 +87,7 @@ class Format(NamedTuple):
     endings: tuple[str, ...] = ()  # An export in any other format refuses a name with one of these endings.
     steps_only: bool = True  # It has no place for reset infos, reset options or a run's constants.
     multi_agent: bool = True  # If not, each agent's steps become an episode of their own.
+    has_cameras: bool = False  # It holds frames, as one more camera.
 
     def load_reader(self) -> Reader:
         assert self.reader is not None
@@ -111,8 +112,32 @@ FORMATS = (
         steps_only=False,
         multi_agent=False,
     ),
-    Format("lerobot", "a LeRobot dataset", reader="lerobot.reader:LeRobotReader"),
-    Format("robomimic", "a robomimic file", reader="robomimic:RobomimicReader"),
+    Format(
+        "lerobot",
+        "a LeRobot dataset",
+        reader="lerobot.reader:LeRobotReader",
+        writer="lerobot.writer:write_lerobot",
+        output_folder="lerobot.writer:LeRobotFolder",
+        multi_agent=False,
+        has_cameras=True,
+    ),
+    Format(
+        "lerobot2",
+        "a LeRobot dataset of version 2.1",
+        writer="lerobot.writer:write_lerobot_2",
+        output_folder="lerobot.writer:LeRobotFolder",
+        multi_agent=False,
+        has_cameras=True,
+    ),
+    Format(
+        "robomimic",
+        "a robomimic file",
+        reader="robomimic.reader:RobomimicReader",
+        writer="robomimic.writer:write_robomimic",
+        endings=(".h5", ".hdf5"),
+        multi_agent=False,
+        has_cameras=True,
+    ),
     Format("maniskill", "a ManiSkill trajectory file", reader="maniskill:ManiSkillReader"),
     Format("imitation", "an npz file of the imitation library", reader="imitation:ImitationReader"),
     Format("d3rlpy", "a d3rlpy buffer", reader="d3rlpy:D3rlpyReader"),

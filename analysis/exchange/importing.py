@@ -11,7 +11,7 @@ from ...schema.records import RunDescription
 from ...schema.runtime.terminal import progress_bar
 from ...schema.storage.folder import DatabaseFolder
 from ...schema.storage.windows import resolved, with_long_names
-from ...schema.write.new_run import start_run
+from ...schema.write.new_run import creating_run
 from .formats import Reader, describe_importable, import_formats
 from .source import SourceDataset, check_has_data
 from .storing import store_episodes
@@ -33,9 +33,8 @@ def import_run(
             )
         # With a planned count, the run shows as incomplete if this process is killed.
         run = describe_run(name=name, planned_episodes=dataset.episode_count, **dataset.provenance)
-        run_writer = start_run(folder, run, dataset.constants, from_video=dataset.from_video)
-        run_writer.show_warning = lambda message: warn(f"{source}: {message}")
-        try:
+        with creating_run(folder, run, dataset.constants) as run_writer:
+            run_writer.show_warning = lambda message: warn(f"{source}: {message}")
             with progress_bar(
                 progress,
                 name,
@@ -44,13 +43,6 @@ def import_run(
             ):
                 store_episodes(run_writer, dataset)
             run_writer.finish()
-        except BaseException:
-            try:
-                with contextlib.suppress(Error):
-                    run_writer.close()
-            finally:
-                folder.discard_run(run["id"])
-            raise
     for sentence in dataset.findings.sentences():
         warn(f"{source}: {sentence}")
     return run

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 
 from ...schema.errors import Error
+from ...schema.read.video import Clip, VideoRow
 from ...schema.records import AgentSpaces, WrapperDescription
 from .fields import Keys, nested
 from .findings import Findings
@@ -66,7 +67,6 @@ class SourceDataset(NamedTuple):
     episode_count: int  # Without interrupted episodes.
     episodes: Iterator[SourceEpisode]
     findings: Findings  # Shown once the import has succeeded, so `episodes` may add to them.
-    from_video: bool = False  # Its pictures are decoded from lossy video.
 
 
 def check_has_data(path: Path) -> None:
@@ -107,6 +107,17 @@ class Span:
     def __getitem__(self, rows: slice) -> Any:
         start, stop, _ = rows.indices(self.shape[0])
         return self._data[self._start + start : self._start + stop]
+
+
+class Packets:
+    """A camera's pictures that are stored undecoded."""
+
+    def __init__(self, clip: Clip) -> None:
+        self._rows = clip.rows()
+        self.shape = (len(self._rows), max(len(row.data) for row in self._rows))
+
+    def __getitem__(self, rows: slice) -> list[VideoRow]:
+        return self._rows[rows]
 
 
 def lazy_column(parts: Arrays, start: int, stop: int) -> Any:

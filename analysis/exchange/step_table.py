@@ -10,10 +10,11 @@ import pyarrow as pa
 
 from ...schema.columns import Columns, StoredColumn
 from ...schema.episode import Episode, missing_column_error
-from ...schema.errors import Error
+from ...schema.errors import Error, NotFound, suggest
 from ...schema.layout import Node, row_count
 from ...schema.read import decode
-from ...schema.read.shard import ranges
+from ...schema.read.shard import ShardRows, ranges
+from ...schema.read.video import Clip
 from ...schema.storage.snapshot import Snapshot, group_by_layout
 from ...schema.values import common_dtype
 from ..sql.annotations import annotation_column, annotation_names
@@ -98,6 +99,36 @@ class StepTable:
     def fields_of(self, column: str) -> list[Field]:
         """The stored fields of a column."""
         return [field for field in self.fields if field.column == column]
+
+    def frames(self) -> list[Field]:
+        """The field `frame`, if there is one. With several agents, frames do not line up with any one's steps."""
+        return [] if any(group.agent for group in self.groups) else self.fields_of("frame")
+
+    def named(self, name: str) -> dict[Keys, Field]:
+        """The fields of a step under a dotted name, by their keys inside it."""
+        known: dict[str, dict[Keys, Field]] = {}
+        for field in self.step_fields() + self.frames():
+            for depth in range(1, len(field.keys) + 1):
+                known.setdefault(".".join(map(str, field.keys[:depth])), {})[field.keys[depth:]] = field
+        if not isinstance(name, str) or name not in known:
+            raise NotFound(f"these episodes have no column {name!r}. {suggest(str(name), known, 'columns')}")
+        if () in known[name] and len(known[name]) > 1:
+            raise Error(
+                f"{name!r} has fields in some of these episodes and none in others. Choose ones that are alike."
+            )
+        return known[name]
+
+    def clip(self, field: Field, track: int) -> Clip | None:
+        """A camera's packets, if it is stored so. It must have a picture on each of the track's steps."""
+        group, length = self.groups[self.tracks["group"][track]], int(self.tracks["length"][track])
+        leaves = [node for node in group.nodes[field.keys].walk() if node.kind == "array"]
+        if len(leaves) != 1 or not leaves[0].video or leaves[0].values is None:
+            return None
+        return self._source(group, self.tracks["position"][[track]], field).clip(leaves[0].values, 0, length)
+
+    def _source(self, group: TrackGroup, positions: np.ndarray, field: Field) -> ShardRows:
+        columns = Columns(group.run, positions, None if field.column == "frame" else group.agent, group.interrupted)
+        return self._stored(columns, group.run_name)[field.column].rows
 
     def keys_on(self, start: int, stop: int) -> set[Keys]:
         """The keys of the stored fields that any of the steps start to stop may have."""
@@ -224,11 +255,9 @@ class StepTable:
             group = self.groups[self.tracks["group"][indices[0]]]
             if field.keys not in group.nodes:
                 return None
-            positions, agent = self.tracks["position"][indices], None if field.column == "frame" else group.agent
-            source = self._stored(Columns(group.run, positions, agent, group.interrupted), group.run_name)[
-                field.column
-            ].rows
-            return read(group.nodes[field.keys], source, low, high)
+            return read(
+                group.nodes[field.keys], self._source(group, self.tracks["position"][indices], field), low, high
+            )
 
         if first == last:
             found = read_tracks(np.array([first]), start - int(edges[first]), stop - int(edges[first]))
@@ -299,3 +328,18 @@ class StepTable:
                     part[key] = columns.tracks[key]
                 self.groups.append(TrackGroup(run, name, each_agent, interrupted, nodes, fields))
                 yield part
+
+
+def table_of(episodes: Episode | Iterable[Episode], taker: str) -> StepTable:
+    """The table of what a user has given `taker`, with the columns that the episodes have now."""
+
+    def each() -> Iterator[Episode]:
+        for episode in episodes if isinstance(episodes, Iterable) else [episodes]:
+            if not isinstance(episode, Episode):
+                raise Error(f"{taker} takes a run or episodes, as from db.run or db.episodes, not {episodes!r:.80}.")
+            episode._use_latest_snapshot()
+            yield episode
+
+    if not (table := StepTable(each())).step_count:
+        raise Error(f"{taker} needs at least one episode with a step, and none was given.")
+    return table

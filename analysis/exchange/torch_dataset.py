@@ -2,47 +2,60 @@
 
 import functools
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...schema.arguments import whole_number
 from ...schema.episode import Episode
-from ...schema.errors import Error, NotFound, suggest, warn
+from ...schema.errors import Error, NotFound, warn
 from .fields import Field, Keys, nested
-from .step_table import StepTable
+from .step_table import table_of
 
 _CACHE_BYTES = 1 << 28  # In each process. Fields that do not fit, and images, are read item by item.
+_PAD = " pad=True keeps every step."
 
 
 class TorchDataset:
-    """Transitions, or windows of consecutive steps that never cross the end of an episode.
+    """An item for each step: a dict of NumPy values by column, which a DataLoader turns into tensors.
 
-    An item is a dict of NumPy values by column, which a DataLoader turns into tensors. With a `window`
-    above 1, each value has that many rows. Each agent's steps count as an episode of their own.
+    A column with offsets has a row for each, counted from the item's step. None crosses the end of an episode. Each
+    agent's steps count as an episode of their own.
 
     Args:
         episodes: A run, an episode, or any list of episodes, such as `db.episodes` gives.
-        columns: Stored columns or fields of them, `next_observation`, `terminated`, `truncated` or `t`.
-            Steps on which one of them is absent are left out, with a `DataWarning`.
+        columns: Stored columns or fields of them, `next_observation`, `terminated`, `truncated` or `t`. A dict gives
+            each its offsets or None, as in `{"observation": [-1, 0], "action": range(16)}`. Steps on which one of them
+            is absent are left out, with a `DataWarning`.
+        window: Above 1, it gives every column the offsets `range(window)`.
+        pad: Keep the steps whose offsets reach outside the episode. Its first or last row then repeats, which
+            `NAME_is_pad` marks.
     """
 
-    def __init__(self, episodes: Episode | Iterable[Episode], columns: str | Sequence[str], *, window: int = 1) -> None:
-        self._window = whole_number("window", window, 1)
-        self._table = StepTable(_each_episode(episodes))
-        if not self._table.step_count:
-            raise Error("a TorchDataset needs at least one episode with a step, and none was given.")
-        names = [columns] if isinstance(columns, str) else list(columns or ())
-        if not names:
-            raise Error('a TorchDataset needs columns, such as ["observation", "action"].')
-        self._columns = {name: self._fields_of(name) for name in names}
+    def __init__(
+        self,
+        episodes: Episode | Iterable[Episode],
+        columns: str | Sequence[str] | Mapping[str, Iterable[int] | None],
+        *,
+        window: int = 1,
+        pad: bool = False,
+    ) -> None:
+        self._offsets, self._pad = _offsets_of(columns, whole_number("window", window, 1)), bool(pad)
+        self._table = table_of(episodes, "a TorchDataset")
+        self._columns = {name: self._table.named(name) for name in self._offsets}
         self._fields = list(dict.fromkeys(field for parts in self._columns.values() for field in parts.values()))
         starts, stops = self._segments()
-        counts = stops - starts - self._window + 1
-        if not (counts > 0).any():
-            raise Error(f"no episode has {self._window:,} steps in a row with all of these columns.")
-        self._starts, self._edges = starts[counts > 0], np.concatenate([[0], np.cumsum(counts[counts > 0])])
+        reach = np.concatenate([[0], *(own for own in self._offsets.values() if own is not None and not pad)])
+        self._before, needed = -int(reach.min()), int(np.ptp(reach)) + 1
+        fits = stops - starts >= needed
+        if not fits.any():
+            raise Error(f"no episode has {needed:,} steps in a row with all of these columns.{_PAD * (needed > 1)}")
+        left_out = np.setdiff1d(self._table.track_of(starts), self._table.track_of(starts[fits]))
+        if len(left_out):
+            warn(f"{len(left_out):,} episodes have fewer than {needed:,} steps in a row, and are left out.{_PAD}")
+        self._starts, self._stops = starts[fits], stops[fits]
+        self._edges = np.concatenate([[0], np.cumsum(self._stops - self._starts - needed + 1)])
 
     def __len__(self) -> int:
         return int(self._edges[-1])
@@ -57,29 +70,28 @@ class TorchDataset:
             raise NotFound(f"there is no item {outside[0]}: the dataset has {len(self):,}.")
         items %= len(self)
         segments = np.searchsorted(self._edges, items, "right") - 1
-        firsts = self._starts[segments] + items - self._edges[segments]
-        steps = firsts if self._window == 1 else firsts[:, None] + np.arange(self._window)
-
-        values: dict[Field, Any] = {field: cached[steps] for field, cached in self._cache.items()}
-        uncached = [field for field in self._fields if field not in values]
-        values |= {field: [None] * len(items) for field in uncached}
-        if uncached:
-            # Item by item in stored order, so that each compressed chunk is decompressed once.
-            for item in np.argsort(firsts).tolist():
-                first = int(firsts[item])
-                for field in uncached:
-                    values[field][item] = self._read_window(field, first)
-        columns = [
-            _nested_rows({keys: values[field] for keys, field in parts.items()}) for parts in self._columns.values()
-        ]
-        return [dict(zip(self._columns, row, strict=True)) for row in zip(*columns, strict=True)]
+        steps = self._starts[segments] + self._before + items - self._edges[segments]
+        starts, stops = self._starts[segments, None], self._stops[segments, None]
+        columns: dict[str, Iterable[Any]] = {}
+        for name, offsets in self._offsets.items():
+            wanted = steps[:, None] + (0 if offsets is None else offsets)
+            rows = wanted.clip(starts, stops - 1)
+            parts = {keys: self._values(field, rows) for keys, field in self._columns[name].items()}
+            if offsets is None:
+                parts = {
+                    keys: [own[0] for own in values] if type(values) is list else values[:, 0]
+                    for keys, values in parts.items()
+                }
+            columns[name] = _nested_rows(parts)
+            if self._pad and offsets is not None:
+                columns[f"{name}_is_pad"] = rows != wanted
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_cache"}
 
     def __repr__(self) -> str:
-        kind = "transitions" if self._window == 1 else f"windows of {self._window:,} steps"
-        return f"<TorchDataset: {len(self):,} {kind} with {', '.join(self._columns)}>"
+        return f"<TorchDataset: {len(self):,} items with {', '.join(self._columns)}>"
 
     @functools.cached_property
     def _cache(self) -> dict[Field, np.ndarray]:
@@ -92,27 +104,22 @@ class TorchDataset:
                     cache[field][start:stop] = self._table.values(field, start, stop)
         return cache
 
-    def _read_window(self, field: Field, first: int) -> Any:
-        rows = self._table.values(field, first, first + self._window)
-        if self._window == 1:
-            return rows[0]
-        return list(rows) if rows.dtype == object else rows
-
-    def _fields_of(self, name: str) -> dict[Keys, Field]:
-        """The fields of a column, by their keys inside it."""
-        known: dict[str, dict[Keys, Field]] = {}
-        # With several agents, frames do not line up with any one agent's steps.
-        single_agent = not any(group.agent for group in self._table.groups)
-        for field in self._table.step_fields() + (self._table.fields_of("frame") if single_agent else []):
-            for depth in range(1, len(field.keys) + 1):
-                known.setdefault(".".join(map(str, field.keys[:depth])), {})[field.keys[depth:]] = field
-        if name not in known:
-            raise NotFound(f"these episodes have no column {name!r}. {suggest(str(name), known, 'columns')}")
-        if () in known[name] and len(known[name]) > 1:
-            raise Error(
-                f"{name!r} has fields in some of these episodes and none in others. Choose ones that are alike."
-            )
-        return known[name]
+    def _values(self, field: Field, steps: np.ndarray) -> Any:
+        """A field's rows for each item, from the steps [items, offsets]."""
+        if field in self._cache:
+            return self._cache[field][steps]
+        values: list[Any] = [None] * len(steps)
+        # Item by item in stored order, so that each compressed chunk is decompressed once.
+        for item in np.argsort(steps[:, 0]).tolist():
+            own = sorted(set(wanted := steps[item].tolist()))
+            if not field.wide or own[-1] - own[0] < len(own):
+                rows = self._table.values(field, own[0], own[-1] + 1)
+                rows = rows if wanted == [*range(own[0], own[-1] + 1)] else rows[steps[item] - own[0]]
+            else:
+                rows = np.concatenate([self._table.values(field, step, step + 1) for step in own])
+                rows = rows[np.searchsorted(own, wanted)]
+            values[item] = list(rows) if rows.dtype == object else rows
+        return values
 
     def _segments(self) -> tuple[np.ndarray, np.ndarray]:
         """The starts and stops of the ranges of consecutive steps that lie in one track and have every field."""
@@ -129,12 +136,21 @@ class TorchDataset:
         return cuts[:-1][whole], cuts[1:][whole]
 
 
-def _each_episode(episodes: Episode | Iterable[Episode]) -> Iterable[Episode]:
-    for episode in episodes if isinstance(episodes, Iterable) else [episodes]:
-        if not isinstance(episode, Episode):
-            raise Error(f"a TorchDataset takes a run or episodes, as from db.run or db.episodes, not {episodes!r:.80}.")
-        episode._use_latest_snapshot()
-        yield episode
+def _offsets_of(columns: Any, window: int) -> dict[str, np.ndarray | None]:
+    if not columns:
+        raise Error('a TorchDataset needs columns, such as ["observation", "action"].')
+    if not isinstance(columns, Mapping):
+        columns = dict.fromkeys(
+            [columns] if isinstance(columns, str) else columns, range(window) if window > 1 else None
+        )
+    elif window > 1:
+        raise Error("give either a window or each column's offsets.")
+    found: dict[str, np.ndarray | None] = {}
+    for name, given in columns.items():
+        found[name] = own = None if given is None else np.array(list(given) if isinstance(given, Iterable) else [])
+        if own is not None and (own.ndim != 1 or own.dtype.kind != "i"):
+            raise Error(f"the offsets of {name!r} count steps, as [-1, 0] or range(16) do, and {given!r:.80} does not.")
+    return found
 
 
 def _nested_rows(parts: dict[Keys, Any]) -> Iterable[Any]:

@@ -4,6 +4,7 @@ matplotlib draws each chart twice, empty and full. A picture is then the full ch
 step and the empty one after it, which costs two array copies and no redrawing.
 """
 
+import bisect
 import math
 import numbers
 from collections.abc import Sequence
@@ -19,6 +20,7 @@ from matplotlib.typing import ColorType
 
 from ...schema.errors import Error
 from ..episode_data.grids import Grid
+from ..episode_data.plans import StoredPlan
 from ..episode_data.series import name_in_errors
 from ..episode_data.value_ranges import finite_range, range_around, with_limits
 from ..plots import figures, heatmaps, style
@@ -40,6 +42,7 @@ class ChartData(NamedTuple):
 
     grid: Grid
     std: np.ndarray | None
+    plans: Sequence[StoredPlan] = ()
 
     def bounds(self) -> list[np.ndarray]:
         """The lower and the upper edge of the band, or only the values if there is no band."""
@@ -183,7 +186,8 @@ class LinePainter(_Chart):
                 x, low, high = _binned_extremes(self._times, edges[0][:, i], edges[1][:, i], max_bins)
                 bands.append(ax.fill_between(x, low, high, color=palette(i), alpha=0.2, linewidth=0))
         style.time_axis(ax, range(grid.start, grid.start + max(len(peer.grid.values) for peer in peers)))
-        _set_value_axis(ax, [edge for peer in peers for edge in peer.bounds()], panel.vmin, panel.vmax)
+        planned = [plan.actions for peer in peers for plan in peer.plans]
+        _set_value_axis(ax, [*planned, *(edge for peer in peers for edge in peer.bounds())], panel.vmin, panel.vmax)
         ax.grid(color="#e5e5e5")
         ax.spines[["top", "right"]].set_visible(False)
         if data.std is None and np.array_equal(self._values, self._values.round(), equal_nan=True):
@@ -212,6 +216,26 @@ class LinePainter(_Chart):
             text_drawing.write_readout(
                 area[: self._top, right - self._readout_width : right], "-" if math.isnan(value) else f"{value:.5g}"
             )
+
+
+class PlanPainter(LinePainter):
+    """Paints the actions so far, and the latest plan from the step on which it was made."""
+
+    def __init__(self, bound: BoundPanel, data: ChartData, peers: Sequence[ChartData]) -> None:
+        super().__init__(bound, data, peers)
+        self._plans, self._made_at = data.plans, [plan.times[0] for plan in data.plans]
+        self._marks = [
+            _Dot(np.broadcast_to(dot.colours[4, 4], (4, 4, 3)), _make_dot(4, "k").opacity) for dot in self._dots
+        ]
+
+    def paint(self, area: np.ndarray, t: int) -> None:
+        super().paint(area, t)
+        plot = area[self._top :]
+        inside = plot[self._rows, self._columns]
+        for times, actions in self._plans[: bisect.bisect_right(self._made_at, t)][-1:]:
+            for values, mark in zip(actions.T, self._marks, strict=True):
+                for x, y in self._to_pixels(np.column_stack([times, values])[np.isfinite(values)]).tolist():
+                    _draw_dot(inside, mark, x - self._columns.start, len(plot) - y - self._rows.start)
 
 
 def _set_value_axis(ax: Axes, values: Sequence[np.ndarray], vmin: float | None, vmax: float | None) -> None:

@@ -10,14 +10,14 @@ import numpy as np
 
 from ...schema.episode import Episode
 from ...schema.errors import Error
-from ..episode_data import clips, clock, grids, series
+from ..episode_data import clips, clock, grids, plans, series
 from ..episode_data.image_layouts import check_layout
 from ..plots.labels import format_return
 from . import text_drawing
-from .charts import ChartData, HeatmapPainter, LinePainter
+from .charts import ChartData, HeatmapPainter, LinePainter, PlanPainter
 from .images import ImageColumn, ImageSource, PicturePainter
 from .masks import MaskedImages
-from .panels import BoundPanel, Heatmap, Line, Mask, PanelsArgument, Picture, Text, View, bind_panels, std_column
+from .panels import BoundPanel, Heatmap, Line, Mask, PanelsArgument, Picture, Plan, Text, View, bind_panels, std_column
 from .texts import TextPainter
 from .views import ViewImages
 
@@ -60,7 +60,9 @@ def make_painters(
         if isinstance(panel, Heatmap):
             return HeatmapPainter(bound, data[id(bound)], peers[_peer_key(panel)])
         if isinstance(panel, Line):
-            return LinePainter(bound, data[id(bound)], peers[_peer_key(panel)])
+            return (PlanPainter if isinstance(panel, Plan) else LinePainter)(
+                bound, data[id(bound)], peers[_peer_key(panel)]
+            )
         if isinstance(panel, Text):
             return TextPainter(bound, clip)
         source: ImageSource
@@ -94,6 +96,9 @@ def uses_given_layout(painters: Iterable[Painter]) -> bool:
 def _chart_data(track: Episode, panel: Heatmap | Line, clip: range) -> ChartData:
     if isinstance(panel, Heatmap):
         return ChartData(grids.build_grid(track, panel.column, panel.labels, panel.chosen, panel.remainder, clip), None)
+    if isinstance(panel, Plan):
+        actions, found = plans.read_plans(track, panel.column, clip)
+        return ChartData(grids.build_grid(track, actions, panel.labels, clip=clip), None, found)
     std_name = std_column(track, panel.column)
     std = grids.build_grid(track, std_name, clip=clip).values if std_name else None
     return ChartData(grids.build_grid(track, panel.column, panel.labels, clip=clip), std)

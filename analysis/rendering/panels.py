@@ -12,7 +12,7 @@ from ...schema.errors import Error, NotFound, listing, warn
 from ...schema.layout import is_wide
 from ...schema.runtime.terminal import printable
 from ...schema.scenes.stored import has_scene
-from ..episode_data import clock, series
+from ..episode_data import clock, plans, series
 from ..episode_data.series import CHOICE_COLUMNS, Column
 from ..scenes.cameras import Camera, check_camera
 
@@ -118,6 +118,13 @@ class Line(_ScaledPanel):
 
     _: KW_ONLY
     labels: Sequence[str] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan(Line):
+    """The actions so far as lines, and ahead of them the latest plan of a `chunked` policy, as dots."""
+
+    column: Column = "plan"
 
 
 @dataclass(frozen=True, eq=False)
@@ -263,6 +270,8 @@ def _only_mask(episode: Episode) -> str:
 def panels_by_shape(episode: Episode, column: Column) -> list[Panel]:
     """The panels that suit a column, judging by its name and the shape of one step."""
     named = isinstance(column, str)
+    if named and plans.is_plan(episode, str(column)):
+        return [Plan(column)]
     shape = (series.read_rows(episode, str(column), 0, 1) if named else series.read_all(episode, column)).shape[1:]
     if series.base_name(column) in CHOICE_COLUMNS and shape:
         return [Heatmap(column)]

@@ -1,14 +1,15 @@
-"""The commands `import` and `export`, which exchange episodes with other tools."""
+"""The commands that bring episodes in, curate them, and write them for other tools."""
 
 import enum
+import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..analysis.exchange.formats import describe_importable, export_formats
 from ..schema.runtime.terminal import printable
-from .options import DatabaseArgument, OverwriteOption, ProgressOption, open_database, parse_pairs
-from .printing import run_summary
+from .options import DatabaseArgument, Format, FormatOption, OverwriteOption, ProgressOption, open_database, parse_pairs
+from .printing import print_rows, run_summary
 from .selection import Selection
 
 if TYPE_CHECKING:  # mypy cannot follow an enum whose members are computed.
@@ -16,7 +17,7 @@ if TYPE_CHECKING:  # mypy cannot follow an enum whose members are computed.
 else:
     ExportFormat = enum.StrEnum("ExportFormat", {name: name for name in export_formats()})
 
-_FOLDER_FORMATS = " and ".join(name for name, format in export_formats().items() if format.output_folder)
+_FOLDER_FORMATS = ", ".join(name for name, format in export_formats().items() if format.output_folder)
 
 
 def import_(
@@ -60,4 +61,43 @@ def export(
         print(printable(str(written)))
 
 
-COMMANDS = (import_, export)
+def quality(
+    database: DatabaseArgument,
+    selection: Selection,
+    annotate: Annotated[bool, typer.Option("--annotate", help="Store the measurements as annotations too.")] = False,
+    format: FormatOption = Format.table,
+) -> None:
+    """Measure each demonstration's idle ends, pauses, jerk, saturation, frozen cameras and duplicates.
+
+    Example: `rollbook quality lab --run demos --annotate`
+    """
+    from ..analysis.exchange.quality import quality as measure
+
+    with open_database(database) as db:
+        table = measure(selection.episodes(db))
+        if annotate:
+            db.annotate(table)
+    table = table.drop_columns("run_id")
+    print_rows(table.column_names, (list(row.values()) for row in table.to_pylist()), format)
+
+
+def copy(
+    database: DatabaseArgument,
+    name: Annotated[str, typer.Option(help="The new run's name.")],
+    selection: Selection,
+    start: Annotated[str | None, typer.Option(metavar="STEP", help="The first step, or an annotation of it.")] = None,
+    stop: Annotated[str | None, typer.Option(metavar="STEP", help="The step after the last, likewise.")] = None,
+    progress: ProgressOption = None,
+) -> None:
+    """Store the selected episodes, or a slice of each, as a new run.
+
+    Example: `rollbook copy lab --run demos --name clean --start active_start --stop active_stop`
+    """
+    first, last = (int(text) if text and re.fullmatch("-?[0-9]+", text) else text for text in (start, stop))
+    with open_database(database) as db:
+        print(
+            "copied", run_summary(db.copy(selection.episodes(db), name=name, start=first, stop=last, progress=progress))
+        )
+
+
+COMMANDS = (import_, export, quality, copy)

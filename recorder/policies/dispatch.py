@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ...schema.errors import Error, listing, suggest
 from ..seats import AgentSpec, Play
+from .chunked import Chunked
 from .interface import BatchedPolicy, Context, JointPolicy, Policy, context_caller, function_of
 from .memory import OPT_OUT, Memory, memory_of
 from .random_policy import RandomPolicy, holds_only_arrays
@@ -65,7 +66,8 @@ def check_policy(policy: Policy, setting: Setting | None = None) -> None:
                 f"saliency runs the module many times a step, which would disturb the memory that "
                 f"{memory.name} clears. Leave saliency out."
             )
-        memory.check(setting.num_envs, is_single_agent or setting.is_simulator, isinstance(policy, BatchedPolicy))
+        has_fixed_rows = (is_single_agent or setting.is_simulator) and not isinstance(policy, Chunked)
+        memory.check(setting.num_envs, has_fixed_rows, isinstance(policy, BatchedPolicy))
 
 
 def _shared_memory_error(memory: Memory) -> Error:
@@ -80,7 +82,8 @@ def _is_random(policy: Policy) -> bool:
 
 
 def _memory_of(policy: Policy, setting: Setting) -> Memory | None:
-    return memory_of(policy, setting.layers) or memory_of(function_of(policy), setting.layers)
+    inner = function_of(policy)
+    return memory_of(policy, setting.layers) or (None if inner is policy else _memory_of(inner, setting))
 
 
 def needs_of(policy: Policy, spec: AgentSpec, setting: Setting) -> Needs:

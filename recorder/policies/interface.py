@@ -120,7 +120,7 @@ class BatchedPolicy:
         yield lambda turn: turn.take(self(turn.observations(), list(map(Context, turn.seats))))
 
 
-class _MarkedFunction:
+class MarkedFunction:
     """A user's function, which is passed the context only if it takes one."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -133,7 +133,7 @@ class _MarkedFunction:
         return self._call_with_context(observations, context)
 
 
-class _BatchedFunction(_MarkedFunction, BatchedPolicy):
+class _BatchedFunction(MarkedFunction, BatchedPolicy):
     """A user's function, marked by `batched`."""
 
     def __repr__(self) -> str:
@@ -213,7 +213,7 @@ def batched(fn: "BatchFunction | _Function[NativeContext]", *, native: bool = Fa
     return NativeFunction(fn) if native else _BatchedFunction(fn)
 
 
-class JointPolicy(_MarkedFunction):
+class JointPolicy(MarkedFunction):
     """A policy that chooses actions for all the agents of an episode in one call."""
 
     def __repr__(self) -> str:
@@ -253,7 +253,7 @@ def context_caller(function: object) -> Callable[[Any, Any], Any] | None:
 
 def function_of(policy: Policy) -> Any:
     """The user's own function, object or module inside a policy, as it runs now."""
-    return policy._function if isinstance(policy, _MarkedFunction) or hasattr(type(policy), "_function") else policy  # type: ignore[union-attr]
+    return policy._function if isinstance(policy, MarkedFunction) or hasattr(type(policy), "_function") else policy  # type: ignore[union-attr]
 
 
 def call_text(function: str, first: str, options: Mapping[str, object]) -> str:

@@ -43,14 +43,15 @@ def copy_episodes(file: FileSummary, positions: np.ndarray, target: Callable[[],
                 (stops - starts) * (dataset.stored_size() if dataset.wide else dataset.nbytes) / max(1, dataset.rows)
             )
         for low, high in batches(own, sizes):
-            _copy(file, ShardRows(file.open(), own[low:high]), target())
+            _copy(file, ShardRows(file.open(), own[low:high], raw=True), target())
             yield
 
 
 def _copy(file: FileSummary, rows: ShardRows, shard: ShardWriter) -> None:
     layout, keys = rows.layout, []
     for array, name in enumerate(layout.arrays):
-        keys.append(ArrayKey(("", *name.removeprefix("data/").partition("~")[0].split(".")), *rows.row_type(array)))
+        path, stored = ("", *name.removeprefix("data/").partition("~")[0].split(".")), rows.dataset(array)
+        keys.append(ArrayKey(path, stored.dtype, stored.shape))
     datasets, offsets = shard.datasets(layout, keys), np.empty((len(rows.episodes), len(keys), 2), "<i8")
     for array, dataset in enumerate(datasets):
         starts, stops = rows.spans(array)

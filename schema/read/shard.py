@@ -16,10 +16,12 @@ from zlib_ng import zlib_ng
 
 from ..caching import cached_property
 from ..errors import Damaged, Error, FileRemoved
-from ..layout import EPISODE_ROW, MAX_ITEMS, Layout, check_format
+from ..layout import EPISODE_ROW, MAX_ITEMS, Layout, Node, check_format
 from ..records import FileDescription
+from . import decode
 from .datasets import BEST_DEFLATE_RATIO, BEST_ZSTD_RATIO, Dataset, wide_chunk
 from .decode import item_counts
+from .video import Clip, ReadRows, clip_of, read_pictures
 
 # Given a file's path or URL and its size, returns what h5py is to open: a path or a file object.
 Opener = Callable[[Path | str, int], object]
@@ -65,6 +67,7 @@ class Shard:
     def __init__(self, path: Path | str, size: int, opener: Opener) -> None:
         self.path = path
         self.size = size
+        self.token = object()  # Stands for this file where the shard itself, and so its handle, must not be kept.
         self.checked = _ReadErrorTranslator(path)
         self._opener = opener
         self._datasets: dict[str, Dataset] = {}
@@ -119,7 +122,12 @@ class Shard:
     def layout(self, position: int) -> Layout:
         if position not in self._layouts:
             with self.checked:
-                self._layouts[position] = Layout.from_json(self._layout_json[position])
+                layout = Layout.from_json(self._layout_json[position])
+                for array, (codec, _) in layout.videos.items():
+                    pictures = np.dtype("u1"), codec.shape
+                    if self._row_types.setdefault(layout.arrays[array or 0], pictures) != pictures:
+                        raise ValueError("a dataset holds pictures of two sizes")
+                self._layouts[position] = layout
         return self._layouts[position]
 
     def dataset(self, name: str) -> Dataset:
@@ -132,7 +140,7 @@ class Shard:
         return found
 
     def row_type(self, name: str) -> tuple[np.dtype, tuple[int, ...]]:
-        """A dataset's dtype and the shape of its rows. It is remembered after the dataset is closed."""
+        """The dtype and shape of a dataset's rows, or of a video's pictures. It outlasts the open dataset."""
         if name not in self._row_types:
             self._row_types[name] = (dataset := self.dataset(name)).dtype, dataset.shape
         return self._row_types[name]
@@ -200,10 +208,11 @@ class ShardRows:
     """The arrays of some episodes that share a shard and a layout, each array concatenated over the episodes.
 
     Nodes store sizes and never offsets, so many episodes are decoded just as one is.
+    With `raw`, a video gives its bytes, and not its pictures.
     """
 
-    def __init__(self, shard: Shard, positions: np.ndarray | list[int]) -> None:
-        self.shard = shard
+    def __init__(self, shard: Shard, positions: np.ndarray | list[int], raw: bool = False) -> None:
+        self.shard, self._positions, self._raw = shard, positions, raw
         with shard.checked:
             self.episodes = shard.episodes.take(positions)
         self.layout = shard.layout(int(self.episodes["layout"][0]))
@@ -231,6 +240,8 @@ class ShardRows:
     def read(self, array: int, start: int, stop: int) -> np.ndarray:
         """Rows `start` to `stop` of one of the layout's arrays, counted over all the episodes."""
         with self.shard.checked:
+            if array in self.layout.videos and not self._raw:
+                return self._pictures(array, start, stop)
             values = self._read(array, start, stop)
             if len(values) != stop - start:
                 raise ValueError(f"{self.layout.arrays[array]} is short of rows")
@@ -259,6 +270,30 @@ class ShardRows:
             with self.shard.checked:
                 first, total = row - row % _TOTALS_EVERY, int(self.shard.running_totals[key][row // _TOTALS_EVERY - 1])
         return total + int(item_counts(self.read(array, first, row), member).sum())
+
+    def clip(self, array: int, start: int, stop: int) -> Clip:
+        """Rows of a video of one episode, undecoded."""
+        with self.shard.checked:
+            read = self._video_rows(array, 0)
+            return clip_of(self.layout.videos[array][0], read(start, stop), read, start)
+
+    def _video_rows(self, array: int, episode: int) -> ReadRows:
+        source = ShardRows(self.shard, self._positions[episode : episode + 1], raw=True)
+        return functools.partial(decode.rows, Node("bytes", array, self.layout.videos[array][1]), source)
+
+    def _pictures(self, array: int, start: int, stop: int) -> np.ndarray:
+        codec, sizes = self.layout.videos[array]
+        lows, highs = self.spans(sizes)
+        edges = np.concatenate([[0], (highs - lows).cumsum()])
+        if stop > edges[-1]:
+            raise ValueError(f"{self.layout.arrays[array]} is short of rows")
+        pictures = np.empty((stop - start, *codec.shape), np.uint8)
+        for episode in range(edges.searchsorted(start, "right") - 1, edges.searchsorted(stop)):
+            first, end = edges[episode : episode + 2].tolist()
+            column = self.shard.token, int(self._first_offsets[episode]) + array
+            own = pictures[max(0, first - start) : end - start]
+            read_pictures(codec, column, self._video_rows(array, episode), end - first, max(0, start - first), own)
+        return pictures
 
     def _read(self, array: int, start: int, stop: int) -> np.ndarray:
         dataset = self.dataset(array)

@@ -78,15 +78,23 @@ def _asset(run: Snapshot, key: str, kind: str) -> Any:
         raise missing_asset(run, key)
     known = _contents.setdefault(shard := run.assets[key].open(), {})
     if kind not in known:
+        found = asset_contents(run, key)
         with shard.checked:
-            rows = ShardRows(shard, [0])
-            if (size := sum(shard.dataset(name).nbytes for name in rows.layout.arrays)) > MAX_BYTES:
-                raise ValueError(f"it holds {size:,} bytes of a scene, and the limit is {MAX_BYTES:,}")
-            [found] = decode.rows(rows.layout.columns["constants"], rows, 0, 1)
             if kind in ASSETS:
                 check_assets(kind, found["items"])
-            known[kind] = found
+        known[kind] = found
     return known[kind]
+
+
+def asset_contents(run: Snapshot, key: str) -> Any:
+    """All that an asset's file holds, unchecked."""
+    if key not in run.assets:
+        raise missing_asset(run, key)
+    with (shard := run.assets[key].open()).checked:
+        rows = ShardRows(shard, [0])
+        if (size := sum(shard.dataset(name).nbytes for name in rows.layout.arrays)) > MAX_BYTES:
+            raise ValueError(f"it holds {size:,} bytes of a scene, and the limit is {MAX_BYTES:,}")
+        return decode.rows(rows.layout.columns["constants"], rows, 0, 1)[0]
 
 
 def missing_asset(run: Snapshot, key: str) -> Damaged:

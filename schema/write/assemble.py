@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
-from ..layout import EPISODE_ROW, NO_RETURN, TRACK_ROW, VISUALS
+from ..layout import EPISODE_ROW, NO_RETURN, PLAN_SECONDS, TRACK_ROW, VISUALS
 from ..read.shard import ranges
 from .gather import Records, Window
 from .layouts import Plan, Planner
@@ -284,6 +284,7 @@ class _Builder:
         episodes["terminated"] = tracks["terminated"].all(axis=1) & ~rows["interrupted"]
         episodes["truncated"] = tracks["truncated"].any(axis=1) & ~rows["interrupted"]
         # Frames and scenes stay out of the digest, so that adding them later does not change the episode's identity.
+        self._hashes[[key.path[1:] == (PLAN_SECONDS,) for key in self._plan.keys]] = 0
         words = np.column_stack(
             [*(episodes[name].astype("<u8") for name in _IDENTITY), *self._hashes[: self._plan.digested]]
         )

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ..errors import Error
-from ..layout import MAX_DEPTH, MAX_VALUE_BYTES
+from ..layout import MAX_DEPTH, MAX_VALUE_BYTES, Codec
+from ..read.video import VideoRow
 from ..trees import Array, Tree, is_jax_array, is_tensor, on_accelerator, tuple_like
 from ..values import EXACT_IN_FLOAT64, NotStorable, normalise, to_numpy
 from .signature import LARGE, NEGATIVE, OPTIONAL, Form, Unstorable
@@ -76,6 +77,8 @@ def flatten(values: Iterable[Any], key: Key, leaves: list[Any], parents: tuple[i
 
 
 def _flatten_any(raw: Any, key: Key, leaves: list[Any], parents: tuple[int, ...]) -> None:
+    if type(raw) is VideoRow:
+        return _flatten_bytes("bytes", raw.data, raw.codec, key, leaves)
     try:
         value = raw if type(raw) is np.ndarray and raw.dtype in _LONG_DTYPES else normalise(raw)
         if isinstance(value, dict | tuple | list) and (id(raw) in parents or len(parents) >= MAX_DEPTH - 1):
@@ -87,17 +90,22 @@ def _flatten_any(raw: Any, key: Key, leaves: list[Any], parents: tuple[int, ...]
     if isinstance(value, np.ndarray):
         key.append(_array_form(value, value.shape))
         leaves.append(value.tobytes() if value.ndim else value[()])
-    elif isinstance(value, str | bytes):
-        # Padded to a power of two, so that a row has a fixed size and texts of like length share a signature.
-        data = value.encode("utf-8", "surrogatepass") if isinstance(value, str) else value
-        size = max(_MIN_TEXT_BYTES, 1 << (len(data) - 1).bit_length())
-        key.append(_text_form("text" if isinstance(value, str) else "bytes", size))
-        leaves += data.ljust(size, b"\0"), len(data)
+    elif isinstance(value, str):
+        _flatten_bytes("text", value.encode("utf-8", "surrogatepass"), None, key, leaves)
+    elif isinstance(value, bytes):
+        _flatten_bytes("bytes", value, None, key, leaves)
     elif value is None:
         key.append(None)
     else:
         key.append(_container_token(value))
         flatten(value.values() if isinstance(value, dict) else value, key, leaves, (*parents, id(raw)))
+
+
+def _flatten_bytes(kind: str, data: bytes, codec: Codec | None, key: Key, leaves: list[Any]) -> None:
+    """They are padded to a power of two, so that a row has a fixed size and texts of like length share a signature."""
+    size = max(_MIN_TEXT_BYTES, 1 << (len(data) - 1).bit_length())
+    key.append(_text_form(kind, size, codec))
+    leaves += data.ljust(size, b"\0"), len(data)
 
 
 def _container_token(value: Mapping[Any, Any] | tuple[Any, ...] | list[Any]) -> Hashable:
@@ -107,8 +115,8 @@ def _container_token(value: Mapping[Any, Any] | tuple[Any, ...] | list[Any]) -> 
 
 
 @functools.cache
-def _text_form(kind: Any, size: int) -> Form:
-    return Form(kind, np.dtype("u1"), (size,), width=2)
+def _text_form(kind: Any, size: int, codec: Codec | None) -> Form:
+    return Form(kind, np.dtype("u1"), (size,), width=2, codec=codec)
 
 
 def _array_form(array: np.ndarray, shape: tuple[int, ...]) -> Form:

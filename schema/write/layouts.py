@@ -104,8 +104,11 @@ class _Planner:
             shapes = np.array([form.shape for form in forms], INT64)
             return Node("ragged", items, self.constants((*path, "sizes"), values, shapes))
         if first.kind in TEXT_KINDS:
+            if codec := first.codec:  # A dataset holds pictures of one size.
+                path = (path[0], f"{codec.width}x{codec.height}", *path[1:])
             items = self.array(path, first.dtype, (), Source("items", values))
-            return Node(first.kind, items, self.array((*path, "sizes"), INT64, (), Source("sizes", values)))  # type: ignore[arg-type]
+            sizes = self.array((*path, "sizes"), INT64, (), Source("sizes", values))
+            return Node("array", items, video=(codec, sizes)) if codec else Node(first.kind, items, sizes)  # type: ignore[arg-type]
         lengths = [len(form.children) for form in forms]
         varies = first.keys is None and (len(set(lengths)) > 1 or isinstance(hint, VariableTuple))
         if first.kind == "list" or varies:
@@ -166,7 +169,7 @@ def _variants(found: Mapping[int, Value], widening: Widening) -> list[dict[int, 
             else form.kind == "tuple" and form.keys
         )
         if form.kind != "absent":
-            groups.setdefault((form.kind, detail), {})[slot] = value
+            groups.setdefault((form.kind, detail, form.codec), {})[slot] = value
     variants: list[dict[int, Value]] = []
     for group in groups.values():
         by_dtype: dict[np.dtype | None, dict[int, Value]] = {}

@@ -1,7 +1,8 @@
 """Creates a run."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..arguments import positive_number
@@ -42,6 +43,23 @@ def start_run(
     positive_number("flush_every", flush_every)
     create_run(folder, run, constants)
     return RunWriter(folder, {"kind": "episodes", "run": run}, flush_every, **options)
+
+
+@contextlib.contextmanager
+def creating_run(
+    folder: DatabaseFolder, run: RunDescription, constants: Mapping[str, Any] | None
+) -> Iterator[RunWriter]:
+    """As `start_run`, for a run that is of no use unless it is whole. If the block fails, it is removed."""
+    writer = start_run(folder, run, constants)
+    try:
+        yield writer
+    except BaseException:
+        try:
+            with contextlib.suppress(Error):
+                writer.close()
+        finally:
+            folder.discard_run(run["id"])
+        raise
 
 
 def check_new_name(folder: DatabaseFolder, name: str | None) -> None:

@@ -39,14 +39,13 @@ class Pipeline:
         description: FileDescription,
         settings: Settings,
         warn: Callable[[str], None],
-        from_video: bool,
     ) -> None:
         self.finished = self.interrupted = 0
         self.total_reward = 0.0
         self.failure: Error | None = None
         self.vector: VectorLog | None = None
         self._folder, self._description, self._settings, self._warn = folder, description, settings, warn
-        self._spill = Spill(folder.workspace(), from_video)
+        self._spill = Spill(folder.workspace())
         self._shard = ShardWriter(folder.workspace())
         self._unpublished: list[ShardWriter] = []
         self._assets: dict[str, ShardWriter] = {}  # These are published before any shard, which may need them.

@@ -83,7 +83,6 @@ class RunWriter:
         *,
         with_frames: int = ALL_EPISODES,
         stored: StoredRows | None = None,
-        from_video: bool = False,
     ) -> None:
         self.run: RunDescription = description["run"]
         self.alert = self.closed = False
@@ -101,7 +100,7 @@ class RunWriter:
         self.log = Log(Checks(labels, self.warn, taken=taken), self._hand_over)
         planner = Planner(Hints(self.log.raggedness, unrounded_actions="parent" in self.run and stored is None))
         settings = Settings(planner, self.run["gamma"], with_frames, stored)
-        self._pipeline = Pipeline(folder, description, settings, self.warn, from_video)
+        self._pipeline = Pipeline(folder, description, settings, self.warn)
         self._crash: BaseException | None = None
         self._stop_requested = self.is_forked = self._must_mark_complete = False
         self._polled_at = time.monotonic()

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..layout import TEXT_KINDS, is_wide
+from ..layout import TEXT_KINDS, Codec, is_wide
 
 # What an integer may be, which decides whether it can be widened: below 0, and beyond what a float64 holds.
 NEGATIVE, LARGE = 1, 2
@@ -35,6 +35,7 @@ class Form(NamedTuple):
     children: tuple["Form", ...] = ()
     extent: int = 0
     width: int = 1
+    codec: Codec | None = None  # Of bytes that are the rows of a video.
 
     def with_children(self, children: Iterable["Form"], keys: Iterable[Any] | None) -> "Form":
         children = tuple(children)

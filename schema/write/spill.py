@@ -131,9 +131,9 @@ class Segment:
 class Spill:
     """The segments that still have rows of an episode that is not assembled."""
 
-    def __init__(self, folder: Path | None, from_video: bool = False) -> None:
+    def __init__(self, folder: Path | None) -> None:
         self.scratch = Scratch(folder, _MEMORY)
-        self.wide = WideRows(folder, self.scratch, from_video)
+        self.wide = WideRows(folder, self.scratch)
         self.segments: list[Segment] = []
         self._blocks = itertools.count()
 

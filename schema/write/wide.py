@@ -17,10 +17,6 @@ from .signature import Leaf
 _CHUNK_BYTES, _CHUNK_ROWS = 1 << 23, 32
 _WAITING_BYTES = 64 << 20  # Of the rows that do not fill a chunk yet. More wait on disk.
 _BYTES_AT_ONCE = 14 << 20
-_PARAMETERS = zstandard.ZstdCompressionParameters.from_level
-# Decoded video repeats whole blocks of earlier pictures. A fast level finds those too, given level 3's window, and
-# so compresses faster than video decodes.
-_FOR_VIDEO = _PARAMETERS(-3, window_log=21, hash_log=16, min_match=7, write_checksum=1)
 
 
 def chunk_rows(dtype: np.dtype, shape: tuple[int, ...]) -> int:
@@ -58,17 +54,15 @@ class WideRows:
     Many chunks are compressed at once, since each call that releases the GIL may wait 5 ms to get it back.
     """
 
-    def __init__(self, folder: Path | None, chunks: Scratch, from_video: bool) -> None:
+    def __init__(self, folder: Path | None, chunks: Scratch) -> None:
         self.waiting = Scratch(folder, _WAITING_BYTES)
         self._chunks = chunks
         self._streams: dict[int, Streams] = {}
         self._full: list[tuple[Stream, int, int]] = []  # Each chunk's stream, and where its rows lie in the buffer.
         self._buffer = np.empty(0, np.uint8).data
         self._used = 0
-        self._compressor = zstandard.ZstdCompressor(
-            compression_params=_FOR_VIDEO if from_video else _PARAMETERS(3, write_checksum=1)
-        )
-        self._threads = max(1, min(4, (os.cpu_count() or 1) - (not from_video)))
+        self._compressor = zstandard.ZstdCompressor(level=3, write_checksum=True)
+        self._threads = max(1, min(4, (os.cpu_count() or 1) - 1))
 
     def add(self, owner: int, leaf: Leaf, rows: Sequence[bytes | np.ndarray]) -> int:
         """Append rows to an episode's stream, and return the number of the first."""

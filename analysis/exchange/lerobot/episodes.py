@@ -11,7 +11,7 @@ from .. import demonstrations
 from ..demonstrations import as_rate
 from ..fields import nested
 from ..findings import SOURCE_EPISODE, Findings
-from ..source import Arrays, Provenance, SourceDataset, SourceEpisode, Span, as_rewards
+from ..source import Arrays, Packets, Provenance, SourceDataset, SourceEpisode, Span, as_rewards
 from .features import depth_table, feature_places, value_names
 from .listing import ListedEpisode, inside, read_listing
 from .tables import StepFile
@@ -45,10 +45,7 @@ class EpisodeReader:
             "source": {"format": "lerobot", "path": str(self._root), "metadata": info},
         }
         constants = demonstrations.split_constants(splits, sorted(self._numbers))
-        from_video = any(episode.clips for episode in listed)
-        return SourceDataset(
-            self._root.name, provenance, constants, len(listed), self._episodes(), self._findings, from_video
-        )
+        return SourceDataset(self._root.name, provenance, constants, len(listed), self._episodes(), self._findings)
 
     def close(self) -> None:
         for file in (self._table, *self._videos.values()):
@@ -144,7 +141,7 @@ class EpisodeReader:
 
     def _pictures(
         self, listed: ListedEpisode, camera: str, length: int, timestamps: np.ndarray | None
-    ) -> Pictures | None:
+    ) -> Pictures | Packets | None:
         clip = listed.clips[camera]
         if camera in self._videos and self._videos[camera].path != clip.path:
             self._videos.pop(camera).close()
@@ -154,7 +151,7 @@ class EpisodeReader:
         numbers = video.numbers_in(clip)
         # With as many pictures as steps they pair in order, since some writers' timestamps start a picture late.
         if len(numbers) == length:
-            return Pictures(video, numbers)
+            return video.column(numbers)
         # LeRobot's recorder drops pictures when it falls behind, and the later ones then have the wrong times.
         if len(numbers) < length or timestamps is None or (chosen := video.nearest(clip, timestamps)) is None:
             self._findings.add(
@@ -168,7 +165,7 @@ class EpisodeReader:
             "others are left out.",
             listed.number,
         )
-        return Pictures(video, chosen)
+        return video.column(chosen)
 
     def _cameras(self, table: StepFile) -> frozenset[str]:
         return frozenset([*self._depths, *(name for name, column in table.columns.items() if column.is_image)])

@@ -1,15 +1,19 @@
-"""Decodes a camera's videos, and finds the picture that belongs to each step."""
+"""Finds the picture of a camera's videos that belongs to each step, and gives its packets or else its pixels."""
 
 import itertools
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from ..source import naming_damage
+from ....schema.layout import Codec
+from ....schema.read import video
+from ....schema.read.video import Packet
+from ..source import Packets, naming_damage
 from .listing import Clip
 
 _MAX_SKIPPED = 32  # Decoding through a gap of this many pictures costs about as much as a seek.
@@ -28,11 +32,12 @@ class VideoFile:
             # With the format given, a playlist under this name cannot make FFmpeg open other files or addresses.
             self._container = av.open(str(path), format="mp4")
         try:
-            self._stamps = self._read_stamps()
+            self._packet_stamps, self._is_keyframe, self._stamps = self._read_stamps()
         except BaseException:
             self.close()
             raise
         self._stream = self._container.streams.video[0]
+        self._all_stamps = np.sort(self._packet_stamps)
         self._stream.thread_type = "AUTO"
         tick = float(self._stream.time_base or 0)
         self._seconds = (self._stamps - self._stamps[0]) * tick
@@ -43,20 +48,47 @@ class VideoFile:
         self._frames: Iterator[av.VideoFrame] | None = None
         self._next = 0
 
-    def _read_stamps(self) -> np.ndarray:
-        """The time stamp of every picture, without decoding any."""
+    def _read_stamps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each packet's time stamp and whether it is a keyframe, and the stamps of the pictures that are shown."""
         if not self._container.streams.video:
             raise ValueError(f"{self.path} is cut short, or holds no video")
-        stream, stamps, whole = self._container.streams.video[0], [], 0
+        stream = self._container.streams.video[0]
         with naming_damage(self.path, av.FFmpegError):
-            for packet in self._container.demux(stream):
-                if packet.pts is not None and not packet.is_corrupt:
-                    whole += 1
-                    stamps += [] if packet.is_discard else [packet.pts]
+            found = [(one.pts, one.is_keyframe, one.is_discard) for one in _whole(self._container.demux(stream))]
+        stamps, is_keyframe, is_hidden = np.array(found, np.int64).reshape(-1, 3).T
         # An edit list, which discards pictures, may also make FFmpeg pass over some.
-        if not stamps or whole == len(stamps) < stream.frames:
-            raise ValueError(f"{self.path} is cut short: it holds {whole:,} of its {stream.frames:,} pictures")
-        return np.sort(stamps)
+        if is_hidden.all() or (not is_hidden.any() and len(stamps) < stream.frames):
+            raise ValueError(f"{self.path} is cut short: it holds {len(stamps):,} of its {stream.frames:,} pictures")
+        return stamps, is_keyframe != 0, np.sort(stamps[is_hidden == 0])
+
+    def column(self, numbers: np.ndarray) -> "Packets | Pictures":
+        """The pictures with some ascending numbers. They stay packets, unless they are depths or of an unusual kind."""
+        context, keys = self._stream.codec_context, self._packet_stamps[self._is_keyframe]
+        codec = Codec(
+            context.codec.canonical_name,
+            context.height,
+            context.width,
+            (context.extradata or b"").hex(),
+            context.pix_fmt or "",
+            int(context.colorspace),
+            int(context.color_range),
+        )
+        is_colour = self._depths is None and not codec.pixel_format.startswith("gray1")
+        is_orderly = len(keys) and keys[0] <= self._stamps[numbers[0]] and (np.diff(keys) > 0).all()
+        if not (codec.is_allowed and is_colour and is_orderly and np.diff(self._all_stamps).all()):
+            return Pictures(self, numbers)
+        wanted = self._stamps[numbers]
+        first = np.flatnonzero(self._is_keyframe)[keys.searchsorted(wanted[0], "right") - 1]
+        stamps = self._packet_stamps[first : np.flatnonzero(np.isin(self._packet_stamps, wanted))[-1] + 1]
+        with naming_damage(self.path, av.FFmpegError):
+            self._frames = None
+            self._container.seek(int(stamps[0]), stream=self._stream)
+            onward = itertools.dropwhile(lambda one: one.pts != stamps[0], _whole(self._container.demux(self._stream)))
+            ranks = self._all_stamps.searchsorted(stamps).tolist()
+            packets = [Packet(rank, one.is_keyframe, bytes(one)) for rank, one in zip(ranks, onward, strict=False)]
+        if len(packets) < len(stamps):
+            raise ValueError(f"{self.path} is damaged near picture {numbers[0]:,}")
+        return Packets(video.Clip(codec, self._all_stamps.searchsorted(wanted).tolist(), packets))
 
     def numbers_in(self, clip: Clip) -> np.ndarray:
         """The numbers of a clip's pictures."""
@@ -102,12 +134,16 @@ class VideoFile:
         self._container.close()
 
 
+def _whole(packets: Iterator[Any]) -> Iterator[Any]:
+    return (packet for packet in packets if packet.pts is not None and not packet.is_corrupt)
+
+
 class Pictures:
     """One camera's pictures of an episode, which must be sliced in order."""
 
-    def __init__(self, video: VideoFile, numbers: np.ndarray) -> None:
-        self._pictures = video.pictures(numbers)
-        self.shape = (len(numbers), *video.picture_shape)
+    def __init__(self, file: VideoFile, numbers: np.ndarray) -> None:
+        self._pictures = file.pictures(numbers)
+        self.shape = (len(numbers), *file.picture_shape)
 
     def __getitem__(self, rows: slice) -> list[np.ndarray]:
         return list(itertools.islice(self._pictures, rows.stop - rows.start))

@@ -2,13 +2,12 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from ....schema.description import random_id
 from ....schema.errors import Error
-from ....schema.storage.files import move, writing
+from ....schema.storage.files import writing
+from ...output_files import creating_folder
 from ..formats import OutputFolder
 
 # Both lie in the dataset's `data` folder.
@@ -38,21 +37,13 @@ class MinariFolder(OutputFolder):
     @contextlib.contextmanager
     def creating(self, target: Path) -> Iterator[Path]:
         """A temporary folder that becomes the dataset's `data` if the block succeeds."""
-        data, new, old = target / "data", target / f".{random_id()[:12]}.tmp", target / f".{random_id()[:12]}.old"
         existed = target.exists()
-        with writing(target):
-            new.mkdir(parents=True)
-            try:
+        try:
+            with creating_folder(target / "data") as new:
                 yield new
-                if data.exists():
-                    move(data, old)
-                move(new, data)
-                shutil.rmtree(old, ignore_errors=True)
-            finally:
-                shutil.rmtree(new, ignore_errors=True)
-                if old.exists() and not data.exists():
-                    move(old, data)
-                if not existed and not data.exists():
+        finally:
+            if not existed:
+                with contextlib.suppress(OSError):  # It is not empty, unless the export failed.
                     target.rmdir()
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import rollbook
 from rollbook.analysis.exchange import torch_dataset
-from support import Counter, assert_same, write
+from support import Counter, assert_same, data_warnings, write
 
 
 @pytest.fixture(params=[1 << 28, 0], ids=["cached in memory", "read item by item"], autouse=True)
@@ -42,7 +42,8 @@ def test_transitions_never_join_two_episodes(db):
 
 
 def test_windows_lie_inside_one_episode(db):
-    dataset = rollbook.TorchDataset(numbered(db, [2, 3, 5]), ["observation", "next_observation"], window=3)
+    with data_warnings("pad=True"):
+        dataset = rollbook.TorchDataset(numbered(db, [2, 3, 5]), ["observation", "next_observation"], window=3)
     starts = [100, 200, 201, 202]
     assert [item["observation"].tolist() for item in dataset] == [[s, s + 1, s + 2] for s in starts]
     assert [item["next_observation"][-1] for item in dataset] == [s + 3 for s in starts]
@@ -103,3 +104,31 @@ def test_a_tuple_keeps_its_order_whichever_item_came_first(db):
     write(db, lengths=[1, 2], pair=lambda n: [(None if n == 1 else 1, 2)] * n)
     with pytest.warns(rollbook.DataWarning, match="absent"):
         assert rollbook.TorchDataset(db.run("run"), "pair")[0] == {"pair": (1, 2)}
+
+
+def test_offsets_for_each_column(db):
+    columns = {"observation": [-2, 0], "next_observation": range(2), "t": None}
+    with data_warnings("1 episodes have fewer than 4 steps in a row, and are left out. pad=True"):
+        dataset = rollbook.TorchDataset(numbered(db, [3, 5]), columns)
+    assert [[np.asarray(value).tolist() for value in item.values()] for item in dataset] == [
+        [[100, 102], [103, 104], 2],
+        [[101, 103], [104, 105], 3],
+    ]
+
+
+def test_padding_repeats_the_edge_and_marks_it(db):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 40, 40), np.uint8)
+    run, offsets = write(db, lengths=[1, 5], observation=lambda n: pixels[: n + 1]), [3, -4, 0, 0]
+    dataset = rollbook.TorchDataset(run, {"observation": offsets, "t": range(-1, 2), "reward": None}, pad=True)
+    for item, (t, length) in zip(dataset, [(0, 1), *((t, 5) for t in range(5))], strict=True):
+        assert list(item) == ["observation", "observation_is_pad", "t", "t_is_pad", "reward"]
+        assert_same(item["observation"], pixels[[min(max(t + own, 0), length - 1) for own in offsets]])
+        assert item["observation_is_pad"].tolist() == [not 0 <= t + own < length for own in offsets]
+        assert item["t"].tolist() == [max(t - 1, 0), t, min(t + 1, length - 1)]
+    assert len(rollbook.TorchDataset(run, "t", window=8, pad=True)) == 6
+
+
+@pytest.mark.parametrize("offsets", [[], [0.1], 3, [[0]], "ab"])
+def test_offsets_count_steps(db, offsets):
+    with pytest.raises(rollbook.Error, match="count steps"):
+        rollbook.TorchDataset(numbered(db, [3]), {"action": offsets})

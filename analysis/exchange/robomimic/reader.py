@@ -13,14 +13,14 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ...schema.description import as_json
-from ...schema.layout import is_wide
-from . import demonstrations, hdf5
-from .demonstrations import as_rate, as_seed, as_text
-from .fields import nested
-from .findings import SOURCE_EPISODE, Findings
-from .formats import Reader
-from .source import Arrays, Provenance, SourceDataset, SourceEpisode, Span, row_count
+from ....schema.description import as_json
+from ....schema.layout import is_wide
+from .. import demonstrations, hdf5
+from ..demonstrations import as_rate, as_seed, as_text
+from ..fields import nested
+from ..findings import SOURCE_EPISODE, Findings
+from ..formats import Reader
+from ..source import Arrays, Provenance, SourceDataset, SourceEpisode, Span, row_count
 
 _DEMO = re.compile(r"demo_?([0-9]{1,18})(?![0-9])")
 

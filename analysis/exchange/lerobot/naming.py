@@ -1,0 +1,88 @@
+"""Chooses the feature of an exported dataset that each stored field becomes. An import reverses it."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from ....schema.errors import Error
+from ..fields import Field
+from ..formats import ExportJob
+from ..omissions import BAD_NAME, UniqueNames, rectangular_fields
+
+# What LeRobot keeps its own books with. An import has them in `info`, and an export makes them anew.
+COUNTERS = {"timestamp": "float32", **dict.fromkeys(("frame_index", "episode_index", "index", "task_index"), "int64")}
+_AFTER_THE_STEP = ("done", "truncated", "success")
+_STATE = "observation.state"
+
+
+class Feature(NamedTuple):
+    """Numbers are a row of all its fields' values. Text, and a camera, have one field."""
+
+    fields: list[Field]
+    names: list[str] | None
+
+    @property
+    def width(self) -> int:
+        return sum(math.prod(field.shape) for field in self.fields)
+
+
+def features_of(job: ExportJob) -> dict[str, Feature]:
+    table, omissions = job.table, job.omissions
+    stated = [group.run.description["labels"] for group in table.groups]
+    labels: dict[str, Any] = {key: own for key, own in stated[0].items() if all(one.get(key) == own for one in stated)}
+    features, taken, fields = {}, UniqueNames([*COUNTERS, "task"]), list(_held_fields(job))
+    # Policies take their state from one feature.
+    state = [one for one in fields if one.column == "observation" and not (one.is_camera or one.text)]
+    if state and not any(field.name == _STATE for field in state):
+        names = [
+            name
+            for field in state
+            for key, size in [(field.name.removeprefix("observation."), math.prod(field.shape))]
+            for name in labels.get(field.name) or ([key] if size == 1 else [f"{key}_{i}" for i in range(size)])
+        ]
+        features[_STATE], fields = Feature(state, names), [field for field in fields if field not in state]
+        taken.claim(_STATE)
+        if [field.keys for field in state] != [("observation",)]:
+            omissions.note(f"joins {', '.join(field.name for field in state)} as {_STATE}.")
+    for field in fields:
+        if (name := _name(field)) and "/" not in name and "\\" not in name and taken.claim(name):
+            features[name] = Feature([field], labels.get(field.name))
+        else:
+            omissions.leave_out_field(field, BAD_NAME)
+    for name, (own, given) in features.items():
+        if any(len(field.shape) > 1 and not field.is_camera for field in own):
+            omissions.note(f"flattens the rows of {name}.")
+        if given and len(given) != features[name].width:
+            features[name] = Feature(own, None)
+    if not any(name.partition(".")[0] == "action" for name in features):
+        raise Error(f"{omissions.format} needs actions, and these episodes have none.")
+    return features
+
+
+def _held_fields(job: ExportJob) -> Iterator[Field]:
+    table, omissions = job.table, job.omissions
+    skipped = [("t",), ("terminated",), ("truncated",), ("info", "task"), *(("info", name) for name in COUNTERS)]
+    fields = [one for one in table.step_fields() if one.keys not in skipped and one.column != "next_observation"]
+    following = (one for one in table.step_fields() if one.column == "next_observation")
+    if any(table.count_absent(field) < len(table.tracks) for field in following):
+        omissions.note("has no place for each episode's final observation.")
+    for field in rectangular_fields(table, [*fields, *table.frames()], omissions):
+        if (field.wide and not field.is_camera) or (field.dtype is not None and field.dtype.kind == "c"):
+            omissions.leave_out(field.name, "neither a few real numbers nor an RGB picture")
+        elif field.keys != ("info", "success") and table.count_absent(field):
+            omissions.leave_out_field(field, "absent on some steps")
+        elif math.prod(field.shape):
+            yield field
+
+
+def _name(field: Field) -> str | None:
+    """Policies find their inputs by the prefixes `observation` and `action`, so nothing else may have them."""
+    column, *keys = map(str, field.keys)
+    if column in ("observation", "frame") and field.is_camera and not (keys and keys[0].startswith("image")):
+        return ".".join(["observation.images", *(keys or ["frame" if column == "frame" else "main"])])
+    if column in ("observation", "action"):
+        return field.name
+    if column == "reward" or (column == "info" and len(keys) == 1 and keys[0] in _AFTER_THE_STEP):
+        return f"next.{(column, *keys)[-1]}"
+    name = field.name.removeprefix("info.")
+    return None if name.startswith(("observation", "action", "next.")) else name

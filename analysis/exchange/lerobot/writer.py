@@ -1,0 +1,225 @@
+"""Episodes as a LeRobot dataset of version 3.0 or 2.1. Each episode has a video file of its own for each camera."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ....schema.errors import Error
+from ....schema.storage.files import writing
+from ...output_files import creating_folder
+from ..column_stats import field_stats
+from ..fields import Field
+from ..formats import ExportJob, OutputFolder
+from .naming import COUNTERS, Feature, features_of
+from .video_writing import Written, copy_clip, encode
+
+_CHUNK = 1000  # Files in a folder.
+_DATA_BYTES = 100 << 20
+_DEFAULT_FPS = 30
+_PATHS = {
+    "v3.0": (
+        "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet",
+        "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4",
+    ),
+    "v2.1": (
+        "data/chunk-{episode_chunk:03d}/episode_{episode_index:06d}.parquet",
+        "videos/chunk-{episode_chunk:03d}/{video_key}/episode_{episode_index:06d}.mp4",
+    ),
+}
+
+
+class LeRobotFolder(OutputFolder):
+    """Overwriting replaces a folder that holds a dataset and nothing else."""
+
+    def check(self, target: Path, overwrite: bool) -> None:
+        with writing(target):
+            names = {entry.name for entry in target.iterdir()} - {".DS_Store"} if target.exists() else set()
+        if names - {"meta", "data", "videos"} or (names and not (target / "meta/info.json").exists()):
+            raise Error(f"{target} holds other files than a LeRobot dataset. Name a new folder.")
+        if names and not overwrite:
+            raise Error(f"{target} already exists. Choose another name, or pass overwrite=True (--overwrite).")
+
+    def creating(self, target: Path) -> contextlib.AbstractContextManager[Path]:
+        return creating_folder(target)
+
+
+def write_lerobot(job: ExportJob) -> None:
+    _Dataset(job, "v3.0").write()
+
+
+def write_lerobot_2(job: ExportJob) -> None:
+    _Dataset(job, "v2.1").write()
+
+
+class _Dataset:
+    def __init__(self, job: ExportJob, version: str) -> None:
+        self._job, self._table, self._version = job, job.table, version
+        self._fps, self._features = _frame_rate(job), features_of(job)
+        self._cameras = {name: one.fields[0] for name, one in self._features.items() if one.fields[0].is_camera}
+        self._tracks = np.flatnonzero(self._table.tracks["length"]).tolist()
+        self._task = next(
+            (one for one in self._table.fields_of("info") if one.keys[1:] == ("task",) and one.text), None
+        )
+        self._tasks: dict[str, int] = {}
+        self._videos: dict[str, Written] = {}
+        self._has_endings = (self._table.tracks["terminated"] | self._table.tracks["truncated"]).any()
+
+    def write(self) -> None:
+        episodes, file_number, size = [], -1, _DATA_BYTES
+        with contextlib.ExitStack() as open_file:
+            for number, track in enumerate(self._tracks):
+                rows, steps = self._rows(number, track), self._steps(track)
+                if size >= _DATA_BYTES or self._version == "v2.1":
+                    open_file.close()
+                    file_number, size = file_number + 1, 0
+                    file = open_file.enter_context(pq.ParquetWriter(self._path(0, file_number), rows.schema))
+                file.write_table(rows)
+                size += rows.nbytes
+                tasks = list(map(list(self._tasks).__getitem__, rows["task_index"].unique().to_pylist()))
+                listed = {"episode_index": number, "tasks": tasks, "length": len(steps)}
+                places: dict[str, float] = {"dataset_from_index": steps.start, "dataset_to_index": steps.stop}
+                places |= _place("data", file_number) | _place("meta/episodes", 0)
+                for name in self._cameras:
+                    first = self._write_video(name, number, track).first
+                    places |= _place(f"videos/{name}", number)
+                    places[f"videos/{name}/from_timestamp"] = first / self._fps
+                    places[f"videos/{name}/to_timestamp"] = (first + len(steps)) / self._fps
+                episodes.append(listed | places if self._version == "v3.0" else listed)
+                self._job.report_progress((number + 1) / len(self._tracks))
+        self._write_meta(episodes, rows.schema)
+
+    def _steps(self, track: int) -> range:
+        return range(*self._table.edges[track : track + 2].tolist())
+
+    def _path(self, kind: int, number: int, camera: str = "") -> Path:
+        chunk, file = divmod(number, _CHUNK)
+        numbers = {"chunk_index": chunk, "episode_chunk": chunk, "file_index": file, "episode_index": number}
+        path = self._job.path / _PATHS[self._version][kind].format(video_key=camera, **numbers)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def _rows(self, number: int, track: int) -> pa.Table:
+        table, steps = self._table, self._steps(track)
+        columns, t = {}, np.arange(len(steps))
+        for name, feature in self._features.items():
+            if name not in self._cameras:
+                parts = (table.values(one, steps.start, steps.stop).reshape(len(t), -1) for one in feature.fields)
+                values = pa.array(np.hstack(list(parts)).ravel(), pa.string() if feature.fields[0].text else None)
+                columns[name] = (
+                    pa.FixedSizeListArray.from_arrays(values, feature.width) if feature.width > 1 else values
+                )
+        if self._has_endings:
+            terminated, truncated = table.tracks[["terminated", "truncated"]][track].tolist()
+            columns["next.done"] = pa.array((t == t[-1]) & (terminated or truncated))
+            columns["next.truncated"] = pa.array((t == t[-1]) & truncated)
+        group = table.groups[table.tracks["group"][track]]
+        texts = table.values(self._task, steps.start, steps.stop) if self._task else [None] * len(t)
+        default = group.run.description["env"] or group.run_name
+        tasks = [self._tasks.setdefault(default if text is None else text, len(self._tasks)) for text in texts]
+        counters = t / self._fps, t, np.full(len(t), number), steps.start + t, tasks
+        columns |= {name: np.asarray(own, dtype) for (name, dtype), own in zip(COUNTERS.items(), counters, strict=True)}
+        return pa.table(columns)
+
+    def _write_video(self, name: str, number: int, track: int) -> Written:
+        field, path, steps = self._cameras[name], self._path(1, number, name), self._steps(track)
+        clip = self._table.clip(field, track)
+        written = clip and copy_clip(path, clip, self._fps, exactly=self._version == "v2.1")
+        if not written:
+            blocks = self._table.blocks(field.row_bytes, steps.start, steps.stop)
+            pictures = itertools.chain.from_iterable(self._table.values(field, *block) for block in blocks)
+            written = encode(path, pictures, field.shape, self._fps)
+        self._videos.setdefault(name, written)
+        return written
+
+    def _write_meta(self, episodes: list[dict[str, Any]], schema: pa.Schema) -> None:
+        (meta := self._job.path / "meta").mkdir()
+        count, source = len(episodes), self._table.groups[0].run.description.get("source", {})
+        info = {
+            "codebase_version": self._version,
+            "robot_type": source["metadata"].get("robot_type") if source.get("format") == "lerobot" else None,
+            "total_episodes": count,
+            "total_frames": self._table.step_count,
+            "total_tasks": len(self._tasks),
+            "chunks_size": _CHUNK,
+            "fps": self._fps,
+            "splits": {"train": f"0:{count}"},
+            "data_path": _PATHS[self._version][0],
+            "video_path": _PATHS[self._version][1] if self._cameras else None,
+            "features": dict(self._declared(schema)),
+        }
+        _write_lines(meta / "stats.json", [self._stats(range(self._table.step_count))])
+        if self._version == "v3.0":
+            info |= {"data_files_size_in_mb": _DATA_BYTES >> 20, "video_files_size_in_mb": 200}
+            (meta / "episodes/chunk-000").mkdir(parents=True)
+            pq.write_table(pa.Table.from_pylist(episodes), meta / "episodes/chunk-000/file-000.parquet")
+            tasks = pa.table({"task_index": list(self._tasks.values()), "task": list(self._tasks)})
+            # LeRobot reads it with pandas, and expects the text as the index.
+            types = {"task_index": ("int64", "int64"), "task": ("unicode", "object")}
+            described = [{"name": n, "field_name": n, "pandas_type": a, "numpy_type": b} for n, (a, b) in types.items()]
+            pandas = {"index_columns": ["task"], "column_indexes": [], "columns": described}
+            pq.write_table(tasks.replace_schema_metadata({"pandas": json.dumps(pandas)}), meta / "tasks.parquet")
+        else:
+            info |= {"total_videos": count * len(self._cameras), "total_chunks": -(-count // _CHUNK)}
+            _write_lines(meta / "episodes.jsonl", episodes)
+            _write_lines(meta / "tasks.jsonl", ({"task_index": i, "task": text} for text, i in self._tasks.items()))
+            each = (self._stats(self._steps(track), pictures=max(2, 500 // count)) for track in self._tracks)
+            _write_lines(meta / "episodes_stats.jsonl", ({"episode_index": i, "stats": s} for i, s in enumerate(each)))
+        (meta / "info.json").write_text(json.dumps(info, indent=4), encoding="utf-8")
+
+    def _declared(self, schema: pa.Schema) -> Iterator[tuple[str, dict[str, Any]]]:
+        for name, camera in self._cameras.items():
+            (height, width, _), (codec, pixel_format, _) = camera.shape, self._videos[name]
+            facts = {"height": height, "width": width, "codec": codec, "pix_fmt": pixel_format, "fps": self._fps}
+            info = {f"video.{key}": fact for key, fact in (facts | {"channels": 3, "is_depth_map": False}).items()}
+            axes = ["height", "width", "channels"]
+            yield name, {"dtype": "video", "shape": camera.shape, "names": axes, "info": info | {"has_audio": False}}
+        for column in schema:
+            kind, width = getattr(column.type, "value_type", column.type), getattr(column.type, "list_size", 1)
+            dtype = {"halffloat": "float16", "float": "float32", "double": "float64"}.get(str(kind), str(kind))
+            names = self._features.get(column.name, Feature([], None)).names
+            yield column.name, {"dtype": dtype, "shape": [width], "names": names}
+
+    def _stats(self, steps: range, **sampling: int) -> dict[str, dict[str, Any]]:
+        """Those of the features that a policy takes or gives. A camera's are [3, 1, 1], from 0 to 1."""
+        found = {}
+        for name, (fields, _) in self._features.items():
+            if name.partition(".")[0] in ("observation", "action") and not fields[0].text:
+                parts = [field_stats(self._table, field, steps, **sampling) for field in fields]
+                joined = {key: np.hstack([part[key].ravel() for part in parts]) for key in parts[0]}
+                scaled = {key: own.reshape(3, 1, 1) / 255 for key, own in joined.items() if _is_shade(fields[0], key)}
+                found[name] = {
+                    key: own.tolist() for key, own in (joined | scaled | {"count": joined["count"][:1]}).items()
+                }
+        return found
+
+
+def _is_shade(field: Field, statistic: str) -> bool:
+    return field.is_camera and statistic != "count"
+
+
+def _place(prefix: str, number: int) -> dict[str, int]:
+    return dict(zip((f"{prefix}/chunk_index", f"{prefix}/file_index"), divmod(number, _CHUNK), strict=True))
+
+
+def _write_lines(path: Path, objects: Iterable[Mapping[str, Any]]) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(f"{json.dumps(one)}\n" for one in objects)
+
+
+def _frame_rate(job: ExportJob) -> int:
+    rates = {group.run.description["fps"] for group in job.table.groups}
+    if len(rates) > 1:
+        raise Error(f"a LeRobot dataset has one frame rate, and these runs have {len(rates)}. Choose with where=.")
+    [rate] = rates
+    if (fps := max(1, round(rate or _DEFAULT_FPS))) != rate:
+        job.omissions.note(
+            f"states {fps} steps a second, since it needs a whole number and the run has {rate or 'none'}."
+        )
+    return fps

@@ -1,0 +1,99 @@
+"""Episodes as the groups `data/demo_N` of one HDF5 file, which robomimic's SequenceDataset loads."""
+
+import collections
+import json
+from collections.abc import Iterator
+
+import h5py
+import numpy as np
+
+from ....schema.errors import Error
+from .. import hdf5
+from ..fields import Field
+from ..formats import ExportJob
+from ..omissions import BAD_NAME, UniqueNames, rectangular_fields
+
+_STANDARD = ("observation", "next_observation", "frame", "action", "reward")
+_GYM_TYPE = 2  # robomimic's EnvType.GYM_TYPE.
+
+
+def write_robomimic(job: ExportJob) -> None:
+    table, omissions = job.table, job.omissions
+    if [field.keys for field in table.fields_of("action")] != [("action",)]:
+        raise Error("robomimic needs actions that are one array. Give one as columns={'action': ...} (--columns).")
+    if not table.fields_of("reward") or any(field.has_gaps for field in table.fields_of("reward")):
+        omissions.note("has no rewards for the episodes that have none, and robomimic reads those as zeros.")
+    names = dict(_names(job))
+    splits = {field: names.pop(field) for field in list(names) if field.keys[:2] == ("info", "split")}
+    masks: dict[str, list[str]] = collections.defaultdict(list)
+    with hdf5.new_file(job.path) as file:
+        data = file.create_group("data")
+        data.attrs["total"], data.attrs["env_args"] = table.step_count, _env_args(job)
+        for number, track in enumerate(tracks := np.flatnonzero(table.tracks["length"])):
+            demo, (start, stop) = data.create_group(f"demo_{number}"), table.edges[track : track + 2].tolist()
+            demo.attrs["num_samples"] = stop - start
+            if table.tracks["has_seed"][track]:
+                demo.attrs["seed"] = table.tracks["seed"][track]
+            for field, name in names.items():
+                _write_field(job, demo, field, name, start, stop)
+            if "dones" not in demo:  # robomimic's own files mark success, the last step, or either.
+                demo["dones"] = (np.arange(start, stop) == stop - 1).astype(np.int64)
+            for field in splits:
+                masks[str(field.keys[-1])] += [f"demo_{number}"] * bool(table.values(field, start, start + 1)[0])
+            job.report_progress((number + 1) / len(tracks))
+        for name, demos in masks.items():
+            file[f"mask/{name}"] = np.array(demos, "S")
+    if table.tracks["terminated"].any() or table.tracks["truncated"].any():
+        omissions.note("sets dones on each last step, whether the episode was terminated or truncated.")
+
+
+def _write_field(job: ExportJob, demo: h5py.Group, field: Field, name: str, start: int, stop: int) -> None:
+    table, absent = job.table, job.table.absent(field, start, stop)
+    if absent.all():
+        return
+    if field.keys == ("info", "task") and field.text and len(texts := set(table.values(field, start, stop))) == 1:
+        demo.attrs["ep_meta"] = json.dumps({"lang": texts.pop()})
+    elif field.keys == ("info", "success") and absent.any() and not absent[-1]:
+        demo.attrs["success"] = table.values(field, stop - 1, stop)[0]
+    elif not absent.any():
+        # robomimic takes a row of an observation or an action for a vector.
+        row = field.shape or ((1,) if name.startswith(("obs/", "next_obs/", "actions")) else ())
+        how = {"chunks": (1, *row), "compression": "gzip", "compression_opts": 1} if field.wide else {}
+        dataset = demo.create_dataset(name, (stop - start, *row), hdf5.stored_dtype(field.dtype), **how)
+        hdf5.fill(dataset, table, field, lambda own, low, high: table.values(own, low, high).reshape(-1, *row), start)
+    elif field.column == "next_observation":
+        job.omissions.leave_out("next_obs", "in episodes with no final observation")
+    else:
+        job.omissions.leave_out_field(field, "in episodes where some steps lack it")
+
+
+def _names(job: ExportJob) -> Iterator[tuple[Field, str]]:
+    """Each field's place in a demonstration. `obs` has no groups inside it, so nested keys are joined."""
+    table, taken = job.table, UniqueNames(separator="/")
+    fields = [field for field in table.step_fields() if field.column not in ("t", "terminated", "truncated")]
+    for field in rectangular_fields(table, [*fields, *table.frames()], job.omissions):
+        column, *keys = map(str, field.keys)
+        if column in ("observation", "next_observation", "frame"):
+            default = "frame_image" if column == "frame" else "image" if field.is_camera else "flat"
+            name = f"{'next_obs' if column[0] == 'n' else 'obs'}/{'_'.join(keys).replace('/', '_') or default}"
+        elif column == "info" and keys:
+            name = "dones" if keys == ["done"] else "/".join(keys)
+        else:
+            name = {"action": "actions", "reward": "rewards"}.get(column, "/".join([column, *keys]))
+        is_misplaced = column not in _STANDARD and name.partition("/")[0] in ("obs", "next_obs", "actions", "rewards")
+        if not is_misplaced and taken.claim(name):
+            yield field, name
+        else:
+            job.omissions.leave_out_field(field, BAD_NAME)
+
+
+def _env_args(job: ExportJob) -> str:
+    """Those of an imported file, or else what makes the Gymnasium environment."""
+    texts: dict[str, None] = {}
+    for run in (group.run.description for group in job.table.groups):
+        stated = run.get("source", {}).get("metadata", {}).get("env_args")
+        own = {"env_name": run["env"] or run["name"], "type": _GYM_TYPE, "env_kwargs": run["env_kwargs"]}
+        texts[stated if isinstance(stated, str) else json.dumps(own)] = None
+    if len(texts) > 1:
+        job.omissions.note("names the first episode's environment, though others differ.")
+    return next(iter(texts))
