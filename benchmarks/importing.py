@@ -121,7 +121,7 @@ def read_npz(path: Path) -> None:
 
 # What the source is, its name, its episodes, and the functions that write and read it.
 SOURCES: list[tuple[str, str, int, Callable[[Path, int], None], Callable[[Path], None]]] = [
-    ("LeRobot, 256 px H.264", "video", 8, functools.partial(write_lerobot, video=True), read_lerobot),
+    ("LeRobot, 256 px H.264", "video", 20, functools.partial(write_lerobot, video=True), read_lerobot),
     ("LeRobot, 96 px PNG", "images", 10, functools.partial(write_lerobot, video=False), read_lerobot),
     ("robomimic, 84 px gzip images", "a.hdf5", 20, functools.partial(write_robomimic, images=True), read_hdf5),
     ("robomimic, states only", "a.hdf5", 200, functools.partial(write_robomimic, images=False), read_hdf5),
@@ -147,10 +147,8 @@ def measure(scale: float) -> Iterator[Row]:
             )
             detail = f"{timings.median('import'):.2f} against {timings.median('read'):.2f} s"
             work = f"import of {count:,} episodes ({what}): time against reading and decoding them"
-            yield Row(work, timings.ratio("import", "read"), 2, True, detail)
+            yield Row(work, timings.ratio("import", "read"), 0.25 if name == "video" else 2, True, detail)
             if name == "video":
-                stored, videos = size_of(lab / "runs"), size_of(source / "videos")
+                stored, videos = size_of(lab / "runs"), size_of(source)
                 detail = f"{stored / 1e6:.1f} against {videos / 1e6:.1f} MB"
-                yield Row(
-                    "that run, whose pictures are lossless: size against its videos", stored / videos, detail=detail
-                )
+                yield Row("that run: size against its source", stored / videos, 1.1, True, detail)

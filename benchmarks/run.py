@@ -31,6 +31,7 @@ NAMES = (
     "cost",
     "logs",
     "importing",
+    "demonstrations",
     "diff",
     "annotations",
     "predictors",

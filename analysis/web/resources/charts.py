@@ -27,7 +27,7 @@ _ABSENT, _CHOSEN, _ILLEGAL, _IDLE = 1, 2, 4, 8  # The bits of `flags`. An idle s
 
 _MAX_VALUES = 50_000_000  # In one chart, whose whole column the server holds while it is shown.
 _TILE_VALUES = 1 << 17
-_MIN_TILE_BINS, _MAX_TILE_BINS = 256, 4096
+MIN_TILE_BINS, _MAX_TILE_BINS = 256, 4096
 _MAX_MARKS = 200  # Of each kind.
 _RARE = 0.01  # A column that differs from its usual value on at most this fraction of its steps has those marked.
 _RAMPS = {"Blues": "share", "Purples": "share", "RdBu_r": "signed"}  # The ramp in base.css for a matplotlib colour map.
@@ -54,6 +54,7 @@ class ChartDescription(TypedDict):
     digits: NotRequired[int | None]  # How many significant digits to show, by default all.
     range: NotRequired[Range]  # Of the vertical axis, or of a heatmap's colours.
     ramp: NotRequired[str]
+    ranges: NotRequired[list[Range]]  # Of each group, if only one is shown at a time.
 
 
 class Tile(TypedDict, total=False):
@@ -64,6 +65,7 @@ class Tile(TypedDict, total=False):
     least: PackedArray  # `least` and `most` summarise lines.
     most: PackedArray
     chosen: PackedArray  # In a summary of a heatmap, the fraction of steps on which each row was chosen.
+    plans: PackedArray  # A row for each planned action: the step of its plan, its own step, and its values.
     texts: list[str | None]  # None where the step is idle.
 
 
@@ -135,6 +137,13 @@ class NumberChart(Chart):
         tile["values"], tile["chosen"] = mean(np.where(drawn, values, 0), drawn), mean(flags & _CHOSEN != 0, ~idle)
         return tile
 
+    def _tile_bins(self, width: int) -> int:
+        return min(max(_TILE_VALUES // width, MIN_TILE_BINS), _MAX_TILE_BINS)
+
+    def _is_heatmap(self, shape: tuple[int, ...]) -> bool:
+        choices = series.base_name(self._name) in series.CHOICE_COLUMNS
+        return len(shape) > (not choices) or math.prod(shape) > series.MAX_DEFAULT_LINES
+
     def _read(self) -> tuple[NDArray[Any], grids.Grid]:
         """The column's rows, and its grid."""
         track, name = self._track, self._name
@@ -153,7 +162,7 @@ class NumberChart(Chart):
         flags[times] = np.ma.getmaskarray(rows) * np.uint8(_ABSENT)
         flags[times] |= grid.chosen[times] * np.uint8(_CHOSEN) | grid.illegal[times] * np.uint8(_ILLEGAL)
         drawn = flags & (_ABSENT | _ILLEGAL | _IDLE) == 0
-        bins = min(max(_TILE_VALUES // rows.shape[1], _MIN_TILE_BINS), _MAX_TILE_BINS)
+        bins = self._tile_bins(rows.shape[1])
         levels = 1
         while self._steps > _MAX_TILES_SHOWN * bins * _LEVEL_FACTOR ** (levels - 1):
             levels += 1
@@ -169,8 +178,7 @@ class NumberChart(Chart):
             "digits": self._digits,
             "range": finite_range([values[drawn]]),
         }
-        choices = series.base_name(self._name) in series.CHOICE_COLUMNS
-        if (choices and stored.ndim > 1) or stored.ndim > 2 or rows.shape[1] > series.MAX_DEFAULT_LINES:
+        if self._is_heatmap(stored.shape[1:]):
             scale = colour_scale([grid], self._name, None, None, None)
             description.update({"kind": "heatmap", "ramp": _RAMPS.get(scale.cmap.name, "range"), "range": scale.range})
         return _Values(values, flags, description)
@@ -191,7 +199,7 @@ class TextChart(Chart):
 
     @property
     def description(self) -> ChartDescription:
-        return {"kind": "text", "labels": [""], "groups": [("", 1)], "tileBins": _MIN_TILE_BINS, "levels": 1}
+        return {"kind": "text", "labels": [""], "groups": [("", 1)], "tileBins": MIN_TILE_BINS, "levels": 1}
 
     def size(self) -> int:
         return sum(8 + len(text or "") for i in range(self.tile_count(0)) for text in self.tile(0, i)["texts"])

@@ -10,9 +10,21 @@ from ....schema.runtime.terminal import printable
 from ...episode_data import series
 from .charts import Chart, NumberChart, ReturnChart, TextChart
 from .encoding import key_of
+from .joints import JointChart
 
 _MAX_EXPANDED = 6
-_COLLAPSED = ("std", "log_prob", "choice", "action", "action_mask", "reward_vector", "observation", "info")
+_COLLAPSED = (
+    "std",
+    "log_prob",
+    "choice",
+    "action",
+    "action_mask",
+    "reward_vector",
+    "plan",
+    "plan_seconds",
+    "observation",
+    "info",
+)
 _COLLAPSED_RANK = 6  # Charts of this rank and above start collapsed.
 
 FirstRows = dict[str, Any]  # What `Episode.read` gives for the first row of each column, by dotted name.
@@ -53,6 +65,8 @@ def charts(track: Episode, firsts: FirstRows) -> list[tuple[ChartHeader, Chart]]
         key = key_of(track.agents[0], type(chart).__name__, name)
         found.append(({"key": key, "name": printable(name), "about": about, "open": expanded, "scalar": scalar}, chart))
 
+    if "action" in ranks and (joints := JointChart(track, firsts)).about:
+        add(joints, "action by joint", joints.about, True, False)
     for name in sorted(ranks, key=lambda name: ranks[name]):
         first, expanded = firsts[name], ranks[name] < _COLLAPSED_RANK and len(found) < _MAX_EXPANDED
         if is_numeric(first):

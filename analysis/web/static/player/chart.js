@@ -63,6 +63,10 @@ class Chart {
     if (column.flags & ILLEGAL) key("illegal", "illegal");
     for (const kind of new Set(column.marks?.map(([kind]) => kind))) key(markClass(kind), kind);
     this.part("select").append(...column.groups.map(([name], at) => new Option(name, at)));
+    if (column.ranges) {
+      this.part("select").remove(0);
+      this.part(".groups").firstChild.textContent = "Joint ";
+    }
     this.part(".groups").hidden = column.groups.length < 2;
     this.arrange();
     this.sizes.observe(this.part(".plot"));
@@ -83,15 +87,15 @@ class Chart {
     const names = groups.flatMap(([name, size]) => Array(size).fill(picked ? "" : name));
     this.groups = picked ? [groups[picked]] : groups;
     this.cells = [...labels.keys()].filter((cell) => !picked || Math.floor(cell / groups[0][1]) === Number(picked));
-    this.lines = (this.root.open ? this.cells : []).map((cell) => {
+    this.lines = (this.root.open ? this.cells : []).map((cell, at) => {
       const label = [names[cell], labels[cell]].filter(Boolean).join(": ");
       const parts = [element("dt", { title: label }, label), element("dd")];
-      return element("div", { className: kind === "lines" ? `series${cell}` : "" }, ...parts);
+      return element("div", { className: kind === "lines" ? `series${this.column.ranges ? at : cell}` : "" }, ...parts);
     });
     this.listed = false;
     const count = this.cells.length;
     const tall = clamp(Math.floor((ROW_HEIGHT * MAX_ALIGNED_ROWS) / count), 1, ROW_HEIGHT);
-    this.root.style.setProperty("--height", `${kind === "heatmap" ? count * tall : Math.max(72, count * tall)}px`);
+    this.root.style.setProperty("--height", `${kind === "heatmap" ? count * tall : Math.max(this.column.ranges ? 140 : 72, count * tall)}px`);
     this.part(".readout").classList.toggle("long", count > MAX_ALIGNED_ROWS);
     this.draw();
   }
@@ -107,11 +111,28 @@ class Chart {
     // Two episodes are drawn to one scale.
     const ends = player
       .charts(this.name)
-      .flatMap((peer) => (peer.column?.kind === column.kind ? peer.column.range : []));
+      .filter((peer) => peer.column?.kind === column.kind)
+      .flatMap((peer) => peer.column.ranges?.[this.part("select").value] ?? peer.column.range);
     const figure = { box, column, cells, window, range: [Math.min(...ends), Math.max(...ends)], ...binned };
     this.plot?.destroy();
     this.plot = column.kind === "lines" ? drawLines(figure) : this.drawHeatmap(figure);
     this.part(".marks").replaceChildren(...column.marks.flatMap((mark) => markOn(window, mark)));
+    this.range = paddedRange(figure.range);
+    this.drawPlan();
+  }
+
+  drawPlan() {
+    if (!this.range || !this.column.ranges) return;
+    const { first, span } = player.window,
+      [low, high] = this.range;
+    const dots = (this.plan ?? []).flatMap(([step, ...values]) => {
+      const value = values[this.part("select").value],
+        dot = element("i", { title: `planned for step ${whole(step)}: ${amount(value)}` });
+      dot.style.left = `${(100 * (step - first + 0.5)) / span}%`;
+      dot.style.top = `${(100 * (high - value)) / (high - low)}%`;
+      return step >= first && step < first + span && Number.isFinite(value) ? [dot] : [];
+    });
+    this.part(".plan").replaceChildren(...dots);
   }
 
   drawHeatmap(figure) {
@@ -126,7 +147,9 @@ class Chart {
     return drawHeatmap(figure, groups, aligned ? [] : names);
   }
 
-  show(step, { text, flag }) {
+  show(step, { text, flag, plan }) {
+    this.plan = plan;
+    this.drawPlan();
     const { first, span } = player.window;
     this.part(".notice").hidden = true;
     this.cursor.style.left = `${(100 * (step - first + 0.5)) / span}%`;

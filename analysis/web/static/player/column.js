@@ -35,7 +35,18 @@ class Column {
       if (this.dtypeKind === "b") return value ? "true" : "false";
       return this.digits ? exact([Number(value.toPrecision(this.digits))], 0) : exact(tile.values, index);
     };
-    return { flag, text };
+    return { flag, text, plan: tile?.plans ? this.planAt(tile.plans, step) : [] };
+  }
+
+  /** The rows of the latest plan that was made by this step. */
+  planAt(values, step) {
+    const width = 2 + this.groups.length;
+    let stop = values.length;
+    while (stop && values[stop - width] > step) stop -= width;
+    const rows = [];
+    for (let at = stop - width; at >= 0 && values[at] === values[stop - width]; at -= width)
+      rows.unshift(values.subarray(at + 1, at + width));
+    return rows;
   }
 
   /**

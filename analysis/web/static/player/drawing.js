@@ -59,23 +59,26 @@ function cornersOfBin(size, isWhole) {
   return (isWhole ? [-0.499, 0.499] : [0]).map((shift) => [shift, "values"]);
 }
 
+function paddedRange([low, high]) {
+  const pad = (high - low) * 0.1 || Math.abs(high) * 0.1 || 1;
+  return [low - pad, high + pad];
+}
+
 function drawLines(figure) {
   const { column, cells, size, bins } = figure,
-    [low, high] = figure.range,
     isWhole = column.dtypeKind !== "f",
     corners = cornersOfBin(size, isWhole);
   const steps = bins.flatMap(({ step }) => corners.map(([shift]) => step + shift));
   const lines = cells.map((cell) => bins.flatMap((bin) => corners.map(([, array]) => drawable(bin, cell, array))));
   const series = cells.map((cell, at) => {
     const line = lines[at],
-      colour = themed(`series${cell}`);
+      colour = themed(`series${column.ranges ? at : cell}`);
     const alone = [...line.keys()].filter((i) => line[i] !== null && line[i - 1] == null && line[i + 1] == null);
     const points = { show: false, filter: () => (alone.length ? alone : null), size: 4, fill: colour };
     return { stroke: colour, width: bins.length > 2000 ? 1 : 1.5, points };
   });
-  const pad = (high - low) * 0.1 || Math.abs(high) * 0.1 || 1;
   const valueAxis = isWhole ? { incrs: WHOLE_GAPS } : {};
-  return newPlot(figure, [steps, ...lines], { range: [low - pad, high + pad], series, valueAxis });
+  return newPlot(figure, [steps, ...lines], { range: paddedRange(figure.range), series, valueAxis });
 }
 
 /** `names` are [name, rows] pairs to write on the heatmap, and `groups` likewise the blocks of rows to rule off. */

@@ -137,8 +137,11 @@ class Pane {
       (await this.screens[0]?.prepare(step))?.();
     }
     const shows = await Promise.all([...this.screens, ...this.charts].map((part) => part.prepare(step)));
+    const tasks = this.charts.find(({ name }) => name === "info.task")?.column,
+      task = await tasks?.at(Math.min(step, this.header.steps - 1)).catch(() => null);
     return () => {
       for (const show of shows) show();
+      Object.assign(this.part(".task"), { hidden: !task, textContent: task?.text(0) ?? "" });
       const note = this.header.notes.find((one) => one.step === step),
         status = this.part(".status");
       status.replaceChildren(element("b", {}, `Step ${whole(step)}`), note?.text ?? this.remark(step));

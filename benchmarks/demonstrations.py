@@ -1,0 +1,100 @@
+"""Training on demonstrations and exporting them, against the real LeRobot, whose Python ROLLBOOK_LEROBOT names."""
+
+import collections
+import functools
+import json
+import os
+import shutil
+import subprocess
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+import rollbook
+
+from .folders import temporary_folder
+from .importing import CAMERA, STEPS, write_lerobot
+from .timing import Row, time_interleaved
+
+OFFSETS = {"observation.state": [-1, 0], "action": list(range(16))}
+CACHE = "rollbook.analysis.exchange.torch_dataset._CACHE_BYTES"
+
+
+def in_lerobot(task: str, root: Path, **given: Any) -> float:
+    script = Path(__file__).with_name("in_lerobot.py")
+    command = [os.environ["ROLLBOOK_LEROBOT"], str(script), task, str(root), json.dumps(given)]
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(root.parent / "hub"), "PYTHONPATH": ""}
+    return float(subprocess.run(command, env=os.environ | offline, capture_output=True, check=True).stdout.split()[-1])
+
+
+def loading(what: str, run: rollbook.Run, root: Path, offsets: dict[str, Any], workers: int, target: float) -> Row:
+    """LeRobot takes seconds to start, so each side runs once. rollbook's cache is off, as for data far beyond it."""
+    items = np.random.default_rng(0).permutation(len(run) * STEPS)[:3200].tolist()
+    with mock.patch(CACHE, 0):
+        loader = torch.utils.data.DataLoader(
+            rollbook.TorchDataset(run, offsets, pad=True), 32, sampler=items, num_workers=workers
+        )
+        start = time.perf_counter()
+        collections.deque(loader, 0)
+        ours = time.perf_counter() - start
+    theirs = in_lerobot("load", root, offsets=offsets, items=items, workers=workers)
+    detail = f"{len(items) / ours:,.0f} against {len(items) / theirs:,.0f} items/s"
+    return Row(f"shuffled items {what}, {workers} workers: speed against LeRobot", theirs / ours, target, False, detail)
+
+
+def against_lerobot(folder: Path, episodes: int) -> Iterator[Row]:
+    write_lerobot(folder / "source", episodes, video=True)
+    with rollbook.open(folder / "lab") as db, warnings.catch_warnings(action="ignore", category=rollbook.DataWarning):
+        run, start = db.import_(folder / "source"), time.perf_counter()
+        root = db.export(folder / "export", format="lerobot")
+        ours, theirs = time.perf_counter() - start, in_lerobot("write", root, out=str(folder / "new"), episodes=2)
+        detail = f"{ours / episodes:.3f} against {theirs / 2:.2f} s an episode"
+        yield Row(
+            "export of an import: speed against LeRobot's writer", theirs / 2 / (ours / episodes), 5, False, detail
+        )
+        for workers in (0, 2):
+            yield loading("of 2 pictures and 16 actions", run, root, OFFSETS | {CAMERA: [-1, 0]}, workers, 2)
+        info = json.loads((root / "meta/info.json").read_text())
+        del info["features"][CAMERA]
+        (root / "meta/info.json").write_text(json.dumps(info))
+        yield loading("without a camera", run, root, OFFSETS, 0, 10)
+
+
+def chunks(folder: Path, episodes: int) -> Row:
+    weights = np.random.default_rng(0).normal(size=(16, 6, 17))
+
+    def plan(observation: np.ndarray) -> np.ndarray:
+        return np.tanh(weights @ observation).astype(np.float32)
+
+    def plain() -> None:
+        env = gym.make("HalfCheetah-v5")
+        for seed in range(episodes):
+            (observation, _), queue, done = env.reset(seed=seed), collections.deque[np.ndarray](), False
+            while not done:
+                queue.extend(() if queue else plan(observation)[:8])
+                observation, _, _, done, _ = env.step(queue.popleft())
+
+    def recorded() -> None:
+        shutil.rmtree(folder / "chunks", ignore_errors=True)
+        with rollbook.open(folder / "chunks") as db:
+            record = functools.partial(db.record, episodes=episodes, seed=0, progress=False)
+            record("HalfCheetah-v5", rollbook.chunked(plan, execute=8))
+
+    timings = time_interleaved({"record": recorded, "plain": plain})
+    detail = f"{timings.median('record'):.2f} against {timings.median('plain'):.2f} s"
+    work = "record HalfCheetah with `chunked`: time against a plain loop with a queue"
+    return Row(work, timings.ratio("record", "plain"), 1.1, True, detail)
+
+
+def measure(scale: float) -> Iterator[Row]:
+    with temporary_folder() as folder:
+        yield chunks(folder, max(1, round(20 * scale)))
+        if "ROLLBOOK_LEROBOT" in os.environ:
+            yield from against_lerobot(folder, max(1, round(20 * scale)))
