@@ -34,10 +34,12 @@ def in_lerobot(task: str, root: Path, **given: Any) -> float:
     return float(subprocess.run(command, env=os.environ | offline, capture_output=True, check=True).stdout.split()[-1])
 
 
-def loading(what: str, run: rollbook.Run, root: Path, offsets: dict[str, Any], workers: int, target: float) -> Row:
-    """LeRobot takes seconds to start, so each side runs once. rollbook's cache is off, as for data far beyond it."""
+def loading(
+    what: str, run: rollbook.Run, root: Path, offsets: dict[str, Any], workers: int, target: float, cache: int = 0
+) -> Row:
+    """LeRobot takes seconds to start, so each side runs once. No cache stands for data far beyond it."""
     items = np.random.default_rng(0).permutation(len(run) * STEPS)[:3200].tolist()
-    with mock.patch(CACHE, 0):
+    with mock.patch(CACHE, cache):
         loader = torch.utils.data.DataLoader(
             rollbook.TorchDataset(run, offsets, pad=True), 32, sampler=items, num_workers=workers
         )
@@ -65,6 +67,7 @@ def against_lerobot(folder: Path, episodes: int) -> Iterator[Row]:
         del info["features"][CAMERA]
         (root / "meta/info.json").write_text(json.dumps(info))
         yield loading("without a camera", run, root, OFFSETS, 0, 10)
+        yield loading("without a camera, from rollbook's cache", run, root, OFFSETS, 0, 10, cache=1 << 28)
 
 
 def chunks(folder: Path, episodes: int) -> Row:

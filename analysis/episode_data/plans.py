@@ -24,7 +24,10 @@ def is_plan(track: Episode, column: str) -> bool:
     if (action := action_column(column)) == column or column not in track or action not in track or not len(track):
         return False
     first, shape = track.read(column, 0, 1), np.shape(track.read(action, 0, 1))[1:]
-    return not isinstance(first, dict | tuple) and np.ndim(first[0]) > 0 and np.shape(first[0])[1:] == shape
+    if isinstance(first, dict | tuple):
+        return False
+    plan = next((row for row in track[column] if row is not None), None) if first[0] is None else first[0]
+    return plan is not None and np.ndim(plan) > 0 and np.shape(plan)[1:] == shape
 
 
 def read_plans(track: Episode, column: series.Column, clip: range | None = None) -> tuple[str, list[StoredPlan]]:

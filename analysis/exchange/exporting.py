@@ -78,17 +78,17 @@ def _checked_format(name: str, path: PathLike) -> Format:
 def _list_common_omissions(format: Format, job: ExportJob) -> None:
     """List what follows from the format's row in the table. Its writer lists the rest."""
     table, omissions = job.table, job.omissions
-    if table.fields_of("frame") and not (format.has_cameras and table.frames()):
+    if table.fields_of("frame") and not (format.is_for_robots and table.frames()):
         omissions.leave_out("frame", "write videos instead")
     if format.steps_only:
         for field in table.fields_of("reset_info"):
             omissions.leave_out(field.name, "not part of a step")
-        for name in sorted({f"constants.{name}" for of_run in job.constants.values() for name in of_run}):
-            omissions.leave_out(name, "not part of a step")
+        for name in sorted({name for of_run in job.constants.values() for name in of_run} - {*format.constants}):
+            omissions.leave_out(f"constants.{name}", "not part of a step")
         if any(group.run.description.get("reset_options") for group in table.groups):
             omissions.leave_out("reset_options", "not part of a step")
     if format.name != "parquet":
-        held = table.identifiers() if format.name in ("csv", "npz", "d4rl") else ()
+        held = table.identifiers() if format.name in ("csv", "npz", "d4rl") else ["success"] * format.is_for_robots
         for name in sorted(table.annotations().keys() - held):
             omissions.leave_out(name, "an annotation: export as parquet")
     episode_count = table.tracks["order"][-1] + 1

@@ -87,7 +87,8 @@ class Format(NamedTuple):
     endings: tuple[str, ...] = ()  # An export in any other format refuses a name with one of these endings.
     steps_only: bool = True  # It has no place for reset infos, reset options or a run's constants.
     multi_agent: bool = True  # If not, each agent's steps become an episode of their own.
-    has_cameras: bool = False  # It holds frames, as one more camera.
+    is_for_robots: bool = False  # It holds frames, as one more camera, and the annotation `success`.
+    constants: tuple[str, ...] = ()  # Those of an import that its writer sees to.
 
     def load_reader(self) -> Reader:
         assert self.reader is not None
@@ -118,25 +119,28 @@ FORMATS = (
         reader="lerobot.reader:LeRobotReader",
         writer="lerobot.writer:write_lerobot",
         output_folder="lerobot.writer:LeRobotFolder",
+        constants=("splits", "tasks", "modality"),
         multi_agent=False,
-        has_cameras=True,
+        is_for_robots=True,
     ),
     Format(
         "lerobot2",
         "a LeRobot dataset of version 2.1",
         writer="lerobot.writer:write_lerobot_2",
         output_folder="lerobot.writer:LeRobotFolder",
+        constants=("splits", "tasks", "modality"),
         multi_agent=False,
-        has_cameras=True,
+        is_for_robots=True,
     ),
     Format(
         "robomimic",
         "a robomimic file",
         reader="robomimic.reader:RobomimicReader",
         writer="robomimic.writer:write_robomimic",
+        constants=("splits",),
         endings=(".h5", ".hdf5"),
         multi_agent=False,
-        has_cameras=True,
+        is_for_robots=True,
     ),
     Format("maniskill", "a ManiSkill trajectory file", reader="maniskill:ManiSkillReader"),
     Format("imitation", "an npz file of the imitation library", reader="imitation:ImitationReader"),

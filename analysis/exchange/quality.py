@@ -112,7 +112,8 @@ def _tolerance(values: np.ndarray) -> np.ndarray:
     ranges = np.ptp(values, axis=0)
     # The median second difference of white noise is 1.65 standard deviations, so this is seven of them.
     noise = 4.25 * np.median(np.abs(np.diff(values, 2, axis=0)), axis=0) if len(values) > 2 else 0 * ranges
-    return np.maximum(_STILL_SHARE * ranges, np.where(noise < 5 * _STILL_SHARE * ranges.max(), noise, 0))
+    share = min(_STILL_SHARE, 2 / len(values))  # A steady motion through a long episode is no pause.
+    return np.maximum(share * ranges, np.where(noise < 5 * _STILL_SHARE * ranges.max(), noise, 0))
 
 
 def _extremes(actions: np.ndarray, space: Any) -> np.ndarray:

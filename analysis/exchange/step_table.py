@@ -166,6 +166,17 @@ class StepTable:
         columns = {name: annotation_column(runs, name).array.take(rows) for name in annotation_names(runs)}
         return {name: column for name, column in columns.items() if column.null_count < len(column)}
 
+    def successes(self) -> list[bool | None]:
+        """For each track, its annotation `success`, or else `info.success` on its last step, if that is a flag."""
+        annotated = self.annotations().get("success")
+        found = [None] * len(self.tracks) if annotated is None else annotated.to_pylist()
+        for field in self.fields_of("info"):
+            if field.keys[1:] == ("success",) and field.dtype is not None and field.row_bytes == field.dtype.itemsize:
+                for track, stop in enumerate(self.edges[1:].tolist()):
+                    if found[track] is None and self.tracks["length"][track] and not self.absent(field, stop - 1, stop):
+                        found[track] = bool(self.values(field, stop - 1, stop).item())
+        return found
+
     def blocks(self, row_bytes: int, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
         """Split a range, by default all steps, into (start, stop) pairs that are small enough to read at once."""
         stop = self.step_count if stop is None else stop

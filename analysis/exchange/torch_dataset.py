@@ -71,10 +71,13 @@ class TorchDataset:
         items %= len(self)
         segments = np.searchsorted(self._edges, items, "right") - 1
         steps = self._starts[segments] + self._before + items - self._edges[segments]
-        starts, stops = self._starts[segments, None], self._stops[segments, None]
+        tracks = self._table.track_of(steps)[:, None]
+        of_track = self._table.edges[tracks], self._table.edges[tracks + 1]
+        of_segment = self._starts[segments, None], self._stops[segments, None]
         columns: dict[str, Iterable[Any]] = {}
         for name, offsets in self._offsets.items():
             wanted = steps[:, None] + (0 if offsets is None else offsets)
+            starts, stops = of_segment if any(one.has_gaps for one in self._columns[name].values()) else of_track
             rows = wanted.clip(starts, stops - 1)
             parts = {keys: self._values(field, rows) for keys, field in self._columns[name].items()}
             if offsets is None:

@@ -10,7 +10,7 @@ import numpy as np
 from ...schema.arguments import whole_number
 from ...schema.errors import Error
 from ...schema.layout import PLAN_SECONDS
-from ...schema.trees import Tree, leaves_of, map_leaves, rows_at
+from ...schema.trees import Tree, leaves_of, map_leaves
 from ...schema.values import to_numpy
 from ...schema.write.flatten import rows_of
 from ..seats import NO_OUTPUTS, Seat
@@ -87,7 +87,7 @@ class Chunked(MarkedFunction, BatchedPolicy):
                 raise Error(f"chunked stores the output {taken.pop()!r} itself. Give yours another name.")
             plan, length = _checked_plan(plan, seat.spec.action_space, self._execute or 1)
             if self._ensemble is None:
-                seat.ahead = [rows_at(plan, step) for step in range(self._execute or length)]
+                seat.ahead = list(rows_of("plan", plan, length, ""))[: self._execute]
             else:
                 seat.ahead = [*seat.ahead, *([] for _ in range(length - len(seat.ahead)))]
                 for votes, action in zip(seat.ahead, rows_of("plan", plan, length, ""), strict=False):

@@ -1,6 +1,7 @@
 """Makes episodes of a dataset's rows and pictures. A row holds an observation and the action taken from it."""
 
 import functools
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from .. import demonstrations
 from ..demonstrations import as_rate
 from ..fields import nested
 from ..findings import SOURCE_EPISODE, Findings
-from ..source import Arrays, Packets, Provenance, SourceDataset, SourceEpisode, Span, as_rewards
+from ..source import Arrays, Packets, Provenance, SourceDataset, SourceEpisode, Span, as_rewards, read_json
 from .features import depth_table, feature_places, value_names
 from .listing import ListedEpisode, inside, read_listing
 from .tables import StepFile
@@ -45,6 +46,11 @@ class EpisodeReader:
             "source": {"format": "lerobot", "path": str(self._root), "metadata": info},
         }
         constants = demonstrations.split_constants(splits, sorted(self._numbers))
+        if any(name.startswith("annotation.") for name in self._features):  # GR00T's, which index the tasks.
+            tasks = self._listing.tasks
+            constants["tasks"] = {"index": np.array(list(tasks), np.int64), "text": list(tasks.values())}
+        if (modality := self._root / "meta/modality.json").exists():
+            constants["modality"] = json.dumps(read_json(modality))
         return SourceDataset(self._root.name, provenance, constants, len(listed), self._episodes(), self._findings)
 
     def close(self) -> None:

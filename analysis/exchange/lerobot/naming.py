@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ....schema.errors import Error
-from ..fields import Field
+from ..fields import Field, Keys
 from ..formats import ExportJob
 from ..omissions import BAD_NAME, UniqueNames, rectangular_fields
 
@@ -59,16 +59,39 @@ def features_of(job: ExportJob) -> dict[str, Feature]:
     return features
 
 
+def source_tasks(job: ExportJob) -> list[str]:
+    """The tasks of an imported dataset by their numbers, if other columns refer to those and all the runs agree."""
+    stated = [own.get("tasks") for own in job.constants.values()]
+    tables = [
+        dict(zip(own["index"], own["text"], strict=True)) if isinstance(own, dict) and "text" in own else {}
+        for own in stated
+    ]
+    texts = [tables[0].get(index) for index in range(len(tables[0]))]
+    is_usable = all(own == tables[0] for own in tables) and len(set(texts) - {None}) == len(texts)
+    return list(map(str, texts)) if is_usable else []
+
+
 def _held_fields(job: ExportJob) -> Iterator[Field]:
     table, omissions = job.table, job.omissions
-    skipped = [("t",), ("terminated",), ("truncated",), ("info", "task"), *(("info", name) for name in COUNTERS)]
+    skipped: list[Keys] = [("t",), ("terminated",), ("truncated",)]
+    if all(group.run.description.get("source", {}).get("format") == "lerobot" for group in table.groups):
+        skipped += [("info", name) for name in COUNTERS]
     fields = [one for one in table.step_fields() if one.keys not in skipped and one.column != "next_observation"]
+    fields = [one for one in fields if not (one.keys == ("info", "task") and one.text)]
     following = (one for one in table.step_fields() if one.column == "next_observation")
     if any(table.count_absent(field) < len(table.tracks) for field in following):
         omissions.note("has no place for each episode's final observation.")
     for field in rectangular_fields(table, [*fields, *table.frames()], omissions):
         if (field.wide and not field.is_camera) or (field.dtype is not None and field.dtype.kind == "c"):
             omissions.leave_out(field.name, "neither a few real numbers nor an RGB picture")
+        elif (
+            field.keys[:2] == ("info", "annotation")
+            and "source" in table.groups[0].run.description
+            and not source_tasks(job)
+        ):
+            omissions.leave_out(field.name, "numbers of tasks, whose list is unknown or differs between the runs")
+        elif field.keys == ("info", "success") and table.count_absent(field) and None in table.successes():
+            omissions.leave_out(field.name, "unknown in some episodes")
         elif field.keys != ("info", "success") and table.count_absent(field):
             omissions.leave_out_field(field, "absent on some steps")
         elif math.prod(field.shape):

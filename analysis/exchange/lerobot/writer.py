@@ -17,7 +17,7 @@ from ...output_files import creating_folder
 from ..column_stats import field_stats
 from ..fields import Field
 from ..formats import ExportJob, OutputFolder
-from .naming import COUNTERS, Feature, features_of
+from .naming import COUNTERS, Feature, features_of, source_tasks
 from .video_writing import Written, copy_clip, encode
 
 _CHUNK = 1000  # Files in a folder.
@@ -67,7 +67,10 @@ class _Dataset:
         self._task = next(
             (one for one in self._table.fields_of("info") if one.keys[1:] == ("task",) and one.text), None
         )
-        self._tasks: dict[str, int] = {}
+        self._tasks = {text: number for number, text in enumerate(source_tasks(job))}
+        self._successes = self._table.successes()
+        if None in self._successes and "success" in self._table.annotations():
+            job.omissions.leave_out("success", "unknown in some episodes")
         self._videos: dict[str, Written] = {}
         self._has_endings = (self._table.tracks["terminated"] | self._table.tracks["truncated"]).any()
 
@@ -117,8 +120,11 @@ class _Dataset:
                 )
         if self._has_endings:
             terminated, truncated = table.tracks[["terminated", "truncated"]][track].tolist()
-            columns["next.done"] = pa.array((t == t[-1]) & (terminated or truncated))
-            columns["next.truncated"] = pa.array((t == t[-1]) & truncated)
+            for name, flag in ("next.done", terminated or truncated), ("next.truncated", truncated):
+                columns[name] = pa.array(np.asarray(columns.get(name, 0), bool) | (flag & (t == t[-1])))
+        if None not in self._successes:
+            earlier = np.nan_to_num(np.asarray(columns.get("next.success", 0), float)) != 0
+            columns["next.success"] = pa.array(np.where(t == t[-1], bool(self._successes[track]), earlier))
         group = table.groups[table.tracks["group"][track]]
         texts = table.values(self._task, steps.start, steps.stop) if self._task else [None] * len(t)
         default = group.run.description["env"] or group.run_name
@@ -135,7 +141,8 @@ class _Dataset:
             blocks = self._table.blocks(field.row_bytes, steps.start, steps.stop)
             pictures = itertools.chain.from_iterable(self._table.values(field, *block) for block in blocks)
             written = encode(path, pictures, field.shape, self._fps)
-        self._videos.setdefault(name, written)
+        if self._videos.setdefault(name, written)[:2] != written[:2]:
+            self._job.omissions.note(f"has videos of {name} in more than one encoding, and states the first.")
         return written
 
     def _write_meta(self, episodes: list[dict[str, Any]], schema: pa.Schema) -> None:
@@ -149,12 +156,15 @@ class _Dataset:
             "total_tasks": len(self._tasks),
             "chunks_size": _CHUNK,
             "fps": self._fps,
-            "splits": {"train": f"0:{count}"},
+            "splits": self._splits(),
             "data_path": _PATHS[self._version][0],
             "video_path": _PATHS[self._version][1] if self._cameras else None,
             "features": dict(self._declared(schema)),
         }
         _write_lines(meta / "stats.json", [self._stats(range(self._table.step_count))])
+        first, *others = (own.get("modality") for own in self._job.constants.values())
+        if isinstance(first, str) and all(other == first for other in others):
+            (meta / "modality.json").write_text(first, encoding="utf-8")
         if self._version == "v3.0":
             info |= {"data_files_size_in_mb": _DATA_BYTES >> 20, "video_files_size_in_mb": 200}
             (meta / "episodes/chunk-000").mkdir(parents=True)
@@ -172,6 +182,19 @@ class _Dataset:
             each = (self._stats(self._steps(track), pictures=max(2, 500 // count)) for track in self._tracks)
             _write_lines(meta / "episodes_stats.jsonl", ({"episode_index": i, "stats": s} for i, s in enumerate(each)))
         (meta / "info.json").write_text(json.dumps(info, indent=4), encoding="utf-8")
+
+    def _splits(self) -> dict[str, str]:
+        """A split is a range of episodes. One that is not stays only a column."""
+        splits, whole = {}, {"train": f"0:{len(self._tracks)}"}
+        for field in (one for one in self._table.fields_of("info") if one.keys[1:-1] == ("split",)):
+            starts = self._table.edges[self._tracks].tolist()
+            inside = np.flatnonzero([self._table.values(field, start, start + 1).any() for start in starts])
+            if len(inside) and len(inside) == np.ptp(inside) + 1:
+                splits[str(field.keys[-1])] = f"{inside[0]}:{inside[-1] + 1}"
+            elif len(inside):
+                self._job.omissions.note(f"declares no split {field.keys[-1]!r}, whose episodes are not consecutive.")
+                whole = {}
+        return splits or whole
 
     def _declared(self, schema: pa.Schema) -> Iterator[tuple[str, dict[str, Any]]]:
         for name, camera in self._cameras.items():

@@ -26,6 +26,7 @@ def write_robomimic(job: ExportJob) -> None:
     names = dict(_names(job))
     splits = {field: names.pop(field) for field in list(names) if field.keys[:2] == ("info", "split")}
     masks: dict[str, list[str]] = collections.defaultdict(list)
+    successes = table.successes()
     with hdf5.new_file(job.path) as file:
         data = file.create_group("data")
         data.attrs["total"], data.attrs["env_args"] = table.step_count, _env_args(job)
@@ -36,8 +37,15 @@ def write_robomimic(job: ExportJob) -> None:
                 demo.attrs["seed"] = table.tracks["seed"][track]
             for field, name in names.items():
                 _write_field(job, demo, field, name, start, stop)
-            if "dones" not in demo:  # robomimic's own files mark success, the last step, or either.
-                demo["dones"] = (np.arange(start, stop) == stop - 1).astype(np.int64)
+            # robomimic's own files mark success, the last step, or either.
+            has_ended = "dones" not in demo or table.tracks["terminated"][track] or table.tracks["truncated"][track]
+            dones = demo["dones"] if "dones" in demo else demo.create_dataset("dones", (stop - start,), np.int64)
+            if has_ended:
+                dones[-1] = 1
+            if successes[track] is not None:
+                demo.attrs["success"] = successes[track]
+                if isinstance(demo.get("success"), h5py.Dataset):
+                    demo["success"][-1] = successes[track]
             for field in splits:
                 masks[str(field.keys[-1])] += [f"demo_{number}"] * bool(table.values(field, start, start + 1)[0])
             job.report_progress((number + 1) / len(tracks))
@@ -53,8 +61,8 @@ def _write_field(job: ExportJob, demo: h5py.Group, field: Field, name: str, star
         return
     if field.keys == ("info", "task") and field.text and len(texts := set(table.values(field, start, stop))) == 1:
         demo.attrs["ep_meta"] = json.dumps({"lang": texts.pop()})
-    elif field.keys == ("info", "success") and absent.any() and not absent[-1]:
-        demo.attrs["success"] = table.values(field, stop - 1, stop)[0]
+    elif field.keys == ("info", "success") and absent.any() and absent[:-1].all():
+        pass  # It becomes an attribute.
     elif not absent.any():
         # robomimic takes a row of an observation or an action for a vector.
         row = field.shape or ((1,) if name.startswith(("obs/", "next_obs/", "actions")) else ())
@@ -77,7 +85,7 @@ def _names(job: ExportJob) -> Iterator[tuple[Field, str]]:
             default = "frame_image" if column == "frame" else "image" if field.is_camera else "flat"
             name = f"{'next_obs' if column[0] == 'n' else 'obs'}/{'_'.join(keys).replace('/', '_') or default}"
         elif column == "info" and keys:
-            name = "dones" if keys == ["done"] else "/".join(keys)
+            name = "dones" if keys == ["done"] and "source" in table.groups[0].run.description else "/".join(keys)
         else:
             name = {"action": "actions", "reward": "rewards"}.get(column, "/".join([column, *keys]))
         is_misplaced = column not in _STANDARD and name.partition("/")[0] in ("obs", "next_obs", "actions", "rewards")

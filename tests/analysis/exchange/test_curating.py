@@ -117,3 +117,9 @@ def test_the_example_goes_the_whole_way(tmp_path):
     assert int(printed.partition("goal in ")[2].split()[0]) >= 18 and (tmp_path / "out/lerobot/meta/info.json").exists()
     with rollbook.open(tmp_path / "out/lab") as db:
         assert all(np.abs(episode["action"][3:]).min() == 1 for episode in db.run("clean"))
+
+
+def test_a_long_steady_motion_is_no_pause(db):
+    state, action = reach(2000)
+    [found] = analysis.quality(store(db, "r", [(state, action, np.zeros((2000, 24, 24, 3), "u1"))])).to_pylist()
+    assert [found[key] for key in ("active_start", "longest_pause", "frozen_pictures")] == [0, 0, 1999]

@@ -151,7 +151,7 @@ def test_a_dataset_stays_if_its_replacement_cannot_be_moved_in(db, root, monkeyp
     write(db)
     db.export(root / "ours-v0", format="minari")
     write(db, "more")
-    monkeypatch.setattr("rollbook.analysis.exchange.minari.folder.move", refusing)
+    monkeypatch.setattr("rollbook.analysis.output_files.move", refusing)
     with pytest.raises(FileInUse):
         db.export(root / "ours-v0", format="minari", overwrite=True)
     assert [path.name for path in (root / "ours-v0").iterdir()] == ["data"] and len(minari.load_dataset("ours-v0")) == 1

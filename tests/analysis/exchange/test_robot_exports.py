@@ -112,3 +112,36 @@ def test_a_real_robomimic_file_goes_out_as_it_came(db, tmp_path, name):
     assert db.sql("select count(distinct success) <= 1 from outcomes group by episode").fetchall() == [(True,)] * len(
         run
     )
+
+
+@pytest.mark.parametrize("format", ["lerobot", "robomimic"])
+def test_success_endings_and_splits_outlast_a_cut(db, tmp_path, format):
+    def info(n):
+        last = np.arange(n) == n - 1
+        return {"success": np.ma.masked_array(np.full(n, n == 7), ~last), "split": {"valid": np.full(n, n == 7)}}
+
+    db.copy(demos(db, info=info), name="cut", stop=3)
+    again = db.import_(db.export(tmp_path / "out", format=format, where="run = 'cut'"))
+    assert db.sql("select success from outcomes order by episode", runs=again).fetchall() == [(False,), (True,)]
+    assert again.constants["splits"]["valid"].tolist() == [1] and again[0]["info.done"].tolist() == [0, 0, 1]
+
+
+def test_a_cut_leaves_the_other_episodes_flags(db, tmp_path):
+    run = db.import_(real("lerobot-v3-pusht"))
+    db.copy(run[:2], name="cut", stop=lambda episode: 5 if episode.index else None)
+    again = db.import_(db.export(tmp_path / "out", format="lerobot", where="run = 'cut'"))
+    assert_same(again[0]["info.done"], run[0]["info.done"])
+
+
+def test_columns_that_number_tasks_keep_their_meaning(db, tmp_path):
+    db.copy(db.import_(source := real("lerobot-v2-gr00t"))[3], name="one")
+    root = db.export(tmp_path / "out", format="lerobot2", where="run = 'one'")
+    old, new = (pd.read_json(folder / "meta/tasks.jsonl", lines=True)["task"] for folder in (source, root))
+    assert old.equals(new) and "annotation.human.validity" in pd.read_parquet(next(root.glob("data/*/*")))
+    assert len({json.dumps(json.loads((one / "meta/modality.json").read_text())) for one in (source, root)}) == 1
+
+
+def test_a_recordings_own_timestamps_are_named_as_left_out(db, tmp_path):
+    demos(db, info=lambda n: {"timestamp": np.arange(n) + 1e3, "task": np.full(n, 3)})
+    with data_warnings("'info.timestamp', 'info.task'"):
+        db.export(tmp_path / "out", format="lerobot")

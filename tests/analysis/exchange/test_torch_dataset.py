@@ -132,3 +132,10 @@ def test_padding_repeats_the_edge_and_marks_it(db):
 def test_offsets_count_steps(db, offsets):
     with pytest.raises(rollbook.Error, match="count steps"):
         rollbook.TorchDataset(numbered(db, [3]), {"action": offsets})
+
+
+def test_a_gap_in_one_column_does_not_pad_another(db):
+    run = write(db, lengths=[4], value=lambda n: np.ma.masked_array(np.ones(n), np.arange(n) == 2))
+    with data_warnings("'value' is absent on 1"):
+        dataset = rollbook.TorchDataset(run, {"t": range(3), "value": None}, pad=True)
+    assert [item["t"].tolist() for item in dataset] == [[0, 1, 2], [1, 2, 3], [3, 3, 3]]
