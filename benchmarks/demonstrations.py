@@ -21,9 +21,16 @@ import rollbook
 
 from .folders import temporary_folder
 from .importing import CAMERA, STEPS, write_lerobot
-from .timing import Row, time_interleaved
+from .timing import Row, peak_megabytes, time_interleaved
 
 OFFSETS = {"observation.state": [-1, 0], "action": list(range(16))}
+WHOLE_LOOP = """
+import sys, rollbook
+db = rollbook.open(f"{sys.argv[1]}/lab")
+db.annotate(rollbook.analysis.quality(run := db.import_(f"{sys.argv[1]}/source")))
+db.copy(run, name="cut", start=5)
+db.export(f"{sys.argv[1]}/export", format="lerobot", where="run = 'cut'")
+"""
 CACHE = "rollbook.analysis.exchange.torch_dataset._CACHE_BYTES"
 
 
@@ -35,7 +42,13 @@ def in_lerobot(task: str, root: Path, **given: Any) -> float:
 
 
 def loading(
-    what: str, run: rollbook.Run, root: Path, offsets: dict[str, Any], workers: int, target: float, cache: int = 0
+    what: str,
+    run: rollbook.Run,
+    root: Path,
+    offsets: dict[str, Any],
+    workers: int,
+    target: float | None,
+    cache: int = 0,
 ) -> Row:
     """LeRobot takes seconds to start, so each side runs once. No cache stands for data far beyond it."""
     items = np.random.default_rng(0).permutation(len(run) * STEPS)[:3200].tolist()
@@ -70,6 +83,26 @@ def against_lerobot(folder: Path, episodes: int) -> Iterator[Row]:
         yield loading("without a camera, from rollbook's cache", run, root, OFFSETS, 0, 10, cache=1 << 28)
 
 
+def other_videos(folder: Path) -> Iterator[Row]:
+    for what, video in ("AV1 at 480 px", (480, "libsvtav1", 2)), ("a keyframe in 30 at 128 px", (128, "libx264", 30)):
+        write_lerobot(folder / what / "source", 3, True, *video)
+        with rollbook.open(folder / what / "lab") as db, warnings.catch_warnings(action="ignore"):
+            run, root = db.import_(folder / what / "source"), db.export(folder / what / "export", format="lerobot")
+            yield loading(
+                f"of 2 pictures ({what})", run, root, OFFSETS | {CAMERA: [-1, 0]}, 0, 2 if video[2] == 2 else None
+            )
+
+
+def memory(folder: Path, episodes: int) -> Row:
+    peaks = []
+    for count in (episodes, 10 * episodes):
+        write_lerobot(folder / str(count) / "source", count, True, 64)
+        peaks.append(peak_megabytes(WHOLE_LOOP, folder / str(count)))
+    detail = f"{peaks[0]:.0f} MB at {episodes:,} episodes, {peaks[1]:.0f} MB at {10 * episodes:,}"
+    work = "import, `quality`, `copy` and export: peak memory at ten times the episodes"
+    return Row(work, peaks[1] / peaks[0], 1.25, True, detail)
+
+
 def chunks(folder: Path, episodes: int) -> Row:
     weights = np.random.default_rng(0).normal(size=(16, 6, 17))
 
@@ -99,5 +132,7 @@ def chunks(folder: Path, episodes: int) -> Row:
 def measure(scale: float) -> Iterator[Row]:
     with temporary_folder() as folder:
         yield chunks(folder, max(1, round(20 * scale)))
+        yield memory(folder, max(1, round(20 * scale)))
         if "ROLLBOOK_LEROBOT" in os.environ:
             yield from against_lerobot(folder, max(1, round(20 * scale)))
+            yield from other_videos(folder)

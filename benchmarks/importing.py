@@ -40,10 +40,13 @@ def png(picture: np.ndarray) -> dict[str, object]:
     return {"bytes": file.getvalue(), "path": None}
 
 
-def write_lerobot(root: Path, episodes: int, video: bool) -> None:
+def write_lerobot(
+    root: Path, episodes: int, video: bool, side: int = 256, codec: str = "libx264", gap: int = 2
+) -> None:
+    """`gap` is the number of pictures from one keyframe to the next. LeRobot's own is 2."""
     for folder in ("meta", "data", "videos"):
         (root / folder).mkdir(parents=True)
-    side, t = 256 if video else 96, np.arange(STEPS)
+    side, t = side if video else 96, np.arange(STEPS)
     info = {
         "codebase_version": "v2.1",
         "fps": FPS,
@@ -60,8 +63,8 @@ def write_lerobot(root: Path, episodes: int, video: bool) -> None:
         columns |= {"episode_index": 0 * t + episode, "task_index": 0 * t}
         if video:
             with av.open(str(root / f"videos/episode_{episode:06d}.mp4"), "w") as container:
-                # LeRobot's own settings: a key frame every second picture.
-                stream = container.add_stream("libx264", FPS, {"g": "2", "crf": "30", "preset": "veryfast"})
+                preset = "veryfast" if codec == "libx264" else "12"
+                stream = container.add_stream(codec, FPS, {"g": str(gap), "crf": "30", "preset": preset})
                 stream.width, stream.height, stream.pix_fmt = side, side, "yuv420p"
                 for picture in pictures(side, episode):
                     container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, format="rgb24")))

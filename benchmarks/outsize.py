@@ -1,4 +1,4 @@
-"""SQL on more steps than this machine's memory holds. It needs free disk of three times the memory."""
+"""SQL on more steps than this machine's memory holds. It needs more free disk than that."""
 
 import os
 from collections.abc import Iterator

@@ -6,10 +6,11 @@ from the one that has its keyframe, is all that must be read.
 
 import collections
 import contextlib
+import functools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -82,26 +83,41 @@ def clip_of(codec: Codec, rows: list[bytes], read: ReadRows, start: int) -> Clip
     return Clip(codec, [_head(row)[0] for row in rows], packets[first:])
 
 
+def converter(pixel_format: str) -> Callable[[Any], Any]:
+    """A function from a frame to one in this format. A frame's own `reformat` would be set up anew for each."""
+    import av
+
+    # From version 17 on it would start threads, for which a forked child would wait for ever. LeRobot needs 15.
+    options: dict[str, Any] = {"threads": 1} if int(av.__version__.partition(".")[0]) >= 17 else {}
+    return functools.partial(av.video.reformatter.VideoReformatter().reformat, format=pixel_format, **options)
+
+
 class Decoder:
     """Turns packets into RGB pictures. It uses one thread, so that a picture comes without delay, and after a fork."""
 
     def __init__(self, codec: Codec) -> None:
-        import av
-
         self.codec = codec
         self.place: tuple[object, int] | None = None  # The episode's column and the row that it can go on with.
         self.rows_fed = 0
-        options = {"max_pixels": str(4 * (codec.height + 64) * (codec.width + 64))}
-        self._context = cast(av.VideoCodecContext, av.CodecContext.create(DECODERS[codec.name], "r"))
-        self._context.options, self._context.thread_count = options, 1
-        self._context.height, self._context.width = codec.height, codec.width
-        self._context.extradata = bytes.fromhex(codec.extradata) or None
-        self._context.colorspace, self._context.color_range = codec.colorspace, codec.color_range
-        self._reformatter = av.video.reformatter.VideoReformatter()  # A frame's own would be set up anew for each.
+        self._context = self._new_context()
+        self._to_rgb = converter("rgb24")
         self._waiting: collections.deque[Packet] = collections.deque()
-        self._frames: collections.deque[av.VideoFrame] = collections.deque()
+        self._frames: collections.deque[Any] = collections.deque()
+
+    def _new_context(self) -> Any:
+        import av
+
+        codec = self.codec
+        context = cast(av.VideoCodecContext, av.CodecContext.create(DECODERS[codec.name], "r"))
+        context.options = {"max_pixels": str(4 * (codec.height + 64) * (codec.width + 64))}
+        context.height, context.width, context.thread_count = codec.height, codec.width, 1
+        context.extradata = bytes.fromhex(codec.extradata) or None
+        context.colorspace, context.color_range = codec.colorspace, codec.color_range
+        return context
 
     def restart(self, packets: Sequence[Packet]) -> None:
+        if self.codec.name == "mpeg4":  # A flush leaves its clock, on which the decoding of B-frames depends.
+            self._context = self._new_context()
         self._context.flush_buffers()
         self._waiting, self._frames = collections.deque(packets), collections.deque()
 
@@ -131,7 +147,7 @@ class Decoder:
                 raise ValueError(f"picture {number:,} of a video cannot be decoded: {error}") from None
         if frame.is_corrupt or (frame.height, frame.width) != (self.codec.height, self.codec.width):
             raise ValueError(f"picture {number:,} of a video is damaged")
-        return self._reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+        return self._to_rgb(frame).to_ndarray()
 
 
 _idle: collections.deque[Decoder] = collections.deque(maxlen=8)

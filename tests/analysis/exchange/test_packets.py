@@ -93,7 +93,7 @@ def test_slices_are_copied_and_exported(db, tmp_path, kind, format):
     again = db.import_(db.export(tmp_path / "out", format=format, where="run = 'cut'"))
     for (start, stop), copied, exported in zip(bounds, copy, again, strict=True):
         assert_same(pictures(copied), want[start:stop])
-        is_copied = kind in ("short", "reordered", "av1") and format == "lerobot"
+        is_copied = kind in ("short", "reordered", "one keyframe", "av1", "vp9") and format == "lerobot"
         assert np.abs(pictures(exported).astype(int) - want[start:stop]).mean() <= (0 if is_copied else 2)
     assert_same(copy[1][CAMERA][-1], want[23])
 

@@ -208,3 +208,11 @@ def test_notes_and_a_job_run_again(remote, tmp_path):
         remote.compact()
         assert remote.run("job")[0].annotations == {attempt: 1.5}
         remote.delete("job")
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.DataWarning")
+def test_a_camera_that_is_stored_as_packets(remote, db, tmp_path):
+    db.record("CartPole-v1", "random", seed=0, frames=True, max_steps=5)
+    source = db.export(tmp_path / "dataset", format="lerobot")
+    here, there = db.import_(source), remote.copy(remote.import_(source), name="cut", start=1)
+    assert_same(*(run[0].read("observation.images.frame", t, t + 3) for run, t in ((there, 0), (here, 1))))
