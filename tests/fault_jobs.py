@@ -1,6 +1,7 @@
 """The jobs into which the fault tests inject failures, and the processes that they run in."""
 
 import errno
+import faulthandler
 import multiprocessing
 import os
 import resource
@@ -145,6 +146,7 @@ def run_with_failing_writes(job, path, how, amount, pipe):
 
 
 def write_part(path, part, parts, episodes, start):
+    faulthandler.dump_traceback_later(300, exit=True)  # A hang then fails the test, and shows where it is.
     start.wait()
     record(path, "shared", episodes, slow_policy, part=(part, parts))
     record(path, f"own {part}", episodes // parts, slow_policy)
@@ -160,6 +162,7 @@ def keep_reading(path, start, stop, compacting, pipe):
     db, counts = rollbook.open(path), [0]
     query = """select count(*), count(*) filter (length <> 2 + seed % 5 or n is distinct from length)
         from episodes left join (select run_id, episode, count(*) n from steps group by all) using (run_id, episode)"""
+    faulthandler.dump_traceback_later(300, exit=True)  # A hang then fails the test, and shows where it is.
     start.wait()
     while not stop.is_set() or len(counts) < 3:
         if (path / "rollbook.json").exists():

@@ -65,7 +65,9 @@ class Player {
     if (!this.active) return;
     try {
       const headers = await Promise.all(this.choices().map((choice) => source.episode(choice)));
-      if (turn === this.turn && !panes.every((pane, at) => pane.accept(headers[at]))) await this.show(currentFields());
+      if (turn !== this.turn || panes.every((pane, at) => pane.accept(headers[at]))) return;
+      this.remember({ now: true }); // The address may lag behind the cursor.
+      await this.show(currentFields());
     } catch (error) {
       if (turn !== this.turn) return;
       this.play(false);
