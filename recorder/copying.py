@@ -36,8 +36,10 @@ Bound = int | str | Callable[[Episode], int | None] | None
 _BLOCK_BYTES = 16 << 20
 _OWN_FIELDS = ("observation", "action", "reward", "info", "reset_info", "t")
 # What a copy has of its source's description. It is no point of a sweep, and its episodes have other numbers.
-_KEPT = ("env", "env_kwargs", "env_spec", "wrappers", "spaces", "fps", "labels", "gamma", "max_steps", "versions")
-_KEPT += ("policy", "checkpoint", "checkpoint_sha256", "policy_options", "policy_facts", "source", "turn_based")  # type: ignore[assignment]
+_KEPT = (
+    *("env", "env_kwargs", "env_spec", "wrappers", "spaces", "fps", "labels", "gamma", "max_steps", "versions"),
+    *("policy", "checkpoint", "checkpoint_sha256", "policy_options", "policy_facts", "source", "turn_based"),
+)
 
 
 class _Slice(NamedTuple):
@@ -68,7 +70,7 @@ def copy_episodes(
     slices = [_slice_of(episode, *bounds) for episode in episodes]
     runs = list(dict.fromkeys(episode.run for episode in episodes))
     description = _description(name, runs, episodes)
-    constants = _shared([{key: run.constants[key] for key in run.constants if key != "splits"} for run in runs])
+    constants = _shared([{key: own for key, own in run.constants.items() if key != "splits"} for run in runs])
     makers = _makers(runs)
     with sigterm_as_interrupt(), creating_run(catalog.folder, description, constants) as writer:
         with progress_bar(progress, name, len(slices), lambda: (writer.finished, "episodes")):

@@ -14,7 +14,7 @@ Stats = dict[str, np.ndarray]
 
 _LEVELS = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 _HELD_BYTES = 1 << 27
-_PICTURES, _PIXELS = 500, 1 << 14  # How many pictures of a camera are looked at, and about how many pixels of each.
+PICTURES, _PIXELS = 500, 1 << 14  # How many pictures of a camera are looked at, and about how many pixels of each.
 
 
 def column_stats(episodes: Episode | Iterable[Episode], columns: str | Sequence[str]) -> dict[str, Stats]:
@@ -32,7 +32,7 @@ def column_stats(episodes: Episode | Iterable[Episode], columns: str | Sequence[
     return found
 
 
-def field_stats(table: StepTable, field: Field, steps: range, pictures: int = _PICTURES) -> Stats:
+def field_stats(table: StepTable, field: Field, steps: range, pictures: int = PICTURES) -> Stats:
     """Over some consecutive steps. Each pass holds as many of a row's values as fit in 128 MB, and at least one."""
     blocks = list(table.blocks(field.row_bytes, steps.start, steps.stop))
     present = ~np.concatenate([table.absent(field, *block) for block in table.blocks(32, steps.start, steps.stop)])

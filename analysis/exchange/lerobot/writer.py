@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from ....schema.errors import Error
 from ....schema.storage.files import writing
 from ...output_files import creating_folder
-from ..column_stats import field_stats
+from ..column_stats import PICTURES, field_stats
 from ..fields import Field
 from ..formats import ExportJob, OutputFolder
 from .naming import COUNTERS, Feature, features_of, source_tasks
@@ -75,7 +75,8 @@ class _Dataset:
         self._has_endings = (self._table.tracks["terminated"] | self._table.tracks["truncated"]).any()
 
     def write(self) -> None:
-        episodes, file_number, size = [], -1, _DATA_BYTES
+        episodes: list[dict[str, Any]] = []
+        file_number, size = -1, _DATA_BYTES
         with contextlib.ExitStack() as open_file:
             for number, track in enumerate(self._tracks):
                 rows, steps = self._rows(number, track), self._steps(track)
@@ -85,7 +86,7 @@ class _Dataset:
                     file = open_file.enter_context(pq.ParquetWriter(self._path(0, file_number), rows.schema))
                 file.write_table(rows)
                 size += rows.nbytes
-                tasks = list(map(list(self._tasks).__getitem__, rows["task_index"].unique().to_pylist()))
+                tasks = rows["task_index"].unique().to_pylist()
                 listed = {"episode_index": number, "tasks": tasks, "length": len(steps)}
                 places: dict[str, float] = {"dataset_from_index": steps.start, "dataset_to_index": steps.stop}
                 places |= _place("data", file_number) | _place("meta/episodes", 0)
@@ -96,7 +97,9 @@ class _Dataset:
                     places[f"videos/{name}/to_timestamp"] = (first + len(steps)) / self._fps
                 episodes.append(listed | places if self._version == "v3.0" else listed)
                 self._job.report_progress((number + 1) / len(self._tracks))
-        self._write_meta(episodes, rows.schema)
+        texts = list(self._tasks)
+        named = [episode | {"tasks": [texts[index] for index in episode["tasks"]]} for episode in episodes]
+        self._write_meta(named, rows.schema)
 
     def _steps(self, track: int) -> range:
         return range(*self._table.edges[track : track + 2].tolist())
@@ -179,7 +182,7 @@ class _Dataset:
             info |= {"total_videos": count * len(self._cameras), "total_chunks": -(-count // _CHUNK)}
             _write_lines(meta / "episodes.jsonl", episodes)
             _write_lines(meta / "tasks.jsonl", ({"task_index": i, "task": text} for text, i in self._tasks.items()))
-            each = (self._stats(self._steps(track), pictures=max(2, 500 // count)) for track in self._tracks)
+            each = (self._stats(self._steps(track), pictures=max(2, PICTURES // count)) for track in self._tracks)
             _write_lines(meta / "episodes_stats.jsonl", ({"episode_index": i, "stats": s} for i, s in enumerate(each)))
         (meta / "info.json").write_text(json.dumps(info, indent=4), encoding="utf-8")
 
