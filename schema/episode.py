@@ -226,6 +226,17 @@ class Episode:
         return columns
 
 
+def whole_episode(given: object, caller: str, *, allow_interrupted: bool = False) -> Episode:
+    """Return `given` if it is a finished episode with all its agents. `caller` names the method in the error."""
+    if not isinstance(given, Episode):
+        raise Error(f"{caller} was given {given!r:.80}, which is not an episode, such as run[3].")
+    if given._agent:
+        raise Error(f"{caller} takes the whole episode, not one agent's track. Pass run[{given.index}].")
+    if given._interrupted and not allow_interrupted:
+        raise Error(f"{given._title()} was interrupted, and {caller} takes only finished episodes.")
+    return given
+
+
 def locate(snapshot: Snapshot, number: int, digest: bytes, interrupted: bool) -> tuple[Snapshot, int] | None:
     """Where a snapshot has this very episode, if it has."""
     rows = (snapshot.interrupted if interrupted else snapshot.finished).rows

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..episode import Episode, locate
+from ..episode import Episode, locate, whole_episode
 from ..errors import Error, NotFound, listing
 from ..layout import BUILT_IN_COLUMNS
 from ..run import Run
@@ -49,16 +49,11 @@ def annotate_episodes(catalog: Catalog, episodes: object, values: Mapping[str, A
     for item in episodes if isinstance(episodes, Iterable) and not isinstance(episodes, Run) else [episodes]:
         if isinstance(item, Run):
             groups.append((item.id, item._current_snapshot().numbers))
-        elif not isinstance(item, Episode):
-            raise Error(f"annotate takes a run, an episode, a list of episodes or a table, not {item!r:.80}.")
-        elif item._agent:
-            raise Error(f"an annotation goes on the whole episode, not on one agent's track. Pass run[{item.index}].")
-        elif item._interrupted:
-            raise Error(f"{item._title()} was interrupted, and only finished episodes can be annotated.")
-        elif (own := catalog.latest(item.run.id)) and not locate(own, item.index, bytes(item._row["digest"]), False):
-            raise NotFound(f"{item._title()} is not in {catalog.folder.path}, so nothing was annotated.")
-        else:
-            groups.append((item.run.id, [item.index]))
+            continue
+        episode = whole_episode(item, "annotate")
+        if (own := catalog.latest(episode.run.id)) and not locate(own, episode.index, episode._row["digest"], False):
+            raise NotFound(f"{episode._title()} is not in {catalog.folder.path}, so nothing was annotated.")
+        groups.append((episode.run.id, [episode.index]))
     places = {run_id: place for place, run_id in enumerate(dict(groups))}
     runs = np.repeat([places[run_id] for run_id, _ in groups], [len(own) for _, own in groups]).astype(np.int64)
     numbers = np.concatenate([np.empty(0, np.int64), *(own for _, own in groups)])

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from ..episode import Episode
+from ..episode import Episode, whole_episode
 from ..errors import Error, FileInUse, warn
 from ..layout import EPISODE_ROW
 from ..read.shard import close_shards
@@ -53,12 +53,9 @@ def _runs_and_episodes(catalog: Catalog, what: object) -> tuple[set[str], dict[s
             names.append(item)
         elif isinstance(item, Run):
             runs.add(item.id)
-        elif not isinstance(item, Episode):
-            raise Error(f"delete takes a run, a run's name, an episode or a list of them, not {item!r:.80}.")
-        elif item._agent:
-            raise Error(f"one agent's track cannot be deleted. To delete the episode, pass run[{item.index}].")
         else:
-            episodes[item.run.id].add((item.index, item._interrupted))
+            episode = whole_episode(item, "delete", allow_interrupted=True)
+            episodes[episode.run.id].add((episode.index, episode._interrupted))
     if names:
         runs.update(run.id for run in catalog.find_each(names))
     return runs, episodes

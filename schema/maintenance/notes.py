@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arguments import whole_number
-from ..episode import Episode, locate
+from ..episode import locate, whole_episode
 from ..errors import Damaged, Error, FileInUse, FileRemoved, NotFound
 from ..layout import EPISODE_ROW, TRACK_ROW, Layout, Node
 from ..records import FileDescription, NotesSummary
@@ -43,10 +43,7 @@ def note(catalog: Catalog, episode: object, text: object, step: int | None) -> N
     folder = catalog.folder
     folder.require()
     folder.check_writable()
-    if not isinstance(episode, Episode):
-        raise Error(f"a note goes on one episode, such as run[3], not on {episode!r:.80}.")
-    if episode._agent:
-        raise Error(f"a note goes on the whole episode, not on one agent's track. Pass run[{episode.index}].")
+    episode = whole_episode(episode, "note", allow_interrupted=True)
     if step is not None and (step := whole_number("step", step, 0)) >= len(episode):
         raise Error(f"{episode._title()} has no step {step}: its steps are 0 to {len(episode) - 1}.")
     texts = [] if text is None else [_check_text(text)]

@@ -91,7 +91,7 @@ def test_bad_input_stores_nothing(db, tmp_path):
         ([run[0], other[0], run[0]], {}, "episode 0 of run 'a' is given twice"),
         ([run[0], deleted], {}, "is not in"),
         (write(rollbook.open(tmp_path / "other")), {}, "is not in"),
-        (3, {}, "takes a run"),
+        (3, {}, "not an episode"),
         ({"run": ["a", "b"], "episode": [0, 7]}, {}, "run 'b' has no episode 7"),
         ({"run": ["c"], "episode": [0]}, {}, "no run 'c'"),
         ({"run": ["a"], "episode": [0.5]}, {}, "whole numbers"),

@@ -128,7 +128,7 @@ def test_bad_notes_are_refused(db, tmp_path):
     db.delete(deleted)
     before = files(db)
     for episode, text, step, message in [
-        (run, "x", None, "one episode"),
+        (run, "x", None, "not an episode"),
         (run[0], 3, None, "a note is text"),
         (run[0], " ", None, "a note is text"),
         (run[0], "\ud800", None, "not text"),
