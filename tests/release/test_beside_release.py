@@ -18,10 +18,7 @@ from support import ROOT, contents
 RELEASED = Path(os.environ.get("ROLLBOOK_RELEASED", "")).absolute()
 pytestmark = pytest.mark.skipif("ROLLBOOK_RELEASED" not in os.environ, reason="`make released` runs these")
 
-# The release's pages whose examples store something or draw something.
-PAGES = ["README.md"] + [
-    f"docs/{name}.md" for name in ("analysis", "exchange", "recording", "reliability", "report", "scaling", "sql")
-]
+PAGES = [page for page in sorted(RELEASED.glob("source/**/*.md")) if "rollbook.open(" in script_of(page)]
 TABLES = ("runs", "episodes", "agent_episodes", "interrupted_episodes", "steps")
 
 # Prints all that a database holds: a digest of each episode's columns, and of each SQL table's rows.
@@ -80,13 +77,13 @@ def test_the_two_versions_are_different_programs(tmp_path):
     assert python("present", "-m", "rollbook", "--version", cwd=tmp_path).stdout.split()[1] == rollbook.__version__
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_released_page_makes_the_same_files_and_its_databases_are_read_alike(page, tmp_path):
     made = {}
     for version in ("released", "present"):
         folder = tmp_path / version
         folder.mkdir()
-        (folder / "page.py").write_text(script_of(RELEASED / "source" / page), encoding="utf-8")
+        (folder / "page.py").write_text(script_of(page), encoding="utf-8")
         python(version, "page.py", cwd=folder)
         made[version] = sorted(path.name for path in folder.iterdir())
         databases = [marker.parent for marker in folder.glob("*/rollbook.json")]

@@ -1,7 +1,4 @@
-"""The folder format-2 stands for users' stored data, so none of its files is ever written again.
-
-Each function in `RUNS` made the run of its name.
-"""
+"""The runs that format 2 added are read whole, as each release stored them."""
 
 import shutil
 from pathlib import Path
@@ -9,106 +6,21 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from gymnasium import spaces
+from golden import OPTIONS, PROMPTS, RUNS, SHARED_OPTIONS, Steered, assert_the_plain_reader_agrees, make_format_2
 
 import rollbook
-from support import Counter, assert_same, plain_reader, write
+from support import Counter, assert_same, plain_reader
 
 GOLDEN = Path(__file__).with_name("format-2")
-# The second episode starts inside the first chunk, and ends in the second, which is padded.
-PROMPTS = [[f"{t} é→\0" + "go left. " * 1000 for t in range(rows)] for rows in (3, 120)]
-OPTIONS = [{"goal": np.float32([[0.1, 2]]), "cell": (1, np.int8(2)), "by": {3: "é"}}, None]
-SHARED_OPTIONS = {"flags": np.array([True, False]), "names": np.array(["é", "abc"]), "odd": [{"$type": np.inf}, None]}
 
 
-class Steered(Counter):
-    action_space = spaces.Box(-1, 1, (1,), np.float64)
-
-
-def text(db):
-    with db.writer("text") as writer:
-        for prompts in PROMPTS:
-            steps = len(prompts) - 1
-            info = [{"raw": b"\xff" * t, "words": ["a", ""]} if t % 2 else {} for t in range(steps)]
-            writer.add_episode(prompts, [""] * steps, np.ones(steps), info=info, terminated=True, truncated=False)
-
-
-def plain(db):
-    write(db, "plain")
-
-
-def notes(db):
-    episode = write(db, "notes")[0]
-    db.note(episode, "first")
-    db.note(episode, "é→ second")
-    db.note(episode, "removed", step=1)
-    db.note(episode, None, step=1)
-    db.note(episode, "last step", step=2)
-
-
-def seeds(db):
-    db.record(Counter(), "random", seeds=[2**64 - 1, 0, 7], name="seeds")
-
-
-def reset_options(db):
-    db.record(Counter(), "random", reset_options=OPTIONS, seed=0, name="reset_options")
-
-
-def branch(db):
-    parent = db.record(Counter(), lambda _: 0, seed=4, name="parent of branch")[0]
-    db.branch(parent, 1, lambda _: rollbook.Decision(1, sure=0.5), action=2, env=Counter(), seed=9, name="branch")
-
-
-def without_rewards(db):
-    with db.writer("without_rewards") as writer:
-        for reward in (None, [1.0, np.nan], [1.0, 2.0]):
-            writer.add_episode([0, 1, 2], [5, 6], reward, terminated=True, truncated=False)
-
-
-def precisions(db):
-    options = {"seed": 1, "reset_options": SHARED_OPTIONS, "name": "parent of precisions"}
-    parent = db.record(Steered(), lambda _: np.float32([0.1]), **options)[0]
-    db.branch(parent, 2, lambda _: np.float64([0.1]), env=Steered(), seed=0, name="precisions")
-
-
-def additions(db):
-    """Every other kind of file, in a run whose files hold a hash of its seeds."""
-    constants = {"rules": PROMPTS[1][0] * 10}
-    run = db.record(lambda: Counter(size=(2, 2)), lambda _: 0, seeds=[5, 3, 1], constants=constants, name="additions")
-    db.derive(run, lambda _: rollbook.Decision(1, reason=PROMPTS[1][0] * 10), name="critic")
-    db.render(run[2], lambda: Counter(size=(2, 2)))
-    db.note(run[1], "goes with its episode")
-    db.delete(run[1])
-
-
-def rollout(db):
-    """Without rewards, a final observation or a final frame, and with a note on its interrupted episode."""
-    steps = np.arange(3)[:, None]
-    with db.writer("rollout") as writer:
-        frames = np.full((3, 1, 2, 2, 3), 7, np.uint8)
-        writer.add_rollout(steps, steps + 5, None, terminated=steps == 1, truncated=steps < 0, frame=frames)
-    db.note(writer.run.interrupted[0], "cut short")
-
-
-def closings(db):
-    for name in ("job", "deleted job"):
-        for part in range(2):
-            db.record(Counter(), lambda _: 0, seeds=[8, 9], part=(part, 2), name=name)
-    db.rename("job", "closings")
-    db.delete("deleted job")
-
-
-RUNS = (seeds, reset_options, branch, text, plain, notes, without_rewards, precisions, additions, rollout, closings)
-
-
-@pytest.fixture(scope="module", params=["stored", "stored and compacted", "new"])
+@pytest.fixture(scope="module", params=["format-2", "format-2 compacted", "format-3", "new"])
 def lab(request, tmp_path_factory):
     with rollbook.open(tmp_path_factory.mktemp("format-2") / "lab") as db:
         if request.param == "new":
-            for make in RUNS:
-                make(db)
+            make_format_2(db)
         else:
-            shutil.copytree(GOLDEN, db.path)
+            shutil.copytree(GOLDEN.with_name(request.param.split()[0]), db.path)
         if "compacted" in request.param:
             db.compact()
         yield db
@@ -179,17 +91,10 @@ def test_the_stored_database_has_compressed_text_in_each_kind_of_file():
 
 
 def test_the_reader_in_the_docs_agrees(lab):
-    reader, runs = plain_reader(), {run.id: run for run in lab.runs()}
-    for folder in (lab.path / "runs").iterdir():
-        found, run = reader["read_run"](folder), runs.get(folder.name, ())
-        assert sorted(found) == [episode.index for episode in run]
-        for episode in run:
-            assert {name for _, name in found[episode.index]} >= set(episode.columns)
-            for (_, name), rows in found[episode.index].items():
-                assert_same(rows, list(episode._rows(name)))
+    assert_the_plain_reader_agrees(lab)
 
     def read(function, name):
-        return reader[function](lab.path / "runs" / lab.run(name).id)
+        return plain_reader()[function](lab.path / "runs" / lab.run(name).id)
 
     assert read("read_notes", "notes") == {(0, None): "é→ second", (0, 2): "last step"}
     assert (read("read_notes", "rollout"), read("read_notes", "additions")) == ({(1, None): "cut short"}, {})
