@@ -5,7 +5,8 @@ from typing import Any
 from ..schema.episode import Episode
 from ..schema.errors import Error, NotFound, listing
 from ..schema.run import Run
-from .sql.engine import as_table, open_catalogs, sql_errors
+from .sql.engine import as_table, sql_errors
+from .sql.origins import catalogs_with, runs_meant
 
 
 def moments_of(rows: Any, most: int) -> tuple[list[Episode], list[int]]:
@@ -25,7 +26,7 @@ def moments_of(rows: Any, most: int) -> tuple[list[Episode], list[int]]:
         raise Error(f"one video holds {most} moments, and there are more. Choose fewer, as with `limit 12`.")
     episodes, steps = [], []
     for run, number, t in zip(*(table[names[key]].to_pylist() for key in keys), strict=True):
-        episodes.append(episode := _find_run(run)[_position("episode", number)])
+        episodes.append(episode := _find_run(rows, str(run))[_position("episode", number)])
         steps.append(_position("t", t))
         if t > len(episode):
             raise Error(f"t is {t:,} for episode {number} of run {run!r}, which has {len(episode):,} steps.")
@@ -38,15 +39,10 @@ def _position(name: str, cell: object) -> int:
     return int(cell)
 
 
-def _find_run(name_or_id: object) -> Run:
-    found = {
-        run_id: Run(catalog, run_id)
-        for catalog in open_catalogs()
-        for run_id, name in catalog.names.items()
-        if name_or_id in (run_id, name)
-    }
+def _find_run(rows: Any, name_or_id: str) -> Run:
+    found = catalogs_with(rows, name_or_id)
     if not found:
         raise NotFound(f"no open database has a run {name_or_id!r}. Take the moments from db.sql, and keep db open.")
-    if len(found) > 1:
+    if len(found) > 1 and not found[0].latest(name_or_id):
         raise Error(f"several open databases have a run {name_or_id!r}. Select run_id too.")
-    return found.popitem()[1]
+    return Run(found[0], runs_meant(rows, [name_or_id], found[0])[0])

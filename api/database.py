@@ -504,9 +504,11 @@ class Database:
             episodes = self.run(episodes) if values or " " not in episodes else self.sql(episodes)
         if isinstance(episodes, Mapping) or hasattr(type(episodes), "__arrow_c_stream__"):
             from .analysis.sql.engine import as_table, sql_errors
+            from .analysis.sql.origins import runs_meant
 
             with sql_errors():
-                return annotate_table(self._catalog, as_table(episodes, "a table of annotations"), values)
+                rows = as_table(episodes, "a table of annotations")
+            return annotate_table(self._catalog, rows, values, lambda keys: runs_meant(episodes, keys, self._catalog))
         annotate_episodes(self._catalog, episodes, values)
 
     def copy(

@@ -1,5 +1,4 @@
 import os
-import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -50,13 +49,6 @@ def user_cache(tmp_path, monkeypatch):
     """Keeps the cache of read-only databases out of the real home folder."""
     monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / "user-cache")
     return tmp_path / "user-cache"
-
-
-@pytest.fixture(autouse=True)
-def no_earlier_queries():
-    """Statistics remember the runs that a process has queried, and many tests name their runs alike."""
-    if queried := sys.modules.get("rollbook.analysis.sql.queried_runs"):
-        queried.QUERIED_RUNS.clear()
 
 
 @pytest.fixture(params=[1, None], ids=["tiny blocks", "usual blocks"])

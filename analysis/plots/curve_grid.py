@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ..logs.column_names import LOG_FILE
 from ..sql.engine import sql_errors
-from ..sql.outcomes import OUTCOME_COLUMNS, is_from_outcomes, is_outcome
+from ..sql.outcomes import OUTCOME_COLUMNS, is_from_outcomes
 from ..stats.biases import checked_rows
 from ..stats.bootstrap import Bootstrap
 from ..stats.groups import column_sql, group_indices, numeric_sql, relation_of, training_run_columns
@@ -114,11 +114,7 @@ def _training_runs(curve: CurveRows) -> tuple[pa.Table, list[_TrainingRun]]:
     """Each training run, and a row of its task, by and unit columns."""
     relation, value, x, by, unit, task = curve
     names = list(dict.fromkeys([*task, *by, *unit]))
-    if (
-        LOG_FILE in relation.columns
-        or value.lower() in OUTCOME_COLUMNS
-        or (is_outcome(value) and is_from_outcomes(relation))
-    ):
+    if LOG_FILE in relation.columns or value.lower() in OUTCOME_COLUMNS or is_from_outcomes(relation, value):
         relation = relation.filter(f"{column_sql(relation, value)} IS NOT NULL")
     keys = [f"key{position}" for position in range(len(names))]
     named = [f"{column_sql(relation, name)} AS {key}" for name, key in zip(names, keys, strict=True)]

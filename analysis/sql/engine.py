@@ -21,7 +21,7 @@ from ...schema.storage.catalog import Catalog
 from ...schema.storage.scratch import SPILL
 from ...schema.storage.snapshot import Snapshot
 from .column_cache import ColumnCache
-from .queried_runs import QUERIED_RUNS
+from .origins import Origin, set_origin
 from .step_columns import NamedRun
 from .tables import RESERVED_TABLES, TABLE_NAMES, TableSet
 from .types import MAX_FIELDS, SqlType, is_mixed, mixed_advice
@@ -165,7 +165,6 @@ class Engine:
             raise Error(f"a query is SQL text, not {query!r:.80}.")
         if not isinstance(tables, Mapping | None):
             raise Error(f"tables must be a dict of tables by name, not a {type(tables).__name__}.")
-        QUERIED_RUNS.update((run.id, run) for run in runs)
         # Each call gets a cursor with its own views, so that no later call changes this relation's rows.
         table_set = self._new_tables(self._with_names(runs))
         for name, table in (tables or {}).items():
@@ -174,7 +173,10 @@ class Engine:
             table_set.undefined.discard(name.lower())
             table_set.cursor.register(name, as_table(table, f"tables[{name!r}]"))
         with sql_errors():
-            return self._execute(query, params, table_set, tables or {})
+            relation = self._execute(query, params, table_set, tables or {})
+        if relation is not None:  # A statement such as COPY has no result.
+            set_origin(relation, table_set.cursor, Origin(self._catalog, table_set.named_runs, bool(tables)))
+        return relation
 
     def fetch(self, query: str, params: QueryParams, runs: Sequence[Snapshot]) -> pa.Table:
         """All the rows of a query."""
@@ -258,11 +260,6 @@ class Engine:
     def _preparing(self) -> contextlib.AbstractContextManager[None]:
         """Surrounds the work that depends on the database and not on the query."""
         return contextlib.nullcontext()
-
-
-def open_catalogs() -> list[Catalog]:
-    """Those of the databases that this process has queried, and not closed."""
-    return [engine._catalog for engine in _engines]
 
 
 def _after_fork() -> None:

@@ -5,7 +5,7 @@ Only those few fields are read from the shards.
 
 import re
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import duckdb
@@ -17,7 +17,7 @@ from ...schema.read import decode
 from ...schema.read.shard import ShardRows
 from ...schema.storage.snapshot import Snapshot, group_by_layout
 from .annotations import annotation_names
-from .queried_runs import QUERIED_RUNS
+from .origins import runs_behind
 from .types import quoted
 
 OUTCOME_COLUMNS = ("success", "success_once", "reported_return")
@@ -60,16 +60,17 @@ def joined_with(table: str, columns: Sequence[str]) -> str:
     return f"(FROM {table} JOIN settings USING (run_id, run))" if len(outcomes) < len(columns) else table
 
 
-def is_outcome(name: str) -> bool:
-    """Whether `outcomes` has added a column of this name: one that is the whole episode's, and NULL if not given."""
-    annotations = (own.lower() for run in list(QUERIED_RUNS.values()) for own in run.notes.annotations)
+def is_outcome(name: str, runs: Iterable[Snapshot]) -> bool:
+    """Whether `outcomes` adds a column of this name: one that is the whole episode's, and NULL if not given."""
+    annotations = (own.lower() for run in runs for own in run.notes.annotations)
     return name.lower() in OUTCOME_COLUMNS or name.lower() in annotations
 
 
-def is_from_outcomes(relation: duckdb.DuckDBPyRelation) -> bool:
-    """A user's own table may have a column named success too. A gap in that one makes the result NaN, as in any."""
-    columns = set(map(str.lower, relation.columns))
-    return columns >= set(OUTCOME_COLUMNS) or bool(re.search(r"\boutcomes\b", relation.sql_query(), re.IGNORECASE))
+def is_from_outcomes(relation: duckdb.DuckDBPyRelation, name: str) -> bool:
+    """Whether a relation's column is such a one. A user's own table may have a column named success too."""
+    has_all = set(map(str.lower, relation.columns)) >= set(OUTCOME_COLUMNS)
+    reads_table = has_all or re.search(r"\boutcomes\b", relation.sql_query(), re.IGNORECASE)
+    return bool(reads_table) and is_outcome(name, runs_behind(relation).values())
 
 
 def outcomes_of(run: Snapshot) -> Outcomes:

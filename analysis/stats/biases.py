@@ -14,10 +14,11 @@ import pyarrow as pa
 
 from ...schema.errors import Error, NotFound, listing, warn
 from ...schema.layout import lacks_rewards
+from ...schema.storage.snapshot import Snapshot
 from ..logs.column_names import LOG_FILE
 from ..sql.engine import sql_errors
+from ..sql.origins import runs_behind
 from ..sql.outcomes import OUTCOME_COLUMNS, is_from_outcomes, is_outcome
-from ..sql.queried_runs import QUERIED_RUNS
 from .episode_biases import RETURNS, Groups, episode_biases
 from .groups import (
     Names,
@@ -70,21 +71,22 @@ def checked_rows(rows: Any, value: str, by: list[str], unit: Names, alike: list[
     """The rows that count for `value`. Warns of what may bias it.
 
     Rows that agree in the columns `alike`, by default `by`, should share an environment and its settings. What
-    the rows do not show is looked up by `run_id` and `episode`, in the runs that `Database.sql` has read.
+    the rows do not show is looked up by `run_id` and `episode`, in the runs behind them.
     """
     relation, alike = relation_of(rows), by if alike is None else alike
     columns = {name.lower(): type_ for name, type_ in zip(relation.columns, relation.types, strict=True)}
     found: list[Bias] = []
     copies: dict[str, int] = {}
     with sql_errors():
-        relation, note = _rows_with_value(relation, value, by)
+        runs = runs_behind(relation)
+        relation, note = _rows_with_value(relation, value, by, runs)
         if LOG_FILE in columns:
             found += log_biases(relation, by, names_of(unit), alike)
         # Environments that the user has told apart may differ, and the runs of each should still agree.
         apart = "env" in {str(name).lower() for name in (*by, *names_of(unit))} - {str(name).lower() for name in alike}
-        found += _mixed_environments(relation, value, [*alike, "env"] if apart else alike)
+        found += _mixed_environments(relation, value, [*alike, "env"] if apart else alike, runs)
         if "run_id" in columns and "episode" in columns and is_integer_type(columns["episode"]):
-            groups = _chosen_episodes(relation, by)
+            groups = _chosen_episodes(relation, by, runs)
             copies = {group: count for group, parts in groups.items() if not unit and (count := count_copies(parts))}
             found += episode_biases(groups, value.lower(), copies)
     for bias in found:
@@ -95,19 +97,19 @@ def checked_rows(rows: Any, value: str, by: list[str], unit: Names, alike: list[
 
 
 def _rows_with_value(
-    relation: duckdb.DuckDBPyRelation, value: str, by: list[str]
+    relation: duckdb.DuckDBPyRelation, value: str, by: list[str], runs: Mapping[str, Snapshot]
 ) -> tuple[duckdb.DuckDBPyRelation, str]:
     """Leave out the rows where NULL means that nothing was reported: no outcome, no rewards, or a gap in a log."""
     try:
         column = column_sql(relation, value)
     except NotFound as error:
-        if is_outcome(value):
+        if is_outcome(value, runs.values()):
             raise NotFound(f'{error} A database has it in the table outcomes: db.sql("from outcomes").') from None
         raise
     if LOG_FILE in relation.columns:
         return _logged_rows(relation, column, value), ""
-    without_rewards = value.lower() in (*RETURNS, "reward") and _may_lack_rewards(relation, column)
-    if not without_rewards and not (is_outcome(value) and is_from_outcomes(relation)):
+    without_rewards = value.lower() in (*RETURNS, "reward") and _may_lack_rewards(relation, column, runs)
+    if not without_rewards and not is_from_outcomes(relation, value):
         return relation, ""
     groups = aggregate_by(relation, by, f"count(*) AS total, count({column}) AS known")
     total, known = (groups[name].to_numpy() for name in ("total", "known"))
@@ -129,17 +131,16 @@ def _rows_with_value(
     return relation.filter(f"{column} IS NOT NULL"), note
 
 
-def _may_lack_rewards(relation: duckdb.DuckDBPyRelation, column: str) -> bool:
+def _may_lack_rewards(relation: duckdb.DuckDBPyRelation, column: str, runs: Mapping[str, Snapshot]) -> bool:
     """Whether a NULL return is that of an episode without rewards. Elsewhere it is a fault, and gives NaN."""
-    if not any(np.isnan(run.finished.rows["total_reward"]).any() for run in list(QUERIED_RUNS.values())):
+    if not (lacking := [run for run in runs.values() if lacks_rewards(run.finished.rows).any()]):
         return False  # Which saves a pass over the rows.
     if re.search(r"\b(episodes|agent_episodes|outcomes|steps)\b", relation.sql_query(), re.IGNORECASE):
         return True
     if not (names := [name for name in ("run_id", "run") if name in relation.columns]):
         return False
     missing = {name for (name,) in relation.filter(f"{column} IS NULL").project(names[0]).distinct().fetchall()}
-    runs = [run for run in list(QUERIED_RUNS.values()) if missing & {run.id, run.label["name"]}]
-    return any(lacks_rewards(run.finished.rows).any() for run in runs)
+    return any(missing & {run.id, run.label["name"]} for run in lacking)
 
 
 def _logged_rows(relation: duckdb.DuckDBPyRelation, column: str, value: str) -> duckdb.DuckDBPyRelation:
@@ -157,7 +158,9 @@ def _describe(table: pa.Table, by: list[str]) -> list[str]:
     return list(map(", ".join, zip(*cells, strict=True))) if by else ["the table"] * max(1, len(table))
 
 
-def _mixed_environments(relation: duckdb.DuckDBPyRelation, value: str, alike: list[str]) -> Iterator[Bias]:
+def _mixed_environments(
+    relation: duckdb.DuckDBPyRelation, value: str, alike: list[str], known: Mapping[str, Snapshot]
+) -> Iterator[Bias]:
     """Look for rows that are averaged or compared although their environments, or their settings, differ."""
     present = [name for name in ("env", "run_id") if name in map(str.lower, relation.columns)]
     if not present:
@@ -168,7 +171,7 @@ def _mixed_environments(relation: duckdb.DuckDBPyRelation, value: str, alike: li
     keys += ["gamma"] if value.lower() == "discounted_return" else []
     environments, settings, labels = [], [], _describe(table, alike)
     for positions in group_indices(table, table.column_names[: len(alike)]) if len(table) else []:
-        runs = [QUERIED_RUNS.get(cells["run_id"][position]) for position in positions] if "run_id" in cells else []
+        runs = [known.get(cells["run_id"][position]) for position in positions] if "run_id" in cells else []
         # Written and imported runs may not say what their environment was.
         described: list[Mapping[str, Any]] = [run.description for run in runs if run and run.description["env"]]
         names = [cells["env"][p] for p in positions] if "env" in cells else [each["env"] for each in described]
@@ -202,7 +205,7 @@ def setting_of(description: Mapping[str, Any], key: str) -> object:
     return description[key]
 
 
-def _chosen_episodes(relation: duckdb.DuckDBPyRelation, by: list[str]) -> Groups:
+def _chosen_episodes(relation: duckdb.DuckDBPyRelation, by: list[str], runs: Mapping[str, Snapshot]) -> Groups:
     """The finished episodes that each group's rows come from, as far as their runs are known."""
     name = "min(run::VARCHAR)" if "run" in map(str.lower, relation.columns) else "NULL"
     table = aggregate_by(
@@ -213,7 +216,7 @@ def _chosen_episodes(relation: duckdb.DuckDBPyRelation, by: list[str]) -> Groups
     for group, run_id, run_name, start, stop in zip(
         _describe(table, by), *(table.column(len(by) + at).to_pylist() for at in (0, 1)), ends, ends[1:], strict=False
     ):
-        if run := QUERIED_RUNS.get(run_id):
+        if run := runs.get(run_id):
             positions = run.positions(numbers[start:stop])
             if stop - start > 1:  # Rows of steps or of agents repeat their episodes.
                 positions.sort()

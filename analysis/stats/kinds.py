@@ -15,7 +15,7 @@ from ...schema.arguments import whole_number
 from ...schema.errors import Error
 from ..logs.column_names import LOG_FILE, score_column
 from ..sql.engine import sql_errors
-from ..sql.outcomes import is_from_outcomes, is_outcome
+from ..sql.outcomes import is_from_outcomes
 from .aggregates import aggregate, performance_profile
 from .batches import batches_of
 from .comparisons import difference, paired_difference, probability_of_improvement
@@ -89,7 +89,7 @@ def grouped_rows(
             with sql_errors():
                 unit = training_run_columns(rows, labels)
     elif "agent" not in map(str.lower, labels) and has_named_agents(rows):
-        if is_outcome(value) and is_from_outcomes(rows) and not source.diagnose:  # It counts once for the episode.
+        if is_from_outcomes(rows, value) and not source.diagnose:  # It counts once for the episode.
             rows = rows.project("*, row_number() OVER (PARTITION BY run_id, episode ORDER BY agent) AS nth")
             rows = rows.filter("nth = 1")
         else:  # Different agents' returns are never pooled by default.

@@ -60,8 +60,10 @@ def annotate_episodes(catalog: Catalog, episodes: object, values: Mapping[str, A
     _annotate(catalog, list(places), runs, numbers, values)
 
 
-def annotate_table(catalog: Catalog, rows: pa.Table, values: Mapping[str, Any]) -> None:
-    """As `Database.annotate`, for a table."""
+def annotate_table(
+    catalog: Catalog, rows: pa.Table, values: Mapping[str, Any], ids_of: Callable[[list[str]], list[str]]
+) -> None:
+    """As `Database.annotate`, for a table. `ids_of` gives the id of the run that each name or id in it stands for."""
     names = [name for name in rows.column_names if not name.startswith("__index_level_")]  # pandas adds those.
     key = "run_id" if "run_id" in names else "run"
     if key not in names or "episode" not in names:
@@ -76,7 +78,7 @@ def annotate_table(catalog: Catalog, rows: pa.Table, values: Mapping[str, Any]) 
     except pa.ArrowException as error:
         raise Error(f"the column {key} must be text, and episode whole numbers: {error}") from None
     own = {name: rows[name] for name in names if name not in ("run", "run_id", "episode")}
-    run_ids = [run.id for run in catalog.find_each(runs.dictionary.to_pylist())]
+    run_ids = ids_of(runs.dictionary.to_pylist())
     distinct, places = np.unique(run_ids, return_inverse=True)  # One run may be named in two ways.
     _annotate(catalog, distinct.tolist(), places[runs.indices.to_numpy()], numbers, {**own, **values})
 

@@ -54,6 +54,7 @@ class Catalog:
     def __init__(self, folder: DatabaseFolder, index: str | None = None, *, twin: "Catalog | None" = None) -> None:
         self.folder = folder
         self.names: dict[str, str] = {}  # Display names by run id. Runs that share a name get "@" and an id prefix.
+        self.queried_as: dict[str, set[str]] = {}  # By display name, the ids of the runs that queries have shown so.
         self._index_url = index
         self._twin = twin
         self._states: dict[str, _FolderState] = {}
@@ -132,6 +133,7 @@ class Catalog:
         with _lock:
             if vars(self).get("_index") is not None:
                 vars(self)["_index"].close()
+            self.queried_as.clear()
             self._states.clear()
             self._snapshots.clear()
         close_shards()

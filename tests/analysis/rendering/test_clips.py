@@ -204,5 +204,5 @@ def test_moments_from_a_dataframe_and_those_that_are_refused(db, tmp_path):
     with rollbook.open(tmp_path / "other") as other:
         episodes_of(other, 40, 40, name="twin")
         with pytest.raises(rollbook.Error, match="several open databases"):
-            analysis.video(other.sql("select run, episode, 1 as t from episodes"), path)
+            analysis.video(other.sql("select run, episode, 1 as t from episodes").df(), path)
         assert pictures_in(analysis.video(ends, path))[0] == 21

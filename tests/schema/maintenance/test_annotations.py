@@ -24,6 +24,20 @@ def stored(run):
     return {(one.index, name): value for one in run for name, value in one.annotations.items()}
 
 
+def test_rows_from_before_two_runs_swapped_names_never_label_the_other_run(db):
+    short, long = write(db, "a", lengths=[2]), write(db, "b", lengths=[5])
+    query = "select run, episode, length as n from episodes"
+    relation, fetched = db.sql(query), db.sql(query).df()
+    for run, name in [(short, "c"), (long, "a"), (short, "b")]:
+        rollbook.open(db.path).rename(run, name)
+    for rows in (fetched, db.sql("from mine", tables={"mine": fetched})):
+        with pytest.raises(rollbook.Error, match="another run's in an earlier query"):
+            db.annotate(rows)
+    db.annotate(relation.filter("n > 0"))
+    db.annotate("select run, episode, length as m from episodes")
+    assert [run[0].annotations for run in (short, long)] == [{"n": 2, "m": 2}, {"n": 5, "m": 5}]
+
+
 def test_constants_lists_and_functions(db):
     run, other = write(db, "a", lengths=[2, 3, 4]), write(db, "b", lengths=[5])
     db.annotate(run, kind="crash", cost=np.float32([0.5, 1, 2]), steps=len, long=lambda one: np.bool_(len(one) > 2))
