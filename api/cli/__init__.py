@@ -11,7 +11,7 @@ import typer
 from .. import __version__
 from ..schema.errors import DataWarning, Error, naming_extras
 from ..schema.runtime.terminal import printable
-from . import branch, diff, drawing, exchange, maintenance, reading, recording, statistics, web
+from . import branch, diff, drawing, exchange, findings, maintenance, reading, recording, statistics, web
 from .options import expand_flag_groups
 from .printing import printing
 from .repeated_flags import Command
@@ -24,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode="markdown",
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _group in (recording, reading, statistics, diff, branch, drawing, web, maintenance, exchange):
+for _group in (recording, reading, statistics, diff, branch, findings, drawing, web, maintenance, exchange):
     for _command in _group.COMMANDS:
         app.command(_command.__name__.removesuffix("_"), cls=Command)(expand_flag_groups(_command))
 

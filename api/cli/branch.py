@@ -8,9 +8,8 @@ from ..schema.errors import Error
 from ..schema.runtime.terminal import printable
 from .options import DatabaseArgument, ProgressOption, open_database, parse_pairs, parse_value
 from .policies import POLICY_HELP, CheckpointOption, EnvOption, PolicyFactory, Sb3Flags, env_source
-from .printing import cell_text, run_summary
+from .printing import cell_text, reporting_interrupts, run_summary
 from .record_flags import FirstFramesOption, FramesOption, SceneOption, TagsOption, WorkersOption, parse_frames
-from .recording import reporting_interrupts
 from .selection import EpisodeNumberOption, OptionalRunArgument, SameAsRunOption, one_run
 
 
@@ -51,8 +50,6 @@ def branch(
     Example: `rollbook branch lab new --episode 3 --step 41 --policy old.zip --name rescued`
     """
     from ..recorder.branch import check_branch_point
-    from ..recorder.envs.describe import kwargs_to_remake
-    from ..recorder.replay import stored_env
     from ..schema.description import check_checkpoint
 
     with open_database(database) as db, reporting_interrupts():
@@ -60,15 +57,13 @@ def branch(
         # Check the arguments before loading the policy, which may be slow.
         check_branch_point(parent, steps := _parse_steps(step, len(parent)))
         check_checkpoint(checkpoint)
-        given, before = None if env is None else env_source(env), parent._snapshot.description
-        kwargs = kwargs_to_remake(before) if env is None else None
-        with PolicyFactory(policy, lambda: given or stored_env(before).env, kwargs, sb3) as factory:
+        with PolicyFactory.for_run(policy, parent.run, env, sb3) as factory:
             made = db.branch(
                 parent,
                 steps,
                 factory.make(checkpoint),
                 action=None if action is None else parse_value(action),
-                env=given,
+                env=None if env is None else env_source(env),
                 episodes=episodes,
                 seed=seed,
                 name=name,

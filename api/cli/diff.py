@@ -8,7 +8,7 @@ import typer
 
 from ..schema.errors import Error
 from .options import DatabaseArgument, Format, FormatOption, open_database
-from .printing import print_rows
+from .printing import print_arrow
 
 _DEFAULT_TABLE_ROWS = 20
 _REGRESSION_STATUS = 3
@@ -53,7 +53,7 @@ def diff(
         )
         if len(shown) < len(pairs):
             note += f" These are the worst {len(shown):,}: --limit shows more."
-        print_rows(shown.column_names, (list(row.values()) for row in shown.to_pylist()), format, note)
+        print_arrow(shown, format, note)
         if margin is None:
             return
         change = run_diff.mean_change(old, new, pairs)

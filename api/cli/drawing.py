@@ -31,12 +31,7 @@ if TYPE_CHECKING:
 
 OutputOption = Annotated[
     str,
-    typer.Option(
-        "--output",
-        "-o",
-        metavar="PATH",
-        help="A file, or a folder in which each episode gets a file named for it.",
-    ),
+    typer.Option("--output", "-o", metavar="PATH", help="A file, or a folder for one file for each episode."),
 ]
 
 
@@ -44,9 +39,7 @@ OutputOption = Annotated[
 class ClipFlags:
     """The flags that choose a part of each episode."""
 
-    agent: Annotated[str | None, typer.Option(help="Only this agent. By default, each has its own panel or rows.")] = (
-        None
-    )
+    agent: Annotated[str | None, typer.Option(help="Only this agent. By default, each has its own panel.")] = None
     start: Annotated[
         int | None, typer.Option(metavar="STEP", help="The first step to show. A negative one counts from the end.")
     ] = None
@@ -84,7 +77,6 @@ class PanelFlags:
         str | None,
         typer.Option(metavar="COLUMN", help="Draw this panel as a heatmap, with a row for 1 minus its sum."),
     ] = None
-
     camera: Annotated[
         list[str] | None,
         typer.Option(

@@ -9,7 +9,7 @@ import typer
 from ..analysis.exchange.formats import describe_importable, export_formats
 from ..schema.runtime.terminal import printable
 from .options import DatabaseArgument, Format, FormatOption, OverwriteOption, ProgressOption, open_database, parse_pairs
-from .printing import print_rows, run_summary
+from .printing import print_arrow, run_summary
 from .selection import Selection
 
 if TYPE_CHECKING:  # mypy cannot follow an enum whose members are computed.
@@ -77,8 +77,7 @@ def quality(
         table = measure(selection.episodes(db))
         if annotate:
             db.annotate(table)
-    table = table.drop_columns("run_id")
-    print_rows(table.column_names, (list(row.values()) for row in table.to_pylist()), format)
+    print_arrow(table.drop_columns("run_id"), format)
 
 
 def copy(
@@ -95,9 +94,8 @@ def copy(
     """
     first, last = (int(text) if text and re.fullmatch("-?[0-9]+", text) else text for text in (start, stop))
     with open_database(database) as db:
-        print(
-            "copied", run_summary(db.copy(selection.episodes(db), name=name, start=first, stop=last, progress=progress))
-        )
+        made = db.copy(selection.episodes(db), name=name, start=first, stop=last, progress=progress)
+        print("copied", run_summary(made))
 
 
 COMMANDS = (import_, export, quality, copy)

@@ -1,15 +1,15 @@
-"""The commands that maintain a database: verify, merge, compact, rm, rename, tag, note and annotate."""
+"""The commands that maintain a database: verify, merge, compact, rm, rename and tag."""
 
 import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.filesize import decimal
 
 from ..schema.errors import Error, listing, suggest, warn
 from ..schema.runtime.terminal import printable
 from .options import DatabaseArgument, WhereOption, expand_wildcards, names, open_database, parse_pairs
-from .printing import cell_text
-from .selection import EpisodeNumberOption, OptionalRunArgument, SameAsRunOption, Selection, one_run
+from .printing import cell_text, counted
 
 if TYPE_CHECKING:
     from ..database import Database
@@ -25,9 +25,8 @@ def verify(database: DatabaseArgument) -> None:
         for problem in problems:
             print(printable(problem))
         if problems:
-            raise Error(f"found {_count(len(problems), 'problem')} in {db.path}.")
-        files, size = _count_files(db)
-        print(f"No problems in {_count(len(_episode_numbers(db)), 'run')}: {_count(files, 'file')}, {_size(size)}.")
+            raise Error(f"found {counted(len(problems), 'problem')} in {db.path}.")
+        print(f"No problems in {counted(len(_episode_numbers(db)), 'run')}: {_files(db)}.")
 
 
 def merge(
@@ -49,8 +48,8 @@ def merge(
             after = _episode_numbers(db)
             added = sum(len(numbers - before.get(run_id, set())) for run_id, numbers in after.items())
             lost = sum(len(numbers - after.get(run_id, set())) for run_id, numbers in before.items())
-            report = f"added {_count(added, 'episode')} and {_count(len(after.keys() - before.keys()), 'run')}"
-            deleted = f", and removed {_count(lost, 'episode')} that it had deleted" if lost else ""
+            report = f"added {counted(added, 'episode')} and {counted(len(after.keys() - before.keys()), 'run')}"
+            deleted = f", and removed {counted(lost, 'episode')} that it had deleted" if lost else ""
             print(f"{printable(other)}: {report}{deleted}.")
 
 
@@ -58,10 +57,9 @@ def compact(database: DatabaseArgument) -> None:
     """Rewrite each run into few files, free the space of deleted episodes, and clear temporary files."""
     with open_database(database) as db:
         db._folder.require()
-        files, size = _count_files(db)
+        before = _files(db)
         db.compact()
-        files_now, size_now = _count_files(db)
-        print(f"{_count(files, 'file')} of {_size(size)} before, {_count(files_now, 'file')} of {_size(size_now)} now.")
+        print(f"{before} before, {_files(db)} now.")
 
 
 def rm(
@@ -98,7 +96,7 @@ def rm(
                 print("No episode matches, so nothing was deleted.")
                 return
         if episodes is None:
-            lines = [f"the whole run {found.name!r}: {_count(len(found), 'episode')}" for found in runs]
+            lines = [f"the whole run {found.name!r}: {counted(len(found), 'episode')}" for found in runs]
         else:
             lines = _describe_by_run(episodes)
         print("To delete:", *(f"  {printable(line)}" for line in lines), sep="\n", flush=True)
@@ -146,75 +144,11 @@ def tag(
         print(cell_text(found.tags))
 
 
-def note(
-    database: DatabaseArgument,
-    named: OptionalRunArgument = None,
-    text: Annotated[
-        str | None, typer.Argument(metavar="TEXT", help="The note. It replaces the one that is there.")
-    ] = None,
-    run: SameAsRunOption = None,
-    *,
-    episode: EpisodeNumberOption,
-    step: Annotated[int | None, typer.Option(metavar="STEP", help="A step of the episode, counted from 0.")] = None,
-    remove: Annotated[bool, typer.Option("--remove", help="Remove the note.")] = False,
-) -> None:
-    """Write or remove a note on an episode or one of its steps, and print the episode's notes.
-
-    Example: `rollbook note lab baseline --episode 3 --step 41 "turns too late"`
-    """
-    if run is not None and text is None:  # With --run, the one argument after DB is the text.
-        named, text = None, named
-    if remove and text is not None:
-        raise Error("give a note's text or --remove, not both.")
-    with open_database(database) as db:
-        found = db.run(one_run("note", named, run))
-        noted = next((one for one in found.interrupted if one.index == episode), None) or found[episode]
-        if remove and all(one["step"] != step for one in noted._notes()):
-            place = noted._title() if step is None else f"step {step} of {noted._title()}"
-            warn(f"--remove has no effect, since there is no note on {place}. Check --episode and --step.")
-        if remove or text is not None:
-            db.note(noted, text, step=step)
-        notes = [one for one in noted._notes() if step is None or one["step"] == step]
-        for one in notes:
-            print("episode:" if one["step"] is None else f"step {one['step']}:", printable(one["text"]))
-        if not notes:
-            print("No notes.")
-
-
-def annotate(
-    database: DatabaseArgument,
-    selection: Selection,
-    values: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="Numbers, bools or texts. null removes one.")
-    ] = None,
-    sql: Annotated[
-        str | None, typer.Option(metavar="QUERY", help="A query of run, episode, and a column for each annotation.")
-    ] = None,
-) -> None:
-    """Store values on episodes, as columns that every condition, order and statistic can use.
-
-    Example: `rollbook annotate lab kind=crash --where "total_reward < -100"`
-
-    From the steps: `rollbook annotate lab --sql "select run, episode, min(reward) as worst from steps group by all"`
-    """
-    from ..analysis.sql.engine import sql_errors
-
-    given = parse_pairs("annotate", values)
-    if sql is not None and selection != Selection():
-        raise Error("--sql chooses the episodes itself. Put the other flags' conditions into the query.")
-    if lists := [key for key, value in given.items() if isinstance(value, list)]:
-        raise Error(f"{listing(lists)} is a list, and an annotation is a number, a bool or text.")
-    with open_database(database) as db, sql_errors():
-        episodes = selection.episodes(db) if sql is None else db.sql(sql).to_arrow_table()
-        db.annotate(episodes, **given)
-    print(f"Annotated {_count(len(episodes), 'episode')}.")
-
-
 def _describe_by_run(episodes: list["Episode"]) -> list[str]:
     numbers: dict[str, list[int]] = {}
     for episode in episodes:
         numbers.setdefault(episode.run.name, []).append(episode.index)
-    return [f"{_count(len(found), 'episode')} of run {name!r}: {listing(found)}" for name, found in numbers.items()]
+    return [f"{counted(len(found), 'episode')} of run {name!r}: {listing(found)}" for name, found in numbers.items()]
 
 
 def _episode_numbers(db: "Database") -> dict[str, set[int]]:
@@ -222,20 +156,10 @@ def _episode_numbers(db: "Database") -> dict[str, set[int]]:
     return {run.id: set(run.numbers.tolist()) for run in db._catalog.snapshots() if run.exists}
 
 
-def _count_files(db: "Database") -> tuple[int, int]:
-    """How many HDF5 files the runs have, and their size in bytes."""
+def _files(db: "Database") -> str:
+    """How many HDF5 files the runs have, and their size."""
     sizes = [key.size for run in db._folder.contents(db._folder.run_ids()) for key in run.keys]
-    return len(sizes), sum(sizes)
+    return f"{counted(len(sizes), 'file')} of {decimal(sum(sizes))}"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _size(count: int) -> str:
-    from rich.filesize import decimal
-
-    return decimal(count)
-
-
-COMMANDS = (verify, merge, compact, rm, rename, tag, note, annotate)
+COMMANDS = (verify, merge, compact, rm, rename, tag)

@@ -1,6 +1,7 @@
 """The flags that name a policy or an environment, and the loading of what they name."""
 
 import contextlib
+import copy
 import importlib
 import importlib.util
 import inspect
@@ -10,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 import typer
 
@@ -18,6 +19,7 @@ from ..schema.errors import Error, naming_extras, suggest, warn
 
 if TYPE_CHECKING:
     from ..recorder.policies.interface import Policy
+    from ..schema.run import Run
 
 _ENV_HELP = "A Gymnasium id, or file.py:function or module:function for a function that makes the environment."
 FUNCTION_HELP = (
@@ -149,6 +151,18 @@ class PolicyFactory(contextlib.ExitStack):
                 "policy, as file.py:function, and give its weights with --checkpoint."
             )
         self._function = None if self._is_zip or reference == "random" else load_function("--policy", str(reference))
+
+    @classmethod
+    def for_run(cls, reference: str, run: "Run", env: str | None, sb3: Sb3Flags) -> Self:
+        """For a policy that goes on from a stored run. Without --env, its environment is the run's."""
+        from ..recorder.envs.describe import kwargs_to_remake
+        from ..recorder.replay import stored_env
+
+        if env is not None:
+            return cls(reference, lambda: env_source(env), None, sb3)
+        # A copy, because the environment may modify its arguments, and new files repeat this description.
+        description = copy.deepcopy(run._current_snapshot().description)
+        return cls(reference, lambda: stored_env(description).env, kwargs_to_remake(description), sb3)
 
     @property
     def made_env(self) -> bool:

@@ -1,4 +1,4 @@
-"""Prints rows as a table for people, as CSV or JSON for programs, or as Markdown or LaTeX for documents."""
+"""What commands print: rows as a table, CSV, JSON, Markdown or LaTeX, and the lines that report on a job."""
 
 import contextlib
 import decimal
@@ -11,6 +11,8 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+import typer
+
 from ..analysis import markup
 from ..analysis.exchange.rows import json_ready, unmixed, write_csv_rows
 from ..schema.errors import Error
@@ -18,6 +20,8 @@ from ..schema.runtime.terminal import printable
 from .options import Format
 
 if TYPE_CHECKING:
+    import pyarrow as pa
+
     from ..schema.run import Run
 
 MOST_TABLE_ROWS = 1000
@@ -71,14 +75,35 @@ def print_rows(
             print(f"\n{markup.markdown_text(note) if format is Format.markdown else textwrap.fill(note, 100)}")
 
 
+def print_arrow(table: "pa.Table", format: Format, note: str = "", decimals: int | None = None) -> None:
+    rows = zip(*(cells.to_pylist() for cells in table.columns), strict=True)
+    print_rows(table.column_names, rows, format, note, decimals)
+
+
+@contextlib.contextmanager
+def reporting_interrupts() -> Iterator[None]:
+    """On Ctrl-C or SIGTERM, say which episodes were kept, and exit with the status that a shell expects."""
+    from ..schema.runtime.signals import Terminated
+
+    try:
+        yield
+    except KeyboardInterrupt as interrupt:
+        print("Interrupted.", *map(printable, getattr(interrupt, "__notes__", ())), file=sys.stderr)
+        raise typer.Exit(143 if isinstance(interrupt, Terminated) else 130) from None
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def run_summary(run: "Run") -> str:
     """One line on a run that has just been recorded or imported."""
     from ..schema.layout import known_returns
 
     snapshot = run._current_snapshot()
     rows = snapshot.finished.rows
-    planned = "" if snapshot.complete else f" of {snapshot.planned:,}"
-    line = f"{printable(run.name)}: {len(rows):,}{planned} episodes, {rows['length'].sum():,} steps"
+    done = counted(len(rows), "episode") if snapshot.complete else f"{len(rows):,} of {snapshot.planned:,} episodes"
+    line = f"{printable(run.name)}: {done}, {counted(rows['length'].sum(), 'step')}"
     if not len(returns := known_returns(rows)):
         return f"{line}, no rewards" if len(rows) else line
     some = f" in the {len(returns):,} that have rewards" if len(returns) < len(rows) else ""

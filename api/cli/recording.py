@@ -1,14 +1,9 @@
-"""The commands that run a policy or an environment: record, sweep, derive and render."""
+"""The commands that run a policy or an environment: record, sweep, grid, derive and render."""
 
-import collections
-import contextlib
-import copy
 import math
 import os
 import re
-import sys
-from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -24,9 +19,8 @@ from .policies import (
     PolicyFactory,
     Sb3Flags,
     env_source,
-    load_function,
 )
-from .printing import run_summary
+from .printing import counted, reporting_interrupts, run_summary
 from .record_flags import RecordFlags, WorkersOption
 from .selection import Selection
 
@@ -124,9 +118,8 @@ def grid(
     """
     options, values = flags.arguments(), parse_pairs("a setting", settings)
     for key, own in values.items():
-        values[key] = (
-            own if isinstance(own, list) else list(map(parse_value, own.split(","))) if isinstance(own, str) else [own]
-        )
+        if not isinstance(own, list):
+            values[key] = list(map(parse_value, own.split(","))) if isinstance(own, str) else [own]
     with open_database(database) as db, reporting_interrupts():
         source, first = env_source(env), {key: own[0] for key, own in values.items() if own}
         with PolicyFactory(policy, lambda: source, options["env_kwargs"] | first, sb3) as factory:
@@ -135,51 +128,6 @@ def grid(
             print(run_summary(run))
     if failed := math.prod(map(len, values.values())) - len(runs):
         raise Error(f"{failed:,} of the combinations failed. Fix them, and add --resume.")
-
-
-def columns(
-    database: DatabaseArgument,
-    selection: Selection,
-    name: Annotated[str, typer.Option(help="The columns are derived.NAME.*.")],
-    function: Annotated[
-        str | None,
-        typer.Option(
-            metavar="FILE.py:NAME", help="A function from an episode to a dict of arrays, with a row for each step."
-        ),
-    ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what the runs have under this name.")] = False,
-    delete: Annotated[
-        bool, typer.Option("--delete", help="Delete these columns from the chosen episodes' runs.")
-    ] = False,
-    workers: WorkersOption = 1,
-    progress: ProgressOption = None,
-) -> None:
-    """Store what a function computes from each episode as new columns, or delete derived columns.
-
-    Example: `rollbook columns lab --run ppo --function rewards.py:relabel --name v1`
-    """
-    if delete == (function is not None):
-        raise Error("columns takes either --function or --delete.")
-    with open_database(database) as db, reporting_interrupts():
-        chosen = selection.episodes(db)
-        if function is not None:
-            db.add_columns(
-                chosen,
-                load_function("--function", function),
-                name=name,
-                overwrite=overwrite,
-                workers=workers,
-                progress=progress,
-            )
-            print(printable(f"derived.{name} is stored for {len(chosen):,} episodes"))
-            return
-        counts = collections.Counter(episode.run for episode in chosen)
-        if any(count < len(run) for run, count in counts.items()):
-            raise Error("--delete deletes the columns of whole runs. Choose them with --run alone.")
-        having = [run for run in counts if f"derived.{name.removeprefix('derived.')}" in run._current_snapshot().added]
-        for run in having or counts:
-            db.delete_columns(run, name)
-            print(printable(f"{run.name}: derived.{name} is deleted"))
 
 
 def derive(
@@ -201,28 +149,16 @@ def derive(
 
     Example: `rollbook derive lab --run ppo --policy newer.zip --name newer`
     """
-    from ..recorder.envs.describe import kwargs_to_remake
-    from ..recorder.envs.environments import is_registered
-
     with open_database(database) as db, reporting_interrupts():
         found = db.run(run)
-        # A copy, because the environment may modify its arguments, and the derived files repeat this description.
-        description = copy.deepcopy(found._current_snapshot().description)
-
-        def source() -> Any:
-            if env is None and not is_registered(description["env"]):
-                raise Error(f"{policy} takes env, and {description['env']!r} is no Gymnasium id here. Give --env.")
-            return description["env"] if env is None else env_source(env)
-
-        kwargs = kwargs_to_remake(description) if env is None else None
-        with PolicyFactory(policy, source, kwargs, sb3) as factory:
+        with PolicyFactory.for_run(policy, found, env, sb3) as factory:
             made = factory.make(checkpoint)
             if env is not None and not factory.made_env:
                 warn(f"--env has no effect, since {policy} takes no env. Leave it out.")
             db.derive(
                 found, made, name=name, checkpoint=checkpoint, num_envs=num_envs, workers=workers, progress=progress
             )
-        print(printable(f"{found.name}: derived.{name} is stored for {len(found):,} episodes"))
+        print(printable(f"{found.name}: derived.{name} is stored for {counted(len(found), 'episode')}"))
 
 
 def render(
@@ -247,19 +183,7 @@ def render(
         db.render(
             chosen, None if env is None else env_source(env), env_kwargs=kwargs, overwrite=overwrite, progress=progress
         )
-        print(f"added frames to {len(chosen) - had:,} episodes" + (f", and {had:,} had them" if had else ""))
+        print(f"added frames to {counted(len(chosen) - had, 'episode')}" + (f", and {had:,} had them" if had else ""))
 
 
-@contextlib.contextmanager
-def reporting_interrupts() -> Iterator[None]:
-    """On Ctrl-C or SIGTERM, say which episodes were kept, and exit with the status that a shell expects."""
-    from ..schema.runtime.signals import Terminated
-
-    try:
-        yield
-    except KeyboardInterrupt as interrupt:
-        print("Interrupted.", *map(printable, getattr(interrupt, "__notes__", ())), file=sys.stderr)
-        raise typer.Exit(143 if isinstance(interrupt, Terminated) else 130) from None
-
-
-COMMANDS = (record, sweep, grid, columns, derive, render)
+COMMANDS = (record, sweep, grid, derive, render)

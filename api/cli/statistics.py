@@ -10,7 +10,7 @@ from .. import analysis
 from ..schema.errors import Error, warn
 from ..schema.runtime.terminal import printable
 from .options import Format, FormatOption, OverwriteOption, RunsOption, SizeOption, is_given, parse_pairs, parse_size
-from .printing import print_rows
+from .printing import print_arrow
 from .scores import Flags, open_source, open_sources, parse_options, parse_visitation
 
 TableKind = enum.StrEnum(
@@ -181,8 +181,7 @@ def stats(
             print(text, end="")
             return
         table = compute_table(name, source, options)
-    rows = zip(*(cells.to_pylist() for cells in table.columns), strict=True)
-    print_rows(table.column_names, rows, format, read_metadata(table, "note"), digits)
+    print_arrow(table, format, read_metadata(table, "note"), digits)
 
 
 def plot(

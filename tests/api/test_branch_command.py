@@ -20,7 +20,7 @@ def test_branch(cli, db, tmp_path):
     assert "outside Box" in cli(words, "--step", 1, "--action", "[3]", fails=True).err
     assert "past the end" in cli(words, "--step", 4, fails=True).err
     out = cli(words, "--step", 1, "--action", "[-0.5]").out
-    assert out.startswith("new: 1 episodes, 4 steps") and "Its parent, episode 0 of run 'old': 4 steps" in out
+    assert out.startswith("new: 1 episode, 4 steps") and "Its parent, episode 0 of run 'old': 4 steps" in out
     run = db.run("new")
     assert_same(run[0]["action"], np.float32([db.run("old")[0]["action"][0], [-0.5], [1], [1]]))
     assert run.tags == {"a": 1} and run.provenance["checkpoint"].endswith("full.py")

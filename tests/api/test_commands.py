@@ -33,7 +33,7 @@ def test_sweep_derive_and_render(cli, agent, db):
     assert [line.partition(":")[0] for line in swept.out.splitlines()] == ["s/9", "s/10"]
     cli("derive lab --run s/9 --policy mine.py:make --checkpoint model_10.txt --name newer")
     assert db.sql("select distinct action, derived.newer.value from steps", runs="s/9").fetchall() == [(0, 0.5)]
-    assert cli("render lab --run s/10 --episode 1").out == "added frames to 1 episodes\n"
+    assert cli("render lab --run s/10 --episode 1").out == "added frames to 1 episode\n"
     assert db.sql("select run, episode from episodes where has_frames").fetchall() == [("s/10", 1)]
 
 
