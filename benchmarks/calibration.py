@@ -1,4 +1,4 @@
-"""How often the default 95% intervals hold the true value. It prints the tables of docs/statistics.md.
+"""How often the default 95% intervals hold the true value. It prints tables for docs/performance.md.
 
 python -m benchmarks.calibration FOLDER [--trials 2000]
 

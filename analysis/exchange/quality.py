@@ -32,10 +32,21 @@ _TYPES = {
 
 
 def quality(episodes: Episode | Iterable[Episode]) -> pa.Table:
-    """A row of measurements for each episode, which `Database.annotate` takes. docs/robots.md defines them.
+    """A row of measurements for each episode, which `Database.annotate` takes.
 
-    They are `active_start`, `active_stop`, `longest_pause`, `jerk`, `at_limits`, `frozen_pictures`, `duplicate_of`
-    and `duplicate_of_run`.
+    A pause is five steps or more in which no number of the observation or the action moves by over 1% of its range in
+    the episode (less, beyond 200 steps), or by more than its noise if that is small.
+
+    - `active_start`, `active_stop`: the slice without the pauses at the two ends, but with one step of each. It is the
+      whole episode if nothing moves.
+    - `longest_pause`: the steps of the longest pause between those.
+    - `jerk`: the root mean square of the actions' third differences in that slice, in the actions' own unit.
+    - `at_limits`: the share of action values at a bound of the action space. Without bounds, it is the share at the
+      least or greatest value of all the episodes, and a dimension with only two values does not count.
+    - `frozen_pictures`: the most steps outside pauses for which a camera shows one picture, to within 3 of 255 in each
+      block of 8 by 8 pixels. A camera that does not see the motion counts too.
+    - `duplicate_of`, `duplicate_of_run`: the first episode that has exactly the same actions and states. They are NULL
+      for that one itself.
     """
     table = table_of(episodes, "quality")
     if any(group.agent or group.interrupted for group in table.groups):
