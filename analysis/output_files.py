@@ -62,8 +62,12 @@ def destination(path: PathLike, endings: Collection[str], overwrite: bool, defau
         if target.is_dir():
             raise Error(f"cannot write {target}: it is a folder.")
         if target.exists() and not overwrite:
-            raise Error(f"{target} already exists. Choose another name, or pass overwrite=True (--overwrite).")
+            raise already_exists(target)
     return target
+
+
+def already_exists(target: Path) -> Error:
+    return Error(f"{target} already exists. Choose another name, or pass overwrite=True (--overwrite).")
 
 
 def is_folder(path: str) -> bool:
@@ -106,6 +110,7 @@ def creating_folder(target: Path) -> Iterator[Path]:
     with writing(target):
         place = Path(os.path.realpath(target))
         new, old = (place.with_name(f".{random_id()[:12]}.{ending}") for ending in ("tmp", "old"))
+        had_parent = place.parent.exists()
         new.mkdir(parents=True)
         try:
             yield new
@@ -117,3 +122,6 @@ def creating_folder(target: Path) -> Iterator[Path]:
             shutil.rmtree(new, ignore_errors=True)
             if old.exists() and not place.exists():
                 move(old, place)
+            if not had_parent:
+                with contextlib.suppress(OSError):  # It is empty only if the block failed.
+                    place.parent.rmdir()

@@ -70,7 +70,7 @@ def copy_episodes(
     slices = [_slice_of(episode, *bounds) for episode in episodes]
     runs = list(dict.fromkeys(episode.run for episode in episodes))
     description = _description(name, runs, episodes)
-    constants = _shared([{key: own for key, own in run.constants.items() if key != "splits"} for run in runs])
+    constants = _constants(runs, episodes)
     makers = _makers(runs)
     with sigterm_as_interrupt(), creating_run(catalog.folder, description, constants) as writer:
         with progress_bar(progress, name, len(slices), lambda: (writer.finished, "episodes")):
@@ -119,6 +119,14 @@ def _shared(dicts: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         for key, value in first.items()
         if all(key in other and pickle.dumps(other[key]) == pickle.dumps(value) for other in others)
     }
+
+
+def _constants(runs: Sequence[Run], episodes: Sequence[Episode]) -> dict[str, Any]:
+    """An import's `splits` and `episode_metadata` go by the numbers of its episodes, which a copy changes."""
+    constants = _shared([{key: own for key, own in run.constants.items() if key != "splits"} for run in runs])
+    if "episode_metadata" in constants and runs[0].provenance.get("source"):
+        constants["episode_metadata"] = [constants["episode_metadata"][episode.index] for episode in episodes]
+    return constants
 
 
 def _description(name: str, runs: Sequence[Run], episodes: Sequence[Episode]) -> RunDescription:

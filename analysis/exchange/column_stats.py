@@ -26,7 +26,7 @@ def column_stats(episodes: Episode | Iterable[Episode], columns: str | Sequence[
     table, found = table_of(episodes, "column_stats"), {}
     for name in [columns] if isinstance(columns, str) else columns:
         for field in table.named(name).values():
-            if field.ragged or field.text or field.dtype is None or field.dtype.kind == "c":
+            if not field.is_real:
                 raise Error(f"{field.name!r} is not real numbers of one shape, so it has no statistics. Name others.")
             found[field.name] = field_stats(table, field, range(table.step_count))
     return found
@@ -35,7 +35,7 @@ def column_stats(episodes: Episode | Iterable[Episode], columns: str | Sequence[
 def field_stats(table: StepTable, field: Field, steps: range, pictures: int = PICTURES) -> Stats:
     """Over some consecutive steps. Each pass holds as many of a row's values as fit in 128 MB, and at least one."""
     blocks = list(table.blocks(field.row_bytes, steps.start, steps.stop))
-    present = ~np.concatenate([table.absent(field, *block) for block in table.blocks(32, steps.start, steps.stop)])
+    present = ~table.absent(field, steps.start, steps.stop)
     if not (count := int(present.sum())):
         raise Error(f"no step has a value of {field.name!r}.")
     if field.is_camera:

@@ -10,25 +10,23 @@ import pyarrow.csv
 
 from ...schema.layout import NARROW_VALUES
 from .fields import TEXT, Field
-from .formats import ExportJob
-from .omissions import BAD_NAME, UniqueNames
-from .spreadsheet import as_text
+from .job import BAD_NAME, ExportJob, UniqueNames
+from .rows import spreadsheet_text
 
 
-def write_csv(job: ExportJob) -> None:
-    table, omissions = job.table, job.omissions
-    identifiers = table.identifiers()
+def write(job: ExportJob) -> None:
+    table, identifiers = job.table, job.identifiers()
     names = UniqueNames(["run", "episode", "agent"] & identifiers.keys())
     fields = []
     for field in table.step_fields():
         if field.wide:
-            omissions.leave_out(field.name, f"over {NARROW_VALUES:,} values a step")
+            job.leave_out(field.name, f"over {NARROW_VALUES:,} values a step")
         elif all(map(names.claim, _headings(field))):
             fields.append(field)
         else:
-            omissions.leave_out(field.name, BAD_NAME)
+            job.leave_out(field.name, BAD_NAME)
     for name in [name for name in identifiers if name not in ("run", "episode", "agent") and not names.claim(name)]:
-        omissions.leave_out(f"the episode's {name}", BAD_NAME)
+        job.leave_out(f"the episode's {name}", BAD_NAME)
         del identifiers[name]
     headings = [*identifiers, *(heading for field in fields for heading in _headings(field))]
     widths = [len(_headings(field)) for field in fields]
@@ -42,13 +40,13 @@ def write_csv(job: ExportJob) -> None:
             columns = [cells.take(track_indices) for cells in identifier_cells]
             present, blank = table.keys_on(start, stop), pa.nulls(stop - start)
             for field, width in zip(fields, widths, strict=True):
-                if field.has_gaps and table.stored_field(field).keys not in present:  # As most ever-new keys are.
+                if field.has_gaps and field.stored().keys not in present:  # As most ever-new keys are.
                     columns += [blank] * width
                 else:
                     columns += _columns(field, table.values(field, start, stop), table.absent(field, start, stop))
             options = pyarrow.csv.WriteOptions(include_header=not start)
             pyarrow.csv.write_csv(pa.table(columns, names=headings), file, options)
-            job.report_progress(stop / table.step_count)
+            job.done = stop / table.step_count
 
 
 def _headings(field: Field) -> list[str]:
@@ -71,7 +69,8 @@ def _columns(field: Field, values: np.ndarray, absent: np.ndarray) -> Iterator[p
 
 def _cells(values: np.ndarray, absent: np.ndarray) -> pa.Array:
     if values.dtype == TEXT:  # UTF-8 forbids a lone surrogate, so it is written as an escape.
-        return pa.array([as_text(text or "").encode(errors="backslashreplace") for text in values], "string", absent)
+        texts = [spreadsheet_text(text or "").encode(errors="backslashreplace") for text in values]
+        return pa.array(texts, "string", absent)
     # Most readers parse a number as float64, and the shortest digits of a float32 would then give another value.
     return pa.array(values.astype(np.float64) if values.dtype.kind == "f" else values, mask=absent)
 

@@ -8,13 +8,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import h5py
-
-from . import demonstrations, hdf5
-from .fields import Position, nested
+from . import hdf5
+from .demonstrations import episode_of
+from .fields import Position
 from .findings import Findings
-from .formats import Reader
-from .source import Arrays, Provenance, SourceDataset, SourceEpisode, check_rows
+from .source import Provenance, SourceDataset, SourceEpisode, check_rows, step_count
 
 _REQUIRED = ("observations", "actions", "rewards", "terminated")
 _OWN_DATASETS = ("columns", "num_episodes", "version")
@@ -23,18 +21,12 @@ _OWN_DATASETS = ("columns", "num_episodes", "version")
 Names = dict[str, dict[tuple[Position, ...], str]]
 
 
-class D3rlpyReader(Reader):
-    def recognises(self, path: Path) -> bool:
-        return hdf5.holds(path, lambda file: "columns" in file and "num_episodes" in file and "rewards" not in file)
-
-    @contextlib.contextmanager
-    def open(self, path: Path) -> Iterator[SourceDataset]:
-        with hdf5.open_file(path) as file:
-            yield _read_dataset(path, file)
+def recognises(path: Path) -> bool:
+    return hdf5.holds(path, lambda file: "columns" in file and "num_episodes" in file and "rewards" not in file)
 
 
-def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
-    findings = Findings()
+def read(path: Path, opened: contextlib.ExitStack, findings: Findings) -> SourceDataset:
+    file = opened.enter_context(hdf5.open_file(path))
     own = {name: hdf5.members(file, name)[()][()] for name in _OWN_DATASETS if name in file}
     count = int(own["num_episodes"])
     pattern = re.compile(f"({'|'.join(map(re.escape, own['columns']))})_([0-9]+)(?:_([0-9]{{1,4}}))?")
@@ -55,25 +47,14 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
                 column: {keys: hdf5.members(file, name)[()] for keys, name in names.items()}
                 for column, names in found[number].items()
             }
-            yield _read_episode(number, members, findings)
+            members["obs"] = members.pop("observations")
+            length = step_count(f"actions_{number}", members["actions"])
+            check_rows(f"observations_{number}", members["obs"], length, "one for each action")
+            terminated = bool(members.pop("terminated")[()][()])
+            episode = episode_of(f"episode {number}", members, findings)
+            # As in its flat files, an end that is not terminated is d3rlpy's way of writing a timeout.
+            episode.terminated, episode.truncated = terminated, not terminated
+            yield episode
 
     provenance: Provenance = {"source": {"format": "d3rlpy", "path": str(path), "version": str(own.get("version"))}}
-    return SourceDataset(path.stem, provenance, {}, count, episodes(), findings)
-
-
-def _read_episode(number: int, members: dict[str, Arrays], findings: Findings) -> SourceEpisode:
-    observations, actions, rewards, flag = (members.pop(column) for column in _REQUIRED)
-    length = demonstrations.step_count(f"actions_{number}", actions)
-    check_rows(f"observations_{number}", observations, length, "one for each action")
-    terminated = bool(flag[()][()])
-    on_steps, at_reset = demonstrations.split_infos(members, length, findings)
-    return SourceEpisode(
-        length=length,
-        observation=nested(observations),
-        action=nested(actions),
-        reward=demonstrations.rewards_of(f"rewards_{number}", rewards, length, findings),
-        terminated=terminated,
-        truncated=not terminated,  # As in its flat files, that is d3rlpy's way of writing a timeout.
-        info=nested(on_steps),
-        reset_info=nested(at_reset),
-    )
+    return SourceDataset(path.stem, provenance, {}, count, episodes())

@@ -7,9 +7,10 @@ from ...schema.episode import Episode
 from ...schema.errors import Error, suggest
 from ...schema.layout import row_count
 from ...schema.runtime.terminal import progress_bar
-from ..output_files import PathLike, creating, destination, local_path
-from .formats import ExportJob, Format, export_formats
-from .omissions import Omissions
+from ...schema.storage.files import writing
+from ..output_files import PathLike, already_exists, creating, creating_folder, destination, local_path
+from .formats import Format, export_formats, load
+from .job import NO_PLACE, ExportJob
 from .step_table import StepTable
 
 
@@ -24,30 +25,28 @@ def export(
     """Export as `Database.export` describes, and return the path of the file or folder."""
     chosen = _checked_format(format, path)
     _check_columns(columns)
-    target, folder = local_path(path), chosen.load_output_folder()
-    if folder is None:
-        target = destination(path, [target.suffix.lower()], overwrite)
+    target, writer = local_path(path), load(chosen.writer)
+    if hasattr(writer, "output_folder"):
+        with writing(target):
+            if target.is_file():
+                raise Error(f"cannot write {target}: it is a file, and {chosen.description} is a folder.")
+            folder = writer.output_folder(target)
+            if any(folder.glob("[!.]*")) and not overwrite:
+                raise already_exists(target)
+        output = creating_folder(folder)
     else:
-        folder.check(target, overwrite)
+        output = creating(destination(path, [target.suffix.lower()], overwrite))
     if not episodes:
         raise Error("no episode matches, so there is nothing to export.")
 
-    table, omissions = StepTable(episodes, columns), Omissions(format)
     constants = {run.id: run.constants for run in {episode.run for episode in episodes}}
-    episodes_done = 0
-
-    def report_progress(fraction: float) -> None:
-        nonlocal episodes_done
-        episodes_done = int(fraction * len(episodes))
-
-    with (
-        progress_bar(progress, target.name, len(episodes), lambda: (episodes_done, "episodes")),
-        creating(target) if folder is None else folder.creating(target) as temporary,
-    ):
-        job = ExportJob(table, constants, temporary, target, omissions, report_progress)
-        _list_common_omissions(chosen, job)
-        chosen.load_writer()(job)
-    omissions.warn()
+    job, count = ExportJob(format, StepTable(episodes, columns), constants, target), len(episodes)
+    _leave_out_what_has_no_place(job, chosen.holds)
+    if "agents" not in chosen.holds and len(job.table.tracks) > count:
+        job.note("holds each agent's track as an episode of its own.")
+    with progress_bar(progress, target.name, count, lambda: (int(job.done * count), "episodes")), output as job.path:
+        writer.write(job)
+    job.warn()
     return target
 
 
@@ -75,22 +74,19 @@ def _checked_format(name: str, path: PathLike) -> Format:
     return formats[name]
 
 
-def _list_common_omissions(format: Format, job: ExportJob) -> None:
+def _leave_out_what_has_no_place(job: ExportJob, holds: tuple[str, ...]) -> None:
     """List what follows from the format's row in the table. Its writer lists the rest."""
-    table, omissions = job.table, job.omissions
-    if table.fields_of("frame") and not (format.is_for_robots and table.frames()):
-        omissions.leave_out("frame", "write videos instead")
-    if format.steps_only:
-        for field in table.fields_of("reset_info"):
-            omissions.leave_out(field.name, "not part of a step")
-        for name in sorted({name for of_run in job.constants.values() for name in of_run} - {*format.constants}):
-            omissions.leave_out(f"constants.{name}", "not part of a step")
-        if any(group.run.description.get("reset_options") for group in table.groups):
-            omissions.leave_out("reset_options", "not part of a step")
-    if format.name != "parquet":
-        held = table.identifiers() if format.name in ("csv", "npz", "d4rl") else ["success"] * format.is_for_robots
-        for name in sorted(table.annotations().keys() - held):
-            omissions.leave_out(name, "an annotation: export as parquet")
-    episode_count = table.tracks["order"][-1] + 1
-    if not format.multi_agent and len(table.tracks) > episode_count:
-        omissions.note("holds each agent's track as an episode of its own.")
+    table = job.table
+    if table.fields_of("frame") and not ("frames" in holds and table.frames()):
+        job.leave_out("frame", "write videos instead")
+    for field in table.fields_of("reset_info") if "resets" not in holds else ():
+        job.leave_out(field.name, NO_PLACE)
+    for run in table.runs:
+        for name in sorted(f"constants.{name}" for name in job.constants[run.id]):
+            if name not in holds or "source" not in run.description:
+                job.leave_out(name, NO_PLACE)
+        if run.description.get("reset_options") and "resets" not in holds:
+            job.leave_out("reset_options", NO_PLACE)
+    for name in table.annotations if "annotations" not in holds else ():
+        if name != "success" or name not in holds:
+            job.leave_out(name, "an annotation: export as parquet")

@@ -47,6 +47,11 @@ class Field(NamedTuple):
         return self.dtype is not None and self.dtype == TEXT
 
     @property
+    def is_real(self) -> bool:
+        """Whether it holds real numbers or flags, of one shape."""
+        return self.dtype is not None and self.dtype.kind in "biuf"
+
+    @property
     def is_camera(self) -> bool:
         return self.wide and self.dtype == np.uint8 and self.shape[2:] == (3,)
 
@@ -55,6 +60,10 @@ class Field(NamedTuple):
         if self.ragged or self.text:
             return 1 << 16 if self.wide else 256  # A guess, for choosing how much to read at once.
         return max(1, math.prod(self.shape) * np.dtype(self.dtype).itemsize)
+
+    def stored(self) -> "Field":
+        """The stored field that this one is read from."""
+        return self._replace(keys=("observation", *self.keys[1:])) if self.column == "next_observation" else self
 
     def merged_with(self, other: "Field") -> "Field":
         """A field whose dtype and shape fit the rows of both."""

@@ -4,7 +4,7 @@ import contextlib
 import math
 import os
 import posixpath
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,8 @@ import numpy as np
 from ...schema.errors import Error
 from ...schema.layout import MAX_DEPTH
 from ...schema.write.shard import DeferredErrorFile
-from .fields import TEXT, Field, Keys, Position
+from .fields import Field, Keys, Position
 from .source import Arrays, check_has_data, naming_damage
-from .step_table import StepTable
 
 _LOADED_BYTES = 1 << 18  # A dataset of numbers up to this size is read as it is opened.
 
@@ -24,10 +23,6 @@ _LOADED_BYTES = 1 << 18  # A dataset of numbers up to this size is read as it is
 def member_name(top: str, keys: Keys) -> str:
     """The HDF5 path of a field, given the group of its column and its keys inside that column."""
     return "/".join([top, *(f"_index_{key}" if type(key) is Position else str(key) for key in keys)])
-
-
-def stored_dtype(dtype: np.dtype[Any] | None) -> np.dtype[Any] | None:
-    return h5py.string_dtype() if dtype == TEXT else dtype
 
 
 @contextlib.contextmanager
@@ -43,23 +38,18 @@ def new_file(path: Path) -> Iterator[h5py.File]:
                 raise guarded.error
 
 
-def fill(
-    dataset: h5py.Dataset,
-    table: StepTable,
-    field: Field,
-    read: Callable[[Field, int, int], np.ndarray],
-    start: int,
-    offset: int = 0,
+def write(
+    group: h5py.Group, name: str, field: Field, count: int, blocks: Iterable[np.ndarray], compress: bool = True
 ) -> None:
-    """Fill `dataset[offset:]` with a field's rows from `start` on, a block at a time."""
-    if not dataset.size:
-        return
-    for low, high in table.blocks(field.row_bytes, start, start + len(dataset) - offset):
-        dataset[offset + low - start : offset + high - start] = read(field, low, high)
-
-
-def is_readable_hdf5(path: Path) -> bool:
-    return os.access(path, os.R_OK) and h5py.is_hdf5(path)
+    """Write `count` rows of a field as a dataset, a block at a time."""
+    # Every h5py can read gzip, and unlike JPEG it is lossless.
+    gzip = {"compression": "gzip", "compression_opts": 1, "chunks": (1, *field.shape)}
+    dtype = h5py.string_dtype() if field.text else field.dtype
+    dataset = group.create_dataset(name, (count, *field.shape), dtype, **(gzip if compress and field.wide else {}))
+    start = 0
+    for block in blocks if all(field.shape) else ():
+        dataset[start : start + len(block)] = block.reshape(len(block), *field.shape)
+        start += len(block)
 
 
 def open_file(path: Path) -> h5py.File:
@@ -74,7 +64,7 @@ def open_file(path: Path) -> h5py.File:
 
 def holds(path: Path, test: Callable[[h5py.File], bool]) -> bool:
     """Whether a path is an HDF5 file that passes a test."""
-    if not is_readable_hdf5(path):
+    if not os.access(path, os.R_OK) or not h5py.is_hdf5(path):
         return False
     with open_file(path) as file:
         return test(file)
@@ -145,7 +135,6 @@ def attributes(item: h5py.Group) -> dict[str, Any]:
 
 
 def _decode_attribute(value: Any) -> Any:
-    """An HDF5 attribute's value, with bytes decoded to `str`."""
     if isinstance(value, np.ndarray) and value.dtype.kind in "OS":
         return [_decode_attribute(item) for item in value.tolist()] if value.ndim else _decode_attribute(value.item())
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value

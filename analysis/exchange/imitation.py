@@ -13,30 +13,30 @@ import numpy as np
 
 from ...schema.errors import Error, listing
 from .findings import Findings
-from .formats import Reader
-from .source import Provenance, SourceDataset, SourceEpisode, Span, as_rewards, check_has_data, check_rows, end_flags
+from .source import (
+    Provenance,
+    SourceDataset,
+    SourceEpisode,
+    as_rewards,
+    check_has_data,
+    check_rows,
+    end_flags,
+    naming_damage,
+    span,
+)
 
 _REQUIRED = ("obs", "acts", "indices", "terminal")
 _READ_AHEAD_BYTES = 1 << 20
+_READ_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError)
 
 
-class ImitationReader(Reader):
+def recognises(path: Path) -> bool:
     """Accepts any npz file, so that one with another layout gets a message that says what it lacks."""
+    return path.suffix == ".npz" and path.is_file()
 
-    def recognises(self, path: Path) -> bool:
-        return path.suffix == ".npz" and path.is_file()
 
-    def search(self, folder: Path) -> list[Path]:
-        return [path for path in folder.glob("[!.]*.npz") if _has_trajectories(path)]
-
-    @contextlib.contextmanager
-    def open(self, path: Path) -> Iterator[SourceDataset]:
-        check_has_data(path)
-        try:
-            with zipfile.ZipFile(path) as archive, contextlib.ExitStack() as stack:
-                yield _read_dataset(path, archive, stack)
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise ValueError(f"it is cut short or damaged ({error})") from None
+def search(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("[!.]*.npz") if _has_trajectories(path)]
 
 
 def _has_trajectories(path: Path) -> bool:
@@ -81,7 +81,10 @@ class _NpyRows:
         return np.frombuffer(data, self._dtype).reshape(count, *self.shape[1:])
 
 
-def _read_dataset(path: Path, archive: zipfile.ZipFile, stack: contextlib.ExitStack) -> SourceDataset:
+def read(path: Path, opened: contextlib.ExitStack, findings: Findings) -> SourceDataset:
+    check_has_data(path)
+    opened.enter_context(naming_damage(path, _READ_ERRORS))
+    archive = opened.enter_context(zipfile.ZipFile(path))
     names = [name.removesuffix(".npy") for name in archive.namelist()]
     if missing := [name for name in _REQUIRED if name not in names]:
         raise Error(
@@ -90,7 +93,7 @@ def _read_dataset(path: Path, archive: zipfile.ZipFile, stack: contextlib.ExitSt
         )
     known = [name for name in (*_REQUIRED, "rews") if name in names]
     try:
-        arrays = {name: _NpyRows(name, stack.enter_context(archive.open(f"{name}.npy"))) for name in known}
+        arrays = {name: _NpyRows(name, opened.enter_context(archive.open(f"{name}.npy"))) for name in known}
     except Error as error:
         raise Error(f"cannot import {path}: {error}") from None
     steps, starts = arrays["acts"].shape[0], arrays["indices"][:]
@@ -105,7 +108,7 @@ def _read_dataset(path: Path, archive: zipfile.ZipFile, stack: contextlib.ExitSt
     ):
         if name in arrays:
             check_rows(name, {(): arrays[name]}, rows, why)
-    terminal = end_flags("terminal", arrays["terminal"][:])
+    terminal = end_flags("terminal", {(): arrays["terminal"]}, count)
 
     def episodes() -> Iterator[SourceEpisode]:
         for number, (start, stop) in enumerate(itertools.pairwise(edges)):
@@ -113,17 +116,16 @@ def _read_dataset(path: Path, archive: zipfile.ZipFile, stack: contextlib.ExitSt
             done = np.zeros(stop - start, bool)
             done[-1] = terminal[number]
             yield SourceEpisode(
-                observation=Span(arrays["obs"], start + number, stop + number + 1),
-                action=Span(arrays["acts"], start, stop),
-                reward=as_rewards(arrays["rews"][start:stop]) if "rews" in arrays else None,
                 length=stop - start,
-                info={"done": done},
+                observation={(): span(arrays["obs"], start + number, stop + number + 1)},
+                action={(): span(arrays["acts"], start, stop)},
+                reward=as_rewards(arrays["rews"][start:stop]) if "rews" in arrays else None,
+                info={("done",): done},
             )
 
-    findings = Findings()
     if "infos" in names:
         findings.note("'infos' is left out, because imitation stores it as a pickle.")
     others = (name for name in names if name not in (*known, "infos"))
     findings.add("left out, as no part of imitation's layout: {}.", *others)
     provenance: Provenance = {"source": {"format": "imitation", "path": str(path)}}
-    return SourceDataset(path.stem, provenance, {}, count, episodes(), findings)
+    return SourceDataset(path.stem, provenance, {}, count, episodes())

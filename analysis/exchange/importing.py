@@ -4,16 +4,19 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 
 from ...schema.description import describe_run
-from ...schema.errors import Error, NotFound, listing, warn
+from ...schema.errors import Error, listing, warn
 from ...schema.records import RunDescription
 from ...schema.runtime.terminal import progress_bar
 from ...schema.storage.folder import DatabaseFolder
 from ...schema.storage.windows import resolved, with_long_names
 from ...schema.write.new_run import creating_run
-from .formats import Reader, describe_importable, import_formats
-from .source import SourceDataset, check_has_data
+from .findings import Findings
+from .formats import describe_importable, readers
+from .minari.reader import datasets_root
+from .source import check_has_data
 from .storing import store_episodes
 
 
@@ -22,9 +25,12 @@ def import_run(
 ) -> RunDescription:
     """Import as `Database.import_` describes, and return the run's description."""
     folder.check_writable()
-    with _explaining_errors(source), _open_dataset(source) as dataset:
+    findings = Findings()
+    with _explaining_errors(source), contextlib.ExitStack() as opened:
+        path, reader = _find_dataset(source)
+        dataset = reader.read(path, opened, findings)
         if not dataset.episode_count:
-            raise Error("\n".join([f"{source} holds no episodes.", *dataset.findings.sentences()]))
+            raise Error("\n".join([f"{source} holds no episodes.", *findings.sentences()]))
         name = dataset.name if name is None else name
         if isinstance(name, str) and folder.runs_named(name):
             raise Error(
@@ -35,15 +41,14 @@ def import_run(
         run = describe_run(name=name, planned_episodes=dataset.episode_count, **dataset.provenance)
         with creating_run(folder, run, dataset.constants) as run_writer:
             run_writer.show_warning = lambda message: warn(f"{source}: {message}")
-            with progress_bar(
-                progress,
-                name,
-                dataset.episode_count,
-                lambda: (run_writer.finished, f"episodes, {run_writer.progress().steps:,} steps"),
-            ):
-                store_episodes(run_writer, dataset)
+
+            def status() -> tuple[int, str]:
+                return run_writer.finished, f"episodes, {run_writer.progress().steps:,} steps"
+
+            with progress_bar(progress, name, dataset.episode_count, status):
+                store_episodes(run_writer, dataset.episodes, findings.not_data)
             run_writer.finish()
-    for sentence in dataset.findings.sentences():
+    for sentence in findings.sentences():
         warn(f"{source}: {sentence}")
     return run
 
@@ -64,39 +69,31 @@ def _explaining_errors(source: str | os.PathLike[str]) -> Iterator[None]:
         raise Error(f"cannot import {source}: {cause}. Nothing was stored. Copy or download it again.") from error
 
 
-def _open_dataset(source: str | os.PathLike[str]) -> contextlib.AbstractContextManager[SourceDataset]:
-    """Open the dataset that a path or an id names, with the first reader that recognises it."""
-    readers = [format.load_reader() for format in import_formats().values()]
+def _find_dataset(source: str | os.PathLike[str]) -> tuple[Path, ModuleType]:
+    """The dataset that a path or a Minari id names, and the first reader that recognises it."""
     path = with_long_names(Path(source).expanduser())
     if not path.exists():
-        path = _find_by_id(os.fspath(source), readers)
+        path = datasets_root() / source
+        if not (path / "data").is_dir():
+            raise Error(
+                f"there is no file or folder {source}. Check the path. "
+                f"There is no Minari dataset of that id in {datasets_root()}: `minari download` fetches one."
+            )
     # Hugging Face's cache links each file to one that is named by its hash, away from the files that belong with it.
     path = path.absolute() if path.is_file() and path.suffix and not resolved(path).suffix else resolved(path)
-    if path.is_dir():
-        if (path / "rollbook.json").exists():
-            raise Error(f"{source} is a rollbook database. Use merge to copy its runs.")
-        if not any(reader.recognises(path) for reader in readers):
-            path = _only_dataset_inside(path, source, readers)
-    for reader in readers:
+    if (path / "rollbook.json").exists():
+        raise Error(f"{source} is a rollbook database. Use merge to copy its runs.")
+    if path.is_dir() and not any(reader.recognises(path) for reader in readers()):
+        path = _only_dataset_inside(path, source)
+    for reader in readers():
         if reader.recognises(path):
-            return reader.open(path)
+            return path, reader
     check_has_data(path)
     raise Error(f"{path} is not {describe_importable()}. Store other formats with db.writer.")
 
 
-def _find_by_id(dataset_id: str, readers: list[Reader]) -> Path:
-    sentences = [f"there is no file or folder {dataset_id}. Check the path."]
-    for reader in readers:
-        try:
-            if path := reader.find_by_id(dataset_id):
-                return path
-        except NotFound as error:
-            sentences.append(str(error))
-    raise Error(" ".join(sentences))
-
-
-def _only_dataset_inside(folder: Path, source: str | os.PathLike[str], readers: list[Reader]) -> Path:
-    paths = {path for reader in readers for path in reader.search(folder)}
+def _only_dataset_inside(folder: Path, source: str | os.PathLike[str]) -> Path:
+    paths = {path for reader in readers() if hasattr(reader, "search") for path in reader.search(folder)}
     if not paths:
         raise Error(f"{source} holds no dataset. Name {describe_importable()}.")
     if len(paths) > 1:

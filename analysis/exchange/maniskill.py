@@ -2,40 +2,30 @@
 
 import contextlib
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import h5py
 
-from . import demonstrations, hdf5
-from .demonstrations import as_rate, as_seed, as_text
-from .fields import nested
+from . import hdf5
+from .demonstrations import add_facts, as_rate, as_text, episode_of
 from .findings import SOURCE_EPISODE, Findings
-from .formats import Reader
-from .source import Provenance, SourceDataset, SourceEpisode, check_rows, end_flags, last_flags, read_json
+from .source import SOURCE_FLAGS, Provenance, SourceDataset, SourceEpisode, as_seed, read_json, step_count
 
 _TRAJECTORY = re.compile(r"traj_([0-9]{1,18})")
 
 
-class ManiSkillReader(Reader):
+def recognises(path: Path) -> bool:
     """Accepts either of the two files."""
-
-    def recognises(self, path: Path) -> bool:
-        if path.suffix == ".json" and path.is_file():
-            return path.with_suffix(".h5").is_file() or path.name.startswith("trajectory")
-        return hdf5.holds(path, lambda file: "rewards" not in file and any(map(_TRAJECTORY.fullmatch, file)))
-
-    @contextlib.contextmanager
-    def open(self, path: Path) -> Iterator[SourceDataset]:
-        if path.suffix == ".json" and not (path := path.with_suffix(".h5")).exists():
-            raise ValueError(f"{path.name} is missing, so the download is partial")
-        with hdf5.open_file(path) as file:
-            yield _read_dataset(path, file)
+    if path.suffix == ".json" and path.is_file():
+        return path.with_suffix(".h5").is_file() or path.name.startswith("trajectory")
+    return hdf5.holds(path, lambda file: "rewards" not in file and any(map(_TRAJECTORY.fullmatch, file)))
 
 
-def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
-    findings, json_path = Findings(), path.with_suffix(".json")
+def read(path: Path, opened: contextlib.ExitStack, findings: Findings) -> SourceDataset:
+    if path.suffix == ".json" and not (path := path.with_suffix(".h5")).exists():
+        raise ValueError(f"{path.name} is missing, so the download is partial")
+    file, json_path = opened.enter_context(hdf5.open_file(path)), path.with_suffix(".json")
     if json_path.exists():
         metadata = dict(read_json(json_path))
         entries = {int(entry["episode_id"]): entry for entry in metadata.pop("episodes")}
@@ -67,40 +57,23 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
         "policy": as_text(metadata.get("source_type")),
         "source": {"format": "maniskill", "path": str(path), "metadata": metadata},
     }
-    return SourceDataset(path.stem, provenance, {}, len(kept), episodes, findings)
+    return SourceDataset(path.stem, provenance, {}, len(kept), episodes)
 
 
 def _is_empty(file: h5py.File, name: str) -> bool:
-    return not demonstrations.step_count(f"{name}/actions", hdf5.members(hdf5.child(file, name), "actions"))
+    return not step_count(f"{name}/actions", hdf5.members(hdf5.child(file, name), "actions"))
 
 
 def _read_episode(name: str, group: h5py.Group, entry: dict[str, Any], findings: Findings) -> SourceEpisode:
     members = hdf5.all_members(group)
-    if not (actions := members.pop("actions", None)):
-        raise ValueError(f"{name} has no actions")
-    length = demonstrations.step_count(f"{name}/actions", actions)
-    if entry.get("elapsed_steps", length) != length:
+    flags = {flag: members.pop(flag) for flag in SOURCE_FLAGS if flag in members}
+    episode = episode_of(name, members, findings)
+    if entry.get("elapsed_steps", episode.length) != episode.length:
         findings.add("elapsed_steps is not the number of actions in {}. Every action is imported.", name)
-    reward = demonstrations.rewards_of(f"{name}/rewards", members.pop("rewards", None), length, findings)
-    observations = demonstrations.observations_of("obs", members.pop("obs", {}), length, findings)
-    flags = {}
-    for flag in ("terminated", "truncated"):
-        if flag in members:
-            check_rows(f"{name}/{flag}", members[flag], length, "one for each action")
-            flags[flag] = end_flags(f"{name}/{flag}", members.pop(flag)[()][:])
-    terminated, truncated, outputs = last_flags(flags)
-    on_steps, at_reset = demonstrations.split_infos(members, length, findings)
-    success = entry.get("success", (entry.get("info") or {}).get("success"))  # The second is ManiSkill 2's.
-    return SourceEpisode(
-        observation=nested(observations) if observations else None,
-        action=nested(actions),
-        reward=reward,
-        length=length,
-        terminated=terminated,
-        truncated=truncated,
-        outputs=outputs,
-        info=demonstrations.info_column(on_steps, length, success),
-        reset_info=entry | nested(at_reset) | {SOURCE_EPISODE: name},
-        # `episode_seed` stays the same after a reset with no seed, so it does not say how the episode began.
-        seed=as_seed((entry.get("reset_kwargs") or {}).get("seed")),
-    )
+    for flag, parts in flags.items():
+        episode.set_end_flag(flag, f"{name}/{flag}", parts)
+    add_facts(episode, entry.get("success", (entry.get("info") or {}).get("success")))  # The second is ManiSkill 2's.
+    episode.reset_info = entry | episode.reset_info | {SOURCE_EPISODE: name}
+    # `episode_seed` stays the same after a reset with no seed, so it does not say how the episode began.
+    episode.seed = as_seed((entry.get("reset_kwargs") or {}).get("seed"))
+    return episode

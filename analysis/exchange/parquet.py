@@ -14,8 +14,7 @@ from ..sql.step_columns import StepColumns, pieces_of
 from ..sql.steps import step_types
 from ..sql.types import SqlType
 from .fields import Field
-from .formats import ExportJob
-from .omissions import BAD_NAME, UniqueNames
+from .job import BAD_NAME, ExportJob, UniqueNames
 from .step_table import StepTable
 
 _IDENTIFIERS = ("run_id", "run", "episode", "agent")
@@ -23,31 +22,30 @@ _ROW_GROUP_BYTES = 1 << 24
 _MAX_ROW_GROUP_ROWS = 1 << 17
 
 
-def write_parquet(job: ExportJob) -> None:
-    table, omissions = job.table, job.omissions
-    fields = table.step_fields()
+def write(job: ExportJob) -> None:
+    table, fields = job.table, job.table.step_fields()
     # These are read as arrays, and the others as SQL reads them.
     apart = [field for field in fields if field.wide or field.column in table.stand_ins]
-    names, wide = UniqueNames(), []
+    names, as_arrays = UniqueNames(), []
     for field in apart:
         if field.dtype is None or field.dtype.kind == "c":
-            omissions.leave_out(field.name, "large, and complex or of more than one shape")
+            job.leave_out(field.name, "large, and complex or of more than one shape")
         elif not names.claim(field.name):
-            omissions.leave_out(field.name, BAD_NAME)
+            job.leave_out(field.name, BAD_NAME)
         else:
-            wide.append(field)
+            as_arrays.append(field)
     columns = {field.column.partition(".")[0].lower() for field in fields if field not in apart}
 
-    types = step_types(list({group.run: None for group in table.groups}), columns | {"observation"})
+    types = step_types(table.runs, columns | {"observation"})
     types = {
         name: own for name, own in types.items() if name.lower() in {*_IDENTIFIERS, *columns} and not own.is_left_out
     }
     for name in columns.difference(map(str.lower, types)):
-        omissions.leave_out(name, "a dict with more keys than SQL holds")
-    per_track = {"seed": pa.array(table.tracks["seed"], mask=~table.tracks["has_seed"]), **table.annotations()}
+        job.leave_out(name, "a dict with more keys than SQL holds")
+    per_track = {"seed": pa.array(table.tracks["seed"], mask=~table.tracks["has_seed"]), **table.annotations}
     for name in [name for name in per_track if name.lower() in columns or not names.claim(name)]:
         if per_track.pop(name).is_valid().true_count:
-            omissions.leave_out(f"the episode's {name}", BAD_NAME)
+            job.leave_out(f"the episode's {name}", BAD_NAME)
     size = min(_MAX_ROW_GROUP_ROWS, max(1, _ROW_GROUP_BYTES // sum(field.row_bytes for field in fields)))
     with job.path.open("wb") as file, contextlib.ExitStack() as closing:
         writer, start = None, 0
@@ -57,14 +55,14 @@ def write_parquet(job: ExportJob) -> None:
             tracks = table.track_of(np.arange(start, stop))
             arrays |= {name: column.take(tracks) for name, column in per_track.items()}
             arrays |= {name: steps[name] for name in types if name not in _IDENTIFIERS}
-            row_group = pa.table(arrays | {field.name: _nested_lists(table, field, start, stop) for field in wide})
+            arrays |= {field.name: _nested_lists(table, field, start, stop) for field in as_arrays}
+            row_group = pa.table(arrays)
             writer = writer or closing.enter_context(
                 # Looking for repeats among floats takes longer than compressing them.
                 pq.ParquetWriter(file, row_group.schema, compression="zstd", use_dictionary=list(_IDENTIFIERS))
             )
             writer.write_table(row_group)
-            job.report_progress(stop / table.step_count)
-            start = stop
+            job.done, start = stop / table.step_count, stop
     assert start == table.step_count
 
 

@@ -52,11 +52,12 @@ def quality(episodes: Episode | Iterable[Episode]) -> pa.Table:
     if any(group.agent or group.interrupted for group in table.groups):
         raise Error("quality measures finished episodes of one agent, and these have several or were interrupted.")
     seen = [*table.fields_of("observation"), *table.fields_of("action")]
-    numbers = [one for one in seen if one.dtype is not None and one.dtype.kind in "biuf" and not one.wide]
+    numbers = [one for one in seen if one.is_real and not one.wide]
     cameras = [field for field in (*seen, *table.fields_of("frame")) if field.is_camera]
     if not any(field.column == "action" for field in numbers):
         raise Error("quality needs actions that are numbers of one shape.")
-    rows, extremes, originals = [], [], {}  # type: list[dict[str, Any]], list[np.ndarray], dict[bytes, dict[str, Any]]
+    rows, extremes = [], []
+    originals: dict[bytes, dict[str, Any]] = {}  # The first row with each content.
     for track, (start, stop), signals in zip(
         table.tracks, itertools.pairwise(table.edges.tolist()), _signals(table, numbers), strict=True
     ):
@@ -101,13 +102,15 @@ def _pauses(signals: Sequence[np.ndarray]) -> tuple[list[range], range]:
     values, still, length = np.hstack(signals), np.hstack(list(map(_tolerance, signals))), len(signals[0])
 
     def rest(rows: np.ndarray) -> int:
+        """How many rows, from the first, stay near it. It looks further only as needed, so a short pause is cheap."""
         size = 4 * _MIN_PAUSE
         while not (moved := (np.abs(rows[:size] - rows[0]) > still).any(axis=1)).any() and size < len(rows):
             size *= 4
         return int(moved.argmax()) if moved.any() else len(rows)
 
     ahead = np.abs(values[_MIN_PAUSE - 1 :] - values[: max(0, length - _MIN_PAUSE + 1)])
-    end, pauses = length - size if (size := rest(values[::-1])) >= _MIN_PAUSE else length, [range(0)]
+    idle_at_end, pauses = rest(values[::-1]), [range(0)]
+    end = length - idle_at_end if idle_at_end >= _MIN_PAUSE else length
     for start in np.flatnonzero((ahead <= still).all(axis=1)).tolist():
         if pauses[-1].stop <= start < end and (size := rest(values[start:end])) >= _MIN_PAUSE:
             pauses.append(range(start, start + size))
@@ -152,11 +155,10 @@ def _thumbnails(
 ) -> Iterator[np.ndarray]:
     """The means of each picture's blocks. They go into `content` too, if there is no state to tell episodes apart."""
     has_state = any(not field.wide for field in table.fields_of("observation"))
-    for block in table.blocks(camera.row_bytes, start, stop):
-        for picture in table.values(camera, *block):
-            small = np.asarray(Image.fromarray(picture).reduce(_BLOCK), np.int16)
-            content.update(b"" if has_state else small.tobytes())
-            yield small
+    for picture in itertools.chain.from_iterable(table.read(camera, start, stop)):
+        small = np.asarray(Image.fromarray(picture).reduce(_BLOCK), np.int16)
+        content.update(b"" if has_state else small.tobytes())
+        yield small
 
 
 def _frozen(pictures: Iterable[np.ndarray], is_moving: np.ndarray) -> int:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TextIO
 
 from ...schema.runtime.terminal import printable
-from .spreadsheet import as_text
 
 _WRITTEN_AS_IS = (int, float, type(None))
 
@@ -55,6 +54,11 @@ def flat_cell(value: Any) -> Any:
     return str(value).lower() if isinstance(value, bool) else value
 
 
+def spreadsheet_text(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula. An apostrophe in front keeps it text."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text
+
+
 def write_csv_rows(file: TextIO, columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Text that a spreadsheet would run as a formula is escaped, and so is text that would command a terminal."""
     to_terminal = file.isatty()
@@ -62,7 +66,7 @@ def write_csv_rows(file: TextIO, columns: Sequence[str], rows: Iterable[Sequence
     def cell(value: Any) -> Any:
         if not isinstance(value := flat_cell(value), str):
             return value
-        return printable(as_text(value)) if to_terminal else as_text(value)
+        return printable(spreadsheet_text(value)) if to_terminal else spreadsheet_text(value)
 
     csv.writer(file, lineterminator="\n").writerows(
         [value if type(value) in _WRITTEN_AS_IS else cell(value) for value in row]

@@ -2,14 +2,16 @@
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
+from ...schema.arguments import MAX_SEED
 from ...schema.errors import Error
-from ...schema.read.video import Clip, VideoRow
 from ...schema.records import AgentSpaces, WrapperDescription
 from .fields import Keys, nested
 from .findings import Findings
@@ -19,30 +21,51 @@ from .findings import Findings
 SOURCE_FLAGS = {"terminated": "source_terminated", "truncated": "source_truncated"}
 
 _GIT_LFS_HEADER = b"version https://git-lfs"
+_MAX_WHOLE_VALUES = 1 << 22
 
 # The arrays of one nested column, by their keys inside it. Each has a `shape` and can be sliced, like an h5py dataset.
 # A slice is an array, which may be masked where rows are absent, or a list of rows.
 Arrays = dict[Keys, Any]
 
 
-class SourceEpisode(NamedTuple):
-    """One episode of T steps. A column is an array as in `Arrays`, a dict or tuple of columns, or None if absent.
-
-    Each array has T rows, and is read once, in order. One of `observation` may have the final observation too.
-    """
+@dataclass
+class SourceEpisode:
+    """One episode of T steps. Each array has T rows, and is read once, in order. An observation's may have T + 1."""
 
     length: int  # T.
-    observation: Any
-    action: Any
+    observation: Arrays
+    action: Arrays
     reward: np.ndarray | None
     terminated: bool = False  # Neither flag is set where the source does not say why the episode ended.
     truncated: bool = False
-    outputs: dict[str, Any] | None = None
-    info: Any = None
+    outputs: Arrays = field(default_factory=dict)
+    info: Arrays = field(default_factory=dict)
     reset_info: Any = None
     seed: int | None = None
     interrupted: bool = False
-    final_observation: Any = None  # A column of one row, if the source keeps it apart from the others.
+    final_observation: Arrays = field(default_factory=dict)  # One row, if the source keeps it apart from the others.
+
+    def add_infos(self, arrays: Arrays, findings: Findings) -> None:
+        """Sort the episode's other arrays into `info` and `reset_info`.
+
+        One with T + 1 rows starts with the reset's. One with neither T nor T + 1 belongs to the reset as a whole.
+        """
+        at_reset = {}
+        for keys, data in arrays.items():
+            if row_count(data) == self.length:
+                self.info[keys] = data
+            elif row_count(data) == self.length + 1:
+                at_reset[keys], self.info[keys] = data[0], span(data, 1, self.length + 1)
+            else:
+                at_reset |= whole_arrays({keys: data}, findings)
+        self.reset_info = nested(at_reset)
+
+    def set_end_flag(self, flag: str, name: str, parts: Arrays) -> None:
+        """Set `terminated` or `truncated` from the source's array `name`, which has a flag for each step."""
+        flags = end_flags(name, parts, self.length)
+        setattr(self, flag, bool(flags[-1:].any()))
+        if flags[:-1].any():
+            self.outputs[SOURCE_FLAGS[flag],] = flags
 
 
 class Provenance(TypedDict, total=False):
@@ -66,7 +89,6 @@ class SourceDataset(NamedTuple):
     constants: dict[str, Any]
     episode_count: int  # Without interrupted episodes.
     episodes: Iterator[SourceEpisode]
-    findings: Findings  # Shown once the import has succeeded, so `episodes` may add to them.
 
 
 def check_has_data(path: Path) -> None:
@@ -97,32 +119,29 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
 
 
-class Span:
-    """Rows `start` to `stop` of an array, which are read only when they are sliced."""
+class Rows:
+    """An array that is read only as it is sliced. `read` gives the rows from a start to a stop."""
 
-    def __init__(self, data: Any, start: int, stop: int) -> None:
-        self._data, self._start = data, start
-        self.shape = (stop - start, *data.shape[1:])
+    def __init__(self, shape: tuple[int, ...], read: Callable[[int, int], Any]) -> None:
+        self.shape, self._read = shape, read
 
     def __getitem__(self, rows: slice) -> Any:
         start, stop, _ = rows.indices(self.shape[0])
-        return self._data[self._start + start : self._start + stop]
+        return self._read(start, stop)
 
 
-class Packets:
-    """A camera's pictures that are stored undecoded."""
-
-    def __init__(self, clip: Clip) -> None:
-        self._rows = clip.rows()
-        self.shape = (len(self._rows), max(len(row.data) for row in self._rows))
-
-    def __getitem__(self, rows: slice) -> list[VideoRow]:
-        return self._rows[rows]
+def span(data: Any, start: int, stop: int) -> Rows:
+    """Some rows of an array. Nothing is read yet, so that an episode is never loaded whole."""
+    return Rows((stop - start, *data.shape[1:]), lambda low, high: data[start + low : start + high])
 
 
-def lazy_column(parts: Arrays, start: int, stop: int) -> Any:
-    """Some rows of a nested column. Nothing is read yet, so that an episode is never loaded whole."""
-    return nested({keys: Span(data, start, stop) for keys, data in parts.items()})
+def joined(members: dict[str, Arrays]) -> Arrays:
+    """Several columns as the fields of one."""
+    return {(name, *keys): data for name, parts in members.items() for keys, data in parts.items()}
+
+
+def path_of(*keys: Any) -> str:
+    return "/".join(map(str, keys))
 
 
 def row_count(data: Any) -> int | None:
@@ -141,17 +160,39 @@ def check_rows(name: str, parts: Arrays, count: int, why: str) -> None:
     for keys, data in parts.items():
         if row_count(data) != count:
             found = f"{data.shape[0]:,} rows" if data.shape else "no rows"
-            raise ValueError(f"{'/'.join(map(str, (name, *keys)))} has {found}, and should have {count:,}: {why}")
+            raise ValueError(f"{path_of(name, *keys)} has {found}, and should have {count:,}: {why}")
 
 
-def end_flags(name: str, values: np.ndarray) -> np.ndarray:
-    """Terminal or timeout flags as booleans [T]. Datasets also store them as numbers, and with shape [T, 1]."""
-    if values.dtype.kind not in "biuf" or values.size != len(values) or not ((values == 0) | (values == 1)).all():
+def step_count(name: str, actions: Arrays) -> int:
+    """An episode's steps: the rows of its actions, whose arrays must agree."""
+    length = row_count(next(iter(actions.values()))) or 0
+    check_rows(name, actions, length, "as the other actions have")
+    return length
+
+
+def end_flags(name: str, parts: Arrays, count: int) -> np.ndarray:
+    """Terminal or timeout flags as booleans [count]. Datasets also store them as numbers, and with shape [count, 1]."""
+    check_rows(name, parts, count, "one for each step")
+    values = parts[()][:]
+    if values.dtype.kind not in "biuf" or values.size != count or not ((values == 0) | (values == 1)).all():
         raise ValueError(f"{name} must hold a 0 or a 1 for each step")
     return values.ravel().astype(bool)
 
 
-def last_flags(per_step: Mapping[Any, np.ndarray]) -> tuple[bool, bool, dict[str, np.ndarray]]:
-    """`terminated` and `truncated` on an episode's last step, and as outputs the flags that are set earlier too."""
-    terminated, truncated = (flag in per_step and bool(per_step[flag][-1:].any()) for flag in SOURCE_FLAGS)
-    return terminated, truncated, {SOURCE_FLAGS[flag]: rows for flag, rows in per_step.items() if rows[:-1].any()}
+def whole_arrays(arrays: Arrays, findings: Findings) -> dict[Keys, Any]:
+    """Arrays that have no row for each step, read whole. A large one is left out."""
+    values = {}
+    for keys, data in arrays.items():
+        if data.shape is not None and math.prod(data.shape) <= _MAX_WHOLE_VALUES:
+            values[keys] = data[()]
+        else:
+            findings.add("left out, as large arrays with no row for each step: {}.", path_of(*keys))
+    return values
+
+
+def as_seed(value: Any) -> int | None:
+    """A stated seed, which may be in a list of one, or None if it is not one whole number."""
+    if isinstance(value, list | np.ndarray) and np.size(value) == 1:
+        value = np.ravel(value)[0]
+    is_whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+    return int(value) if is_whole and 0 <= int(value) <= MAX_SEED else None

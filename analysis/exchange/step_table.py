@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from ...schema.caching import cached_property
 from ...schema.columns import Columns, StoredColumn
 from ...schema.episode import Episode, missing_column_error
 from ...schema.errors import Error, NotFound, suggest
@@ -18,7 +19,7 @@ from ...schema.read.video import Clip
 from ...schema.storage.snapshot import Snapshot, group_by_layout
 from ...schema.values import common_dtype
 from ..sql.annotations import annotation_column, annotation_names
-from .fields import TEXT, Field, Keys, absent_rows, field_of, leaves
+from .fields import Field, Keys, absent_rows, field_of, leaves
 
 # A row of `StepTable.tracks`. `order` is the episode's index in the selection, and `group` indexes `StepTable.groups`.
 # `position` is the episode's index in its run's snapshot, where `steps_before` steps come before it.
@@ -27,6 +28,7 @@ _TRACK = np.dtype(
     + [("seed", "u8"), ("has_seed", "?"), ("terminated", "?"), ("truncated", "?")]
 )
 _BLOCK_BYTES = 1 << 23
+_INDEX_BYTES = 32  # What it takes to find one step's row.
 _MAX_STEPS_SKIPPED = 4096  # Reading through a gap of this size costs about as much as a second read.
 # Fields that follow from the lengths and end flags of the tracks.
 _COMPUTED_FIELDS = (
@@ -55,7 +57,7 @@ class StepTable:
     A track is one agent's steps in one episode. The table holds no open file and no database, so it can be pickled.
 
     Attributes:
-        tracks: A structured array with a row for each track.
+        tracks: A structured array with a row for each track. One without steps is left out.
         edges: The first step of each track, and then the number of steps.
         fields: The stored fields of all tracks, each with a dtype that fits them all.
     """
@@ -74,6 +76,7 @@ class StepTable:
         self.tracks = unsorted[np.argsort(unsorted["order"], kind="stable")]
         self.edges = np.concatenate([[0], np.cumsum(self.tracks["length"])])
         self.step_count = int(self.edges[-1])
+        self.runs = list(dict.fromkeys(group.run for group in self.groups))
         # For columns with T rows in a track of T steps, and for those with T + 1.
         self._row_edges = {0: self.edges, 1: self.edges + np.arange(len(self.edges))}
 
@@ -91,13 +94,15 @@ class StepTable:
     def step_fields(self) -> list[Field]:
         """The fields of a step, stored and computed, in the order of the SQL table `steps`."""
         first = {name: self.fields_of(name) for name in ("observation", "action", "reward")}
-        following = [field._replace(keys=("next_observation", *field.keys[1:])) for field in first["observation"]]
+        following = self.fields_of("next_observation")
         rest = [field for field in self.fields if field.column not in (*first, "t", "reset_info", "frame")]
         t, *flags = _COMPUTED_FIELDS
         return [t, *first["observation"], *following, *first["action"], *first["reward"], *flags, *rest]
 
     def fields_of(self, column: str) -> list[Field]:
-        """The stored fields of a column."""
+        """The fields of a stored column, or of `next_observation`."""
+        if column == "next_observation":
+            return [field._replace(keys=(column, *field.keys[1:])) for field in self.fields_of("observation")]
         return [field for field in self.fields if field.column == column]
 
     def frames(self) -> list[Field]:
@@ -139,43 +144,14 @@ class StepTable:
         """The index of each step's track."""
         return np.searchsorted(self.edges, steps, "right") - 1
 
-    def identifiers(self) -> dict[str, np.ndarray]:
-        """The `run`, `episode`, `agent` and `seed` of each track. The last two only if some track has one.
-
-        Then come the annotations that have one type.
-        """
-        groups = self.tracks["group"]
-        identifiers = {"run": np.array([group.run_name for group in self.groups], TEXT)[groups]}
-        identifiers["episode"] = self.tracks["episode"]
-        if any(group.agent for group in self.groups):
-            identifiers["agent"] = np.array([group.agent for group in self.groups], TEXT)[groups]
-        if self.tracks["has_seed"].any():
-            identifiers["seed"] = np.ma.masked_array(self.tracks["seed"], ~self.tracks["has_seed"])
-        for name, column in self.annotations().items():
-            if not pa.types.is_struct(column.type):
-                blank = pa.scalar("" if column.type == pa.large_string() else np.nan if column.type == "double" else 0)
-                values = column.fill_null(blank.cast(column.type)).to_numpy(zero_copy_only=False)
-                identifiers[name] = np.ma.masked_array(values, column.is_null().to_numpy(zero_copy_only=False))
-        return identifiers
-
+    @cached_property
     def annotations(self) -> dict[str, pa.Array]:
         """Each annotation that some track's episode has, with a value for each track."""
-        runs = list({group.run: None for group in self.groups})
+        runs = self.runs
         firsts = dict(zip(runs, itertools.accumulate([0, *(len(run.numbers) for run in runs)]), strict=False))
         rows = np.array([firsts[group.run] for group in self.groups])[self.tracks["group"]] + self.tracks["position"]
         columns = {name: annotation_column(runs, name).array.take(rows) for name in annotation_names(runs)}
         return {name: column for name, column in columns.items() if column.null_count < len(column)}
-
-    def successes(self) -> list[bool | None]:
-        """For each track, its annotation `success`, or else `info.success` on its last step, if that is a flag."""
-        annotated = self.annotations().get("success")
-        found = [None] * len(self.tracks) if annotated is None else annotated.to_pylist()
-        for field in self.fields_of("info"):
-            if field.keys[1:] == ("success",) and field.dtype is not None and field.row_bytes == field.dtype.itemsize:
-                for track, stop in enumerate(self.edges[1:].tolist()):
-                    if found[track] is None and self.tracks["length"][track] and not self.absent(field, stop - 1, stop):
-                        found[track] = bool(self.values(field, stop - 1, stop).item())
-        return found
 
     def blocks(self, row_bytes: int, start: int = 0, stop: int | None = None) -> Iterator[tuple[int, int]]:
         """Split a range, by default all steps, into (start, stop) pairs that are small enough to read at once."""
@@ -184,47 +160,52 @@ class StepTable:
 
     def values(self, field: Field, start: int, stop: int) -> np.ndarray:
         """The values of one of `step_fields` on steps start to stop, with NaN, 0 or None where it is absent."""
-        if field in _COMPUTED_FIELDS:
-            return self.computed(field, np.arange(start, stop))
-        return self._on_steps(self.rows, field, start, stop)
-
-    def absent(self, field: Field, start: int, stop: int) -> np.ndarray:
-        """For each of the steps start to stop, whether one of `step_fields` is absent."""
-        return self._on_steps(self.absent_rows, field, start, stop) if field.has_gaps else np.zeros(stop - start, bool)
-
-    def count_absent(self, field: Field) -> int:
-        return sum(int(self.absent(field, *block).sum()) for block in self.blocks(32)) if field.has_gaps else 0
-
-    def computed(self, field: Field, steps: np.ndarray) -> np.ndarray:
-        """`t`, `terminated` or `truncated` on some steps. If `t` is stored, the steps must be consecutive."""
+        if field not in _COMPUTED_FIELDS:
+            return self._on_steps(self._rows, field, start, stop)
+        steps = np.arange(start, stop)
         track_indices = self.track_of(steps)
         if field.column != "t":
             return self.tracks[field.column][track_indices] & (steps + 1 == self.edges[track_indices + 1])
         t = steps - self.edges[track_indices]
         for stored_t in self.fields_of("t"):
-            span = int(steps[0]), int(steps[-1]) + 1
-            t = np.where(self.absent_rows(stored_t, *span), t, self.rows(stored_t, *span))
+            t = np.where(self.absent(stored_t, start, stop), t, self._rows(stored_t, start, stop))
         return t
 
-    def row_edges(self, field: Field) -> np.ndarray:
+    def read(self, field: Field, start: int = 0, stop: int | None = None) -> Iterator[np.ndarray]:
+        """`values` a block at a time, by default of all steps."""
+        return (self.values(field, *block) for block in self.blocks(field.row_bytes, start, stop))
+
+    def read_track(self, field: Field, track: int) -> Iterator[np.ndarray]:
+        """A stored field's rows in a track, a block at a time: T + 1 of an observation, one of a reset's info."""
+        start, stop = self._edges_of(field)[track : track + 2].tolist()
+        return (self._rows(field, *block) for block in self.blocks(field.row_bytes, start, stop))
+
+    def texts(self, field: Field) -> Iterator[str]:
+        """Every stored value of a field of text."""
+        stored = field.stored()
+        for block in self.blocks(field.row_bytes, 0, int(self._edges_of(stored)[-1])):
+            yield from (text for text in self._rows(stored, *block) if text is not None)
+
+    def absent(self, field: Field, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """For each of the steps start to stop, by default all, whether one of `step_fields` is absent."""
+        stop = self.step_count if stop is None else stop
+        if not field.has_gaps:
+            return np.zeros(stop - start, bool)
+        blocks = self.blocks(_INDEX_BYTES, start, stop)
+        return np.concatenate([self._on_steps(self._absent_rows, field, *block) for block in blocks])
+
+    def has_final_observations(self) -> bool:
+        """Whether some track has its final observation, or a field of it."""
+        return any(not self.absent(field)[self.edges[1:] - 1].all() for field in self.fields_of("next_observation"))
+
+    def _edges_of(self, field: Field) -> np.ndarray:
         """Where each track starts among all of a stored field's rows, and where the last one ends."""
         if field.column == "reset_info":
             return np.arange(len(self.edges))
         return self._row_edges[row_count(field.column, 0)]
 
-    @staticmethod
-    def stored_field(field: Field) -> Field:
-        """The stored field that one of `step_fields` is read from."""
-        return field._replace(keys=("observation", *field.keys[1:])) if field.column == "next_observation" else field
-
-    def locate(self, field: Field, steps: np.ndarray) -> np.ndarray:
-        """The row numbers in `stored_field(field)` that hold `field` for some steps."""
-        if field.column == "next_observation":
-            return steps + self.track_of(steps) + 1
-        return steps + self.track_of(steps) if row_count(field.column, 0) else steps
-
-    def rows(self, field: Field, start: int, stop: int) -> np.ndarray:
-        """Rows of a stored field, counted as in `row_edges`."""
+    def _rows(self, field: Field, start: int, stop: int) -> np.ndarray:
+        """Rows of a stored field, counted as in `_edges_of`."""
         dtype = np.dtype(object) if field.dtype is None else field.dtype
         blank = {"f": np.nan, "c": np.nan, "O": None}.get(dtype.kind, 0)
 
@@ -241,25 +222,24 @@ class StepTable:
 
         return self._gather(field, start, stop, read, lambda: np.full((stop - start, *field.shape), blank, dtype))
 
-    def absent_rows(self, field: Field, start: int, stop: int) -> np.ndarray:
-        """Which rows of a stored field are absent, counted as in `row_edges`."""
-        if not field.has_gaps:
-            return np.zeros(stop - start, bool)
+    def _absent_rows(self, field: Field, start: int, stop: int) -> np.ndarray:
         return self._gather(field, start, stop, absent_rows, lambda: np.ones(stop - start, bool))
 
     def _on_steps(
         self, read: Callable[[Field, int, int], np.ndarray], field: Field, start: int, stop: int
     ) -> np.ndarray:
         """Call `read` on the stored rows behind some steps, and keep one row for each step."""
-        rows = self.locate(field, np.arange(start, stop))
-        found = read(self.stored_field(field), int(rows[0]), int(rows[-1]) + 1)
+        rows, stored = np.arange(start, stop), field.stored()
+        if row_count(stored.column, 0):  # Each earlier track has one more row than steps.
+            rows += self.track_of(rows) + (field.column == "next_observation")
+        found = read(stored, int(rows[0]), int(rows[-1]) + 1)
         return found if len(found) == len(rows) else found[rows - rows[0]]
 
     def _gather(
         self, field: Field, start: int, stop: int, read: _Reader, blank: Callable[[], np.ndarray]
     ) -> np.ndarray:
         """Read a range of rows that may span many tracks. Tracks that lack the field keep the values of `blank()`."""
-        edges = self.row_edges(field)
+        edges = self._edges_of(field)
         first, last = (np.searchsorted(edges, (start, stop - 1), "right") - 1).tolist()
 
         def read_tracks(indices: np.ndarray, low: int, high: int) -> np.ndarray | None:
@@ -326,6 +306,8 @@ class StepTable:
             shared = {key: column for key, column in whole.stored.items() if key == "frame"}
             for each_agent in [agent] if agent else whole.agents:
                 columns = Columns(run, at, each_agent, interrupted)
+                if not columns.tracks["length"].any():
+                    continue
                 nodes, fields = {}, {}
                 for column, (node, source) in (shared | self._stored(columns, name)).items():
                     for keys, leaf in leaves((column,), node):
@@ -338,7 +320,7 @@ class StepTable:
                 for key in ("length", "terminated", "truncated"):
                     part[key] = columns.tracks[key]
                 self.groups.append(TrackGroup(run, name, each_agent, interrupted, nodes, fields))
-                yield part
+                yield part[part["length"] > 0]
 
 
 def table_of(episodes: Episode | Iterable[Episode], taker: str) -> StepTable:

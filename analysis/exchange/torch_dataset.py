@@ -1,6 +1,5 @@
 """Stored steps as a map-style dataset for torch's DataLoader. It needs no torch itself."""
 
-import functools
 import operator
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...schema.arguments import whole_number
+from ...schema.caching import cached_property
 from ...schema.episode import Episode
 from ...schema.errors import Error, NotFound, warn
 from .fields import Field, Keys, nested
@@ -96,7 +96,7 @@ class TorchDataset:
     def __repr__(self) -> str:
         return f"<TorchDataset: {len(self):,} items with {', '.join(self._columns)}>"
 
-    @functools.cached_property
+    @cached_property
     def _cache(self) -> dict[Field, np.ndarray]:
         """The fields that are kept whole in memory, smallest first."""
         cache, room, steps = {}, _CACHE_BYTES, self._table.step_count
@@ -130,7 +130,7 @@ class TorchDataset:
         with_gaps = [field for field in self._fields if field.has_gaps]
         lacking = np.zeros(table.step_count if with_gaps else 0, bool)
         for field in with_gaps:
-            absent = np.concatenate([table.absent(field, *block) for block in table.blocks(32)])
+            absent = table.absent(field)
             if absent.any():
                 warn(f"{field.name!r} is absent on {absent.sum():,} of {table.step_count:,} steps, which are left out.")
             lacking |= absent

@@ -17,7 +17,7 @@ if TYPE_CHECKING:  # mypy cannot follow an enum whose members are computed.
 else:
     ExportFormat = enum.StrEnum("ExportFormat", {name: name for name in export_formats()})
 
-_FOLDER_FORMATS = ", ".join(name for name, format in export_formats().items() if format.output_folder)
+_FOLDER_FORMATS = ", ".join(name for name, format in export_formats().items() if not format.endings)
 
 
 def import_(

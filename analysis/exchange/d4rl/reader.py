@@ -6,17 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from ....schema.errors import Error, listing
 from ....schema.layout import BUILT_IN_COLUMNS
 from ....schema.values import storable_part
 from .. import hdf5
-from ..demonstrations import step_count, whole_arrays
 from ..fields import Keys, nested
 from ..findings import Findings
-from ..formats import Reader
 from ..source import (
     SOURCE_FLAGS,
     Arrays,
@@ -26,8 +23,10 @@ from ..source import (
     as_rewards,
     check_rows,
     end_flags,
-    lazy_column,
     row_count,
+    span,
+    step_count,
+    whole_arrays,
 )
 from .ends import episode_ends
 
@@ -40,22 +39,17 @@ _FLAGS = {
 }
 
 
-class D4rlReader(Reader):
+def recognises(path: Path) -> bool:
     """Accepts any HDF5 file, so that one with another layout gets a message that says what it lacks."""
-
-    def recognises(self, path: Path) -> bool:
-        return hdf5.is_readable_hdf5(path)
-
-    def search(self, folder: Path) -> list[Path]:
-        return [path for path in folder.iterdir() if path.suffix in (".h5", ".hdf5") and not path.name.startswith(".")]
-
-    @contextlib.contextmanager
-    def open(self, path: Path) -> Iterator[SourceDataset]:
-        with hdf5.open_file(path) as file:
-            yield _read_dataset(path, file)
+    return hdf5.holds(path, lambda file: True)
 
 
-def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
+def search(folder: Path) -> list[Path]:
+    return [path for path in folder.iterdir() if path.suffix in (".h5", ".hdf5") and not path.name.startswith(".")]
+
+
+def read(path: Path, opened: contextlib.ExitStack, findings: Findings) -> SourceDataset:
+    file = opened.enter_context(hdf5.open_file(path))
     members = hdf5.all_members(file)
     missing = [name for name in ("observations", "actions") if not members.get(name)]
     if missing or not any(name in members for names in _FLAGS.values() for name in names):
@@ -80,8 +74,7 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
     flags = {}
     for flag, names in _FLAGS.items():
         name = next((name for name in names if () in members.get(name, ())), None)
-        flags[flag] = np.zeros(steps, bool) if name is None else end_flags(name, pop_per_step(name)[()][:])
-    findings = Findings()
+        flags[flag] = np.zeros(steps, bool) if name is None else end_flags(name, pop_per_step(name), steps)
     if rewards is None and (similar := [name for name in members if "rew" in name.lower()]):
         findings.note(f"it has no 'rewards', and so no returns. Rename {listing(similar)} if that holds them.")
     ends = episode_ends(flags, observations, next_observations, findings)
@@ -104,15 +97,15 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
     def episodes() -> Iterator[SourceEpisode]:
         for (start, stop), seed in zip(itertools.pairwise(edges), seeds, strict=True):
             yield SourceEpisode(
-                observation=lazy_column(observations, start, stop),
-                final_observation=next_observations and lazy_column(next_observations, stop - 1, stop),
-                action=lazy_column(actions, start, stop),
+                observation=_spans(observations, start, stop),
+                final_observation=_spans(next_observations or {}, stop - 1, stop),
+                action=_spans(actions, start, stop),
                 reward=None if rewards is None else as_rewards(rewards[start:stop]),
                 length=stop - start,
                 terminated=bool(flags["terminated"][stop - 1]),
                 truncated=bool(truncated[stop - 1]),
-                outputs=lazy_column(outputs, start, stop),
-                info=lazy_column(infos, start, stop),
+                outputs=_spans(outputs, start, stop),
+                info=_spans(infos, start, stop),
                 seed=seed,
                 interrupted=not ends[stop - 1],
             )
@@ -123,7 +116,11 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
     file.visititems(lambda name, item: ignored.extend(f"{name}.{key}" for key in item.attrs))
     findings.add("only the file's own attributes are kept, and not {}.", *ignored)
     provenance: Provenance = {"source": {"format": "d4rl", "path": str(path)}}
-    return SourceDataset(path.stem, provenance, constants, finished, episodes(), findings)
+    return SourceDataset(path.stem, provenance, constants, finished, episodes())
+
+
+def _spans(column: Arrays, start: int, stop: int) -> Arrays:
+    return {keys: span(data, start, stop) for keys, data in column.items()}
 
 
 def _classify_other_datasets(
@@ -139,7 +136,7 @@ def _classify_other_datasets(
         taken.add(name.lower())
         for keys, data in parts.items():
             if name == "metadata" or row_count(data) != steps:
-                constants |= whole_arrays(name, {keys: data}, findings)
+                constants |= whole_arrays({(name, *keys): data}, findings)
             elif name == "infos" and keys:
                 infos[keys] = data
             elif is_output:

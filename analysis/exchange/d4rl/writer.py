@@ -4,8 +4,8 @@ import numpy as np
 
 from ....schema.errors import Error
 from .. import hdf5
-from ..formats import ExportJob
-from ..omissions import BAD_NAME, UniqueNames, rectangular_fields
+from ..fields import Field
+from ..job import BAD_NAME, ExportJob, UniqueNames
 
 _D4RL_NAMES = {
     "observation": "observations",
@@ -20,8 +20,8 @@ _D4RL_NAMES = {
 _RESERVED = {*_D4RL_NAMES.values(), "metadata", "episode_terminals", "terminations", "truncations", "dones"}
 
 
-def write_d4rl(job: ExportJob) -> None:
-    table, omissions = job.table, job.omissions
+def write(job: ExportJob) -> None:
+    table, tracks = job.table, job.table.tracks
     if any(field.has_gaps for field in table.fields_of("reward")):
         raise Error(
             "d4rl has a reward for every step or for none, and only some of these episodes have rewards. "
@@ -29,40 +29,30 @@ def write_d4rl(job: ExportJob) -> None:
         )
     # `t` follows from the order of the rows, unless it was stored for an agent.
     wanted = [field for field in table.step_fields() if field.column != "t" or table.fields_of("t")]
-    fields = list(rectangular_fields(table, wanted, omissions))
-    with_gaps = [field for field in fields if table.count_absent(field)]
-    for field in with_gaps:
-        if field.column != "next_observation":
-            omissions.leave_out_field(field, "absent on some steps")
-    if any(field.column == "next_observation" for field in with_gaps):
-        next_fields = [field for field in fields if field.column == "next_observation"]
-        with_gaps += next_fields
-        if any(table.count_absent(field) < len(table.tracks) for field in next_fields):
-            omissions.leave_out("next_observation", "some episodes have no final observation")
+    if any(table.absent(field).any() for field in table.fields_of("next_observation")):
+        wanted = [field for field in wanted if field.column != "next_observation"]
+        if table.has_final_observations():
+            job.leave_out("next_observation", "some episodes have no final observation")
 
-    names = UniqueNames(separator="/")
+    fields, names = list(job.rectangular(wanted)), UniqueNames(as_paths=True)
     with hdf5.new_file(job.path) as file:
-        for number, field in enumerate(fields):
+        for number, field in enumerate(fields, 1):
             name = hdf5.member_name(_D4RL_NAMES.get(field.column, field.column), field.keys[1:])
-            if field in with_gaps:
-                continue
-            if field.column in _RESERVED or not names.claim(name):
-                omissions.leave_out_field(field, BAD_NAME)
-                continue
-            dataset = file.create_dataset(name, (table.step_count, *field.shape), hdf5.stored_dtype(field.dtype))
-            hdf5.fill(dataset, table, field, table.values, 0)
-            job.report_progress((number + 1) / len(fields))
+            if table.absent(field).any():
+                job.leave_out_field(field, "absent on some steps")
+            elif field.column in _RESERVED or not names.claim(name):
+                job.leave_out_field(field, BAD_NAME)
+            else:
+                hdf5.write(file, name, field, table.step_count, table.read(field), compress=False)
+            job.done = number / len(fields)
 
-        has_steps = table.tracks["length"] > 0
-        unmarked = has_steps & ~table.tracks["terminated"] & ~table.tracks["truncated"]
-        if unmarked.any():
+        if (unmarked := ~tracks["terminated"] & ~tracks["truncated"]).any():
             timeouts = file["timeouts"][()]
             timeouts[table.edges[1:][unmarked] - 1] = True
             file["timeouts"][()] = timeouts
-            omissions.note(f"sets timeouts at the end of {unmarked.sum():,} episodes that ended with neither flag.")
-        for name, per_track in table.identifiers().items():
-            if np.ma.is_masked(per_track):
-                omissions.leave_out(name, "some episodes have none")
+            job.note(f"sets timeouts at the end of {unmarked.sum():,} episodes that ended with neither flag.")
+        for name, values in job.identifiers().items():
+            if np.ma.is_masked(values):
+                job.leave_out(name, "some episodes have none")
             else:
-                data = np.ma.getdata(per_track)[has_steps]
-                file.create_dataset(f"metadata/{name}", data=data, dtype=hdf5.stored_dtype(data.dtype))
+                hdf5.write(file, f"metadata/{name}", Field((name,), values.dtype), len(values), [values])

@@ -8,23 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from .. import demonstrations
-from ..demonstrations import as_rate
-from ..fields import nested
+from ..demonstrations import add_facts, as_rate, split_constants
 from ..findings import SOURCE_EPISODE, Findings
-from ..source import Arrays, Packets, Provenance, SourceDataset, SourceEpisode, Span, as_rewards, read_json
+from ..source import Arrays, Provenance, Rows, SourceDataset, SourceEpisode, as_rewards, read_json, span
 from .features import depth_table, feature_places, value_names
 from .listing import ListedEpisode, inside, read_listing
 from .tables import StepFile
-from .videos import Pictures, VideoFile
+from .videos import VideoFile
 
 
 class EpisodeReader:
     """Keeps the latest table, and each camera's latest video, open for the next episode."""
 
-    def __init__(self, root: Path) -> None:
-        self._root = root
-        self._findings = Findings()
+    def __init__(self, root: Path, findings: Findings) -> None:
+        self._root, self._findings = root, findings
         self._listing = read_listing(root, self._findings)
         self._features: dict[str, Any] = self._listing.info["features"]
         # By camera that is a video.
@@ -45,13 +42,13 @@ class EpisodeReader:
             "labels": self._labels(self._open_table(listed[0])) if listed else {},
             "source": {"format": "lerobot", "path": str(self._root), "metadata": info},
         }
-        constants = demonstrations.split_constants(splits, sorted(self._numbers))
+        constants = split_constants(splits, sorted(self._numbers))
         if any(name.startswith("annotation.") for name in self._features):  # GR00T's, which index the tasks.
             tasks = self._listing.tasks
             constants["tasks"] = {"index": np.array(list(tasks), np.int64), "text": list(tasks.values())}
         if (modality := self._root / "meta/modality.json").exists():
             constants["modality"] = json.dumps(read_json(modality))
-        return SourceDataset(self._root.name, provenance, constants, len(listed), self._episodes(), self._findings)
+        return SourceDataset(self._root.name, provenance, constants, len(listed), self._episodes())
 
     def close(self) -> None:
         for file in (self._table, *self._videos.values()):
@@ -90,7 +87,7 @@ class EpisodeReader:
         length = stop - start
         if listed.stated_length not in (None, length):
             self._findings.add("the listed length is wrong for the episodes {}. Every row is imported.", listed.number)
-        arrays: dict[str, Any] = {name: Span(column, start, stop) for name, column in table.columns.items()}
+        arrays: dict[str, Any] = {name: span(column, start, stop) for name, column in table.columns.items()}
 
         def load(name: str) -> np.ndarray | None:
             """A small column that is needed here, and is stored too."""
@@ -112,22 +109,15 @@ class EpisodeReader:
         columns: dict[str, Arrays] = {"observation": {}, "action": {}, "info": {}}
         for name, (column, *keys) in feature_places(tuple(arrays), self._cameras(table)).items():
             columns[column][tuple(keys)] = arrays[name]
+        reward = None if rewards is None else self._rewards(rewards[:], listed.number)
+        episode = SourceEpisode(length, columns["observation"], columns["action"], reward, info=columns["info"])
         splits = {name: listed.number in numbers for name, numbers in self._listing.splits.items()}
-        info = demonstrations.info_column(columns["info"], length, listed.details.get("success"), splits=splits)
-        if tasks is not None:
-            info.setdefault("task", self._task_texts(tasks))
-        # `next.done` alone does not tell an end of the task from a time limit.
-        truncated = cut_short is not None and bool(cut_short[-1])
-        return SourceEpisode(
-            observation=nested(columns["observation"]) if columns["observation"] else None,
-            action=nested(columns["action"]) if columns["action"] else None,
-            reward=None if rewards is None else self._rewards(rewards[:], listed.number),
-            length=length,
-            terminated=cut_short is not None and done is not None and bool(done[-1]) and not truncated,
-            truncated=truncated,
-            info=info,
-            reset_info=listed.details | {SOURCE_EPISODE: listed.number},
-        )
+        add_facts(episode, listed.details.get("success"), None if tasks is None else self._task_texts(tasks), splits)
+        if cut_short is not None:  # `next.done` alone does not tell an end of the task from a time limit.
+            episode.truncated = bool(cut_short[-1])
+            episode.terminated = done is not None and bool(done[-1]) and not episode.truncated
+        episode.reset_info = listed.details | {SOURCE_EPISODE: listed.number}
+        return episode
 
     def _rewards(self, rows: Any, number: int) -> np.ndarray | None:
         """A dataset that was merged from some with rewards and some without has nulls in their place."""
@@ -145,9 +135,7 @@ class EpisodeReader:
         self._findings.add("info.task is absent where task_index is {}, which it lists no task for.", *unknown)
         return np.fromiter(map(texts.get, indices.tolist()), object, len(indices))
 
-    def _pictures(
-        self, listed: ListedEpisode, camera: str, length: int, timestamps: np.ndarray | None
-    ) -> Pictures | Packets | None:
+    def _pictures(self, listed: ListedEpisode, camera: str, length: int, timestamps: np.ndarray | None) -> Rows | None:
         clip = listed.clips[camera]
         if camera in self._videos and self._videos[camera].path != clip.path:
             self._videos.pop(camera).close()
@@ -174,7 +162,7 @@ class EpisodeReader:
         return video.column(chosen)
 
     def _cameras(self, table: StepFile) -> frozenset[str]:
-        return frozenset([*self._depths, *(name for name, column in table.columns.items() if column.is_image)])
+        return frozenset([*self._depths, *table.images])
 
     def _labels(self, table: StepFile) -> dict[str, list[str]]:
         """The names of the joints, where a feature gives one for each of its values."""

@@ -162,11 +162,8 @@ def _read_rows(path: Path) -> list[dict[str, Any]]:
 def _locate_version_2(root: Path, info: dict[str, Any], entry: dict[str, Any], cameras: list[str]) -> ListedEpisode:
     number = int(entry["episode_index"])
     chunk = number // (info.get("chunks_size") or 1000)
-    fields = {
-        "episode_index": number,
-        "episode_chunk": chunk,
-        "chunk_index": chunk,
-    }  # Converters from 3.0 keep the last.
+    # Datasets that were converted from 3.0 keep its `chunk_index` in their templates.
+    fields = {"episode_index": number, "episode_chunk": chunk, "chunk_index": chunk}
     videos = info.get("video_path")
     clips = {camera: Clip(_path(root, videos, video_key=camera, **fields)) for camera in cameras if videos}
     return ListedEpisode(number, entry.get("length"), _path(root, info["data_path"], **fields), clips, _details(entry))

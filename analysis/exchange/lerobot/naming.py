@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 
 from ....schema.errors import Error
 from ..fields import Field, Keys
-from ..formats import ExportJob
-from ..omissions import BAD_NAME, UniqueNames, rectangular_fields
+from ..job import BAD_NAME, ExportJob, UniqueNames
 
 # What LeRobot keeps its own books with. An import has them in `info`, and an export makes them anew.
 COUNTERS = {"timestamp": "float32", **dict.fromkeys(("frame_index", "episode_index", "index", "task_index"), "int64")}
@@ -26,37 +25,37 @@ class Feature(NamedTuple):
         return sum(math.prod(field.shape) for field in self.fields)
 
 
-def features_of(job: ExportJob) -> dict[str, Feature]:
-    table, omissions = job.table, job.omissions
-    stated = [group.run.description["labels"] for group in table.groups]
+def features_of(job: ExportJob, has_successes: bool, has_tasks: bool) -> dict[str, Feature]:
+    """`has_successes` says whether every episode's success is known, and `has_tasks` whether `source_tasks` are."""
+    stated = [run.description["labels"] for run in job.table.runs]
     labels: dict[str, Any] = {key: own for key, own in stated[0].items() if all(one.get(key) == own for one in stated)}
-    features, taken, fields = {}, UniqueNames([*COUNTERS, "task"]), list(_held_fields(job))
+    features, taken, fields = {}, UniqueNames([*COUNTERS, "task"]), list(_held_fields(job, has_successes, has_tasks))
     # Policies take their state from one feature.
     state = [one for one in fields if one.column == "observation" and not (one.is_camera or one.text)]
     if state and not any(field.name == _STATE for field in state):
-        names = [
-            name
-            for field in state
-            for key, size in [(field.name.removeprefix("observation."), math.prod(field.shape))]
-            for name in labels.get(field.name) or ([key] if size == 1 else [f"{key}_{i}" for i in range(size)])
-        ]
+        names = [name for field in state for name in labels.get(field.name) or _value_names(field)]
         features[_STATE], fields = Feature(state, names), [field for field in fields if field not in state]
         taken.claim(_STATE)
         if [field.keys for field in state] != [("observation",)]:
-            omissions.note(f"joins {', '.join(field.name for field in state)} as {_STATE}.")
+            job.note(f"joins {', '.join(field.name for field in state)} as {_STATE}.")
     for field in fields:
         if (name := _name(field)) and "/" not in name and "\\" not in name and taken.claim(name):
             features[name] = Feature([field], labels.get(field.name))
         else:
-            omissions.leave_out_field(field, BAD_NAME)
+            job.leave_out_field(field, BAD_NAME)
     for name, (own, given) in features.items():
         if any(len(field.shape) > 1 and not field.is_camera for field in own):
-            omissions.note(f"flattens the rows of {name}.")
+            job.note(f"flattens the rows of {name}.")
         if given and len(given) != features[name].width:
             features[name] = Feature(own, None)
     if not any(name.partition(".")[0] == "action" for name in features):
-        raise Error(f"{omissions.format} needs actions, and these episodes have none.")
+        raise Error(f"{job.format} needs actions, and these episodes have none.")
     return features
+
+
+def _value_names(field: Field) -> list[str]:
+    key, size = field.name.removeprefix("observation."), math.prod(field.shape)
+    return [key] if size == 1 else [f"{key}_{i}" for i in range(size)]
 
 
 def source_tasks(job: ExportJob) -> list[str]:
@@ -71,29 +70,22 @@ def source_tasks(job: ExportJob) -> list[str]:
     return list(map(str, texts)) if is_usable else []
 
 
-def _held_fields(job: ExportJob) -> Iterator[Field]:
-    table, omissions = job.table, job.omissions
+def _held_fields(job: ExportJob, has_successes: bool, has_tasks: bool) -> Iterator[Field]:
+    table, sources = job.table, [run.description.get("source", {}).get("format") for run in job.table.runs]
     skipped: list[Keys] = [("t",), ("terminated",), ("truncated",)]
-    if all(group.run.description.get("source", {}).get("format") == "lerobot" for group in table.groups):
+    if set(sources) == {"lerobot"}:
         skipped += [("info", name) for name in COUNTERS]
     fields = [one for one in table.step_fields() if one.keys not in skipped and one.column != "next_observation"]
     fields = [one for one in fields if not (one.keys == ("info", "task") and one.text)]
-    following = (one for one in table.step_fields() if one.column == "next_observation")
-    if any(table.count_absent(field) < len(table.tracks) for field in following):
-        omissions.note("has no place for each episode's final observation.")
-    for field in rectangular_fields(table, [*fields, *table.frames()], omissions):
-        if (field.wide and not field.is_camera) or (field.dtype is not None and field.dtype.kind == "c"):
-            omissions.leave_out(field.name, "neither a few real numbers nor an RGB picture")
-        elif (
-            field.keys[:2] == ("info", "annotation")
-            and "source" in table.groups[0].run.description
-            and not source_tasks(job)
-        ):
-            omissions.leave_out(field.name, "numbers of tasks, whose list is unknown or differs between the runs")
-        elif field.keys == ("info", "success") and table.count_absent(field) and None in table.successes():
-            omissions.leave_out(field.name, "unknown in some episodes")
-        elif field.keys != ("info", "success") and table.count_absent(field):
-            omissions.leave_out_field(field, "absent on some steps")
+    if table.has_final_observations():
+        job.note("has no place for each episode's final observation.")
+    for field in job.rectangular([*fields, *table.frames()]):
+        if (field.wide and not field.is_camera) or not (field.is_real or field.text):
+            job.leave_out(field.name, "neither a few real numbers nor an RGB picture")
+        elif field.keys[:2] == ("info", "annotation") and sources[0] and not has_tasks:
+            job.leave_out(field.name, "numbers of tasks, whose list is unknown or differs between the runs")
+        elif not (has_successes and field.keys == ("info", "success")) and table.absent(field).any():
+            job.leave_out_field(field, "absent on some steps")
         elif math.prod(field.shape):
             yield field
 

@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from PIL import Image
 
 from ....schema.layout import is_wide
-from ..source import naming_damage
+from ..source import Rows, naming_damage
 
 _NARROW_BATCH_ROWS = 1 << 13
 _WIDE_BATCH_VALUES = 1 << 22
@@ -38,7 +38,8 @@ class StepFile:
         metadata = first.metadata
         groups = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
         edges = list(itertools.accumulate(groups, initial=0))
-        self.columns: dict[str, Column] = {}
+        self.columns: dict[str, Column | Rows] = {}
+        self.images: list[str] = []
         for field in first.schema_arrow:
             is_image = pa.types.is_struct(field.type) and {part.name for part in field.type} == {"bytes", "path"}
             shape = tuple(features.get(field.name, {}).get("shape") or (_IMAGE_SHAPE if is_image else ()))
@@ -46,7 +47,8 @@ class StepFile:
             if rows not in self._files:
                 self._files[rows] = open_table(path)
             column = Column(path, self._files[rows], field.name, edges, shape, rows)
-            self.columns[field.name] = _Images(column, find_image) if is_image else column
+            self.columns[field.name] = _decoded(column, find_image) if is_image else column
+            self.images += [field.name] * is_image
 
     def episode_rows(self) -> dict[int, tuple[int, int]]:
         """The first row of each episode in the file, and the row after its last."""
@@ -64,8 +66,6 @@ class StepFile:
 
 class Column:
     """One column. Slicing it in order reads each batch once. `shape` is only the declared one."""
-
-    is_image = False
 
     def __init__(
         self, path: Path, file: pq.ParquetFile, name: str, edges: list[int], shape: tuple[int, ...], batch_rows: int
@@ -104,25 +104,20 @@ class Column:
         self._first, self._batch = end - len(batch), _to_numpy(batch)
 
 
-class _Images(Column):
+def _decoded(encoded: Column, find_image: Callable[[str], Path]) -> Rows:
     """A column of encoded images, which are decoded as they are sliced."""
 
-    is_image = True
-
-    def __init__(self, encoded: Column, find_image: Callable[[str], Path]) -> None:
-        self._encoded, self._find_image = encoded, find_image
-        self.shape = encoded.shape
-
-    def __getitem__(self, rows: slice) -> list[np.ndarray | None]:
-        return [self._decode(row) if row and (row["bytes"] or row["path"]) else None for row in self._encoded[rows]]
-
-    def _decode(self, row: dict[str, Any]) -> np.ndarray:
-        source = io.BytesIO(row["bytes"]) if row["bytes"] else self._find_image(row["path"])
+    def decode(row: dict[str, Any] | None) -> np.ndarray | None:
+        if not row or not (row["bytes"] or row["path"]):
+            return None
+        source = io.BytesIO(row["bytes"]) if row["bytes"] else find_image(row["path"])
         try:
             with Image.open(source, formats=_IMAGE_FORMATS) as image:
                 return np.asarray(image.convert("RGB") if image.mode == "P" else image)
         except (OSError, SyntaxError, Image.DecompressionBombError) as error:
             raise ValueError(f"the image {row['path']!r} is missing, cut short or damaged ({error})") from None
+
+    return Rows(encoded.shape, lambda start, stop: [decode(row) for row in encoded[start:stop]])
 
 
 def _to_numpy(array: pa.Array) -> np.ndarray:

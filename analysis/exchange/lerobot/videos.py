@@ -8,12 +8,11 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from ....schema.layout import Codec
 from ....schema.read import video
 from ....schema.read.video import Packet
-from ..source import Packets, naming_damage
+from ..source import Rows, naming_damage
 from .listing import Clip
 
 _MAX_SKIPPED = 32  # Decoding through a gap of this many pictures costs about as much as a seek.
@@ -44,7 +43,7 @@ class VideoFile:
         # How far a stated time may be from a picture's: half of the usual time between two pictures.
         intervals = np.diff(self._stamps) if len(self._stamps) > 1 else self._stream.duration or 0
         self._margin = float(np.median(intervals)) * tick / 2 or _ROUNDING
-        self._reformatter = VideoReformatter()  # A frame's own would be set up anew for each.
+        self._convert = video.converter("rgb24" if depths is None else "gray12le")
         self._frames: Iterator[av.VideoFrame] | None = None
         self._next = 0
 
@@ -61,7 +60,7 @@ class VideoFile:
             raise ValueError(f"{self.path} is cut short: it holds {len(stamps):,} of its {stream.frames:,} pictures")
         return stamps, is_keyframe != 0, np.sort(stamps[is_hidden == 0])
 
-    def column(self, numbers: np.ndarray) -> "Packets | Pictures":
+    def column(self, numbers: np.ndarray) -> Rows:
         """The pictures with some ascending numbers. They stay packets, unless they are depths or of an unusual kind."""
         context, keys = self._stream.codec_context, self._packet_stamps[self._is_keyframe]
         codec = Codec(
@@ -76,7 +75,8 @@ class VideoFile:
         is_colour = self._depths is None and not codec.pixel_format.startswith("gray1")
         is_orderly = len(keys) and keys[0] <= self._stamps[numbers[0]] and (np.diff(keys) > 0).all()
         if not (codec.is_allowed and is_colour and is_orderly and np.diff(self._all_stamps).all()):
-            return Pictures(self, numbers)
+            pictures = self.pictures(numbers)  # So the rows must be sliced in order.
+            return Rows((len(numbers), *codec.shape), lambda start, stop: [*itertools.islice(pictures, stop - start)])
         wanted = self._stamps[numbers]
         first = np.flatnonzero(self._is_keyframe)[keys.searchsorted(wanted[0], "right") - 1]
         stamps = self._packet_stamps[first : np.flatnonzero(np.isin(self._packet_stamps, wanted))[-1] + 1]
@@ -88,7 +88,8 @@ class VideoFile:
             packets = [Packet(rank, one.is_keyframe, bytes(one)) for rank, one in zip(ranks, onward, strict=False)]
         if len(packets) < len(stamps):
             raise ValueError(f"{self.path} is damaged near picture {numbers[0]:,}")
-        return Packets(video.Clip(codec, self._all_stamps.searchsorted(wanted).tolist(), packets))
+        rows = video.Clip(codec, self._all_stamps.searchsorted(wanted).tolist(), packets).rows()
+        return Rows((len(rows), max(len(row.data) for row in rows)), lambda start, stop: rows[start:stop])
 
     def numbers_in(self, clip: Clip) -> np.ndarray:
         """The numbers of a clip's pictures."""
@@ -120,15 +121,10 @@ class VideoFile:
 
     def _to_array(self, frame: av.VideoFrame) -> np.ndarray:
         if self._depths is not None:
-            codes: np.ndarray = self._reformatter.reformat(frame, format="gray12le").to_ndarray()
-            return self._depths[codes]
+            return self._depths[self._convert(frame).to_ndarray()]
         if frame.format.name.startswith("gray1"):  # RGB would lose all but 8 of its bits.
             return frame.to_ndarray()
-        return self._reformatter.reformat(frame, format="rgb24").to_ndarray()
-
-    @property
-    def picture_shape(self) -> tuple[int, int, int]:
-        return self._stream.height, self._stream.width, 3
+        return self._convert(frame).to_ndarray()
 
     def close(self) -> None:
         self._container.close()
@@ -136,14 +132,3 @@ class VideoFile:
 
 def _whole(packets: Iterator[Any]) -> Iterator[Any]:
     return (packet for packet in packets if packet.pts is not None and not packet.is_corrupt)
-
-
-class Pictures:
-    """One camera's pictures of an episode, which must be sliced in order."""
-
-    def __init__(self, file: VideoFile, numbers: np.ndarray) -> None:
-        self._pictures = file.pictures(numbers)
-        self.shape = (len(numbers), *file.picture_shape)
-
-    def __getitem__(self, rows: slice) -> list[np.ndarray]:
-        return list(itertools.islice(self._pictures, rows.stop - rows.start))

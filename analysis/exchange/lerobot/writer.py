@@ -12,11 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ....schema.errors import Error
-from ....schema.storage.files import writing
-from ...output_files import creating_folder
 from ..column_stats import PICTURES, field_stats
-from ..fields import Field
-from ..formats import ExportJob, OutputFolder
+from ..job import ExportJob
 from .naming import COUNTERS, Feature, features_of, source_tasks
 from .video_writing import Written, copy_clip, encode
 
@@ -35,42 +32,30 @@ _PATHS = {
 }
 
 
-class LeRobotFolder(OutputFolder):
-    """Overwriting replaces a folder that holds a dataset and nothing else."""
-
-    def check(self, target: Path, overwrite: bool) -> None:
-        with writing(target):
-            names = {entry.name for entry in target.iterdir()} - {".DS_Store"} if target.exists() else set()
-        if names - {"meta", "data", "videos"} or (names and not (target / "meta/info.json").exists()):
-            raise Error(f"{target} holds other files than a LeRobot dataset. Name a new folder.")
-        if names and not overwrite:
-            raise Error(f"{target} already exists. Choose another name, or pass overwrite=True (--overwrite).")
-
-    def creating(self, target: Path) -> contextlib.AbstractContextManager[Path]:
-        return creating_folder(target)
+def output_folder(target: Path) -> Path:
+    """The folder is replaced only if it holds a dataset and nothing else."""
+    names = {entry.name for entry in target.glob("*")} - {".DS_Store"}
+    if names - {"meta", "data", "videos"} or (names and not (target / "meta/info.json").exists()):
+        raise Error(f"{target} holds other files than a LeRobot dataset. Name a new folder.")
+    return target
 
 
-def write_lerobot(job: ExportJob) -> None:
-    _Dataset(job, "v3.0").write()
-
-
-def write_lerobot_2(job: ExportJob) -> None:
-    _Dataset(job, "v2.1").write()
+def write(job: ExportJob) -> None:
+    _Dataset(job).write()
 
 
 class _Dataset:
-    def __init__(self, job: ExportJob, version: str) -> None:
-        self._job, self._table, self._version = job, job.table, version
-        self._fps, self._features = _frame_rate(job), features_of(job)
-        self._cameras = {name: one.fields[0] for name, one in self._features.items() if one.fields[0].is_camera}
-        self._tracks = np.flatnonzero(self._table.tracks["length"]).tolist()
-        self._task = next(
-            (one for one in self._table.fields_of("info") if one.keys[1:] == ("task",) and one.text), None
-        )
+    def __init__(self, job: ExportJob) -> None:
+        self._job, self._table, self._fps = job, job.table, _frame_rate(job)
+        self._version, self._count = "v2.1" if job.format == "lerobot2" else "v3.0", len(job.table.tracks)
         self._tasks = {text: number for number, text in enumerate(source_tasks(job))}
-        self._successes = self._table.successes()
-        if None in self._successes and "success" in self._table.annotations():
-            job.omissions.leave_out("success", "unknown in some episodes")
+        self._task = next((one for one in job.table.fields if one.keys == ("info", "task") and one.text), None)
+        successes = job.successes()
+        self._successes = None if None in successes else successes
+        if not self._successes and "success" in job.table.annotations:
+            job.leave_out("success", "unknown in some episodes")
+        self._features = features_of(job, bool(self._successes), bool(self._tasks))
+        self._cameras = {name: one.fields[0] for name, one in self._features.items() if one.fields[0].is_camera}
         self._videos: dict[str, Written] = {}
         self._has_endings = (self._table.tracks["terminated"] | self._table.tracks["truncated"]).any()
 
@@ -78,12 +63,12 @@ class _Dataset:
         episodes: list[dict[str, Any]] = []
         file_number, size = -1, _DATA_BYTES
         with contextlib.ExitStack() as open_file:
-            for number, track in enumerate(self._tracks):
-                rows, steps = self._rows(number, track), self._steps(track)
+            for number in range(self._count):
+                rows, steps = self._rows(number), self._steps(number)
                 if size >= _DATA_BYTES or self._version == "v2.1":
                     open_file.close()
                     file_number, size = file_number + 1, 0
-                    file = open_file.enter_context(pq.ParquetWriter(self._path(0, file_number), rows.schema))
+                    file = open_file.enter_context(pq.ParquetWriter(self._path(file_number), rows.schema))
                 file.write_table(rows)
                 size += rows.nbytes
                 tasks = rows["task_index"].unique().to_pylist()
@@ -91,12 +76,12 @@ class _Dataset:
                 places: dict[str, float] = {"dataset_from_index": steps.start, "dataset_to_index": steps.stop}
                 places |= _place("data", file_number) | _place("meta/episodes", 0)
                 for name in self._cameras:
-                    first = self._write_video(name, number, track).first
+                    first = self._write_video(name, number).first
                     places |= _place(f"videos/{name}", number)
                     places[f"videos/{name}/from_timestamp"] = first / self._fps
                     places[f"videos/{name}/to_timestamp"] = (first + len(steps)) / self._fps
                 episodes.append(listed | places if self._version == "v3.0" else listed)
-                self._job.report_progress((number + 1) / len(self._tracks))
+                self._job.done = (number + 1) / self._count
         texts = list(self._tasks)
         named = [episode | {"tasks": [texts[index] for index in episode["tasks"]]} for episode in episodes]
         self._write_meta(named, rows.schema)
@@ -104,14 +89,15 @@ class _Dataset:
     def _steps(self, track: int) -> range:
         return range(*self._table.edges[track : track + 2].tolist())
 
-    def _path(self, kind: int, number: int, camera: str = "") -> Path:
+    def _path(self, number: int, camera: str = "") -> Path:
+        """The place of a table, or of a camera's video."""
         chunk, file = divmod(number, _CHUNK)
         numbers = {"chunk_index": chunk, "episode_chunk": chunk, "file_index": file, "episode_index": number}
-        path = self._job.path / _PATHS[self._version][kind].format(video_key=camera, **numbers)
+        path = self._job.path / _PATHS[self._version][bool(camera)].format(video_key=camera, **numbers)
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
-    def _rows(self, number: int, track: int) -> pa.Table:
+    def _rows(self, track: int) -> pa.Table:
         table, steps = self._table, self._steps(track)
         columns, t = {}, np.arange(len(steps))
         for name, feature in self._features.items():
@@ -125,32 +111,31 @@ class _Dataset:
             terminated, truncated = table.tracks[["terminated", "truncated"]][track].tolist()
             for name, flag in ("next.done", terminated or truncated), ("next.truncated", truncated):
                 columns[name] = pa.array(np.asarray(columns.get(name, 0), bool) | (flag & (t == t[-1])))
-        if None not in self._successes:
-            earlier = np.nan_to_num(np.asarray(columns.get("next.success", 0), float)) != 0
+        if self._successes:
+            earlier = np.nan_to_num(np.asarray(columns.get("next.success", columns.get("is_success", 0)), float)) != 0
             columns["next.success"] = pa.array(np.where(t == t[-1], bool(self._successes[track]), earlier))
         group = table.groups[table.tracks["group"][track]]
         texts = table.values(self._task, steps.start, steps.stop) if self._task else [None] * len(t)
         default = group.run.description["env"] or group.run_name
         tasks = [self._tasks.setdefault(default if text is None else text, len(self._tasks)) for text in texts]
-        counters = t / self._fps, t, np.full(len(t), number), steps.start + t, tasks
+        counters = t / self._fps, t, np.full(len(t), track), steps.start + t, tasks
         columns |= {name: np.asarray(own, dtype) for (name, dtype), own in zip(COUNTERS.items(), counters, strict=True)}
         return pa.table(columns)
 
-    def _write_video(self, name: str, number: int, track: int) -> Written:
-        field, path, steps = self._cameras[name], self._path(1, number, name), self._steps(track)
+    def _write_video(self, name: str, track: int) -> Written:
+        field, path, steps = self._cameras[name], self._path(track, name), self._steps(track)
         clip = self._table.clip(field, track)
         written = clip and copy_clip(path, clip, self._fps, exactly=self._version == "v2.1")
         if not written:
-            blocks = self._table.blocks(field.row_bytes, steps.start, steps.stop)
-            pictures = itertools.chain.from_iterable(self._table.values(field, *block) for block in blocks)
+            pictures = itertools.chain.from_iterable(self._table.read(field, steps.start, steps.stop))
             written = encode(path, pictures, field.shape, self._fps)
         if self._videos.setdefault(name, written)[:2] != written[:2]:
-            self._job.omissions.note(f"has videos of {name} in more than one encoding, and states the first.")
+            self._job.note(f"has videos of {name} in more than one encoding, and states the first.")
         return written
 
     def _write_meta(self, episodes: list[dict[str, Any]], schema: pa.Schema) -> None:
         (meta := self._job.path / "meta").mkdir()
-        count, source = len(episodes), self._table.groups[0].run.description.get("source", {})
+        count, source = self._count, self._table.runs[0].description.get("source", {})
         info = {
             "codebase_version": self._version,
             "robot_type": source["metadata"].get("robot_type") if source.get("format") == "lerobot" else None,
@@ -182,20 +167,19 @@ class _Dataset:
             info |= {"total_videos": count * len(self._cameras), "total_chunks": -(-count // _CHUNK)}
             _write_lines(meta / "episodes.jsonl", episodes)
             _write_lines(meta / "tasks.jsonl", ({"task_index": i, "task": text} for text, i in self._tasks.items()))
-            each = (self._stats(self._steps(track), pictures=max(2, PICTURES // count)) for track in self._tracks)
+            each = (self._stats(self._steps(track), pictures=max(2, PICTURES // count)) for track in range(count))
             _write_lines(meta / "episodes_stats.jsonl", ({"episode_index": i, "stats": s} for i, s in enumerate(each)))
         (meta / "info.json").write_text(json.dumps(info, indent=4), encoding="utf-8")
 
     def _splits(self) -> dict[str, str]:
         """A split is a range of episodes. One that is not stays only a column."""
-        splits, whole = {}, {"train": f"0:{len(self._tracks)}"}
-        for field in (one for one in self._table.fields_of("info") if one.keys[1:-1] == ("split",)):
-            starts = self._table.edges[self._tracks].tolist()
-            inside = np.flatnonzero([self._table.values(field, start, start + 1).any() for start in starts])
+        splits, whole = {}, {"train": f"0:{self._count}"}
+        for field, flags in self._job.splits().items():
+            inside = np.flatnonzero(flags)
             if len(inside) and len(inside) == np.ptp(inside) + 1:
                 splits[str(field.keys[-1])] = f"{inside[0]}:{inside[-1] + 1}"
             elif len(inside):
-                self._job.omissions.note(f"declares no split {field.keys[-1]!r}, whose episodes are not consecutive.")
+                self._job.note(f"declares no split {field.keys[-1]!r}, whose episodes are not consecutive.")
                 whole = {}
         return splits or whole
 
@@ -219,15 +203,10 @@ class _Dataset:
             if name.partition(".")[0] in ("observation", "action") and not fields[0].text:
                 parts = [field_stats(self._table, field, steps, **sampling) for field in fields]
                 joined = {key: np.hstack([part[key].ravel() for part in parts]) for key in parts[0]}
-                scaled = {key: own.reshape(3, 1, 1) / 255 for key, own in joined.items() if _is_shade(fields[0], key)}
-                found[name] = {
-                    key: own.tolist() for key, own in (joined | scaled | {"count": joined["count"][:1]}).items()
-                }
+                if fields[0].is_camera:
+                    joined |= {key: own.reshape(3, 1, 1) / 255 for key, own in joined.items() if key != "count"}
+                found[name] = {key: (own[:1] if key == "count" else own).tolist() for key, own in joined.items()}
         return found
-
-
-def _is_shade(field: Field, statistic: str) -> bool:
-    return field.is_camera and statistic != "count"
 
 
 def _place(prefix: str, number: int) -> dict[str, int]:
@@ -240,12 +219,10 @@ def _write_lines(path: Path, objects: Iterable[Mapping[str, Any]]) -> None:
 
 
 def _frame_rate(job: ExportJob) -> int:
-    rates = {group.run.description["fps"] for group in job.table.groups}
+    rates = {run.description["fps"] for run in job.table.runs}
     if len(rates) > 1:
         raise Error(f"a LeRobot dataset has one frame rate, and these runs have {len(rates)}. Choose with where=.")
     [rate] = rates
     if (fps := max(1, round(rate or _DEFAULT_FPS))) != rate:
-        job.omissions.note(
-            f"states {fps} steps a second, since it needs a whole number and the run has {rate or 'none'}."
-        )
+        job.note(f"states {fps} steps a second, since it needs a whole number and the run has {rate or 'none'}.")
     return fps

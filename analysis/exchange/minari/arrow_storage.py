@@ -1,6 +1,5 @@
 """Minari's Arrow and Parquet storage: a folder for each episode, with a table of T + 1 rows."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ..fields import Keys, Position
-from ..source import Arrays
+from ..source import Arrays, naming_damage, read_json
 
 # Minari pads these with a last row, to make them as long as the observations.
 _PADDED = ("actions", "rewards", "terminations", "truncations")
@@ -17,8 +16,6 @@ _PADDED = ("actions", "rewards", "terminations", "truncations")
 
 class ArrowStorage:
     """The `Storage` of reader.py for `format` "arrow" or "parquet"."""
-
-    flattens_rows = True
 
     def __init__(self, folder: Path, format: str) -> None:
         self._folder = folder
@@ -28,28 +25,25 @@ class ArrowStorage:
         return sum(entry.name.isdecimal() for entry in self._folder.iterdir())
 
     def metadata(self, number: int) -> dict[str, Any]:
-        path = self._folder / str(number) / "metadata.json"
-        if not path.exists():
-            raise ValueError(f"{number}/metadata.json is missing")
-        return json.loads(path.read_bytes())
+        return read_json(self._file(number, "metadata.json"))
 
     def members(self, number: int) -> dict[str, Arrays]:
-        path = self._folder / str(number) / f"part-0.{self._format}"
-        if not path.exists():
-            raise ValueError(f"{number}/{path.name} is missing")
-        try:
-            # Memory-mapped, so that a long episode of images is not loaded whole.
-            with pa.memory_map(str(path)) as file:
-                table = pa.ipc.open_file(file).read_all() if self._format == "arrow" else pq.read_table(file)
+        path = self._file(number, f"part-0.{self._format}")
+        # Memory-mapped, so that a long episode of images is not loaded whole.
+        with naming_damage(path, pa.ArrowException), pa.memory_map(str(path)) as file:
+            table = pa.ipc.open_file(file).read_all() if self._format == "arrow" else pq.read_table(file)
             table.validate(full=True)
-        except pa.ArrowException as error:
-            raise ValueError(f"{number}/{path.name} is cut short or damaged ({error})") from None
         members = {}
         for field, values in zip(table.schema, table.columns, strict=True):
             if field.name != "episode_id":
                 array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
                 members[field.name] = _to_numpy(field, array[:-1] if field.name in _PADDED else array)
         return members
+
+    def _file(self, number: int, name: str) -> Path:
+        if not (path := self._folder / str(number) / name).exists():
+            raise ValueError(f"{number}/{name} is missing")
+        return path
 
 
 def _to_numpy(field: pa.Field, array: pa.Array, keys: Keys = ()) -> Arrays:

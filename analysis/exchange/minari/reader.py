@@ -3,85 +3,58 @@
 import contextlib
 import io
 import json
-from collections.abc import Iterator
+import os
 from pathlib import Path
 from typing import Any, Protocol
 
 import h5py
 import numpy as np
 
-from ....schema.arguments import MAX_SEED
 from ....schema.description import as_json
-from ....schema.errors import NotFound
 from ....schema.records import AgentSpaces, SpaceDescription
 from ....schema.values import storable_part
 from .. import hdf5
 from ..fields import nested
 from ..findings import Findings
-from ..formats import Reader
-from ..source import (
-    Arrays,
-    Provenance,
-    SourceDataset,
-    SourceEpisode,
-    check_rows,
-    end_flags,
-    last_flags,
-    lazy_column,
-    read_json,
-)
-from .folder import MAIN_FILE, METADATA_FILE, datasets_root
+from ..source import Arrays, Provenance, Rows, SourceDataset, SourceEpisode, as_seed, check_rows, read_json
 from .spaces import from_minari, subspace
 
+MAIN_FILE, METADATA_FILE = "main_data.hdf5", "metadata.json"  # Both lie in the dataset's `data` folder.
 # The constant that keeps each episode's reset options, and whatever else Minari recorded about it.
 EPISODE_METADATA = "episode_metadata"
+FLAGS = {"terminated": "terminations", "truncated": "truncations"}
 _MAX_NAMESPACE_DEPTH = 4
-_REQUIRED_MEMBERS = ("observations", "actions", "rewards", "terminations", "truncations")
 
 Members = dict[str, Arrays]  # An episode's arrays, under Minari's names.
 
 
-class MinariReader(Reader):
-    """Accepts a dataset's id, its folder, its `data` folder, or either of the two files in there."""
-
-    def recognises(self, path: Path) -> bool:
-        if path.is_dir():
-            return _is_data_folder(path) or any((path / "data" / name).exists() for name in (MAIN_FILE, METADATA_FILE))
-        if path.name == METADATA_FILE:
-            return True
-        return hdf5.holds(path, lambda file: "episode_0" in file)
-
-    def search(self, folder: Path) -> set[Path]:
-        return {
-            file.parent.parent
-            for depth in range(1, _MAX_NAMESPACE_DEPTH + 1)
-            for name in (MAIN_FILE, METADATA_FILE)
-            for file in folder.glob("/".join([*["*"] * depth, "data", name]))
-        }
-
-    def find_by_id(self, dataset_id: str) -> Path:
-        path = datasets_root() / dataset_id
-        if not (path / "data").is_dir():
-            raise NotFound(
-                f"There is no Minari dataset of that id in {datasets_root()}: `minari download` fetches one."
-            )
-        return path
-
-    def open(self, path: Path) -> contextlib.AbstractContextManager[SourceDataset]:
-        if path.is_dir():
-            folder = path if _is_data_folder(path) else path / "data"
-            return _open_dataset(folder, folder / MAIN_FILE)
-        return _open_dataset(path.parent, path.parent / MAIN_FILE if path.name == METADATA_FILE else path)
+def datasets_root() -> Path:
+    """The folder in which Minari looks up a dataset's id."""
+    return Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
 
 
-def _is_data_folder(path: Path) -> bool:
-    return (path / MAIN_FILE).exists() or ((path / METADATA_FILE).exists() and not (path / "data").is_dir())
+def recognises(path: Path) -> bool:
+    """Accepts a dataset's folder, its `data` folder, or either of the two files in there."""
+    if path.is_dir():
+        return any((_data_folder(path) / name).exists() for name in (MAIN_FILE, METADATA_FILE))
+    return path.name == METADATA_FILE or hdf5.holds(path, lambda file: "episode_0" in file)
+
+
+def search(folder: Path) -> set[Path]:
+    return {
+        file.parent.parent
+        for depth in range(1, _MAX_NAMESPACE_DEPTH + 1)
+        for name in (MAIN_FILE, METADATA_FILE)
+        for file in folder.glob("/".join([*["*"] * depth, "data", name]))
+    }
+
+
+def _data_folder(path: Path) -> Path:
+    return path / "data" if (path / "data").is_dir() and not (path / MAIN_FILE).exists() else path
 
 
 class Storage(Protocol):
     """One of the ways in which Minari stores episodes, which are numbered from 0."""
-
-    flattens_rows: bool
 
     def __len__(self) -> int: ...
 
@@ -93,8 +66,6 @@ class Storage(Protocol):
 class _Hdf5Storage:
     """HDF5 storage: a group for each episode."""
 
-    flattens_rows = False
-
     def __init__(self, file: h5py.File) -> None:
         self._file = file
 
@@ -102,47 +73,36 @@ class _Hdf5Storage:
         return sum(name.startswith("episode_") for name in self._file)
 
     def metadata(self, number: int) -> dict[str, Any]:
-        return nested({tuple(name.split("/")): value for name, value in hdf5.attributes(self._group(number)).items()})
+        attributes = hdf5.attributes(hdf5.child(self._file, f"episode_{number}"))
+        return nested({tuple(name.split("/")): value for name, value in attributes.items()})
 
     def members(self, number: int) -> Members:
-        return hdf5.all_members(self._group(number))
-
-    def _group(self, number: int) -> h5py.Group:
-        if f"episode_{number}" not in self._file:
-            raise ValueError(f"episode {number} is missing")
-        return hdf5.child(self._file, f"episode_{number}")
+        return hdf5.all_members(hdf5.child(self._file, f"episode_{number}"))
 
 
-@contextlib.contextmanager
-def _open_dataset(folder: Path, main: Path) -> Iterator[SourceDataset]:
-    """`folder` is the dataset's `data` folder. `main` is its HDF5 file, which Arrow storage does not have."""
-    metadata: dict[str, Any] = {}
-    if (folder / METADATA_FILE).exists():
-        metadata = dict(read_json(folder / METADATA_FILE))
+def read(path: Path, opened: contextlib.ExitStack, findings: Findings) -> SourceDataset:
+    folder = _data_folder(path) if path.is_dir() else path.parent
+    main = folder / MAIN_FILE if path.is_dir() or path.name == METADATA_FILE else path
+    metadata = dict(read_json(folder / METADATA_FILE)) if (folder / METADATA_FILE).exists() else {}
     storage_format = metadata.get("data_format", "hdf5")
-    with contextlib.ExitStack() as stack:
-        storage: Storage
-        if storage_format == "hdf5":
-            if not main.exists():
-                raise ValueError(f"{MAIN_FILE} is missing")
-            file = stack.enter_context(hdf5.open_file(main))
-            # Before 0.5 the metadata was in the file's own attributes.
-            metadata = {key: as_json(value) for key, value in hdf5.attributes(file).items()} | metadata
-            storage = _Hdf5Storage(file)
-        elif storage_format in ("arrow", "parquet"):
-            from .arrow_storage import ArrowStorage
+    if storage_format in ("arrow", "parquet"):
+        from .arrow_storage import ArrowStorage
 
-            storage = ArrowStorage(folder, storage_format)
-        else:
-            raise ValueError(f"its data_format is {storage_format!r}, and not 'hdf5', 'arrow' or 'parquet'")
-        if not metadata:
-            raise ValueError(f"{METADATA_FILE} is missing")
-        yield _read_dataset(folder, metadata, storage)
+        return _read_dataset(folder, metadata, ArrowStorage(folder, storage_format), findings)
+    if storage_format != "hdf5":
+        raise ValueError(f"its data_format is {storage_format!r}, and not 'hdf5', 'arrow' or 'parquet'")
+    if not main.exists():
+        raise ValueError(f"{MAIN_FILE} is missing")
+    file = opened.enter_context(hdf5.open_file(main))
+    # Before 0.5 the metadata was in the file's own attributes.
+    metadata = {key: as_json(value) for key, value in hdf5.attributes(file).items()} | metadata
+    if not metadata:
+        raise ValueError(f"{METADATA_FILE} is missing")
+    return _read_dataset(folder, metadata, _Hdf5Storage(file), findings)
 
 
-def _read_dataset(folder: Path, metadata: dict[str, Any], storage: Storage) -> SourceDataset:
+def _read_dataset(folder: Path, metadata: dict[str, Any], storage: Storage, findings: Findings) -> SourceDataset:
     count = metadata.get("total_episodes", len(storage))
-    findings = Findings()
     if len(storage) > count:
         findings.note(f"{len(storage) - count:,} episodes beyond the {count:,} that its metadata counts are left out.")
     spaces: AgentSpaces = {}
@@ -157,9 +117,8 @@ def _read_dataset(folder: Path, metadata: dict[str, Any], storage: Storage) -> S
     seeds, episode_metadata = [], []
     for number in range(count):
         entry = {key: value for key, value in storage.metadata(number).items() if key not in ("id", "total_steps")}
-        has_seed = isinstance(entry.get("seed"), int | np.integer) and 0 <= int(entry["seed"]) <= MAX_SEED
-        seeds.append(int(entry.pop("seed")) if has_seed else None)
-        if str(entry.get("seed")) == "None":  # How versions before 0.5 wrote an unknown seed.
+        seeds.append(as_seed(entry.get("seed")))
+        if seeds[-1] is not None or str(entry.get("seed")) == "None":  # Before 0.5, an unknown seed was that text.
             entry.pop("seed", None)
         episode_metadata.append(storable_part(entry, "episode metadata", findings.not_data))
 
@@ -176,89 +135,58 @@ def _read_dataset(folder: Path, metadata: dict[str, Any], storage: Storage) -> S
         "policy": metadata.get("algorithm_name") or None,
         "source": source | ({"reward_dtype": first["rewards"][()].dtype.name} if first else {}),
     }
-    episodes = (_read_episode(storage, number, seed, spaces) for number, seed in enumerate(seeds))
+    episodes = (_read_episode(storage, number, seed, spaces, findings) for number, seed in enumerate(seeds))
     name = metadata.get("dataset_id") or (folder.parent if folder.name == "data" else folder).name
     constants = {EPISODE_METADATA: episode_metadata} if any(episode_metadata) else {}
-    return SourceDataset(name, provenance, constants, count, episodes, findings)
+    return SourceDataset(name, provenance, constants, count, episodes)
 
 
 def _checked_members(storage: Storage, number: int) -> Members:
     members = storage.members(number)
-    for name in _REQUIRED_MEMBERS:
+    for name in ("observations", "actions", "rewards", *FLAGS.values()):
         if not members.get(name) or (name not in ("observations", "actions") and () not in members[name]):
             raise ValueError(f"episode {number} has no {name}")
     return members
 
 
-def _read_episode(storage: Storage, number: int, seed: int | None, spaces: AgentSpaces) -> SourceEpisode:
+def _read_episode(
+    storage: Storage, number: int, seed: int | None, spaces: AgentSpaces, findings: Findings
+) -> SourceEpisode:
     members = _checked_members(storage, number)
     reward = members.pop("rewards")[()][:]
-    length = len(reward)
-    columns = {}
-    for name, count, space in (
-        ("observation", length + 1, spaces.get("observation")),
-        ("action", length, spaces.get("action")),
-    ):
-        parts = members.pop(f"{name}s")
-        check_rows(f"episode_{number}/{name}s", parts, count, f"there are {length:,} rewards")
-        shaped = {
-            keys: _as_declared(data, subspace(space, keys), storage.flattens_rows) for keys, data in parts.items()
-        }
-        columns[name] = lazy_column(shaped, 0, count)
+    length, is_flat = len(reward), not isinstance(storage, _Hdf5Storage)
 
-    flags = {}
-    for flag, name in (("terminated", "terminations"), ("truncated", "truncations")):
-        check_rows(f"episode_{number}/{name}", members[name], length, f"there are {length:,} rewards")
-        flags[flag] = end_flags(f"episode_{number}/{name}", members.pop(name)[()][:])
-    terminated, truncated, outputs = last_flags(flags)
+    def column(name: str, space: SpaceDescription | None, count: int) -> Arrays:
+        check_rows(f"episode_{number}/{name}", members[name], count, f"there are {length:,} rewards")
+        return {keys: _as_declared(data, subspace(space, keys), is_flat) for keys, data in members.pop(name).items()}
 
+    observation = column("observations", spaces.get("observation"), length + 1)
+    episode = SourceEpisode(length, observation, column("actions", spaces.get("action"), length), reward, seed=seed)
+    for flag, name in FLAGS.items():
+        episode.set_end_flag(flag, f"episode_{number}/{name}", members.pop(name))
     # What a custom callback stored beside the standard datasets joins the infos.
     infos = members.pop("infos", {})
     for name, parts in members.items():
         taken = any(keys[:1] == (name,) for keys in infos)
         infos |= {(f"episode/{name}" if taken else name, *keys): data for keys, data in parts.items()}
-    # An info with T + 1 rows starts with the reset's. One with neither T nor T + 1 belongs to the reset as a whole.
-    on_steps, at_reset = {}, {}
-    for keys, data in infos.items():
-        count = data.shape[0] if data.shape else 0
-        if count != length:
-            at_reset[keys] = data[0] if count == length + 1 else data[()]
-        if count in (length, length + 1):
-            on_steps[keys] = lazy_column({(): data}, count - length, count)
-    info, reset_info = nested(on_steps), nested(at_reset)
-    return SourceEpisode(
-        length,
-        columns["observation"],
-        columns["action"],
-        reward,
-        terminated,
-        truncated,
-        outputs,
-        info,
-        reset_info,
-        seed,
-    )
+    episode.add_infos(infos, findings)
+    return episode
 
 
-def _as_declared(data: Any, space: SpaceDescription, flattened: bool) -> Any:
+def _as_declared(data: Any, space: SpaceDescription, is_flat: bool) -> Any:
     """An array in the shape of its space. Arrow stores rows flattened, and either storage may hold images as JPEG."""
     shape = tuple(space.get("shape", data.shape[1:]))
     if shape == data.shape[1:]:
         return data
-    if flattened and data.dtype != object and np.prod(shape) == np.prod(data.shape[1:]):
+    if is_flat and data.dtype != object and np.prod(shape) == np.prod(data.shape[1:]):
         return data.reshape(len(data), *shape)
-    encoded = len(shape) in (2, 3) and space["dtype"] == "uint8" and len(data.shape) <= 2
-    return _JpegRows(data, shape) if encoded and bytes(data[0])[:2] == b"\xff\xd8" else data
+    may_be_encoded = len(shape) in (2, 3) and space["dtype"] == "uint8" and len(data.shape) <= 2
+    if may_be_encoded and bytes(data[0])[:2] == b"\xff\xd8":
+        return Rows((len(data), *shape), lambda start, stop: [_decode_jpeg(row) for row in data[start:stop]])
+    return data
 
 
-class _JpegRows:
-    """Rows of JPEG bytes, decoded as Minari decodes them."""
+def _decode_jpeg(row: Any) -> np.ndarray:
+    from PIL import Image
 
-    def __init__(self, encoded: Any, shape: tuple[int, ...]) -> None:
-        self._encoded = encoded
-        self.shape = (len(encoded), *shape)
-
-    def __getitem__(self, rows: slice) -> list[np.ndarray]:
-        from PIL import Image
-
-        return [np.asarray(Image.open(io.BytesIO(bytes(row)), formats=["JPEG"])) for row in self._encoded[rows]]
+    return np.asarray(Image.open(io.BytesIO(bytes(row)), formats=["JPEG"]))

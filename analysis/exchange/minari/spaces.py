@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from ....schema.records import SpaceDescription
 from ..fields import Field, Keys, Position, nested
-from ..omissions import texts
 from ..step_table import StepTable
 
 MinariSpace = dict[str, Any]  # The JSON of Minari's `serialize_space`, whose keys depend on its "type".
@@ -128,7 +127,7 @@ def _widest(table: StepTable, field: Field) -> MinariSpace:
     """A Box over the whole range of the dtype, or a Text space that holds every stored value."""
     if field.text:
         longest, characters = 1, set[str]()
-        for text in texts(table, field):
+        for text in table.texts(field):
             longest = max(longest, len(text))
             characters.update(text)
         return {"type": "Text", "max_length": longest, "min_length": 0, "charset": "".join(sorted(characters))}

@@ -15,24 +15,17 @@ import numpy as np
 
 from ....schema.description import as_json
 from ....schema.layout import is_wide
-from .. import demonstrations, hdf5
-from ..demonstrations import as_rate, as_seed, as_text
+from .. import hdf5
+from ..demonstrations import WITHOUT_ROWS, add_facts, as_rate, as_text, episode_of, split_constants
 from ..fields import nested
 from ..findings import SOURCE_EPISODE, Findings
-from ..formats import Reader
-from ..source import Arrays, Provenance, SourceDataset, SourceEpisode, Span, row_count
+from ..source import Arrays, Provenance, SourceDataset, SourceEpisode, as_seed, path_of, row_count, span, whole_arrays
 
 _DEMO = re.compile(r"demo_?([0-9]{1,18})(?![0-9])")
 
 
-class RobomimicReader(Reader):
-    def recognises(self, path: Path) -> bool:
-        return hdf5.holds(path, _has_demos)
-
-    @contextlib.contextmanager
-    def open(self, path: Path) -> Iterator[SourceDataset]:
-        with hdf5.open_file(path) as file:
-            yield _read_dataset(path, file)
+def recognises(path: Path) -> bool:
+    return hdf5.holds(path, _has_demos)
 
 
 def _has_demos(file: h5py.File) -> bool:
@@ -42,8 +35,9 @@ def _has_demos(file: h5py.File) -> bool:
     return isinstance(data, h5py.Group) and ("env_args" in data.attrs or any(map(_DEMO.match, data)))
 
 
-def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
-    findings, data = Findings(), hdf5.child(file, "data")
+def read(path: Path, opened: contextlib.ExitStack, findings: Findings) -> SourceDataset:
+    file = opened.enter_context(hdf5.open_file(path))
+    data = hdf5.child(file, "data")
     numbers = {name: int(match[1]) for name in data if (match := _DEMO.match(name))}
     names = sorted((name for name in numbers if _has_steps(data, name)), key=lambda name: (numbers[name], name))
     strays = [name for name in file if name not in ("data", "mask")]
@@ -72,8 +66,7 @@ def _read_dataset(path: Path, file: h5py.File) -> SourceDataset:
         findings.check_total("its attribute 'total'", metadata.get("total"), steps, "steps")
         findings.check_total("its attribute 'num_demos'", metadata.get("num_demos"), len(names), "episodes")
 
-    constants = demonstrations.split_constants(splits, names)
-    return SourceDataset(path.stem, _provenance(path, metadata), constants, len(names), episodes(), findings)
+    return SourceDataset(path.stem, _provenance(path, metadata), split_constants(splits, names), len(names), episodes())
 
 
 def _has_steps(data: h5py.Group, name: str) -> bool:
@@ -113,47 +106,35 @@ def _json_object(value: Any) -> dict[str, Any]:
 
 def _read_episode(name: str, demo: h5py.Group, task: Any, splits: dict[str, bool], findings: Findings) -> SourceEpisode:
     members, attributes = hdf5.all_members(demo), hdf5.attributes(demo)
-    actions = members.pop("actions")
-    length = demonstrations.step_count(f"{name}/actions", actions)
-    if attributes.pop("num_samples", length) != length:
-        findings.add("num_samples is not the number of actions in {}. Every action is imported.", name)
-    reward = demonstrations.rewards_of(f"{name}/rewards", members.pop("rewards", None), length, findings)
-    observations = demonstrations.observations_of("obs", members.pop("obs", {}), length, findings)
-    final = _final_observation(observations, members.pop("next_obs", {}), length, findings)
+    following, initial_state = members.pop("next_obs", {}), members.pop("initial_state", {})
     # `dones` may mean success, the last step, or either, so it gives no reason for the ending.
     if "dones" in members and "done" not in members:
         members["done"] = members.pop("dones")
-    initial_state = demonstrations.whole_arrays("initial_state", members.pop("initial_state", {}), findings)
-    on_steps, at_reset = demonstrations.split_infos(members, length, findings)
-    task = _json_object(attributes.get("ep_meta")).get("lang", task)
-    return SourceEpisode(
-        observation=nested(observations) if observations else None,
-        final_observation=nested(final) if final else None,
-        action=nested(actions),
-        reward=reward,
-        length=length,
-        info=demonstrations.info_column(on_steps, length, attributes.get("success"), task, splits),
-        reset_info=attributes | nested(at_reset | initial_state) | {SOURCE_EPISODE: name},
-        seed=as_seed(attributes.get("seed")),
-    )
+    episode = episode_of(name, members, findings)
+    if attributes.pop("num_samples", episode.length) != episode.length:
+        findings.add("num_samples is not the number of actions in {}. Every action is imported.", name)
+    _add_final_observation(episode, following, findings)
+    add_facts(episode, attributes.get("success"), _json_object(attributes.get("ep_meta")).get("lang", task), splits)
+    initial_state = whole_arrays({("initial_state", *keys): data for keys, data in initial_state.items()}, findings)
+    episode.reset_info = attributes | episode.reset_info | nested(initial_state) | {SOURCE_EPISODE: name}
+    episode.seed = as_seed(attributes.get("seed"))
+    return episode
 
 
-def _final_observation(observations: Arrays, following: Arrays, length: int, findings: Findings) -> Arrays:
-    """The last row of each array of `next_obs`, if the rows before it are the steps' observations."""
-    final = {keys: Span(data, length, length + 1) for keys, data in observations.items() if data.shape[0] > length}
+def _add_final_observation(episode: SourceEpisode, following: Arrays, findings: Findings) -> None:
+    """It is the last row of each array of `next_obs`, if the rows before it are the steps' observations."""
     for keys, data in following.items():
-        rows, own = row_count(data) or 0, observations.get(keys)
-        if own is None or rows not in (length, length + 1):
-            findings.add(demonstrations.WITHOUT_ROWS, hdf5.member_name("next_obs", keys))
-        elif data.shape[1:] == own.shape[1:] and _continues(own, data, length):
-            final[keys] = Span(data, rows - 1, rows)
+        rows, own = row_count(data) or 0, episode.observation.get(keys)
+        if own is None or rows not in (episode.length, episode.length + 1):
+            findings.add(WITHOUT_ROWS, path_of("next_obs", *keys))
+        elif data.shape[1:] == own.shape[1:] and _continues(own, data, episode.length):
+            episode.final_observation[keys] = span(data, rows - 1, rows)
         else:
             findings.add(
                 "left out of the episodes in which they do not continue obs: {}. There, a step's next observation is "
                 "the next row of obs, and the last step has none.",
-                hdf5.member_name("next_obs", keys),
+                path_of("next_obs", *keys),
             )
-    return final
 
 
 def _continues(own: Any, following: Any, length: int) -> bool:

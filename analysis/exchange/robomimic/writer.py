@@ -1,6 +1,5 @@
 """Episodes as the groups `data/demo_N` of one HDF5 file, which robomimic's SequenceDataset loads."""
 
-import collections
 import json
 from collections.abc import Iterator
 
@@ -10,49 +9,42 @@ import numpy as np
 from ....schema.errors import Error
 from .. import hdf5
 from ..fields import Field
-from ..formats import ExportJob
-from ..omissions import BAD_NAME, UniqueNames, rectangular_fields
+from ..job import BAD_NAME, ExportJob, UniqueNames
 
 _STANDARD = ("observation", "next_observation", "frame", "action", "reward")
 _GYM_TYPE = 2  # robomimic's EnvType.GYM_TYPE.
 
 
-def write_robomimic(job: ExportJob) -> None:
-    table, omissions = job.table, job.omissions
+def write(job: ExportJob) -> None:
+    table = job.table
     if [field.keys for field in table.fields_of("action")] != [("action",)]:
         raise Error("robomimic needs actions that are one array. Give one as columns={'action': ...} (--columns).")
     if not table.fields_of("reward") or any(field.has_gaps for field in table.fields_of("reward")):
-        omissions.note("has no rewards for the episodes that have none, and robomimic reads those as zeros.")
-    names = dict(_names(job))
-    splits = {field: names.pop(field) for field in list(names) if field.keys[:2] == ("info", "split")}
-    masks: dict[str, list[str]] = collections.defaultdict(list)
-    successes = table.successes()
+        job.note("has no rewards for the episodes that have none, and robomimic reads those as zeros.")
+    splits, successes = job.splits(), job.successes()
+    names = {field: name for field, name in _names(job) if field not in splits}
     with hdf5.new_file(job.path) as file:
         data = file.create_group("data")
         data.attrs["total"], data.attrs["env_args"] = table.step_count, _env_args(job)
-        for number, track in enumerate(tracks := np.flatnonzero(table.tracks["length"])):
-            demo, (start, stop) = data.create_group(f"demo_{number}"), table.edges[track : track + 2].tolist()
+        for number, (track, success) in enumerate(zip(table.tracks, successes, strict=True)):
+            demo, (start, stop) = data.create_group(f"demo_{number}"), table.edges[number : number + 2].tolist()
             demo.attrs["num_samples"] = stop - start
-            if table.tracks["has_seed"][track]:
-                demo.attrs["seed"] = table.tracks["seed"][track]
+            if track["has_seed"]:
+                demo.attrs["seed"] = track["seed"]
+            if success is not None:
+                demo.attrs["success"] = success
             for field, name in names.items():
                 _write_field(job, demo, field, name, start, stop)
             # robomimic's own files mark success, the last step, or either.
-            has_ended = "dones" not in demo or table.tracks["terminated"][track] or table.tracks["truncated"][track]
-            dones = demo["dones"] if "dones" in demo else demo.create_dataset("dones", (stop - start,), np.int64)
-            if has_ended:
-                dones[-1] = 1
-            if successes[track] is not None:
-                demo.attrs["success"] = successes[track]
-                if isinstance(demo.get("success"), h5py.Dataset):
-                    demo["success"][-1] = successes[track]
-            for field in splits:
-                masks[str(field.keys[-1])] += [f"demo_{number}"] * bool(table.values(field, start, start + 1)[0])
-            job.report_progress((number + 1) / len(tracks))
-        for name, demos in masks.items():
-            file[f"mask/{name}"] = np.array(demos, "S")
+            if "dones" not in demo or track["terminated"] or track["truncated"]:
+                (demo.get("dones") or demo.create_dataset("dones", (stop - start,), np.int64))[-1] = 1
+            if success is not None and isinstance(demo.get("success"), h5py.Dataset):
+                demo["success"][-1] = success
+            job.done = (number + 1) / len(successes)
+        for field, inside in splits.items():
+            file[f"mask/{field.keys[-1]}"] = np.array([f"demo_{number}" for number in np.flatnonzero(inside)], "S")
     if table.tracks["terminated"].any() or table.tracks["truncated"].any():
-        omissions.note("sets dones on each last step, whether the episode was terminated or truncated.")
+        job.note("sets dones on each last step, whether the episode was terminated or truncated.")
 
 
 def _write_field(job: ExportJob, demo: h5py.Group, field: Field, name: str, start: int, stop: int) -> None:
@@ -61,25 +53,23 @@ def _write_field(job: ExportJob, demo: h5py.Group, field: Field, name: str, star
         return
     if field.keys == ("info", "task") and field.text and len(texts := set(table.values(field, start, stop))) == 1:
         demo.attrs["ep_meta"] = json.dumps({"lang": texts.pop()})
-    elif field.keys == ("info", "success") and absent.any() and absent[:-1].all():
-        pass  # It becomes an attribute.
+    elif field.keys == ("info", "success") and absent.any() and absent[:-1].all() and "success" in demo.attrs:
+        pass  # The attribute holds it.
     elif not absent.any():
         # robomimic takes a row of an observation or an action for a vector.
         row = field.shape or ((1,) if name.startswith(("obs/", "next_obs/", "actions")) else ())
-        how = {"chunks": (1, *row), "compression": "gzip", "compression_opts": 1} if field.wide else {}
-        dataset = demo.create_dataset(name, (stop - start, *row), hdf5.stored_dtype(field.dtype), **how)
-        hdf5.fill(dataset, table, field, lambda own, low, high: table.values(own, low, high).reshape(-1, *row), start)
+        hdf5.write(demo, name, field._replace(shape=row), stop - start, table.read(field, start, stop))
     elif field.column == "next_observation":
-        job.omissions.leave_out("next_obs", "in episodes with no final observation")
+        job.leave_out("next_obs", "in episodes with no final observation")
     else:
-        job.omissions.leave_out_field(field, "in episodes where some steps lack it")
+        job.leave_out_field(field, "in episodes where some steps lack it")
 
 
 def _names(job: ExportJob) -> Iterator[tuple[Field, str]]:
     """Each field's place in a demonstration. `obs` has no groups inside it, so nested keys are joined."""
-    table, taken = job.table, UniqueNames(separator="/")
+    table, taken = job.table, UniqueNames(as_paths=True)
     fields = [field for field in table.step_fields() if field.column not in ("t", "terminated", "truncated")]
-    for field in rectangular_fields(table, [*fields, *table.frames()], job.omissions):
+    for field in job.rectangular([*fields, *table.frames()]):
         column, *keys = map(str, field.keys)
         if column in ("observation", "next_observation", "frame"):
             default = "frame_image" if column == "frame" else "image" if field.is_camera else "flat"
@@ -92,16 +82,16 @@ def _names(job: ExportJob) -> Iterator[tuple[Field, str]]:
         if not is_misplaced and taken.claim(name):
             yield field, name
         else:
-            job.omissions.leave_out_field(field, BAD_NAME)
+            job.leave_out_field(field, BAD_NAME)
 
 
 def _env_args(job: ExportJob) -> str:
     """Those of an imported file, or else what makes the Gymnasium environment."""
     texts: dict[str, None] = {}
-    for run in (group.run.description for group in job.table.groups):
+    for run in (run.description for run in job.table.runs):
         stated = run.get("source", {}).get("metadata", {}).get("env_args")
         own = {"env_name": run["env"] or run["name"], "type": _GYM_TYPE, "env_kwargs": run["env_kwargs"]}
         texts[stated if isinstance(stated, str) else json.dumps(own)] = None
     if len(texts) > 1:
-        job.omissions.note("names the first episode's environment, though others differ.")
+        job.note("names the first episode's environment, though others differ.")
     return next(iter(texts))

@@ -1,34 +1,29 @@
 """The table of formats, and how an import finds the reader for a path."""
 
-import contextlib
+import sys
+import types
 
 import numpy as np
 import pytest
 
 import rollbook
 from rollbook.analysis.exchange import formats
-from rollbook.analysis.exchange.findings import Findings
 from rollbook.analysis.exchange.source import SourceDataset, SourceEpisode
 from support import python, write
 
 
-class RewardsReader(formats.Reader):
+def read_rewards(path, opened, findings):
     """A format for these tests: a text file with the rewards of one episode."""
-
-    def recognises(self, path):
-        return path.suffix == ".rewards"
-
-    @contextlib.contextmanager
-    def open(self, path):
-        rewards = np.loadtxt(path)
-        steps = np.arange(len(rewards) + 1)
-        episode = SourceEpisode(len(rewards), steps, steps[:-1], rewards, terminated=True)
-        yield SourceDataset(path.stem, {}, {}, 1, iter([episode]), Findings())
+    rewards = np.loadtxt(path)
+    steps = np.arange(len(rewards) + 1)
+    episode = SourceEpisode(len(rewards), {(): steps}, {(): steps[:-1]}, rewards, terminated=True)
+    return SourceDataset(path.stem, {}, {}, 1, iter([episode]))
 
 
 def test_a_new_import_format_needs_a_reader_and_a_row(db, tmp_path, monkeypatch):
-    monkeypatch.setattr(formats, "RewardsReader", RewardsReader, raising=False)
-    row = formats.Format("rewards", "a list of rewards", reader="formats:RewardsReader")
+    reader = types.SimpleNamespace(recognises=lambda path: path.suffix == ".rewards", read=read_rewards)
+    monkeypatch.setitem(sys.modules, "rollbook.analysis.exchange.rewards", reader)
+    row = formats.Format("rewards", "a list of rewards", reader="rewards")
     monkeypatch.setattr(formats, "FORMATS", (*formats.FORMATS, row))
     for name in ("a.rewards", "a.txt"):
         (tmp_path / name).write_text("1 2 3")

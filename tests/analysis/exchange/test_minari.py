@@ -81,7 +81,7 @@ def test_a_recording_loads_in_minari_and_what_is_left_out_is_listed(db, root):
         return rollbook.Decision(int(observation[2] > 0), value=1.0)
 
     run = db.record("CartPole-v1", policy, episodes=4, seed=2**63, frames=1, constants={"c": np.ones(2)})
-    with pytest.warns(rollbook.DataWarning, match=r"'frame'.*'value', 'constants\.c'"):
+    with pytest.warns(rollbook.DataWarning, match=r"'frame'.*'constants\.c', 'value'"):
         db.export(root / "ours/cart-v0", format="minari", where="episode <> 1")
     dataset = minari.load_dataset("ours/cart-v0")
     assert "ours/cart-v0" in minari.list_local_datasets() and dataset.recover_environment().spec.id == "CartPole-v1"
@@ -191,3 +191,26 @@ def test_reset_options_let_minari_start_each_episode_again(db, root, tmp_path):
         assert_same(env.reset(seed=int(stated["seed"]), options=stated.get("options"))[0], episode.observations[0])
     with pytest.warns(rollbook.DataWarning, match="leaves out 'reset_options'"):
         db.export(tmp_path / "a.npz", format="npz")
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.DataWarning")
+def test_a_copy_or_another_reward_gets_metadata_of_its_own(db, root):
+    options = [{"low": low, "high": 0.04} for low in (0.01, 0.02, 0.03)]
+    db.record("CartPole-v1", "random", seed=0, reset_options=options)
+    run = db.import_(db.export(root / "first-v0", format="minari"))
+    copy = db.copy([run[2], run[0]], name="cut", stop=4)
+    db.add_columns(copy, lambda episode: {"r": np.full(len(episode), 0.5)}, name="half")
+    for columns, total in ((None, 4), ({"reward": "derived.half.r"}, 2)):
+        db.export(root / "cut-v0", format="minari", where="run = 'cut'", columns=columns, overwrite=True)
+        stated = minari.load_dataset("cut-v0").storage.get_episode_metadata(range(2))
+        assert [(one["options"]["low"], one["rewards_sum"]) for one in stated] == [(0.03, total), (0.01, total)]
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.DataWarning")
+def test_a_cut_episode_ends_truncated_though_its_source_had_flags_on_other_steps(db, root):
+    write(db, lengths=[5], observation=lambda n: np.zeros(n + 1))
+    with h5py.File(db.export(root / "first-v0", format="minari") / "data/main_data.hdf5", "r+") as file:
+        file["episode_0/truncations"][0] = True
+    db.copy(db.import_("first-v0"), name="cut", stop=3)
+    db.export(root / "cut-v0", format="minari", where="run = 'cut'")
+    assert minari.load_dataset("cut-v0")[0].truncations.tolist() == [True, False, True]

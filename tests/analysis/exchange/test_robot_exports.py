@@ -145,3 +145,22 @@ def test_a_recordings_own_timestamps_are_named_as_left_out(db, tmp_path):
     demos(db, info=lambda n: {"timestamp": np.arange(n) + 1e3, "task": np.full(n, 3)})
     with data_warnings("'info.timestamp', 'info.task'"):
         db.export(tmp_path / "out", format="lerobot")
+
+
+@pytest.mark.parametrize("format", ["lerobot", "robomimic"])
+@pytest.mark.parametrize(
+    ("name", "last", "successes"), [("is_success", 1.0, [True, True]), ("success", 0.25, [None, None])]
+)
+def test_success_is_that_of_the_table_outcomes(db, tmp_path, format, name, last, successes):
+    demos(db, info=lambda n: {name: last * (np.arange(n) == n - 1)})
+    again = db.import_(db.export(tmp_path / "out", format=format))
+    assert again[0][f"info.{name}"].tolist() == [0, 0, 0, last]
+    assert "info.success" in again[0]
+    assert [row[0] for row in db.sql("select success from outcomes", runs=again).fetchall()] == successes
+
+
+def test_an_info_named_split_that_is_no_split_stays_a_column(db, tmp_path):
+    demos(db, info=lambda n: {"split": {"legs": np.arange(n) == 1, "angle": np.full(n, 0.5)}})
+    with h5py.File(db.export(tmp_path / "out.hdf5", format="robomimic")) as file:
+        assert "mask" not in file and list(file["data/demo_0/split/legs"]) == [False, True, False, False]
+        assert list(file["data/demo_0/split/angle"]) == [0.5] * 4
