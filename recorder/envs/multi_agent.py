@@ -164,6 +164,11 @@ class TurnBasedAdapter(_MultiAgentAdapter):
             self.end_episode()
         return self.play.length != self.max_steps
 
+    def is_over(self) -> bool:
+        """Whether every agent is done. It may be asked while the environment is removing one."""
+        env = self.env
+        return all(env.terminations.get(key, True) or env.truncations.get(key, True) for key in env.agents)
+
     def end_episode(self) -> None:
         """End the episode now, logging each remaining agent's current observation and outstanding reward."""
         env = self.env

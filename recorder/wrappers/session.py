@@ -1,10 +1,12 @@
-"""The recording state that the wrappers of `Database.wrap` have in common."""
+"""What every wrapper of `Database.wrap` has in common: its recording state, and its base class."""
 
 import contextlib
+import copy
+import os
+import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from types import TracebackType
-from typing import Any
+from typing import Any, Self
 
 from ...schema.errors import Error, warn
 from ...schema.run import Run
@@ -13,6 +15,8 @@ from ...schema.write.flatten import snapshot
 from ...schema.write.run_writer import RunWriter
 from ..envs.adapter import EnvAdapter
 from ..envs.describe import adapter_for
+from ..envs.environments import close_env
+from ..envs.multi_agent import TurnBasedAdapter
 from ..envs.scenes import Scenes
 from ..envs.simulator_log import storable_seed
 from ..seats import Play
@@ -42,20 +46,15 @@ class WrapperSession:
         self.with_frames, self.autoreset, self.subset, self.scene = with_frames, autoreset, subset, scene
         self.play: Play | None = None  # A plain environment's episode in progress.
         self.outputs: dict[Any, dict[str, Tree]] = {}  # What `log` was given for the next step, by agent.
-        # A wrapper may replace these two. A turn-based episode may be over without a final step that shows it.
-        self.interrupt: Callable[[], None] = self.interrupt_play
-        self.end_if_over: Callable[[], None] = lambda: None
+        self.interrupt: Callable[[], None] = self.interrupt_play  # An array simulator's wrapper replaces it.
+        self.game: TurnBasedAdapter | None = None  # A turn-based episode may be over without a step that shows it.
+        self._is_busy = self._owes_sigterm = False
         self._owner, self._run = writer, run
         self._lock = threading.RLock()
         self._warned: set[str] = set()
         if writer is not None:
             writer.before_close.append(self._end_open_episodes)
-
-    def adapter_for(self, env: Any) -> Any:
-        return adapter_for(env, None, None if self.writer is None else Scenes(self.writer, self.scene))
-
-    def for_copy(self) -> "WrapperSession":
-        return WrapperSession(autoreset=self.autoreset)
+            writer.before_sigterm = self._before_sigterm
 
     def __reduce__(self) -> tuple[Any, ...]:
         return WrapperSession, (None, None, 0, self.autoreset)
@@ -63,18 +62,22 @@ class WrapperSession:
     def __enter__(self) -> None:
         if (writer := self.writer) is not None and writer.alert and not writer.closed:
             writer.check()
+        self._is_busy = True
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> None:
         if kind is not None and self.writer is not None:
             self.interrupt()
+        self._is_busy = False
+        if self._owes_sigterm:
+            self._owes_sigterm = False
+            os.kill(os.getpid(), signal.SIGTERM)
 
     @contextlib.contextmanager
     def unchecked(self) -> Iterator[None]:
-        """As `with session`, for the second half of a step that has begun."""
+        """As `with session`, for work that goes on even if storage has failed, such as the second half of a step."""
         with self.locked(), contextlib.ExitStack() as exits:
             exits.push(self)
+            self._is_busy = True
             yield
 
     def locked(self) -> "threading.RLock":
@@ -118,6 +121,22 @@ class WrapperSession:
             play.end(interrupted=not (play.terminated or play.truncated))
             self.play = None
 
+    def end_if_over(self) -> None:
+        """Store a turn-based game if every agent is done. Many loops stop there, and omit the final steps with None."""
+        if self.play is not None and self.game is not None and self.game.is_over():
+            with self.unchecked():
+                self.game.end_episode()
+                self.play = None
+
+    def _before_sigterm(self) -> bool:
+        """The signal may have fallen in the middle of a finished game's last steps. It then waits for that call."""
+        if self._is_busy and self.play is not None and self.game is not None and self.game.is_over():
+            self._owes_sigterm = True
+            return False
+        with contextlib.suppress(Exception):  # The other episodes must still be published.
+            self.end_if_over()
+        return True
+
     def log(self, key: Any, outputs: Mapping[str, Tree]) -> None:
         """Keep a copy of policy outputs, to be stored with the next action."""
         copies = snapshot(outputs)
@@ -147,3 +166,52 @@ class WrapperSession:
             last.callback(setattr, self, "writer", None)
             last.callback(self.interrupt_play)
             self.end_if_over()
+
+
+class Recorded:
+    """A mixin for a wrapper whose constructor takes the environment and a session."""
+
+    env: Any
+    _session: WrapperSession
+
+    @property
+    def run(self) -> Run:
+        """The run, with every episode that has ended so far."""
+        return self._session.run()
+
+    def close(self, **kwargs: Any) -> None:
+        try:
+            self._session.close()
+        finally:
+            close_env(self.env, **kwargs)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy of the environment that records nothing, such as a planner tries moves in."""
+        return type(self)(copy.deepcopy(self.env, memo), copy.copy(self._session))  # type: ignore[call-arg]
+
+    def __copy__(self) -> Self:
+        return self  # A shallow copy would step the same environment, so its steps belong in the same run.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.env, self._session)
+
+
+class RecordedPlainEnv(Recorded):
+    """The same for an environment that is not an array simulator. `_adapter` logs what it returns."""
+
+    def __init__(self, env: Any, session: WrapperSession) -> None:
+        super().__init__(env)  # type: ignore[call-arg]
+        self._session = session
+        self._adapter: Any = adapter_for(env, None, session.writer and Scenes(session.writer, session.scene))
+
+    def log(self, **outputs: Any) -> None:
+        """Store these outputs with the action of the next `step`."""
+        self._session.log("", outputs)
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        with self._session.locked():
+            self._session.end_if_over()
+            with self._session:
+                result = self.env.reset(seed=seed, options=options)
+                self._session.on_reset(self._adapter, seed, result)
+        return result

@@ -19,8 +19,7 @@ from ..envs.simulators.isaac_lab import IsaacLab, RslRl
 from ..envs.simulators.recognise import open_simulator
 from ..envs.simulators.vmas import Vmas
 from ..policies.device_transfer import as_kind_of, to_host
-from .recorded import Recorded
-from .session import WrapperSession
+from .session import Recorded, WrapperSession
 
 
 class _State:

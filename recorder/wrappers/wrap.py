@@ -1,7 +1,7 @@
 """`Database.wrap`, and its wrapper for a plain Gymnasium environment."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, assert_never
+from typing import Any
 
 import gymnasium
 
@@ -13,7 +13,6 @@ from ...schema.run import Run
 from ...schema.storage.folder import DatabaseFolder
 from ...schema.write.new_run import start_run
 from ..envs import environments
-from ..envs.adapter import SingleAgentAdapter
 from ..envs.describe import describe_env, env_modules
 from ..envs.environments import EnvKind, kind_of
 from ..envs.layers import comes_from
@@ -25,8 +24,7 @@ from ..envs.simulators.recognise import open_simulator, refuse_for_plain_env
 from ..envs.simulators.vmas import Vmas
 from ..options import check_scene, episodes_with_frames
 from ..seats import NO_OUTPUTS
-from .recorded import Recorded
-from .session import WrapperSession
+from .session import RecordedPlainEnv, WrapperSession
 from .simulators import RecordedBatchedEnv, RecordedRslRlEnv, RecordedSimulator, RecordedVectorEnv, RecordedVmasEnv
 
 
@@ -53,28 +51,21 @@ def wrap(
         raise Error("wrap's policy is a name to show, given as text. Your own loop calls the policy itself.")
     environments.check_env(env, with_frames > 0)
     subset = None if subset is None else whole_number("subset", subset, 1)
-    if kind_of(env) is not EnvKind.VECTOR:
+    if (kind := kind_of(env)) is not EnvKind.VECTOR:
         refuse_for_plain_env(env, autoreset=autoreset, subset=subset)
     if check_scene(scene):
         check_has_scene(env)
     wrapper: Callable[[Any, WrapperSession], Any]
-    match kind_of(env):
-        case EnvKind.SINGLE:
-            if not isinstance(env, gymnasium.Env):
-                raise Error(f"wrap needs a gymnasium.Env, and {type(env).__name__} is not one. Use db.writer.")
-            wrapper = RecordedEnv
-        case EnvKind.VECTOR:
-            wrapper = _wrapper_for(open_simulator(env, autoreset, with_frames > 0))
-        case EnvKind.PARALLEL:
-            from .multi_agent import RecordedParallelEnv
+    if kind is EnvKind.VECTOR:
+        wrapper = _wrapper_for(open_simulator(env, autoreset, with_frames > 0))
+    elif kind is not EnvKind.SINGLE:
+        from .multi_agent import RecordedParallelEnv, RecordedTurnBasedEnv
 
-            wrapper = RecordedParallelEnv
-        case EnvKind.TURN_BASED:
-            from .multi_agent import RecordedTurnBasedEnv
-
-            wrapper = RecordedTurnBasedEnv
-        case kind:
-            assert_never(kind)
+        wrapper = RecordedParallelEnv if kind is EnvKind.PARALLEL else RecordedTurnBasedEnv
+    elif isinstance(env, gymnasium.Env):
+        wrapper = RecordedEnv
+    else:
+        raise Error(f"wrap needs a gymnasium.Env, and {type(env).__name__} is not one. Use db.writer.")
     run = describe_run(**run_fields, modules=env_modules(env), **describe_env(env, None))
     writer = start_run(folder, run, constants, flush_every, with_frames=with_frames)
     return wrapper(env, WrapperSession(writer, run_for(run), with_frames, autoreset, subset, scene))
@@ -99,23 +90,8 @@ def _wrapper_for(simulator: Simulator) -> type[RecordedSimulator]:
     return RecordedVmasEnv if isinstance(simulator, Vmas) else RecordedSimulator
 
 
-class RecordedEnv(Recorded, gymnasium.Wrapper[Any, Any, Any, Any]):
+class RecordedEnv(RecordedPlainEnv, gymnasium.Wrapper[Any, Any, Any, Any]):
     """A `gymnasium.Env` that records its episodes."""
-
-    def __init__(self, env: Any, session: WrapperSession) -> None:
-        super().__init__(env)
-        self._session = session
-        self._adapter: SingleAgentAdapter = session.adapter_for(env)
-
-    def log(self, **outputs: Any) -> None:
-        """Store these outputs with the action of the next `step`."""
-        self._session.log("", outputs)
-
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        with self._session.locked(), self._session:
-            result = self.env.reset(seed=seed, options=options)
-            self._session.on_reset(self._adapter, seed, result)
-        return result
 
     def step(self, action: Any) -> Any:
         session, adapter = self._session, self._adapter

@@ -53,17 +53,20 @@ def _ends_process(handler: _Handler) -> bool:
 
 
 class BeforeSigterm:
-    """Calls `save` on SIGTERM, and then the earlier handler, until `remove`. Only the main thread can install one."""
+    """Calls `save` on SIGTERM, and then the earlier handler, until `remove`. Only the main thread can install one.
 
-    def __init__(self, save: Callable[[], None]) -> None:
-        self._save: Callable[[], None] | None = save
+    `save` returns False if it cannot save yet. The signal then goes no further, and its owner must send it again.
+    """
+
+    def __init__(self, save: Callable[[], bool]) -> None:
+        self._save: Callable[[], bool] | None = save
         self.earlier: _Handler = signal.getsignal(signal.SIGTERM)
         if _on_main_thread() and self.earlier not in (signal.SIG_IGN, None):  # None is a handler from C.
             signal.signal(signal.SIGTERM, self)
 
     def __call__(self, number: int, frame: FrameType | None) -> None:
-        if self._save is not None:
-            self._save()
+        if self._save is not None and not self._save():
+            return
         if callable(self.earlier):
             self.earlier(number, frame)
         elif isinstance(signal.getsignal(number), BeforeSigterm):  # Else a later handler called this, and decides.

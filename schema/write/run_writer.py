@@ -90,6 +90,7 @@ class RunWriter:
         self.next_number = 0
         self.show_warning: Callable[[str], None] = warn
         self.before_close: list[Callable[[], None]] = []  # These end what the caller has open.
+        self.before_sigterm: Callable[[], bool] = lambda: True  # It may end episodes, or return False to postpone.
         self._flush_every = min(positive_number("flush_every", flush_every), threading.TIMEOUT_MAX)
         folder.check_writable()
         folder.require_run(self.run["id"])
@@ -283,10 +284,13 @@ class RunWriter:
                 "stop with Ctrl-C and give max_steps."
             )
 
-    def _save_before_sigterm(self) -> None:
+    def _save_before_sigterm(self) -> bool:
         if self.is_open:
+            if not self.before_sigterm():
+                return False
             self._queue_block()
             self._submit(self._pipeline.publish).wait(_SIGTERM_SECONDS)
+        return True
 
     def _work(self) -> None:
         due = time.monotonic() + self._flush_every

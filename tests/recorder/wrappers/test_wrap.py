@@ -3,6 +3,7 @@
 import copy
 import itertools
 import os
+import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -116,6 +117,33 @@ for game in range(3):
     assert done.stdout.split() == ["1", "1", "2"] and "outside an episode" not in done.stderr
     run = db.run("games")
     assert [(len(game), game.agent("player_1").total_reward) for game in run] == [(7, 1)] * 3 and not run.interrupted
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs SIGTERM")
+@pytest.mark.parametrize(
+    ("moves", "where"),
+    [(7, "terminate()"), (7, "env.last(); env.step(None); terminate()"), (7, "inside"), (6, "terminate()")],
+)
+def test_sigterm_keeps_a_finished_game_whose_last_steps_are_not_made(db, moves, where):
+    script = f"""
+import os, signal, sys, rollbook
+from pettingzoo.classic.tictactoe import tictactoe
+terminate = lambda: os.kill(os.getpid(), signal.SIGTERM)
+env = rollbook.open(sys.argv[1]).wrap(tictactoe.env(), name="games")
+env.reset()
+for _ in range({moves}):
+    env.step(env.last()[0]["action_mask"].argmax())
+if {where == "inside"}:
+    step = env.unwrapped._was_dead_step
+    env.unwrapped._was_dead_step = lambda action: (terminate(), step(action))
+    env.step(None)
+{where}
+"""
+    assert python("-c", script, db.path, check=False).returncode == -signal.SIGTERM
+    games = [
+        (len(game), game.terminated, [game.agent(a).total_reward for a in game.agents]) for game in db.run("games")
+    ]
+    assert games == [(7, True, [1, -1])] * (moves == 7)
 
 
 def test_an_id_is_refused(db):
