@@ -1,6 +1,6 @@
 """`Database.branch`: replays a stored episode to a step, and lets a policy play on from there."""
 
-import contextlib
+import functools
 import itertools
 import os
 from collections.abc import Iterable, Mapping
@@ -10,19 +10,18 @@ import numpy as np
 
 from ..schema.arguments import whole_number
 from ..schema.description import describe_run
-from ..schema.episode import Episode
+from ..schema.episode import Episode, whole_episode
 from ..schema.errors import Error, listing, warn
 from ..schema.maintenance.annotations import annotate_run
 from ..schema.records import EnvDescription, Parent, RunDescription
 from ..schema.reset_options import stored_options_of
 from ..schema.run import Run
 from ..schema.runtime.signals import sigterm_as_interrupt
-from ..schema.runtime.terminal import progress_bar
 from ..schema.storage.catalog import Catalog
 from ..schema.storage.snapshot import Snapshot
 from ..schema.values import equals_stored
 from ..schema.write.new_run import check_new_name, create_run
-from .branch_job import BranchJob
+from .branch_job import BranchWork
 from .envs import environments
 from .envs.describe import describe_env, env_modules, kwargs_to_remake, setting_of
 from .envs.scenes import check_has_scene
@@ -41,6 +40,9 @@ from .replay import (
     stored_env,
 )
 from .seeding import first_seed, global_generators_restored
+from .task import open_writer
+from .workers.runner import run_jobs
+from .workers.worker import Job
 
 
 def branch(
@@ -104,19 +106,11 @@ def branch(
             run["reset_options"] = options
         create_run(catalog.folder, run, None)
         source = source._replace(env=environments.resolve_id(source.env))
-        job = BranchJob(catalog.folder.path, run, parent, source, policy, action, num_envs, with_frames, scene)
+        work = BranchWork(parent, source, policy, action, num_envs, with_frames, scene)
+        play = functools.partial(work.run, [replay_env] if workers == 1 else [])
+        job = Job(run["id"], range(count), functools.partial(open_writer, catalog, run), play, num_envs)
         try:
-            if workers > 1:
-                from .workers.pool import run_in_workers
-
-                run_in_workers({run["id"]: (job, range(count))}, num_envs, workers, None, progress, run["name"])
-            else:
-                with (
-                    contextlib.closing(job.open_writer()) as writer,
-                    progress_bar(progress, run["name"], count, lambda: (writer.progress().episodes, "episodes")),
-                ):
-                    job.run(writer, range(count), replay_env)
-                    writer.close()  # If Ctrl-C falls just before this one, the block's end still closes it.
+            run_jobs([job], run["name"], progress, workers)
         except BaseException as error:
             stored = catalog.get(run["id"])
             if len(stored.numbers) and not isinstance(error, Diverged):
@@ -139,13 +133,7 @@ def branch(
 
 def check_branch_point(parent: object, step: object) -> list[int]:
     """Refuse what cannot be branched from, and return the steps."""
-    if not isinstance(parent, Episode):
-        raise Error(f"a branch starts from one episode, such as run[3], not from {parent!r:.80}.")
-    if parent._agent:
-        raise Error(f"a branch starts from the whole episode, not from one agent's track. Pass run[{parent.index}].")
-    if parent._interrupted:
-        raise Error(f"{parent._title()} was interrupted, and only a finished episode can be branched from.")
-    check_seed_is_known(parent)
+    check_seed_is_known(parent := whole_episode(parent, "branch"))
     steps = []
     for own in step if isinstance(step, Iterable) else [step]:
         steps.append(whole_number("step", own, 0))
@@ -199,6 +187,5 @@ def _warn_if_all_alike(run: Run, repeats: int) -> None:
     if repeats > 1 and all(itertools.starmap(same_actions, pairs)):
         warn(
             f"the {repeats:,} episodes of {run.name!r} from a step are all the same. seed changes only the policy's "
-            "random numbers, "
-            "so a deterministic policy repeats itself. Use one episode, or a policy that samples."
+            "random numbers, so a deterministic policy repeats itself. Use one episode, or a policy that samples."
         )

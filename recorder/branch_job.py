@@ -4,14 +4,12 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..schema.episode import Episode
-from ..schema.records import RunDescription, branch_step
-from ..schema.storage.folder import DatabaseFolder
+from ..schema.records import branch_step
 from ..schema.trees import Tree
 from ..schema.values import as_reward
 from ..schema.write.flatten import snapshot
@@ -23,7 +21,7 @@ from .envs.plain_envs import PlainEnvs
 from .envs.scenes import Scenes
 from .forced_actions import forced_actions
 from .loop import run_loop
-from .policies.dispatch import needs_of, open_policy
+from .policies.dispatch import fixed_rows, open_policy
 from .policies.interface import Policy
 from .policies.turns import Decide, Turn
 from .replay import Diverged, EnvSource, ReplayEnv, ReplayPlay, ReplaySeat
@@ -31,15 +29,10 @@ from .seats import NO_OUTPUTS, Outputs, Seat
 from .seeding import GlobalState, OwnGlobalGenerators
 from .stored import tracks_of
 
-# A reward may have been stored as a float32, or computed by another processor.
-_REWARD_TOLERANCE = 1e-6
 
+class BranchWork(NamedTuple):
+    """Its `run` is a job's work. In this process, it is also given the environment that is open already."""
 
-class BranchJob(NamedTuple):
-    """A workers' `Job`, which also runs in this process when there are none."""
-
-    database: Path | str
-    description: RunDescription
     parent: Episode
     source: EnvSource
     policy: Policy
@@ -48,18 +41,13 @@ class BranchJob(NamedTuple):
     with_frames: int
     scene: bool | None
 
-    def open_writer(self) -> RunWriter:
-        writer = RunWriter(DatabaseFolder(self.database), {"kind": "episodes", "run": self.description})
-        writer.may_be_endless = self.description["max_steps"] is None
-        return writer
-
-    def run(self, writer: RunWriter, numbers: Sequence[int], *opened: ReplayEnv) -> None:
+    def run(self, opened: list[ReplayEnv], writer: RunWriter, numbers: Sequence[int]) -> None:
         with contextlib.ExitStack() as exits:
             missing = range(len(opened), min(self.num_envs, len(numbers)))
             envs = [*opened, *(exits.enter_context(ReplayEnv(self.source, self.with_frames > 0)) for _ in missing)]
             setting = setting_of([env.get() for env in envs], self.num_envs)
-            rows = self.num_envs if any(needs_of(self.policy, spec, setting).all_rows for spec in setting.specs) else 0
-            _Brancher(self, writer, exits.enter_context(open_policy(self.policy, setting)), rows).play(numbers, envs)
+            decide = exits.enter_context(open_policy(self.policy, setting))
+            _Brancher(self, writer, decide, fixed_rows(self.policy, setting)).play(numbers, envs)
 
 
 class _BranchSeat(ReplaySeat):
@@ -82,18 +70,15 @@ class _BranchSeat(ReplaySeat):
     def advance(self, observation: Tree, reward: Any, info: Tree, is_last: bool = False) -> None:
         if self.play.replaying:
             self.check_next(observation)
-            stored, found = (
-                next(self.rewards, None),
-                reward if type(reward) is float else float(np.sum(as_reward(reward), dtype=float)),
-            )
-            if (
-                stored is not None
-                and found != stored
-                and not math.isnan(stored)
-                and not math.isclose(found, stored, rel_tol=_REWARD_TOLERANCE, abs_tol=_REWARD_TOLERANCE)
-            ):
+            found = reward if type(reward) is float else float(np.sum(as_reward(reward), dtype=float))
+            if (stored := next(self.rewards, None)) is not None and found != stored and not _is_close(found, stored):
                 raise self.error_at_step(Diverged(f"the reward is {found}, and the stored one is {stored}."))
         super().advance(observation, reward, info, is_last)
+
+
+def _is_close(found: float, stored: float) -> bool:
+    """A reward may have been stored as a float32, or computed by another processor."""
+    return math.isnan(stored) or math.isclose(found, stored, rel_tol=1e-6, abs_tol=1e-6)
 
 
 class _BranchPlay(ReplayPlay):
@@ -122,21 +107,17 @@ class _Brancher:
     unless one of the two draws. So episodes are played without that, until one shows that the generators have moved.
     """
 
-    def __init__(self, job: BranchJob, writer: RunWriter, decide: Decide, rows: int) -> None:
+    def __init__(self, job: BranchWork, writer: RunWriter, decide: Decide, rows: int) -> None:
         self._job, self._writer, self._decide, self._rows = job, writer, decide, rows
         self._tracks = tracks_of(job.parent, keep=True)
-        self._adapter_for = functools.partial(
-            adapter_for, max_steps=writer.run["max_steps"], scenes=Scenes(writer, job.scene)
-        )
+        self._scenes = Scenes(writer, job.scene)
         self._adapters: dict[int, EnvAdapter] = {}
         self._finished: set[int] = set()
         self._must_swap = False
 
     def play(self, numbers: Sequence[int], envs: Sequence[ReplayEnv]) -> None:
-        if len(envs) > 1:
-            with contextlib.suppress(
-                _SharedGenerators, Diverged
-            ):  # Those that are left are played alone, with a retry.
+        if len(envs) > 1:  # Any episodes that this leaves are played alone, with a retry.
+            with contextlib.suppress(_SharedGenerators, Diverged):
                 self._play(numbers, *(env.get() for env in envs))
         for number in (number for number in numbers if number not in self._finished):
             try:
@@ -180,7 +161,8 @@ class _Brancher:
                 with own_generators.installed():
                     self._decide(turn)
 
-        self._adapters = {id(env): self._adapters.get(id(env)) or self._adapter_for(env) for env in envs}
+        known, max_steps = self._adapters, self._writer.run["max_steps"]
+        self._adapters = {id(env): known.get(id(env)) or adapter_for(env, max_steps, self._scenes) for env in envs}
         try:
             run_loop(PlainEnvs([*self._adapters.values()], plays(), rows=self._rows), decide_or_repeat, self._writer)
         except Diverged as error:

@@ -1,42 +1,27 @@
-"""Adds derived columns to stored episodes. `add_columns` computes them with a function, and `derive` with a policy."""
+"""`Database.add_columns`: stores what a function computes from each whole episode as derived columns."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
-from ..schema.arguments import whole_number
 from ..schema.episode import Episode
 from ..schema.errors import Error, listing, warn
-from ..schema.maintenance.columns import discard_version, make_current
+from ..schema.maintenance.columns import discard_unfinished, files_of_version, make_current
 from ..schema.records import FileDescription, policy_identity
 from ..schema.run import Run
-from ..schema.runtime.signals import signals_deferred, sigterm_as_interrupt
-from ..schema.runtime.terminal import progress_bar
+from ..schema.runtime.signals import signals_deferred
 from ..schema.storage.catalog import Catalog
 from ..schema.storage.snapshot import Snapshot
 from ..schema.trees import leaves_of
 from ..schema.write.log import OpenEpisode
 from ..schema.write.run_writer import RunWriter
 from ..schema.write.signature import Field
-from .additions import numbers_by_run
-from .options import check_executor
+from .additions import Episodes, addition_job, episodes_at, numbers_by_run, run_additions
 from .policies.identity import describe_function
-from .seeding import global_generators_restored
-from .stored import addition_writer
-
-
-class ColumnJob(Protocol):
-    """What computes one run's columns. It is sent to workers, or else runs in this process."""
-
-    @property
-    def description(self) -> FileDescription: ...
-
-    def open_writer(self) -> RunWriter: ...
-
-    def run(self, writer: RunWriter, numbers: Sequence[int]) -> None: ...
 
 
 def check_name(name: object, run: Snapshot) -> None:
@@ -47,33 +32,9 @@ def check_name(name: object, run: Snapshot) -> None:
             raise Error(f"{other!r} and {name!r} differ only in case, which SQL ignores. Choose another.")
 
 
-def run_jobs(
-    jobs: Sequence[tuple[ColumnJob, Sequence[int]]],
-    num_envs: int,
-    workers: int,
-    executor: Executor | None,
-    progress: bool | None,
-) -> None:
-    """Run each job on its numbered episodes."""
-    workers, executor = whole_number("workers", workers, 1), check_executor(executor)
-    name, total = jobs[0][0].description["name"], sum(len(numbers) for _, numbers in jobs)
-    with sigterm_as_interrupt(), global_generators_restored():
-        if workers > 1 or executor is not None:
-            from .workers.pool import run_in_workers
-
-            tasks = {job.description["run"]["id"]: (job, numbers) for job, numbers in jobs}
-            return run_in_workers(tasks, num_envs, workers, executor, progress, name)
-        writers: list[RunWriter] = []
-        with progress_bar(progress, name, total, lambda: (sum(one.progress().episodes for one in writers), "episodes")):
-            for job, numbers in jobs:
-                with contextlib.closing(job.open_writer()) as writer:
-                    writers.append(writer)
-                    job.run(writer, numbers)
-
-
 def add_columns(
     catalog: Catalog,
-    episodes: Run | Episode | Iterable[Episode],
+    episodes: Episodes,
     function: Callable[[Episode], Mapping[str, Any]],
     name: str,
     overwrite: bool,
@@ -84,29 +45,31 @@ def add_columns(
     """Add columns, as `Database.add_columns` describes. They are a version that counts only once all are written."""
     if not callable(function):
         raise Error(f"add_columns takes a function from an episode to a dict of arrays, not {function!r:.80}.")
-    catalog.folder.check_writable()
-    maker = describe_function(function)
-    jobs: list[tuple[ColumnJob, Sequence[int]]] = []
-    replaced = {}
-    for run_id, numbers in numbers_by_run(episodes, "columns").items():
-        check_name(name, run := catalog.get(run_id))
-        description: FileDescription = {"kind": "derived", "run": run.description, "name": name}
-        description.update(maker, version=run.next_version())  # type: ignore[call-arg, typeddict-item]
-        _check_nothing_is_lost(run, description, numbers, overwrite)
-        replaced[run_id] = run if overwrite else None
-        jobs.append((_FunctionJob(Run(catalog, run_id), function, description), numbers))
-    if not jobs:
+    wanted, maker = numbers_by_run(catalog, episodes, "add_columns"), describe_function(function)
+    if not wanted:
         return warn(f"no episode was given, so derived.{name} was added to none.")
+    before, new = {run: run._current_snapshot() for run in wanted}, {}
+    for run, snapshot in before.items():
+        check_name(name, snapshot)
+        description: FileDescription = {"kind": "derived", "run": snapshot.description, "name": name}
+        description.update(maker, version=snapshot.next_version())  # type: ignore[call-arg, typeddict-item]
+        _check_nothing_is_lost(snapshot, description, wanted[run], overwrite)
+        new[run] = description
+    for run, snapshot in before.items():
+        discard_unfinished(catalog, snapshot, name, wanted[run])
+    jobs = [addition_job(run, wanted[run], new[run], functools.partial(_compute, function, name)) for run in wanted]
     try:
-        run_jobs(jobs, 1, workers, executor, progress)
+        count = run_additions(wanted, jobs, name, progress, workers, executor)
+        if count > sum(len(file.episodes) for own in new.values() for file in files_of_version(catalog, own)):
+            raise Error(f"another process has begun to add or delete derived.{name} in these episodes. Try again.")
     except BaseException:
-        for job, _ in jobs:
+        for run, description in new.items():
             with contextlib.suppress(Error):
-                discard_version(catalog, job.description)
+                catalog.folder.remove(run.id, *(file.key.name for file in files_of_version(catalog, description)))
         raise
     with signals_deferred():
-        for job, _ in jobs:
-            make_current(catalog, job.description, replaced[job.description["run"]["id"]])
+        for run, description in new.items():
+            make_current(catalog, description, before[run] if overwrite else None)
 
 
 def _check_nothing_is_lost(run: Snapshot, new: FileDescription, numbers: Sequence[int], overwrite: bool) -> None:
@@ -130,34 +93,23 @@ def _check_nothing_is_lost(run: Snapshot, new: FileDescription, numbers: Sequenc
         )
 
 
-class _FunctionJob(NamedTuple):
-    stored: Run
-    function: Callable[[Episode], Mapping[str, Any]]
-    description: FileDescription
-
-    def open_writer(self) -> RunWriter:
-        return addition_writer(self.stored._catalog.folder, self.description, self.stored._current_snapshot())
-
-    def run(self, writer: RunWriter, numbers: Sequence[int]) -> None:
-        run, log = self.stored._current_snapshot(), writer.log
-        has_agents = any(file.agents for file in run.files)
-        for number, position in zip(numbers, run.positions(np.array(numbers, np.int64)).tolist(), strict=True):
-            episode = Episode(self.stored, run, position) if position >= 0 else self.stored[number]
-            if writer.alert:
-                writer.check()
-            log.begin(added := OpenEpisode(number, None))
-            try:
-                for track in map(episode.agent, episode.agents) if has_agents else [episode]:
-                    if length := len(track):
-                        columns = _checked(self.function(track), length)
-                        log.extend(added.id, length, {Field(track._agent or "", "outputs"): columns}, None)
-            except BaseException as error:
-                log.drop(added)
-                error.add_note(
-                    f"This was in {episode._title()}. Nothing was stored as derived.{self.description['name']}."
-                )
-                raise
-            log.end(added)
+def _compute(
+    function: Callable[[Episode], Mapping[str, Any]], name: str, run: Run, writer: RunWriter, numbers: Sequence[int]
+) -> None:
+    has_agents, log = any(file.agents for file in run._current_snapshot().files), writer.log
+    for episode in episodes_at(run, numbers):
+        if writer.alert:
+            writer.check()
+        log.begin(added := OpenEpisode(episode.index, None))
+        try:
+            for track in map(episode.agent, episode.agents) if has_agents else [episode]:
+                if length := len(track):
+                    columns = _checked(function(track), length)
+                    log.extend(added.id, length, {Field(track._agent or "", "outputs"): columns}, None)
+        except BaseException as error:
+            error.add_note(f"This was in {episode._title()}. Nothing was stored as derived.{name}.")
+            raise
+        log.end(added)
 
 
 def _checked(result: Any, length: int) -> dict[str, Any]:

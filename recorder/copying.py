@@ -10,7 +10,7 @@ import numpy as np
 
 from ..schema.columns import StoredColumn
 from ..schema.description import describe_run
-from ..schema.episode import Episode
+from ..schema.episode import Episode, whole_episode
 from ..schema.errors import Error
 from ..schema.layout import SCENE, Node, row_count
 from ..schema.maintenance.annotations import annotate_run
@@ -28,7 +28,7 @@ from ..schema.write.log import Ending, Log, OpenEpisode
 from ..schema.write.new_run import creating_run
 from ..schema.write.run_writer import RunWriter
 from ..schema.write.signature import Field
-from .stored import addition_writer
+from .additions import addition_writer
 
 # A step, the name of an annotation that holds one, or a function of the episode.
 Bound = int | str | Callable[[Episode], int | None] | None
@@ -67,7 +67,7 @@ def copy_episodes(
     """Copy as `Database.copy` describes. `successes` are by run id and number."""
     if not episodes:
         raise Error("no episode was given, so there is nothing to copy.")
-    slices = [_slice_of(episode, *bounds) for episode in episodes]
+    slices = [_slice_of(whole_episode(episode, "copy"), *bounds) for episode in episodes]
     runs = list(dict.fromkeys(episode.run for episode in episodes))
     description = _description(name, runs, episodes)
     constants = _constants(runs, episodes)
@@ -79,21 +79,17 @@ def copy_episodes(
                 writer.check()
                 own.episode._retry_if_moved(_copy_episode, writer, number, own, assets)
             writer.finish()
+        run = Run(catalog, description["id"])
         for key, maker in makers.items():
-            derived: FileDescription = {**maker, "run": description}
-            with contextlib.closing(addition_writer(catalog.folder, derived, catalog.get(description["id"]))) as adding:
+            with contextlib.closing(addition_writer(run, {**maker, "run": description})) as adding:
                 for number, own in enumerate(slices):
                     adding.check()
                     own.episode._retry_if_moved(_copy_derived, adding.log, number, own, f"derived.{key}.")
-        _copy_findings(catalog, Run(catalog, description["id"]), slices, successes)
+        _copy_findings(catalog, run, slices, successes)
     return description
 
 
 def _slice_of(episode: Episode, *bounds: Bound) -> _Slice:
-    if not isinstance(episode, Episode):
-        raise Error(f"copy takes a run, an episode or a list of episodes, not {episode!r:.80}.")
-    if episode._agent or episode._interrupted:
-        raise Error(f"only whole, finished episodes can be copied, and not {episode._title()}.")
     steps: list[int | None] = []
     for bound in bounds:
         step: Any = bound(episode) if callable(bound) else bound
@@ -155,9 +151,8 @@ def _makers(runs: Sequence[Run]) -> dict[str, FileDescription]:
 
 def _copy_episode(writer: RunWriter, number: int, part: _Slice, assets: set[str]) -> None:
     (episode, start, stop), log = part, writer.log
-    log.begin(copy := OpenEpisode(number, None if start else episode.seed))
-    copy.length, endings = stop - start, {}
-    try:
+    with log.whole(OpenEpisode(number, None if start else episode.seed)) as copy:
+        copy.length, endings = stop - start, {}
         for agent, track, steps in part.tracks():
             stored = {key: one for key, one in track._open().stored.items() if not key.startswith("derived.")}
             log.raggedness.setdefault(agent, (_hint(stored["observation"].node), _hint(stored["action"].node)))
@@ -180,9 +175,6 @@ def _copy_episode(writer: RunWriter, number: int, part: _Slice, assets: set[str]
             copy.terminated, copy.truncated, _ = endings[""]
         else:
             copy.endings = endings
-        log.end(copy)
-    finally:
-        log.drop(copy)
 
 
 def _copy_track(
@@ -204,17 +196,10 @@ def _copy_track(
 
 
 def _copy_derived(log: Log, number: int, part: _Slice, prefix: str) -> None:
-    added = OpenEpisode(number, None)
-    try:
+    with log.whole(OpenEpisode(number, None)) as added:  # An episode that gets no rows is not stored.
         for agent, track, steps in part.tracks():
             own = {key[len(prefix) :]: one for key, one in track._open().stored.items() if key.startswith(prefix)}
-            if own and steps:
-                if added.id < 0:
-                    log.begin(added)
-                _extend(log, added, Field(agent, "outputs"), own, steps)
-        log.end(added)
-    finally:
-        log.drop(added)
+            _extend(log, added, Field(agent, "outputs"), own, steps)
 
 
 def _extend(log: Log, copy: OpenEpisode, field: Field, columns: Mapping[str, StoredColumn], rows: range) -> None:

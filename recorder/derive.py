@@ -1,11 +1,11 @@
 """`Database.derive`: runs a policy over stored observations, and stores its outputs as new columns."""
 
+import functools
 import heapq
 import itertools
 import os
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from typing import NamedTuple
 
 from ..schema.arguments import whole_number
 from ..schema.errors import Error, warn
@@ -16,15 +16,16 @@ from ..schema.storage.snapshot import Snapshot
 from ..schema.trees import Tree
 from ..schema.write.log import Log
 from ..schema.write.run_writer import RunWriter
-from .columns import check_name, run_jobs
+from .additions import addition_job, run_additions
+from .columns import check_name
 from .envs.plain_envs import PlainEnvs
 from .envs.spaces import make_agent_spec, rebuild_space
 from .loop import run_loop
-from .policies.dispatch import Setting, check_policy, needs_of, open_policy
+from .policies.dispatch import Setting, check_policy, fixed_rows, open_policy
 from .policies.identity import describe_policy, policy_change
 from .policies.interface import Policy
 from .seats import NO_OUTPUTS, AgentSpec, LoggedSeat, Outputs, Play
-from .stored import StoredTrack, addition_writer, stored_episodes
+from .stored import StoredTrack, stored_episodes
 
 
 def derive(
@@ -48,34 +49,19 @@ def derive(
     locations = snapshot.added.get(f"derived.{name}")
     missing = (snapshot.numbers if locations is None else snapshot.numbers[locations["file"] < 0]).tolist()
     _warn_of_kept_values(snapshot, description, len(snapshot.numbers) - len(missing))
-    try:
-        run_jobs([(_DeriveJob(run, policy, description, num_envs), missing)], num_envs, workers, executor, progress)
-    finally:
-        run._current_snapshot()  # Refresh, so that existing Episode objects see the new columns.
+    job = addition_job(run, missing, description, functools.partial(_derive, policy, num_envs), num_envs)
+    run_additions([run], [job], name, progress, workers, executor)
 
 
-class _DeriveJob(NamedTuple):
-    stored: Run
-    policy: Policy
-    description: FileDescription
-    num_envs: int
-
-    def open_writer(self) -> RunWriter:
-        return addition_writer(self.stored._catalog.folder, self.description, self.stored._current_snapshot())
-
-    def run(self, writer: RunWriter, numbers: Sequence[int]) -> None:
-        specs = _StoredAgentSpecs(writer.run["spaces"])
-        setting = Setting(list(specs.values()), self.num_envs)
-        rows = self.num_envs if any(needs_of(self.policy, spec, setting).all_rows for spec in setting.specs) else 0
-        plays = (_DerivedPlay(writer.log, *stored) for stored in stored_episodes(self.stored, numbers))
-        has_agents = "" not in specs and any(self.stored[-1:][0].agents if len(self.stored) else ())
-        adapters = [_StoredEpisodes(specs, has_agents) for _ in range(min(self.num_envs, len(numbers)))]
-        try:
-            with open_policy(self.policy, setting) as decide:
-                run_loop(PlainEnvs(adapters, plays, writer.log if self.num_envs > 1 else None, rows), decide, writer)
-        finally:
-            for play in list(writer.log.open.values()):
-                writer.log.drop(play)
+def _derive(policy: Policy, num_envs: int, run: Run, writer: RunWriter, numbers: Sequence[int]) -> None:
+    specs = _StoredAgentSpecs(writer.run["spaces"])
+    setting = Setting(list(specs.values()), num_envs)
+    plays = (_DerivedPlay(writer.log, *stored) for stored in stored_episodes(run, numbers))
+    has_agents = "" not in specs and any(run[-1:][0].agents if len(run) else ())
+    adapters = [_StoredEpisodes(specs, has_agents) for _ in range(min(num_envs, len(numbers)))]
+    with open_policy(policy, setting) as decide:
+        envs = PlainEnvs(adapters, plays, writer.log if num_envs > 1 else None, fixed_rows(policy, setting))
+        run_loop(envs, decide, writer)
 
 
 def _warn_of_kept_values(run: Snapshot, new: FileDescription, kept: int) -> None:

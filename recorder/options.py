@@ -1,17 +1,20 @@
 """The arguments of `Database.record`, checked before anything is created."""
 
+import collections
 import os
-from collections.abc import Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
+
+import numpy as np
 
 from ..schema.arguments import MAX_SEED, positive_number, whole_number
 from ..schema.description import check_name, describe_run
-from ..schema.errors import Error
+from ..schema.errors import Error, listing
 from ..schema.records import RunDescription
+from ..schema.reset_options import encode_options
 from ..schema.write.run_writer import ALL_EPISODES
 from .seeding import first_seed
-from .starts import check_reset_options, check_seeds
+from .workers.runner import check_executor
 
 
 def episodes_with_frames(frames: bool | int) -> int:
@@ -33,8 +36,8 @@ class RecordOptions:
         self.seed = None if given["seed"] is None else whole_number("seed", given["seed"], 0, MAX_SEED)
         self.seeds: list[int] | None = None
         if given["seeds"] is not None:
-            self.use_seeds(check_seeds(given["seeds"]))
-        self.reset_options = None if given["reset_options"] is None else check_reset_options(given["reset_options"])
+            self.use_seeds(_check_seeds(given["seeds"]))
+        self.reset_options = None if given["reset_options"] is None else _check_reset_options(given["reset_options"])
         if isinstance(self.reset_options, list):
             self._set_episodes("reset_options", len(self.reset_options))
         self.max_steps = None if given["max_steps"] is None else whole_number("max_steps", given["max_steps"], 1)
@@ -107,16 +110,6 @@ def check_scene(scene: object) -> bool | None:
     return scene
 
 
-def check_executor(executor: Any) -> Executor | None:
-    if hasattr(executor, "get_executor"):  # A Dask client.
-        executor = executor.get_executor()
-    if executor is not None and not hasattr(executor, "submit"):
-        raise Error(f"executor must be a concurrent.futures.Executor, not {executor!r:.80}.")
-    if isinstance(executor, ThreadPoolExecutor):
-        raise Error("threads share the global random generators, so episodes would not repeat. Use workers=.")
-    return executor
-
-
 def _check_part(part: object) -> tuple[int, int] | None:
     if part is None:
         return None
@@ -124,3 +117,31 @@ def _check_part(part: object) -> tuple[int, int] | None:
         raise Error(f"part must be a pair (i, n), for the i-th of n parts from 0, not {part!r:.80}.")
     count = whole_number("the number of parts", part[1], 1)
     return whole_number(f"a part of {count}", part[0], 0, count - 1), count
+
+
+def _check_seeds(seeds: Any) -> list[int]:
+    """The argument `seeds` as plain integers. It may be a column, or the rows of a query with one column."""
+    if hasattr(seeds, "to_pylist"):  # Arrow's.
+        seeds = [tuple(row.values()) if isinstance(row, dict) else row for row in seeds.to_pylist()]
+    elif hasattr(seeds, "tolist"):
+        seeds = seeds.tolist()
+    if isinstance(seeds, str | bytes | Mapping) or not isinstance(seeds, Iterable):
+        raise Error(f"seeds must be a list of whole numbers, not {seeds!r:.80}. For the first of a series, use seed.")
+    found = [seed[0] if isinstance(seed, tuple | list) and len(seed) == 1 else seed for seed in seeds]
+    if not found:
+        raise Error("seeds is empty, so there is no episode to record.")
+    if any(seed is None or seed is np.ma.masked for seed in found):
+        raise Error("seeds holds None, as for an episode whose seed is not known. Leave those out.")
+    checked = [whole_number("each of seeds", seed, 0, MAX_SEED) for seed in found]
+    if repeated := [seed for seed, count in collections.Counter(checked).items() if count > 1]:
+        raise Error(f"seeds repeats {listing(repeated)}, which would count the same episode twice. Give each once.")
+    return sorted(checked) if isinstance(seeds, Set) else checked
+
+
+def _check_reset_options(options: Any) -> dict[str, Any] | list[Any]:
+    """The argument `reset_options` as a run stores it."""
+    if isinstance(options, Mapping):
+        return encode_options(options)
+    if isinstance(options, list | tuple) and options and all(isinstance(own, Mapping | None) for own in options):
+        return encode_options(list(options))
+    raise Error(f"reset_options must be a dict, or a list with a dict for each episode, not {options!r:.80}.")

@@ -2,9 +2,9 @@
 
 import collections
 import contextlib
+import functools
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,8 +23,6 @@ from .policies.identity import policy_change
 from .seeding import first_seed
 
 _MAX_SHOWN = 400  # Characters of a setting, in a message.
-# Inside `names_read_once`: the catalog, and the ids of its runs by name.
-_names_read: ContextVar[tuple[Catalog, dict[str | None, list[str]]] | None] = ContextVar("names_read", default=None)
 
 
 class RunPlan(NamedTuple):
@@ -35,42 +33,37 @@ class RunPlan(NamedTuple):
     exclusive: bool  # This call created the run and no other writes to it, so it may be discarded if empty.
 
 
-@contextlib.contextmanager
-def names_read_once(catalog: Catalog) -> Iterator[None]:
-    """In this block, `find_existing_run` does not read every run's name again. A sweep looks for thousands of runs."""
-    run_ids, ids_by_name = catalog.folder.run_ids(), collections.defaultdict(list)
-    for run_id, name in zip(run_ids, catalog.folder.current_names(run_ids), strict=True):
-        ids_by_name[name].append(run_id)
-    token = _names_read.set((catalog, dict(ids_by_name)))
-    try:
-        yield
-    finally:
-        _names_read.reset(token)
+class RunsByName:
+    """Finds runs with one reading of every run's name. A sweep looks for thousands."""
 
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
 
-def find_existing_run(catalog: Catalog, name: str | None) -> Snapshot | None:
-    if name is None or not catalog.folder.exists():
-        return None
-    if (read := _names_read.get()) and read[0] is catalog:
-        run_ids = read[1].get(name) or catalog.folder.runs_named(name)
-        if not run_ids:
+    @functools.cached_property
+    def _ids(self) -> dict[str | None, list[str]]:
+        run_ids, ids = self._catalog.folder.run_ids(), collections.defaultdict(list)
+        for run_id, name in zip(run_ids, self._catalog.folder.current_names(run_ids), strict=True):
+            ids[name].append(run_id)
+        return ids
+
+    def find(self, name: str | None) -> Snapshot | None:
+        if name is None or not self._catalog.folder.exists():
             return None
+        run_ids = self._ids[name] or self._catalog.folder.runs_named(name)
         with contextlib.suppress(NotFound):
-            if len(run_ids) == 1 and (run := catalog.get(run_ids[0])).label["name"] == name:
+            if len(run_ids) == 1 and (run := self._catalog.get(run_ids[0])).label["name"] == name:
                 return run
-    try:
-        return catalog.find(name)
-    except NotFound:
+        with contextlib.suppress(NotFound):  # Runs that share a name go by NAME@ID.
+            return self._catalog.find(name) if run_ids or "@" in name else None
         return None
 
 
-def plan_run(catalog: Catalog, run: RunDescription, options: RecordOptions) -> RunPlan:
-    """Create the run, or find the stored one if `resume` or `part` allows that.
+def plan_run(catalog: Catalog, run: RunDescription, stored: Snapshot | None, options: RecordOptions) -> RunPlan:
+    """Create the run, unless `resume` or `part` has found the `stored` one to go on with.
 
     `run` describes what was requested. Its seed is None if none was given.
     """
     part, parts = options.part or (0, 1)
-    stored = find_existing_run(catalog, run["name"]) if options.joins else None
     if stored is None:
         seed = None if "seeds" in run else first_seed(run["seed"], options.episodes)
         run = run | {"seed": seed, "planned_episodes": options.episodes}

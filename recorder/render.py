@@ -1,7 +1,7 @@
 """`Database.render`: adds frames to stored episodes by replaying their actions, and checks every observation."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..schema.episode import Episode
@@ -11,7 +11,7 @@ from ..schema.storage.catalog import Catalog
 from ..schema.trees import Tree
 from ..schema.write.log import Ending
 from ..schema.write.run_writer import RunWriter
-from .additions import Addition
+from .additions import Episodes, add_visuals, episodes_at, lacking_visuals
 from .envs.describe import adapter_for
 from .envs.env_scene import rendering_changes_physics
 from .envs.plain_envs import PlainEnvs
@@ -28,7 +28,6 @@ from .replay import (
     cure_for_divergence,
     stored_env,
 )
-from .seeding import global_generators_restored
 from .stored import tracks_of
 
 _SCENE_INSTEAD = (
@@ -39,7 +38,7 @@ _SCENE_INSTEAD = (
 
 def render(
     catalog: Catalog,
-    episodes: Run | Episode | Iterable[Episode],
+    episodes: Episodes,
     env: Any,
     env_kwargs: Mapping[str, Any] | None,
     overwrite: bool,
@@ -48,27 +47,25 @@ def render(
     """Add frames, as `Database.render` describes."""
     if env_kwargs is not None and not isinstance(env_kwargs, Mapping):
         raise Error(f"env_kwargs must be a dict, not {env_kwargs!r:.80}.")
-    addition = Addition(catalog, "frame", episodes, overwrite)
-    for episode in addition.episodes:
-        check_seed_is_known(episode)
-    if addition.skipped and (env_kwargs or env is not None):  # It may be another camera.
-        addition.warn_of_skipped()
-    with global_generators_restored():
-        addition.run(functools.partial(_replay_all, env, dict(env_kwargs or {})), progress)
+    may_differ = bool(env_kwargs) or env is not None  # It may be another camera.
+    wanted = lacking_visuals(catalog, episodes, "render", "frame", overwrite, warns=may_differ)
+    for run, numbers in wanted.items():
+        for episode in episodes_at(run, numbers):
+            check_seed_is_known(episode)
+    add_visuals(wanted, "frame", overwrite, functools.partial(_replay_all, env, dict(env_kwargs or {})), progress)
 
 
-def _replay_all(env: Any, kwargs: dict[str, Any], episodes: Iterable[Episode], writer: RunWriter) -> None:
+def _replay_all(env: Any, kwargs: dict[str, Any], run: Run, writer: RunWriter, numbers: Sequence[int]) -> None:
     source = stored_env(writer.run) if env is None else EnvSource(env, {}, stored_wrappers(writer.run))
     source = source._replace(kwargs=(source.kwargs or {}) | kwargs)
     with ReplayEnv(source, frames=True) as replay_env:
-        for count, episode in enumerate(episodes):
+        for count, episode in enumerate(episodes_at(run, numbers)):
             try:
                 replay_env.play(functools.partial(_replay, episode, writer))
             except Diverged as error:
                 kept = f" The {count:,} before it have their frames." if count else ""
-                cure = (
-                    _SCENE_INSTEAD if rendering_changes_physics(replay_env.get()) else cure_for_divergence(writer.run)
-                )
+                is_disturbed = rendering_changes_physics(replay_env.get())
+                cure = _SCENE_INSTEAD if is_disturbed else cure_for_divergence(writer.run)
                 raise Error(
                     f"the replay of run {episode.run.name!r} diverged, so its frames would show something else: "
                     f"{error} {cure}{kept}"
@@ -77,10 +74,9 @@ def _replay_all(env: Any, kwargs: dict[str, Any], episodes: Iterable[Episode], w
 
 def _replay(episode: Episode, writer: RunWriter, env: Any) -> None:
     play = _RenderPlay(writer.log, episode.index, episode, tracks_of(episode).get, with_frames=True)
+    adapter = adapter_for(env, len(episode) if episode.truncated else None)
     try:
-        run_loop(
-            PlainEnvs([adapter_for(env, len(episode) if episode.truncated else None)], iter([play])), _repeat, writer
-        )
+        run_loop(PlainEnvs([adapter], iter([play])), _repeat, writer)
     finally:
         writer.log.drop(play)
 

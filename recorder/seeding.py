@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ..schema.arguments import MAX_SEED, whole_number
 from ..schema.errors import Error
+from ..schema.records import RunDescription
 
 
 class _HashSeedSequence(np.random.bit_generator.ISpawnableSeedSequence):
@@ -41,6 +42,14 @@ def first_seed(seed: int | None, episodes: int) -> int:
     if seed + episodes - 1 > MAX_SEED:
         raise Error(f"episode i is reset with seed + i, which must stay below 2**64. Lower the seed {seed}.")
     return seed
+
+
+def seed_of(run: RunDescription, number: int) -> int:
+    """The seed of an episode that `record` is to make."""
+    if (seeds := run.get("seeds")) is not None:
+        return seeds[number]
+    assert run["seed"] is not None
+    return run["seed"] + number
 
 
 def policy_generator(seed: int | None, agent: str) -> np.random.Generator:

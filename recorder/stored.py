@@ -1,7 +1,6 @@
-"""Reads stored episodes a row at a time, and opens a writer for what is added to them."""
+"""Reads stored episodes a row at a time."""
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
@@ -11,13 +10,9 @@ import numpy as np
 from ..schema.columns import Columns
 from ..schema.episode import Episode
 from ..schema.errors import FileRemoved
-from ..schema.layout import TRACK_ROW
 from ..schema.read import decode
-from ..schema.records import FileDescription
 from ..schema.run import Run
-from ..schema.storage.folder import DatabaseFolder
 from ..schema.storage.snapshot import Snapshot, group_by_layout
-from ..schema.write.run_writer import RunWriter
 
 # One agent's part of an episode: from a column's name to its rows, each as it was recorded. One that it lacks has none.
 StoredTrack: TypeAlias = Callable[[str], Iterable[Any]]
@@ -93,22 +88,3 @@ def _tracks_at(snapshot: Snapshot, positions: np.ndarray) -> list[dict[str, Stor
         for track, *own in zip(tracks, *split.values(), strict=True):
             track[agent] = dict(zip(split, own, strict=True)).__getitem__
     return tracks
-
-
-def addition_writer(folder: DatabaseFolder, description: FileDescription, run: Snapshot) -> RunWriter:
-    """A writer of frames or derived columns. Their rows repeat the episode's number and digest, which readers match."""
-    return RunWriter(folder, description, stored=functools.partial(_stored_rows, run))
-
-
-def _stored_rows(run: Snapshot, numbers: np.ndarray, agents: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    positions = run.positions(numbers)
-    episodes, tracks = run.finished.rows[positions], np.zeros((len(numbers), len(agents)), TRACK_ROW)
-    if list(agents) == [""]:
-        tracks[:, 0] = episodes[list(TRACK_ROW.names or ())]
-    for own, (file, position, _) in (
-        zip(tracks, run.finished.places[positions].tolist(), strict=True) if any(agents) else ()
-    ):
-        summary = run.files[file]
-        first, last = summary.owners.searchsorted((position, position + 1)).tolist()
-        own[:] = summary.tracks[[summary.agents.index(agent, first, last) for agent in agents]]
-    return episodes, tracks

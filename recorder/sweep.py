@@ -21,7 +21,6 @@ from ..schema.write.new_run import check_new_name
 from .checkpoints import Checkpoint, find_checkpoints
 from .envs.training_env import TrainingEnv
 from .options import RecordOptions
-from .plan import find_existing_run, names_read_once
 from .policies.dispatch import check_policy
 from .policies.interface import Policy
 from .record import Recording
@@ -131,13 +130,12 @@ def _record_each(
     """Record each point under its name. One that fails is named in a warning, unless all do."""
     for run_name in points:
         check_new_name(catalog.folder, None if options.joins else run_name)
-    if not options.has_seeds:
-        with names_read_once(catalog):
-            stored = (find_existing_run(catalog, run_name) for run_name in points if options.resume)
-            options.use_seeds_of(next((run.description for run in stored if run is not None), None))
     runs: dict[str, RunDescription] = {}
     errors: dict[str, BaseException] = {}
-    with names_read_once(catalog), Recording(catalog, env, options, len(points)) as recording:
+    with Recording(catalog, env, options, len(points)) as recording:
+        if not options.has_seeds:
+            stored = filter(None, map(recording.stored.find, points if options.resume else ()))
+            options.use_seeds_of(next((run.description for run in stored), None))
         if kind == "sweep":  # Its runs share one environment.
             recording.check_env()
         for run_name, point in points.items():

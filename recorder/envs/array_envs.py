@@ -13,8 +13,7 @@ from ..policies.device_transfer import as_kind_of
 from ..policies.dispatch import Needs
 from ..policies.turns import Turn
 from ..seats import AgentSpec, Play
-from ..seeding import seed_global_generators
-from ..starts import seed_of
+from ..seeding import seed_global_generators, seed_of
 from .array_turns import ArrayTurn, Lanes, SeatRows
 from .simulator_log import SimulatorLog
 from .simulators.infos import action_masks

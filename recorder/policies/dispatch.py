@@ -96,6 +96,11 @@ def needs_of(policy: Policy, spec: AgentSpec, setting: Setting) -> Needs:
     return Needs(isinstance(policy, BatchedPolicy) and policy._takes_arrays(), all_rows)
 
 
+def fixed_rows(policy: Policy, setting: Setting) -> int:
+    """How many rows every turn must have, or 0 if the policy takes only those that are playing."""
+    return setting.num_envs if any(needs_of(policy, spec, setting).all_rows for spec in setting.specs) else 0
+
+
 @contextlib.contextmanager
 def open_policy(policy: Policy, setting: Setting) -> Iterator[Decide]:
     """Set the policy up for a recording, and yield the function that decides its turns."""

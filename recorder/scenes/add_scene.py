@@ -1,6 +1,6 @@
 """`Database.add_scene`: gives stored episodes a scene, from their joint positions or their bodies' poses."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from ...schema.values import to_numpy
 from ...schema.write.log import OpenEpisode, fields_of
 from ...schema.write.run_writer import RunWriter
 from ...schema.write.signature import Field
-from ..additions import Addition
+from ..additions import Episodes, add_visuals, episodes_at, lacking_visuals
 from .capture import Models, default_view
 from .model_files import load_model
 from .mujoco_model import MujocoModel
@@ -27,7 +27,7 @@ Source = str | Callable[[Episode], Any] | None
 
 def add_scene(
     catalog: Catalog,
-    episodes: Run | Episode | Iterable[Episode],
+    episodes: Episodes,
     source: Any,
     qpos: Source,
     poses: Source,
@@ -40,41 +40,34 @@ def add_scene(
         raise Error("add_scene takes either qpos, the joints' positions, or poses, the bodies'.")
     if qpos is not None and bodies is not None:
         raise Error("bodies names the rows of poses. With qpos, leave it out.")
-    addition, model = Addition(catalog, SCENE, episodes, overwrite), load_model(source)
+    model = load_model(source)
     given = _numbers_of(bodies, model)
-    if addition.skipped:
-        addition.warn_of_skipped()
+    name, shape = ("qpos", (model.nq,)) if poses is None else ("poses", (len(given), 7))
 
-    def add(episodes: Iterable[Episode], writer: RunWriter) -> None:
-        scenes = None
-        for episode in episodes:
-            name, shape = ("qpos", (model.nq,)) if poses is None else ("poses", (len(given), 7))
+    def add(run: Run, writer: RunWriter, numbers: Sequence[int]) -> None:
+        scenes = None  # It stores the model, so it waits for an episode that fits.
+        for episode in episodes_at(run, numbers):
             values = _rows(episode, name, poses if qpos is None else qpos, shape)
-            try:
-                scenes = scenes or StateScenes(
-                    model, Models(writer.store_asset), default_view(model)._replace(camera=TRACK)
-                )
-            except ValueError as error:
-                raise Error(f"this model cannot be stored as a scene, since {error}.") from None
+            scenes = scenes or _scenes_of(model, writer)
             if poses is None:
                 rows = {key: np.asarray(own) for key, own in scenes.rows({"qpos": values}).items()}
             else:
-                key = scenes.capture.row()["model"]
-                rows = {
-                    "poses": _all_poses(scenes.capture.visible, given, values),
-                    "model": np.tile(key, (len(values), 1)),
-                }
+                keys = np.tile(scenes.capture.row()["model"], (len(values), 1))
+                rows = {"poses": _all_poses(scenes.capture.visible, given, values), "model": keys}
             writer.check()
-            writer.log.begin(added := OpenEpisode(episode.index, None))
-            try:
+            with writer.log.whole(OpenEpisode(episode.index, None)) as added:
                 writer.log.extend(added.id, len(values), {Field("", SCENE): rows}, None)
                 if len(values) == len(episode):
                     writer.log.add(added, fields_of("", SCENE), None)
-                writer.log.end(added)
-            finally:
-                writer.log.drop(added)
 
-    addition.run(add, progress)
+    add_visuals(lacking_visuals(catalog, episodes, "add_scene", SCENE, overwrite), SCENE, overwrite, add, progress)
+
+
+def _scenes_of(model: Any, writer: RunWriter) -> StateScenes:
+    try:
+        return StateScenes(model, Models(writer.store_asset), default_view(model)._replace(camera=TRACK))
+    except ValueError as error:
+        raise Error(f"this model cannot be stored as a scene, since {error}.") from None
 
 
 def _numbers_of(bodies: Sequence[str] | None, model: Any) -> list[int]:

@@ -1,4 +1,1 @@
-"""Records in other processes: a local pool, or the user's executor.
-
-It may import `schema`, `envs`, `policies` and the stepping loop.
-"""
+"""Runs jobs: in this process, in a local pool, or on the user's executor. It may import `schema` and `seeding`."""

@@ -1,4 +1,4 @@
-"""Runs `record` or `derive` on a process pool. Workers write their own shards and return only progress counts."""
+"""Runs jobs on a process pool. Workers write their own shards and return only progress counts."""
 
 import concurrent.futures as futures
 import contextlib
@@ -7,16 +7,15 @@ import os
 import pickle
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
+import numpy as np
 
-from ...schema.errors import Error, warn
-from ...schema.runtime.terminal import progress_bar
+from ...schema.errors import Error
 from ...schema.write.run_writer import Progress
 from . import local_process, worker
-from .status import StatusFile
 
 _EXECUTOR_SLOTS = 256  # How many tasks may be submitted to the user's executor at once, at the least.
 _ASSUMED_WORKERS = 16  # The size of the user's executor, if `workers` does not give it.
@@ -31,7 +30,7 @@ class _RunningTask(NamedTuple):
 class WorkerPool(contextlib.ExitStack):
     """Splits runs into tasks, and runs them in local processes or on the user's executor.
 
-    Each running task occupies a slot, which is its row in the `StatusFile`. `failures` holds the first error of each
+    Each running task occupies a slot, which is its row in the status file. `failures` holds the first error of each
     run that had one, by run id. The rest of such a run is not recorded.
     """
 
@@ -48,8 +47,8 @@ class WorkerPool(contextlib.ExitStack):
         temporary = tempfile.mkdtemp(prefix="rollbook-")
         self.callback(shutil.rmtree, temporary, ignore_errors=True)
         self._status_path = os.path.join(temporary, "status")
-        self._status = StatusFile.create(self._status_path, slots)
-        self.callback(self._status.close)
+        self._status: np.ndarray = np.memmap(self._status_path, worker.STATUS, "w+", shape=slots)
+        self.callback(lambda: setattr(self, "_status", np.array(self._status)))  # Windows cannot remove a mapped file.
         self._free_slots = list(range(slots))[::-1]
         self._processes: dict[int, Any] = {}  # A loky executor with one process, by slot.
         self._running: dict[futures.Future[worker.TaskResult], _RunningTask] = {}
@@ -57,37 +56,29 @@ class WorkerPool(contextlib.ExitStack):
         self.callback(self._shut_down)
 
     def progress(self) -> Progress:
-        return self._done + self._status.total()
+        return self._done.plus(Progress(*(self._status[name].sum().item() for name in worker.PROGRESS)))
 
-    def submit(
-        self,
-        job: worker.Job,
-        run_id: str,
-        numbers: Sequence[int],
-        num_envs: int,
-        episodes_to_follow: int = 0,
-        is_simulator: bool = False,
-    ) -> None:
-        """Submit a run's episodes as tasks, waiting for free slots as needed.
+    def submit(self, job: worker.Job, episodes_to_follow: int) -> None:
+        """Submit a job's episodes as tasks, waiting for free slots as needed.
 
         `episodes_to_follow` counts the episodes of runs that will be submitted later, which allow larger tasks now.
         """
         try:
-            pickled_job = cloudpickle.dumps(job)
+            pickled_job = cloudpickle.dumps(job._replace(numbers=()))
         except (pickle.PicklingError, TypeError, RuntimeError, ValueError) as error:
             raise Error(
                 f"the environment or the policy cannot be sent to a worker: {error}. "
                 "Pass an id or a function that makes the environment, and keep open files and locks out of the policy."
             ) from error
-        for chunk in _split_episodes(numbers, episodes_to_follow, self._workers, num_envs, is_simulator):
+        for chunk in _split_episodes(job, episodes_to_follow, self._workers):
             while not self._free_slots:
                 self._collect()
-            if run_id in self.failures:
+            if job.run_id in self.failures:
                 return
             slot = self._free_slots.pop()
             executor = self._process_for(slot) if self._executor is None else self._executor
             future = executor.submit(worker.run_task, pickled_job, chunk, self._status_path, slot)
-            self._running[future] = _RunningTask(run_id, slot)
+            self._running[future] = _RunningTask(job.run_id, slot)
 
     def wait(self) -> None:
         while self._running:
@@ -99,13 +90,13 @@ class WorkerPool(contextlib.ExitStack):
             task = self._running.pop(future)
             try:
                 result = future.result()
-                self._done += result.progress
+                self._done = self._done.plus(result.progress)
                 self.warnings |= dict.fromkeys(result.warnings)
                 if result.stopped:
                     raise Error("a worker was told to stop before it had recorded its episodes.")
             except (Exception, futures.CancelledError) as error:
                 self._fail(task, error)
-            self._status.clear(task.slot)
+            self._status[task.slot] = 0
             self._free_slots.append(task.slot)
 
     def _fail(self, failed: _RunningTask, error: BaseException) -> None:
@@ -117,7 +108,7 @@ class WorkerPool(contextlib.ExitStack):
         self.failures.setdefault(failed.run_id, error)
         for task in self._running.values():
             if task.run_id == failed.run_id:
-                self._status.request_stop(task.slot)
+                self._status["stop"][task.slot] = 1
 
     def _process_for(self, slot: int) -> Any:
         """A slot's own single-process executor, so that it has its own GPU, and its death kills no other worker."""
@@ -133,7 +124,7 @@ class WorkerPool(contextlib.ExitStack):
         return self._processes[slot]
 
     def _shut_down(self) -> None:
-        self._status.request_stop_all()
+        self._status["stop"] = 1
         if self._executor is not None:
             for future in self._running:
                 future.cancel()
@@ -148,38 +139,14 @@ class WorkerPool(contextlib.ExitStack):
                 process.shutdown(wait=not all_stopped, kill_workers=not all_stopped)
 
 
-def run_in_workers(
-    tasks: Mapping[str, tuple[worker.Job, Sequence[int]]],
-    num_envs: int,
-    workers: int,
-    executor: futures.Executor | None,
-    progress: bool | None,
-    title: str,
-) -> None:
-    """Run each job, by its run's id, on its numbered episodes. The first error is raised once all have stopped."""
-    total = sum(len(numbers) for _, numbers in tasks.values())
-    with (
-        WorkerPool(workers, executor) as pool,
-        progress_bar(progress, title, total, lambda: (pool.progress().episodes, "episodes")),
-    ):
-        for run_id, (job, numbers) in tasks.items():
-            pool.submit(job, run_id, numbers, num_envs)
-        pool.wait()
-    for message in pool.warnings:
-        warn(message)
-    for error in pool.failures.values():
-        raise error
-
-
-def _split_episodes(
-    numbers: Sequence[int], episodes_to_follow: int, workers: int, num_envs: int, is_simulator: bool
-) -> Iterator[Sequence[int]]:
+def _split_episodes(job: worker.Job, episodes_to_follow: int, workers: int) -> Iterator[Sequence[int]]:
     """Split episodes into tasks: large ones first, for few shards, and small last, so that workers end together.
 
     An array simulator is slow to build and steps all its rows anyway, so each worker gets one task, of whole rounds.
     """
+    numbers, num_envs = job.numbers, job.num_envs
     rounds = math.ceil(len(numbers) / num_envs / workers)
-    min_size = rounds * num_envs if is_simulator else max(num_envs, len(numbers) // (64 * workers))
+    min_size = rounds * num_envs if job.is_simulator else max(num_envs, len(numbers) // (64 * workers))
     start = 0
     while start < len(numbers):
         size = max(min_size, math.ceil((len(numbers) - start + episodes_to_follow) / (2 * workers)))

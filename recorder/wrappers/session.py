@@ -202,7 +202,8 @@ class RecordedPlainEnv(Recorded):
     def __init__(self, env: Any, session: WrapperSession) -> None:
         super().__init__(env)  # type: ignore[call-arg]
         self._session = session
-        self._adapter: Any = adapter_for(env, None, session.writer and Scenes(session.writer, session.scene))
+        scenes = None if session.writer is None else Scenes(session.writer, session.scene)
+        self._adapter: Any = adapter_for(env, None, scenes)
 
     def log(self, **outputs: Any) -> None:
         """Store these outputs with the action of the next `step`."""

@@ -2,10 +2,14 @@
 
 import contextlib
 import functools
+from collections.abc import Sequence
+
+import numpy as np
 
 from ..errors import FileInUse, NotFound, suggest
 from ..records import FileDescription
 from ..storage.catalog import Catalog
+from ..storage.file_summary import FileSummary
 from ..storage.snapshot import Snapshot
 from ..storage.versions import version_of
 from ..write.shard import ShardWriter
@@ -31,16 +35,30 @@ def make_current(catalog: Catalog, columns: FileDescription, replaced: Snapshot 
     catalog.get(run_id)
 
 
-def discard_version(catalog: Catalog, columns: FileDescription) -> None:
-    """Remove the files of a version that never came to count."""
-    run = catalog.get(columns["run"]["id"])
-    catalog.folder.remove(run.id, *(file.key.name for file in run.replaced if version_of(file) == columns["version"]))
+def files_of_version(catalog: Catalog, columns: FileDescription) -> list[FileSummary]:
+    """The files of a version that does not count yet."""
+    return [file for file in catalog.get(columns["run"]["id"]).replaced if version_of(file) == columns["version"]]
+
+
+def discard_unfinished(catalog: Catalog, run: Snapshot, name: str, numbers: Sequence[int] | None = None) -> bool:
+    """Remove the versions of a name that a killed call left, and return whether there were any.
+
+    With `numbers`, only those that have one of these episodes go. Other processes may be adding those of the rest.
+    """
+    files = [file for file in run.replaced if file.kind == "derived" and file.description["name"] == name]
+    versions = {
+        version_of(file) for file in files if numbers is None or np.isin(file.episodes["episode"], numbers).any()
+    }
+    with contextlib.suppress(FileInUse):
+        catalog.folder.remove(run.id, *(file.key.name for file in files if version_of(file) in versions))
+    return bool(versions)
 
 
 def delete_columns(catalog: Catalog, run: Snapshot, name: str) -> None:
     catalog.folder.check_writable()
     known = [key.removeprefix("derived.") for key in run.added if key != "frame"]
-    if (name := str(name).removeprefix("derived.")) not in known:
+    had_unfinished = discard_unfinished(catalog, run, name := str(name).removeprefix("derived."))
+    if name not in known and not had_unfinished:
         raise NotFound(f"the run {run.label['name']!r} has no derived.{name}. {suggest(name, known, 'derived names')}")
     empty: FileDescription = {"kind": "derived", "run": run.description, "name": name, "version": run.next_version()}
     make_current(catalog, empty, run)

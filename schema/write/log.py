@@ -3,11 +3,12 @@
 Each append changes the log in one operation on a list. So Ctrl-C, wherever it falls, leaves no row half stored.
 """
 
+import contextlib
 import functools
 import itertools
 import sys
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -165,6 +166,16 @@ class Log:
         if episode.id in self.open:
             episode.number, episode.length = -1, 0
             self.end(episode)
+
+    @contextlib.contextmanager
+    def whole(self, episode: OpenEpisode) -> Iterator[OpenEpisode]:
+        """Begin an episode, and end it after the block. If the block raises, nothing of it is stored."""
+        self.begin(episode)
+        try:
+            yield episode
+            self.end(episode)
+        finally:
+            self.drop(episode)
 
     def add(self, episode: OpenEpisode, fields: Fields, *values: Any) -> None:
         """Add a row. `self.adders[fields](episode, *values)` does the same, a little sooner."""

@@ -3,14 +3,14 @@
 import atexit
 import collections
 import contextlib
+import operator
 import os
 import queue
 import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,18 +39,15 @@ _PROGRESS_SECONDS = 0.5
 _MIN_FLUSH_SECONDS = 0.01
 
 
-@dataclass(frozen=True)
-class Progress:
+class Progress(NamedTuple):
     """How much has been recorded, for the progress bar."""
 
     episodes: int = 0  # Finished ones.
     steps: int = 0  # Including those of episodes in progress.
     total_reward: float = 0.0  # The sum of the finished episodes' returns.
 
-    def __add__(self, other: "Progress") -> "Progress":
-        return Progress(
-            self.episodes + other.episodes, self.steps + other.steps, self.total_reward + other.total_reward
-        )
+    def plus(self, other: "Progress") -> "Progress":
+        return Progress(*map(operator.add, self, other))
 
 
 class _Job:
@@ -83,10 +80,12 @@ class RunWriter:
         *,
         with_frames: int = ALL_EPISODES,
         stored: StoredRows | None = None,
+        may_be_endless: bool = False,
     ) -> None:
+        """`stored` is for a writer that adds to episodes. `may_be_endless` warns, once, of one that may never end."""
         self.run: RunDescription = description["run"]
         self.alert = self.closed = False
-        self.may_be_endless = False  # Whether to warn, once, of an episode that may never end.
+        self._may_be_endless = may_be_endless and self.run["max_steps"] is None
         self.next_number = 0
         self.show_warning: Callable[[str], None] = warn
         self.before_close: list[Callable[[], None]] = []  # These end what the caller has open.
@@ -94,7 +93,8 @@ class RunWriter:
         self._flush_every = min(positive_number("flush_every", flush_every), threading.TIMEOUT_MAX)
         folder.check_writable()
         folder.require_run(self.run["id"])
-        self._folder = folder
+        self._folder, self._keeps_interrupted = folder, stored is None
+        self._warned: set[str] = set()
         self._warnings: collections.deque[str] = collections.deque()
         labels = self.run["labels"] if description["kind"] == "episodes" else {}
         taken = BUILT_IN_COLUMNS - {"action", "reward"} if description["kind"] == "derived" else BUILT_IN_COLUMNS
@@ -158,9 +158,11 @@ class RunWriter:
         return Progress(self.finished, steps + (vector.steps if vector else 0), self._pipeline.total_reward)
 
     def warn(self, message: str) -> None:
-        """From any thread, have the caller warned at its next `check`, where an exception does no harm."""
-        self._warnings.append(message)
-        self.alert = True
+        """From any thread, have the caller warned, once, at its next `check`, where an exception does no harm."""
+        if message not in self._warned:
+            self._warned.add(message)
+            self._warnings.append(message)
+            self.alert = True
 
     def request_stop(self) -> None:
         """From any thread, have `check` raise KeyboardInterrupt, even in a process that ignores Ctrl-C."""
@@ -233,6 +235,8 @@ class RunWriter:
             self.closed = self.alert = True
             self.before_close.clear()
             for episode in list(self.log.open.values()):
+                if not self._keeps_interrupted:
+                    self.log.drop(episode)
                 self.log.end(episode, interrupted=True)
             self._queue_block()
             self._submit(lambda: self._pipeline.work(np.inf))
@@ -272,13 +276,13 @@ class RunWriter:
         return len(self._queued) > _QUEUED_BLOCKS and sum(job.size for job in self._queued) > _QUEUED_BYTES
 
     def _hint_if_endless(self) -> None:
-        if not self.may_be_endless:
+        if not self._may_be_endless:
             return
         numbers = [episode.number for episode in self.log.open.values() if episode.length >= ENDLESS_STEPS]
         if (vector := self._pipeline.vector) is not None:
             numbers += vector.open["episode"][(vector.ages >= ENDLESS_STEPS) & (vector.open["episode"] >= 0)].tolist()
         if numbers:
-            self.may_be_endless = False
+            self._may_be_endless = False
             self.warn(
                 f"episode {numbers[0]} has passed {ENDLESS_STEPS:,} steps. If the environment never ends by itself, "
                 "stop with Ctrl-C and give max_steps."

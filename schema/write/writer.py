@@ -82,18 +82,16 @@ class Writer:
         with self._adding("episode"):
             if self._rollouts is not None:
                 writer.catch_up()  # Their episodes are numbered by the writer's thread.
-            log.begin(episode := OpenEpisode(writer.next_number, seed))
             try:
-                self._add_columns(episode, columns, reset_info)
-                episode.terminated = _end_flag("terminated", terminated, episode.length)
-                episode.truncated = _end_flag("truncated", truncated, episode.length)
-            except BaseException as error:
-                log.drop(episode)
+                with log.whole(OpenEpisode(writer.next_number, seed)) as episode:
+                    self._add_columns(episode, columns, reset_info)
+                    episode.terminated = _end_flag("terminated", terminated, episode.length)
+                    episode.truncated = _end_flag("truncated", truncated, episode.length)
+                    writer.next_number += 1
+            except Error as error:
                 if type(error) is not Error:
                     raise
                 raise Error(f"run {writer.run['name']!r}, episode {writer.next_number}: {error}") from None
-            writer.next_number += 1
-            log.end(episode)
 
     def add_rollout(
         self,

@@ -11,7 +11,7 @@ import pytest
 from mpe2 import simple_adversary_v3
 
 import rollbook
-from support import Counter, data_warnings, plain_reader, write
+from support import ROOT, Counter, data_warnings, plain_reader, publishing_each_episode, python, write
 
 
 def constant(value):
@@ -79,6 +79,43 @@ def test_the_old_values_count_until_the_new_are_whole(db):
         db.add_columns(run[1], watching, name="v", overwrite=True)
     db.add_columns(run, watching, name="v", overwrite=True)
     assert seen == [[1, 1], [1, 1]] and run.read("derived.v.r").tolist() == [2, 2]
+
+
+def kill_add_columns(db):
+    script = f"""
+import os, sys, rollbook
+sys.path.append({str(ROOT / "tests")!r})
+from support import publishing_each_episode
+with publishing_each_episode():
+    rollbook.open(sys.argv[1]).add_columns("run", lambda one: os._exit(9) if one.index == 2 else dict(r=[1]), name="v")
+"""
+    assert python("-c", script, db.path, check=False).returncode == 9
+    return set(db.path.glob("runs/*/derived-*"))
+
+
+def test_the_next_call_removes_what_a_killed_one_left(db):
+    run = write(db, lengths=[1, 1, 1])
+    assert len(kill_add_columns(db)) == 2 and "derived.v.r" not in run.columns
+    db.delete_columns(run, "v")
+    assert not list(db.path.glob("runs/*/derived-*"))
+    left = kill_add_columns(db)
+    db.add_columns(run[2], constant(2), name="v")  # Another process may still be adding those of other episodes.
+    assert len(left) == 2 and all(path.exists() for path in left)
+    db.add_columns(run[0], constant(2), name="v")
+    assert not any(path.exists() for path in left) and run.read("derived.v.r").tolist() == [2, None, 2]
+
+
+def test_a_call_whose_files_another_removes_stores_nothing(db):
+    run = write(db, lengths=[1, 1, 1])
+
+    def overtaken(episode):
+        if episode.index == 2:
+            db.add_columns(run, constant(2), name="v")
+        return constant(1)(episode)
+
+    with publishing_each_episode(), pytest.raises(rollbook.Error, match="another process"):
+        db.add_columns(run, overtaken, name="v")
+    assert run.read("derived.v.r").tolist() == [2, 2, 2] and db.verify() == []
 
 
 def test_only_the_same_function_adds_more_episodes(db):
