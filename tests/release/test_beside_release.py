@@ -23,16 +23,22 @@ TABLES = ("runs", "episodes", "agent_episodes", "interrupted_episodes", "steps")
 
 # Prints all that a database holds: a digest of each episode's columns, and of each SQL table's rows.
 READ_ALL = f"""
-import hashlib, json, sys
+import hashlib, json, re, sys
 import rollbook
 from support import contents
+
+def member(value):
+    # What a column of several types holds. It was a UNION, and is a struct.
+    if isinstance(value, dict) and all(re.match("(bigint|double|float|varchar|boolean)(_|$)", key) for key in value):
+        return next(item for item in value.values() if item is not None)
+    return value
 
 with rollbook.open(sys.argv[1], read_only=True) as db:
     assert db.verify() == []
     found = {{repr(key): digest for key, digest in contents(db).items()}}
     for table in {TABLES}:
         rows = db.sql(f"select columns(lambda name: name != 'has_scene') from {{table}}")
-        text = repr((rows.columns, sorted(map(repr, rows.fetchall()))))
+        text = repr((rows.columns, sorted(repr([*map(member, row)]) for row in rows.fetchall())))
         found[table] = hashlib.sha256(text.encode()).hexdigest()
 print(json.dumps(found))
 """
