@@ -1,17 +1,15 @@
-"""A clip is a range of the environment's steps. This finds the rows of a column that it shows, and reads only those.
+"""A clip is a range of the environment's steps. This finds the rows of a column that it shows.
 
 Wherever a clip is optional, None is the whole episode.
 """
 
 import numbers
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from ...schema.episode import Episode
 from ...schema.errors import Error, warn
 from . import clock, series
-from .series import Column
 
 
 def clip_of(episode: Episode, start: int | None, stop: int | None) -> range:
@@ -76,13 +74,14 @@ class Timeline:
         return range(first, max(first + 1, int(self.steps.searchsorted(clip.stop))))
 
 
-def read_clip(track: Episode, column: Column, clip: range | None) -> tuple[np.ndarray, range, Timeline]:
-    """The values of the rows that a clip shows, which rows those are, and the whole column's timeline."""
-    if isinstance(column, str):
-        timeline = Timeline(track, series.count_rows(track, column))
-        rows = timeline.rows_in(clip)
-        return series.read_rows(track, column, rows.start, rows.stop), rows, timeline
-    values = series.read_all(track, column)
-    timeline = Timeline(track, len(values))
-    rows = timeline.rows_in(clip)
-    return values[rows.start : rows.stop], rows, timeline
+class BlockCache:
+    """Gives one row at a time, and reads `size` of them at once, but none ahead from `stop` on."""
+
+    def __init__(self, read: Callable[[slice], Any], size: int, stop: int) -> None:
+        self._read, self._size, self._stop = read, size, stop
+        self._first, self._block = 0, ()
+
+    def __getitem__(self, row: int) -> Any:
+        if not self._first <= row < self._first + len(self._block):
+            self._first, self._block = row, self._read(slice(row, max(row + 1, min(row + self._size, self._stop))))
+        return self._block[row - self._first]

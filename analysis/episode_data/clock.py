@@ -12,9 +12,7 @@ from .series import Column
 
 def parent_episode(episode: Episode) -> Episode:
     """The episode that an agent's track belongs to, or the argument itself if it is no track."""
-    if not episode._agent:
-        return episode
-    return episode._with_agent(None)
+    return episode._with_agent(None) if episode._agent else episode
 
 
 def tracks_with(episode: Episode, column: Column) -> list[Episode]:

@@ -65,8 +65,11 @@ def build_grid(
         if series.read_rows(episode, column, 0, 1).size > _MAX_ROWS:
             raise Error(f"{column!r} has over {_MAX_ROWS:,} values a step, too many to chart. Draw it as a picture.")
         source, selection = series.parse_column(episode, column)
-    stored, rows, timeline = clips.read_clip(episode, source, clip)
-    values = series.masked_to_nan(stored)
+    stored = series.rows_of(episode, source)
+    timeline = clips.Timeline(episode, len(stored))
+    shown = timeline.rows_in(clip)
+    rows = slice(shown.start, shown.stop)
+    values = series.masked_to_nan(stored[rows])
     names = _default_labels(episode, source, values.shape[1:])
     if remainder:
         values, names = _with_remainder(values, column), [*names, "remainder"]
@@ -74,8 +77,11 @@ def build_grid(
         values = values[:, None]
     choices = chosen is True or series.base_name(column) in CHOICE_COLUMNS
     marks = _chosen_flags(episode, source, chosen, values.shape, rows) if choices or chosen is not None else None
-    maskable = choices and len(timeline.steps) == len(episode)
-    illegal = policy_outputs.illegal_choices(episode, source, values.shape, rows.start) if maskable else None
+    illegal = None
+    has_mask = "action_mask" in episode and series.base_name(source) != "action_mask"
+    if choices and has_mask and len(stored) == len(episode):
+        mask = episode.read("action_mask", rows.start, rows.stop)
+        illegal = policy_outputs.illegal_in(mask, episode, source, values.shape)
 
     axes = [*_outer_axis_names(episode, values.shape[1:-1], choices), _AxisNames("mean", names)]
     values = series.select(values, selection, column)
@@ -88,7 +94,7 @@ def build_grid(
     marks, illegal = (_select_flags(flags, selection, column, values.shape) for flags in (marks, illegal))
     values[illegal] = np.nan
     steps = range(timeline.end) if clip is None else range(clip.start, min(clip.stop, timeline.end))
-    positions = timeline.steps[rows.start : rows.stop] - steps.start
+    positions = timeline.steps[rows] - steps.start
     marks, illegal, acting = (
         _spread(flags, positions, len(steps), False) for flags in (marks, illegal, np.broadcast_to(True, values.shape))
     )
@@ -204,7 +210,7 @@ def _outer_axis_names(episode: Episode, shape: tuple[int, ...], choices: bool) -
 
 
 def _chosen_flags(
-    episode: Episode, column: Column, given: Column | bool | None, shape: tuple[int, ...], rows: range
+    episode: Episode, column: Column, given: Column | bool | None, shape: tuple[int, ...], rows: slice
 ) -> np.ndarray | None:
     """Which row of each group was chosen on each of these `rows`, or None where that is not known for certain."""
     if given is False:
@@ -218,11 +224,8 @@ def _chosen_flags(
         elif not by_choice and space and isinstance(indices, np.ndarray):
             count = 2 if space["type"] == "MultiBinary" else np.max(space.get("nvec", space.get("n", 0)))
             indices = indices - np.asarray(space.get("start", 0)) if count == shape[-1] else None
-    elif isinstance(given, str):
-        series.count_rows(episode, given)
-        indices = series.read_rows(episode, given, rows.start, rows.stop)
     else:
-        indices = series.read_all(episode, given)[rows.start : rows.stop]
+        indices = series.rows_of(episode, given)[rows]
     if isinstance(indices, np.ndarray) and indices.dtype.kind in "biu" and len(indices) == shape[0]:
         in_range = np.ma.filled((indices >= 0) & (indices < shape[-1]), True).all()
         indices = np.ma.filled(indices.astype(np.int64), -1)

@@ -1,18 +1,14 @@
 """Infers an image's layout: which axes are its height (h), width (w), colour channels (c) and stacked frames (s)."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ...schema.errors import Error, warn
+from .series import NamedRows
 
 _LAYOUTS = ("hw", "hwc", "chw", "shw", "hws", "shwc", "schw")
 _CHANNELS = (1, 3, 4)
 _MIN_SIDE = 5  # Of an image. A shorter axis holds channels or stacked frames.
 _SAMPLES = 8
-
-# Reads the rows of a column from a start to a stop.
-ReadRows = Callable[[int, int], np.ndarray]
 
 
 def check_layout(layout: str | None) -> None:
@@ -32,12 +28,12 @@ def fits(layout: str, shape: tuple[int, ...]) -> bool:
     return len(layout) == len(shape) and ("c" not in layout or shape[layout.index("c")] in _CHANNELS)
 
 
-def infer_layout(read: ReadRows, rows: int, name: str, stack_wrapper: bool, given: str | None) -> str:
+def infer_layout(rows: NamedRows | np.ndarray, name: str, stack_wrapper: bool, given: str | None) -> str:
     """The layout of one step's image: `given` if it fits, or else the one that the data shows. Raises if in doubt.
 
     `stack_wrapper` says whether the environment had a frame-stacking wrapper.
     """
-    shape = read(0, 1).shape[1:]
+    shape = rows[:1].shape[1:]
     possible = [layout for layout in _LAYOUTS if fits(layout, shape)]
     check_layout(given)
     if not possible:
@@ -47,7 +43,7 @@ def infer_layout(read: ReadRows, rows: int, name: str, stack_wrapper: bool, give
         )
     if given is not None and given not in possible:
         raise Error(f"layout={given!r} does not fit {name}, of shape {shape}. Choose from {', '.join(possible)}.")
-    found = given or (possible[0] if len(possible) == 1 else _guess_layout(read, rows, shape, name, stack_wrapper))
+    found = given or (possible[0] if len(possible) == 1 else _guess_layout(rows, shape, name, stack_wrapper))
     if found is None:
         raise Error(
             f"cannot tell which axes of {name}, of shape {shape}, are the picture. Say so with layout= (--layout), "
@@ -56,7 +52,7 @@ def infer_layout(read: ReadRows, rows: int, name: str, stack_wrapper: bool, give
     return found
 
 
-def _guess_layout(read: ReadRows, rows: int, shape: tuple[int, ...], name: str, stack_wrapper: bool) -> str | None:
+def _guess_layout(rows: NamedRows | np.ndarray, shape: tuple[int, ...], name: str, stack_wrapper: bool) -> str | None:
     """Choose among several layouts that fit a shape, or return None if the data leaves doubt."""
     first, last = shape[-3], shape[-1]
     if len(shape) == 4:
@@ -72,7 +68,7 @@ def _guess_layout(read: ReadRows, rows: int, shape: tuple[int, ...], name: str, 
         return colours
     if min(sides) <= depth:
         return None
-    newest_last, newest_first = _planes_shift(read, rows, axis)
+    newest_last, newest_first = _planes_shift(rows, axis)
     if depth != 3:
         return stack if newest_last else None
     if newest_last != newest_first:
@@ -83,15 +79,15 @@ def _guess_layout(read: ReadRows, rows: int, shape: tuple[int, ...], name: str, 
     return colours if min(sides) >= _MIN_SIDE else None
 
 
-def _planes_shift(read: ReadRows, rows: int, axis: int) -> tuple[bool, bool]:
+def _planes_shift(rows: NamedRows | np.ndarray, axis: int) -> tuple[bool, bool]:
     """Whether the planes along an axis shift by one from step to step, as in a frame stack. A few steps are sampled.
 
     The two answers are for a stack with the newest frame last, and with it first. Both hold if all planes are equal.
     """
-    newest_last = newest_first = rows > 1
-    for t in np.unique(np.linspace(0, max(0, rows - 2), _SAMPLES).astype(int)).tolist():
+    newest_last = newest_first = len(rows) > 1
+    for t in np.unique(np.linspace(0, max(0, len(rows) - 2), _SAMPLES).astype(int)).tolist():
         if newest_last or newest_first:
-            before, after = np.moveaxis(np.ma.getdata(read(t, t + 2)), axis + 1, 1)
+            before, after = np.moveaxis(np.ma.getdata(rows[t : t + 2]), axis + 1, 1)
             newest_last = newest_last and np.array_equal(after[:-1], before[1:])
             newest_first = newest_first and np.array_equal(after[1:], before[:-1])
     return newest_last, newest_first

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...schema.episode import Episode
 from ...schema.records import PolicyFacts, SpaceDescription
-from .series import Column, base_name
+from .series import Column
 
 
 def sibling_column(column: Column | None, output: str) -> str:
@@ -40,18 +40,8 @@ def uses_action_table(track: Episode, column: Column | None = None) -> bool:
     return isinstance(action, np.ndarray) and action.dtype.kind in "iu" and action.shape == np.shape(choice)
 
 
-def illegal_choices(track: Episode, column: Column, shape: tuple[int, ...], start: int = 0) -> np.ndarray | None:
-    """Which choices `action_mask` ruled out, in the column's `shape`, or None if the mask cannot be matched to them.
-
-    `shape` is that of the column's rows from `start` on.
-    """
-    if "action_mask" not in track or start + shape[0] > len(track) or base_name(column) == "action_mask":
-        return None
-    return illegal_in(track.read("action_mask", start, start + shape[0]), track, column, shape)
-
-
 def illegal_in(mask: object, track: Episode, column: Column, shape: tuple[int, ...]) -> np.ndarray | None:
-    """`illegal_choices`, from rows of `action_mask` in this track or in others like it."""
+    """Which choices rows of `action_mask` rule out, in the column's `shape`, or None if the two cannot be matched."""
     if isinstance(mask, tuple) and len({np.shape(part) for part in mask}) == 1:  # As MultiDiscrete gives it.
         mask = np.ma.stack(mask, axis=1)
     if not isinstance(mask, np.ndarray) or mask.dtype.kind not in "biuf":

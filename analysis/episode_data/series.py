@@ -134,22 +134,29 @@ def read_rows(episode: Episode, column: str, start: int | None = None, stop: int
     return select(_as_numeric(episode.read(name, start, stop), name), selection, column)
 
 
-def read_all(episode: Episode, column: Column) -> np.ndarray:
-    """All the rows of a column, an array or a function's result. There must be T or T + 1."""
+class NamedRows:
+    """The rows of a named column, which are read only as they are sliced."""
+
+    def __init__(self, episode: Episode, column: str) -> None:
+        self._episode, self._column = episode, column
+        name = parse_column(episode, column)[0]
+        self._count = int(episode._open_with_column(name).counts(name)[0])
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return read_rows(self._episode, self._column, rows.start, rows.stop)
+
+
+def rows_of(episode: Episode, column: Column) -> NamedRows | np.ndarray:
+    """The rows of a column, an array or a function's result, ready to slice. There must be T or T + 1."""
     if isinstance(column, str):
-        values = read_rows(episode, column)
+        rows: NamedRows | np.ndarray = NamedRows(episode, column)
     else:
-        values = _as_numeric(column(episode) if callable(column) else column, column)
-    check_row_count(episode, column, len(values))
-    return values
-
-
-def count_rows(episode: Episode, column: str) -> int:
-    """How many rows a named column has, without reading it. There must be T or T + 1."""
-    name = parse_column(episode, column)[0]
-    count = int(episode._open_with_column(name).counts(name)[0])
-    check_row_count(episode, column, count)
-    return count
+        rows = _as_numeric(column(episode) if callable(column) else column, column)
+    check_row_count(episode, column, len(rows))
+    return rows
 
 
 def check_row_count(episode: Episode, column: Column, count: int) -> None:

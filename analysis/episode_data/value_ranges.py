@@ -1,6 +1,6 @@
 """The range of values that a colour scale or an axis spans, such as the values for black and white in an image."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -42,8 +42,20 @@ def to_levels(values: np.ndarray, ends: Range) -> np.ndarray:
     return ((masked_to_nan(values) - low) / (high - low)).clip(0, 1)
 
 
-def image_range(smallest: float, greatest: float, dtype: np.dtype) -> Range:
-    """The usual range that an image's extremes fit without its being nearly black, or else the extremes themselves."""
+def pixel_range(blocks: Callable[[], Iterable[np.ndarray]], dtype: np.dtype, mask: bool, rendered: bool) -> Range:
+    """The values for black and white in some blocks of images, or for 0 and 1 in those of a mask.
+
+    It is the usual range that their extremes fit without their being nearly black, or else the extremes themselves.
+    """
+    if dtype == np.uint8 and not mask:
+        return 0.0, 255.0
+    if rendered and dtype.kind == "f" and (found := _rendered_range(blocks())):
+        return found
+    smallest, greatest = finite_range(blocks())
+    if smallest >= -1e-6 and greatest <= 1 + 1e-6:
+        return 0.0, 1.0
+    if mask:
+        return (0.0, 255.0) if dtype == np.uint8 else (min(smallest, 0.0), max(greatest, 0.0))
     for white in (1.0, 255.0, 65535.0) if dtype == np.uint16 else (1.0, 255.0):
         fits = smallest >= -_OVERSHOOT * white and greatest <= (1 + _OVERSHOOT) * white
         # Small signed values, such as differences between frames, are no overshoot.
@@ -52,7 +64,7 @@ def image_range(smallest: float, greatest: float, dtype: np.dtype) -> Range:
     return (smallest, greatest) if smallest < greatest else (0.0, 255.0)
 
 
-def rendered_range(blocks: Iterable[np.ndarray]) -> Range | None:
+def _rendered_range(blocks: Iterable[np.ndarray]) -> Range | None:
     """0 to 1 or 0 to 255, whichever most colours of a renderer's float frames lie in, or None for neither.
 
     The extremes do not tell, since a highlight may be many times as bright as white. Black fits both, and is left out.

@@ -17,6 +17,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
+from numpy.typing import ArrayLike
 
 from ...schema.errors import Error
 from ..episode_data.grids import Grid
@@ -159,7 +160,7 @@ class HeatmapPainter(_Chart):
 class LinePainter(_Chart):
     """Paints lines up to the current step. An agent's line joins its own steps, across the turns of other agents.
 
-    `peers` are as in `HeatmapPainter`.
+    With plans, the latest is drawn as dots from the step on which it was made. `peers` are as in `HeatmapPainter`.
     """
 
     def __init__(self, bound: BoundPanel, data: ChartData, peers: Sequence[ChartData]) -> None:
@@ -198,6 +199,8 @@ class LinePainter(_Chart):
                 text.set(text=shorten(label, 18), **PLAIN)
         self._capture(ax, [*lines, *bands])
         self._dots = [_make_dot(9, palette(i)) for i in range(count)]
+        self._plans, self._made_at = data.plans, [plan.times[0] for plan in data.plans]
+        self._marks = [_make_dot(4, palette(i), rim=False) for i in range(count)]
         self._readout_width = min(110, self._columns.stop - self._columns.start) if count == 1 else 0
 
     def paint(self, area: np.ndarray, t: int) -> None:
@@ -206,36 +209,23 @@ class LinePainter(_Chart):
         plot = area[self._top :]
         rows_so_far = int(self._times.searchsorted(t, "right"))
         self._reveal(plot, self._times[rows_so_far - 1] if rows_so_far else -0.5)
-        inside = plot[self._rows, self._columns]
-        for value, dot in zip(values, self._dots, strict=True):
-            if not math.isnan(value):
-                x, y = self._to_pixels((t, value))
-                _draw_dot(inside, dot, x - self._columns.start, len(plot) - y - self._rows.start)
+        self._mark(plot, [t], values[None], self._dots)
+        for plan in self._plans[: bisect.bisect_right(self._made_at, t)][-1:]:
+            self._mark(plot, plan.times, plan.actions, self._marks)
         if self._readout_width:
             value, right = values[0], self._columns.stop
             text_drawing.write_readout(
                 area[: self._top, right - self._readout_width : right], "-" if math.isnan(value) else f"{value:.5g}"
             )
 
-
-class PlanPainter(LinePainter):
-    """Paints the actions so far, and the latest plan from the step on which it was made."""
-
-    def __init__(self, bound: BoundPanel, data: ChartData, peers: Sequence[ChartData]) -> None:
-        super().__init__(bound, data, peers)
-        self._plans, self._made_at = data.plans, [plan.times[0] for plan in data.plans]
-        self._marks = [
-            _Dot(np.broadcast_to(dot.colours[4, 4], (4, 4, 3)), _make_dot(4, "k").opacity) for dot in self._dots
-        ]
-
-    def paint(self, area: np.ndarray, t: int) -> None:
-        super().paint(area, t)
-        plot = area[self._top :]
+    def _mark(self, plot: np.ndarray, times: ArrayLike, values: np.ndarray, dots: Sequence[_Dot]) -> None:
+        """Draw each line's dot at its values [times, lines]."""
         inside = plot[self._rows, self._columns]
-        for times, actions in self._plans[: bisect.bisect_right(self._made_at, t)][-1:]:
-            for values, mark in zip(actions.T, self._marks, strict=True):
-                for x, y in self._to_pixels(np.column_stack([times, values])[np.isfinite(values)]).tolist():
-                    _draw_dot(inside, mark, x - self._columns.start, len(plot) - y - self._rows.start)
+        points = np.stack(np.broadcast_arrays(times, values.T), axis=-1)  # [lines, times, 2]
+        pixels = self._to_pixels(_inf_to_nan(points.reshape(-1, 2))).reshape(points.shape)
+        for dot, own in zip(dots, pixels.tolist(), strict=True):
+            for x, y in own:
+                _draw_dot(inside, dot, x - self._columns.start, len(plot) - y - self._rows.start)
 
 
 def _set_value_axis(ax: Axes, values: Sequence[np.ndarray], vmin: float | None, vmax: float | None) -> None:
@@ -272,23 +262,20 @@ def _downsample(times: np.ndarray, values: np.ndarray, max_bins: int) -> tuple[n
     return ends.repeat(2), np.column_stack([lows, highs]).ravel()
 
 
-def _make_dot(diameter: int, colour: ColorType) -> _Dot:
-    """An antialiased dot with a white rim."""
+def _make_dot(diameter: int, colour: ColorType, rim: bool = True) -> _Dot:
+    """An antialiased dot, by default with a white rim."""
     offsets = np.arange(diameter) - (diameter - 1) / 2
     distance = np.hypot(*np.meshgrid(offsets, offsets))[..., None]
-    core = (diameter * 0.4 + 0.5 - distance).clip(0, 1)
+    core = (diameter * 0.4 + 0.5 - distance).clip(0, 1) if rim else np.ones_like(distance)
     return _Dot(255 * (core * np.array(to_rgb(colour)) + 1 - core), (diameter / 2 + 0.5 - distance).clip(0, 1))
 
 
 def _draw_dot(area: np.ndarray, dot: _Dot, x: float, y: float) -> None:
-    """Blend a dot into `area`, centred on (x, y) and clipped at the edges."""
+    """Blend a dot into `area`, centred on (x, y) and clipped at the edges. At NaN nothing is drawn."""
     colours, opacity = dot
     size = len(colours)
     if -size < x < area.shape[1] + size and -size < y < len(area) + size:
         left, top = round(x - size / 2), round(y - size / 2)
         patch = area[max(0, top) : max(0, top + size), max(0, left) : max(0, left + size)]
-        part = (
-            slice(max(0, -top), max(0, -top) + len(patch)),
-            slice(max(0, -left), max(0, -left) + patch.shape[1]),
-        )
+        part = np.s_[max(0, -top) : max(0, -top) + len(patch), max(0, -left) : max(0, -left) + patch.shape[1]]
         patch[...] = colours[part] * opacity[part] + patch * (1 - opacity[part])

@@ -1,6 +1,6 @@
 """Reads stored images of any layout and value range as RGB, a block of rows at a time, and paints them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Protocol
 
 import numpy as np
@@ -8,9 +8,9 @@ from matplotlib.colors import to_rgb
 from PIL import Image
 
 from ...schema.episode import Episode
-from ...schema.errors import Error, warn
+from ...schema.errors import warn
 from ..episode_data import series, value_ranges
-from ..episode_data.clips import Timeline
+from ..episode_data.clips import BlockCache, Timeline
 from ..episode_data.image_layouts import fits, infer_layout
 from ..episode_data.value_ranges import Range
 from ..plots.colours import BLANK_COLOUR, colour_table
@@ -43,17 +43,11 @@ class ImageColumn:
     def __init__(
         self, episode: Episode, panel: Picture, layout: str | None = None, mask: bool = False, clip: range | None = None
     ) -> None:
-        self._episode, self._column = episode, panel.column
-        self._all_rows = None if isinstance(panel.column, str) else series.read_all(episode, panel.column)
-        self._first, self._block = 0, self._read(0, 1)
-        if not len(self._block):
-            raise Error(f"{series.caption(episode)} has no steps to draw.")
-        self._block_rows = max(1, _BLOCK_BYTES // self._block.nbytes)
-        final = self._read(len(episode), len(episode) + 1)
-        self.rows = len(episode) + len(final)
-        self.last = len(episode) - bool(np.ma.getmaskarray(final).all())
-        self._shown = range(self.rows) if clip is None else Timeline(episode, self.rows).rows_in(clip)
-        self.shape: tuple[int, ...] = self._block.shape[1:]
+        stored = series.rows_of(episode, panel.column)
+        first = stored[:1]
+        self.shape: tuple[int, ...] = first.shape[1:]
+        self.rows = len(stored)
+        self.last = len(episode) - bool(np.ma.getmaskarray(stored[len(episode) :]).all())
         name, root = series.name_in_errors(panel.column), series.root_name(panel.column)
         mask = mask or root == "mask"
         wrappers = [wrapper["name"].lower() for wrapper in episode.run.provenance["wrappers"]]
@@ -62,12 +56,19 @@ class ImageColumn:
             root == "frame" or len(self.shape) == 2 or (mask and (1 in self.shape or not fits(layout, self.shape)))
         ):
             layout = None
-        self.layout = infer_layout(self._read, self.rows, name, stack_wrapper, panel.layout or layout)
+        self.layout = infer_layout(stored, name, stack_wrapper, panel.layout or layout)
         self.uses_given_layout = layout is not None and panel.layout is None
-        in_colour = self._pixels(self._block).shape[-1] == 3
+        shown, size = Timeline(episode, self.rows).rows_in(clip), max(1, _BLOCK_BYTES // first.nbytes)
+        self._images = BlockCache(lambda rows: self._pixels(stored[rows]), size, shown.stop)
+        in_colour = self._pixels(first).shape[-1] == 3
         # One range for the whole clip, so that the picture does not flicker. With both limits, nothing is read for it.
-        is_given = panel.vmin is not None and panel.vmax is not None
-        inferred = (0.0, 1.0) if is_given else self._inferred_range(mask, rendered=root == "frame" and in_colour)
+        inferred = (0.0, 1.0)
+        if panel.vmin is None or panel.vmax is None:
+
+            def blocks() -> Iterable[np.ndarray]:
+                return (self._pixels(stored[start : min(start + size, shown.stop)]) for start in shown[::size])
+
+            inferred = value_ranges.pixel_range(blocks, first.dtype, mask, rendered=root == "frame" and in_colour)
         self.range = value_ranges.with_limits(inferred, panel.vmin, panel.vmax)
         self._colours = None
         if panel.cmap is not None:
@@ -77,20 +78,14 @@ class ImageColumn:
 
     def levels(self, row: int) -> np.ndarray:
         """One image scaled to 0 for black and 1 for white, with NaN where a value is missing."""
-        return value_ranges.to_levels(self._values(row), self.range).astype(np.float32, copy=False)
+        return value_ranges.to_levels(self._images[row], self.range).astype(np.float32, copy=False)
 
     def rgb(self, row: int) -> np.ndarray:
-        image = self._values(row)
+        image = self._images[row]
         if type(image) is np.ndarray and image.dtype == np.uint8 and self.range == (0, 255):
             return self._to_rgb(image)
         levels = self.levels(row)
         return mark_missing(self._to_rgb(to_bytes(levels)), levels)
-
-    def _values(self, row: int) -> np.ndarray:
-        """One image with its stored values, [height, width, 1 or 3]. Of a frame stack, it is the newest frame."""
-        if not self._first <= row < self._first + len(self._block):
-            self._first, self._block = row, self._read_block(row)
-        return self._pixels(self._block)[row - self._first]
 
     def _pixels(self, rows: np.ndarray) -> np.ndarray:
         """Stored rows as [rows, height, width, 1 or 3], without alpha and the older frames of a stack."""
@@ -104,32 +99,6 @@ class ImageColumn:
         if image.shape[2] == 3:
             return image
         return image.repeat(3, axis=2) if self._colours is None else self._colours[image[..., 0]]
-
-    def _read(self, start: int, stop: int) -> np.ndarray:
-        if self._all_rows is not None:
-            return self._all_rows[start:stop]
-        assert isinstance(self._column, str)
-        return series.read_rows(self._episode, self._column, start, stop)
-
-    def _read_block(self, start: int) -> np.ndarray:
-        return self._read(start, max(start + 1, min(start + self._block_rows, self._shown.stop)))
-
-    def _blocks(self) -> Iterator[np.ndarray]:
-        for start in self._shown[:: self._block_rows]:
-            yield self._pixels(self._read_block(start))
-
-    def _inferred_range(self, mask: bool, rendered: bool) -> Range:
-        dtype = self._block.dtype
-        if dtype == np.uint8 and not mask:
-            return 0.0, 255.0
-        if rendered and dtype.kind == "f" and (found := value_ranges.rendered_range(self._blocks())):
-            return found
-        smallest, greatest = value_ranges.finite_range(self._blocks())
-        if smallest >= -1e-6 and greatest <= 1 + 1e-6:
-            return 0.0, 1.0
-        if mask:
-            return (0.0, 255.0) if dtype == np.uint8 else (min(smallest, 0.0), max(greatest, 0.0))
-        return value_ranges.image_range(smallest, greatest, dtype)
 
 
 def to_bytes(levels: np.ndarray) -> np.ndarray:

@@ -18,8 +18,8 @@ class MaskedImages:
 
     def __init__(self, episode: Episode, panel: Mask, layout: str | None, clip: range) -> None:
         over = panel.over if isinstance(panel.over, Picture) else Picture(panel.over)
-        column = panel.column if isinstance(panel.column, str) else series.read_all(episode, panel.column)
-        shape = (series.read_rows(episode, column, 0, 1) if isinstance(column, str) else column).shape[1:]
+        rows = series.rows_of(episode, panel.column)
+        column, shape = rows if isinstance(rows, np.ndarray) else panel.column, rows[:1].shape[1:]
         name = series.column_name(panel.column) or "the mask"
         if len(shape) < 2:
             raise Error(f"{name} has shape {shape}, so it is no map of an image. Draw it as a Heatmap, or reshape it.")
@@ -35,9 +35,8 @@ class MaskedImages:
                 f"{name} has shape {shape}, which is more than one map. "
                 "Pick one or average them, as in Mask('mask[0]') or Mask('mask[mean]') (--mask)."
             )
-        self._masks = ImageColumn(
-            episode, Picture(column, layout=mask_layout, vmin=panel.vmin, vmax=panel.vmax), mask=True, clip=clip
-        )
+        as_picture = Picture(column, layout=mask_layout, vmin=panel.vmin, vmax=panel.vmax)
+        self._masks = ImageColumn(episode, as_picture, mask=True, clip=clip)
         self._style = panel.style
         self._colours = colour_map(panel.cmap)(np.arange(256) / 255)[:, :3].astype(np.float32)
         self.rows, self.last = min(self._images.rows, self._masks.rows), min(self._images.last, self._masks.last)

@@ -14,7 +14,7 @@ from ..episode_data import clips, clock, grids, plans, series
 from ..episode_data.image_layouts import check_layout
 from ..plots.labels import format_return
 from . import text_drawing
-from .charts import ChartData, HeatmapPainter, LinePainter, PlanPainter
+from .charts import ChartData, HeatmapPainter, LinePainter
 from .images import ImageColumn, ImageSource, PicturePainter
 from .masks import MaskedImages
 from .panels import BoundPanel, Heatmap, Line, Mask, PanelsArgument, Picture, Plan, Text, View, bind_panels, std_column
@@ -57,17 +57,14 @@ def make_painters(
 
     def make_painter(bound: BoundPanel, siblings: Sequence[BoundPanel], clip: range) -> Painter:
         track, panel = bound
-        if isinstance(panel, Heatmap):
-            return HeatmapPainter(bound, data[id(bound)], peers[_peer_key(panel)])
-        if isinstance(panel, Line):
-            return (PlanPainter if isinstance(panel, Plan) else LinePainter)(
-                bound, data[id(bound)], peers[_peer_key(panel)]
-            )
+        if isinstance(panel, Heatmap | Line):
+            painter = HeatmapPainter if isinstance(panel, Heatmap) else LinePainter
+            return painter(bound, data[id(bound)], peers[_peer_key(panel)])
         if isinstance(panel, Text):
             return TextPainter(bound, clip)
         source: ImageSource
         if isinstance(panel, View):
-            source = ViewImages(track, panel, clip.start, clip.stop)
+            source = ViewImages(track, panel, clip)
         elif isinstance(panel, Picture):
             source = ImageColumn(track, panel, layout, clip=clip)
         else:
@@ -78,7 +75,7 @@ def make_painters(
         only_image = sum(isinstance(other.panel, Picture | Mask | View) for other in siblings) == 1
         needs_no_title = bare or (only_image and name == bound.name and not track._agent)
         title = "" if panel.title is None and needs_no_title else bound.title(name)
-        if isinstance(panel, View):
+        if isinstance(panel, View):  # It is drawn at its size.
             return PicturePainter(track, source, clip, None, title, enlarge=False)
         return PicturePainter(track, source, clip, panel.size, title, enlarge=not bare)
 

@@ -269,10 +269,9 @@ def _only_mask(episode: Episode) -> str:
 
 def panels_by_shape(episode: Episode, column: Column) -> list[Panel]:
     """The panels that suit a column, judging by its name and the shape of one step."""
-    named = isinstance(column, str)
-    if named and plans.is_plan(episode, str(column)):
+    if isinstance(column, str) and plans.is_plan(episode, column):
         return [Plan(column)]
-    shape = (series.read_rows(episode, str(column), 0, 1) if named else series.read_all(episode, column)).shape[1:]
+    shape = series.rows_of(episode, column)[:1].shape[1:]
     if series.base_name(column) in CHOICE_COLUMNS and shape:
         return [Heatmap(column)]
     root = series.root_name(column)

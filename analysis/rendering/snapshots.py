@@ -4,8 +4,8 @@ import collections
 import re
 from pathlib import Path
 
-import imageio.v3 as imageio
 import numpy as np
+from PIL import Image
 
 from ...schema.arguments import whole_number
 from ...schema.episode import Episode
@@ -62,15 +62,16 @@ def snapshots(
         painter.prepare(canvas)
         painter.paint(canvas, t)
         with creating(target) as temporary:
-            temporary.write_bytes(imageio.imwrite("<bytes>", canvas, extension=".png"))
+            Image.fromarray(canvas).save(temporary, "PNG")
     return [target for target, _, _ in jobs]
 
 
 def default_snapshot_columns(episode: Episode) -> list[str]:
     """The four views of an image mask if the episode has one, or else what a video shows by default."""
     if masks := mask_columns(episode):
-        first = clock.tracks_with(episode, masks[0])[0].read(masks[0], 0, 1)
-        if isinstance(first, np.ndarray) and first.ndim > 2:
+        track = clock.tracks_with(episode, masks[0])[0]
+        firsts = (track.read(column, 0, 1) for column in (masks[0], "observation"))
+        if all(isinstance(first, np.ndarray) and first.ndim > 2 for first in firsts):
             return ["observation", "mask", "masked", "attention"]
     return default_columns(episode)
 

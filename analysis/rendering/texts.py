@@ -2,17 +2,18 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
+from ...schema.episode import Episode
 from ...schema.errors import Error, warn
 from ...schema.runtime.terminal import printable
 from ..episode_data import series
-from ..episode_data.clips import Timeline
+from ..episode_data.clips import BlockCache, Timeline
 from ..plots.labels import default_font
 from . import text_drawing
 from .panels import BoundPanel
@@ -38,20 +39,14 @@ class TextPainter:
     """Paints each step's text. An agent's is blank before its first step, and grey while it does not act."""
 
     def __init__(self, bound: BoundPanel, clip: range) -> None:
-        self._track, self._column = bound.track, bound.panel.column
         self.size = bound.panel.size or _DEFAULT_SIZE
         self._title = bound.title(bound.name)
-        self._given: Sequence[Any] = ()
-        if isinstance(self._column, str):
-            self._timeline = Timeline(self._track, series.count_rows(self._track, self._column))
-        else:
-            given = self._column(self._track) if callable(self._column) else self._column
-            if isinstance(given, str) or not isinstance(given, Sequence | np.ndarray):
-                raise Error(f"a Text panel needs a column's name, or a text for each step, not {given!r:.80}.")
-            series.check_row_count(self._track, self._column, len(given))
-            self._given, self._timeline = list(given), Timeline(self._track, len(given))
-        self._rows = self._timeline.rows_in(clip)
-        self._first, self._block = self._rows.start, self._read(self._rows.start)
+        read, count = _reader(bound.track, bound.panel.column)
+        series.check_row_count(bound.track, bound.panel.column, count)
+        self._timeline = Timeline(bound.track, count)
+        shown = self._timeline.rows_in(clip)
+        self._values = BlockCache(read, _BLOCK_ROWS, shown.stop)
+        self._values[shown.start]  # A column that cannot be shown fails here, before anything is written.
         self._warned = False
 
     def has_own_row(self, t: int) -> bool:
@@ -66,8 +61,8 @@ class TextPainter:
         image = Image.new("RGB", body.shape[1::-1], "#f5f5f5")
         row, current = self._timeline.row_at(t)
         if row >= 0:
-            text = self._text(row)
-            lines = [("no value", True)] if text is None else fit(text, image.width - _PADDING, image.height)
+            is_absent = (value := self._values[row]) is None or value is np.ma.masked
+            lines = [("no value", True)] if is_absent else fit(str(value), image.width - _PADDING, image.height)
             for number, (line, is_remark) in enumerate(lines):
                 self._draw_line(image, line, number, _GREY if is_remark or not current else "black")
         body[...] = np.asarray(image)
@@ -86,21 +81,19 @@ class TextPainter:
             ImageDraw.Draw(image).text((x, baseline), text, colour, font, anchor="ls")
             x += font.getlength(text)
 
-    def _text(self, row: int) -> str | None:
-        if not self._first <= row < self._first + len(self._block):
-            self._first, self._block = row, self._read(row)
-        value = self._block[row - self._first]
-        return None if value is None or value is np.ma.masked else str(value)
 
-    def _read(self, start: int) -> Sequence[Any]:
-        stop = max(start + 1, min(start + _BLOCK_ROWS, self._rows.stop))
-        if not isinstance(self._column, str):
-            return self._given[start:stop]
-        if self._column not in self._track:  # It has brackets.
-            return list(series.read_rows(self._track, self._column, start, stop))
-        values = self._track.read(self._column, start, stop)
-        series.check_no_fields(values, self._column)
-        return list(values)
+def _reader(track: Episode, column: series.Column) -> tuple[Callable[[slice], Any], int]:
+    """A function that gives some rows of a column, which may hold anything, and how many rows there are."""
+    if not isinstance(column, str):
+        given = column(track) if callable(column) else column
+        if isinstance(given, str) or not isinstance(given, Sequence | np.ndarray):
+            raise Error(f"a Text panel needs a column's name, or a text for each step, not {given!r:.80}.")
+        return list(given).__getitem__, len(given)
+    numbers = series.NamedRows(track, column)
+    if column not in track:  # It has brackets.
+        return numbers.__getitem__, len(numbers)
+    series.check_no_fields(track.read(column, 0, 1), column)
+    return lambda rows: track.read(column, rows.start, rows.stop), len(numbers)
 
 
 def fit(text: str, width: int, height: int) -> list[tuple[str, bool]]:

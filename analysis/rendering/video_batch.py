@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import FIRST_EXCEPTION, CancelledError, ThreadPoolExecutor, wait
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
+from typing import Any
 
 from ...schema.arguments import whole_number
 from ...schema.episode import Episode
@@ -101,27 +101,8 @@ def videos(
     return [VideoPath(target) for target in targets]
 
 
-class _VideoOptions(TypedDict):
-    """The keyword arguments that `video` and `videos` share."""
-
-    panels: PanelsArgument
-    start: int | None
-    stop: int | None
-    fps: float | None
-    layout: str | None
-    overwrite: bool
-    progress: bool | None
-
-
 def write_to_file_or_folder(
-    episodes: Any,
-    path: str,
-    *,
-    grid: bool,
-    around: int,
-    format: str,
-    workers: int | None,
-    **options: Unpack[_VideoOptions],
+    episodes: Any, path: str, *, grid: bool, around: int, format: str, workers: int | None, **options: Any
 ) -> list[Path]:
     """Write a video of each episode into a folder, or one video: of a single episode, or of all or their moments."""
     if is_folder(path) and not grid:

@@ -115,17 +115,11 @@ class _Stage:
             data.light_xpos[light], data.light_xdir[light], _ = aim_of(fields, poses, "light", light)
         data.cam_xpos[0], forward, up = camera.aim
         data.cam_xmat[0] = np.column_stack([np.cross(forward, up), up, -forward]).ravel()
-        model.cam_fovy[0], model.cam_sensorsize[0], model.cam_intrinsic[0] = (
-            camera.fovy,
-            camera.sensor,
-            camera.intrinsic,
-        )
-        getattr(model, "cam_projection" if hasattr(model, "cam_projection") else "cam_orthographic")[0] = (
-            camera.is_orthographic
-        )
-        mujoco.mjv_updateScene(
-            model, data, mujoco.MjvOption(), None, self._camera, mujoco.mjtCatBit.mjCAT_ALL, self._scene
-        )
+        model.cam_fovy[0], model.cam_sensorsize[0] = camera.fovy, camera.sensor
+        model.cam_intrinsic[0] = camera.intrinsic
+        _either(model, "cam_projection", "cam_orthographic")[0] = camera.is_orthographic
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjv_updateScene(model, data, mujoco.MjvOption(), None, self._camera, everything, self._scene)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         mujoco.mjr_render(self._area, self._scene, self._context)
         picture = np.empty((self._area.height, self._area.width, 3), np.uint8)
@@ -144,6 +138,11 @@ class _Stage:
                 getattr(model, f"{kind}_{attribute}")[:] = fields[name][own]
 
 
+def _either(model: Any, name: str, older_name: str) -> np.ndarray:
+    """An array of the model that MuJoCo has renamed."""
+    return getattr(model, name if hasattr(model, name) else older_name)
+
+
 def _by_kind(scene: Model) -> dict[str, np.ndarray]:
     """Which shapes are MuJoCo's geoms, and which its sites."""
     is_site = (scene.fields["shape_is_marker"] != 0) & ~np.isin(scene.fields["shape_kind"], (0, _MESH, _TERRAIN))
@@ -154,13 +153,8 @@ def _compiled(scene: Model) -> Any:
     spec, fields = mujoco.MjSpec(), scene.fields
     for number, texture in enumerate(scene.textures):
         height, width, channels = texture["pixels"].shape
-        added = spec.add_texture(
-            name=f"{number}",
-            type=mujoco.mjtTexture(int(texture["kind"])),
-            width=width,
-            height=height,
-            nchannel=channels,
-        )
+        kind = mujoco.mjtTexture(int(texture["kind"]))
+        added = spec.add_texture(name=f"{number}", type=kind, width=width, height=height, nchannel=channels)
         added.data = texture["pixels"].tobytes()
     for number in range(len(fields["material_color"])):
         spec.add_material(name=f"{number}")
@@ -182,17 +176,13 @@ def _compiled(scene: Model) -> Any:
         if is_site:
             spec.worldbody.add_site(**shape)
         else:
-            names = (
-                {"meshname": f"{asset}"} if kind == _MESH else {"hfieldname": f"{asset}"} if kind == _TERRAIN else {}
-            )
+            names = {_MESH: {"meshname": f"{asset}"}, _TERRAIN: {"hfieldname": f"{asset}"}}.get(kind, {})
             spec.worldbody.add_geom(**shape, **names, contype=0, conaffinity=0)
     for _ in fields["light_aim"]:
         spec.worldbody.add_light()
     spec.worldbody.add_camera()
     model = spec.compile()
-    getattr(model, "light_type" if hasattr(model, "light_type") else "light_directional")[:] = fields[
-        "light_is_directional"
-    ]
+    _either(model, "light_type", "light_directional")[:] = fields["light_is_directional"]
     if hasattr(model, "tex_colorspace"):
         model.tex_colorspace[:] = [1 + texture["is_srgb"] for texture in scene.textures]
     for number, mesh in enumerate(scene.meshes):

@@ -210,3 +210,8 @@ def test_mistakes(db, tmp_path, masks, options, message):
     assert not (tmp_path / "out").exists()
     with pytest.raises(rollbook.Error, match="style must be"):
         Mask(style="jet")
+
+
+def test_default_snapshots_need_an_image_under_the_mask(db, tmp_path):
+    episode = write(db, mask=lambda n: np.ones((n, 4, 6)))[0]
+    assert [path.name for path in analysis.snapshots(episode, tmp_path)] == ["run-episode0-step0-reward.png"]

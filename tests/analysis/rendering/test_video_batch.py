@@ -75,7 +75,7 @@ def test_ctrl_c_abandons_the_videos_under_way(db, tmp_path, monkeypatch):
     def wait_for_stop(writer, t):
         if t == 2:
             started.set()
-            writer._stop.wait(60)
+            writer._cancelled.wait(60)
         return picture(writer, t)
 
     def interrupt(*_, **__):
