@@ -3,9 +3,9 @@
 import os
 
 import gymnasium as gym
-import imageio.v3 as imageio
 import numpy as np
 import pytest
+from PIL import Image
 from scene_envs import Changing, difference
 
 import rollbook
@@ -22,7 +22,7 @@ def run(db):
 
 def test_a_video_and_snapshots_show_the_scene_where_there_are_no_frames(run, tmp_path):
     for t, path in enumerate(analysis.snapshots(run[0], tmp_path / "stills", every=1)):
-        assert np.array_equal(imageio.imread(path), analysis.draw(run[0], t))
+        assert np.array_equal(Image.open(path), analysis.draw(run[0], t))
     grid = analysis.video(run, tmp_path / "grid.mp4", panels=["frame", "reward"], start=1, stop=3)
     assert pictures_in(grid)[0] == 3
 
@@ -31,7 +31,7 @@ def test_the_commands_take_cameras(cli, run, tmp_path):
     words = "snapshots lab --episode 1 -o stills --start 2 --no-shadows --camera chase --camera"
     paths = cli(words, '{"azimuth": 10, "body": "pole"}').out.split()
     for path, camera in zip(paths, ("chase", {"azimuth": 10, "body": "pole"}), strict=True):
-        assert np.array_equal(imageio.imread(path), analysis.draw(run[1], 2, camera=camera, shadows=False))
+        assert np.array_equal(Image.open(path), analysis.draw(run[1], 2, camera=camera, shadows=False))
     assert not cli("video lab --episode 0 -o v.mp4 --camera track").err
     assert "Did you mean 'chase'" in cli("video lab --episode 0 -o w.mp4 --camera chose", fails=True).err
     cli("record lab Hopper-v5 --name plain --no-scene")

@@ -1,6 +1,7 @@
 """The routes of the player: an episode's header, its charts, pictures and scene, and its video."""
 
 import functools
+import io
 import json
 import re
 import shutil
@@ -11,8 +12,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import TypeVar
 
-import imageio.v3 as imageio
 import numpy as np
+from PIL import Image
 from starlette.background import BackgroundTask
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
@@ -126,7 +127,8 @@ class PlayerRoutes:
         if not _ROWS.fullmatch(rows):
             raise NotFound(f"there are no pictures in the rows {rows!r:.80}.")
         strip = np.concatenate([layer.rgb(int(row)) for row in rows.split("-")])
-        return Response(imageio.imwrite("<bytes>", strip, extension=".png", compress_level=1), media_type="image/png")
+        Image.fromarray(strip).save(file := io.BytesIO(), "PNG", compress_level=1)
+        return Response(file.getvalue(), media_type="image/png")
 
     def _scene(self, request: Request) -> Response:
         return json_response(scene_tile(self._playback(request).episode, request.path_params["index"]))
