@@ -162,8 +162,8 @@ class Episode:
     def _read(self, column: str, start: int | None, stop: int | None) -> Any:
         if start is None and stop is None and isinstance(column, str) and not self._interrupted:
             self._use_latest_snapshot()
-            (snapshot, position), key = self._location, (column, self._agent)
-            ahead = snapshot.ahead.get(key) or snapshot.ahead.setdefault(key, ReadAhead())
+            (snapshot, position), key = self._location, (ReadAhead, column, self._agent)
+            ahead = snapshot.cache.get(key) or snapshot.cache.setdefault(key, ReadAhead())
             if (rows := ahead.take(snapshot, position, self._agent, column)) is not None:
                 return rows
         columns = self._open_with_column(column)

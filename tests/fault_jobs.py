@@ -11,7 +11,6 @@ import time
 import warnings
 from pathlib import Path
 
-import duckdb
 import numpy as np
 
 import rollbook
@@ -153,10 +152,7 @@ def write_part(path, part, parts, episodes, start):
 
 
 def keep_reading(path, start, stop, compacting, pipe):
-    """Queries until told to stop. Every answer must be consistent, and none smaller than the one before.
-
-    `compacting` is None if nobody compacts, and else says whether this reader does.
-    """
+    """Queries until told to stop. Every answer must be consistent, and none smaller than the one before."""
     warnings.simplefilter("error", rollbook.DataWarning)
     warnings.filterwarnings("ignore", ".* is incomplete")
     db, counts = rollbook.open(path), [0]
@@ -166,12 +162,7 @@ def keep_reading(path, start, stop, compacting, pipe):
     start.wait()
     while not stop.is_set() or len(counts) < 3:
         if (path / "rollbook.json").exists():
-            relation = db.sql(query)
-            try:
-                [(count, wrong)] = relation.fetchall()
-            except duckdb.IOException:  # A relation is valid until a compaction.
-                assert compacting is False
-                continue
+            [(count, wrong)] = db.sql(query).fetchall()
             assert count >= counts[-1] and not wrong
             counts.append(count)
             for episode in db.episodes(order_by="random()", limit=3):

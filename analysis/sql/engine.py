@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import difflib
 import functools
 import itertools
 import os
@@ -15,18 +14,19 @@ import duckdb
 import pyarrow as pa
 
 from ...schema.description import random_id
-from ...schema.errors import Error, suggest, warn
-from ...schema.layout import NARROW_VALUES
+from ...schema.errors import Error, warn
 from ...schema.storage.catalog import Catalog
 from ...schema.storage.scratch import SPILL
 from ...schema.storage.snapshot import Snapshot
+from .advice import explain_cast, explain_error, missing_table
 from .column_cache import ColumnCache
 from .origins import Origin, set_origin
 from .step_columns import NamedRun
 from .tables import RESERVED_TABLES, TABLE_NAMES, TableSet
-from .types import MAX_FIELDS, SqlType, is_mixed, mixed_advice
+from .types import SqlType
 
 QueryParams = Sequence[Any] | Mapping[str, Any] | None  # The values of a query's `?` or `$name` placeholders.
+Preparing = Callable[[], contextlib.AbstractContextManager[None]]
 
 # The cast to DOUBLE[] rejects a list of lists, which would otherwise be compared as a whole.
 MACROS = """
@@ -42,7 +42,6 @@ _LISTS_TABLES = re.compile(r"\b(show\s+(all|tables)|information_schema|duckdb_(v
 _READS_TABLE = re.compile(r"\b(?:from|join)\s+(\w+)", re.IGNORECASE)
 _STRING = re.compile(r"'((?:[^']|'')*)'")
 _RAISED_IN_SCAN = re.compile(r"^rollbook\.[\w.]+: (.*)", re.MULTILINE)  # DuckDB passes on the traceback as text.
-_UNKNOWN_NAME = re.compile(r'(?:Referenced column|Referenced table|column named|find key|extract field) ["\']([^"\']+)')
 # For sorting episodes. Any type but a float has no NaN.
 _SORT_MACROS = """
 CREATE MACRO _is_nan(x DOUBLE) AS isnan(x), (x) AS typeof(x) = 'FLOAT' AND x::VARCHAR LIKE '%nan';
@@ -57,21 +56,13 @@ def connect(**config: str) -> duckdb.DuckDBPyConnection:
     return duckdb.connect(config={"autoinstall_known_extensions": False, "python_enable_replacements": False, **config})
 
 
-def _explain_cast(message: str) -> str:
-    """A comparison of text with a column of several types fails only once it runs. This adds the cure."""
-    struct = re.match(r"Conversion Error: .* STRUCT\((.*)\)", message)
-    if struct and is_mixed(members := re.findall(r'(?:^|, )"?(\w+)"? ', struct[1])):
-        return f"{message}\n{mixed_advice('', max(members))}"
-    return message
-
-
 @contextlib.contextmanager
-def sql_errors(explain: Callable[[str], str] = _explain_cast) -> Iterator[None]:
+def sql_errors(explain: Callable[[str], str] = explain_cast) -> Iterator[None]:
     """Re-raises DuckDB's errors as rollbook's. Relations are lazy, so some errors appear only when rows are fetched."""
     try:
         yield
     except duckdb.Error as error:
-        raise Error(own[1] if (own := _RAISED_IN_SCAN.search(str(error))) else explain(str(error))) from None
+        raise Error(own[-1] if (own := _RAISED_IN_SCAN.findall(str(error))) else explain(str(error))) from None
     except RuntimeError as error:
         if str(error) == "Query interrupted":  # How DuckDB reports Ctrl-C.
             raise KeyboardInterrupt from None
@@ -85,7 +76,7 @@ def first_rows(relation: duckdb.DuckDBPyRelation, count: int) -> Iterator[tuple[
     def with_own_line(message: str) -> str:
         """DuckDB has put the query inside another, and counts the lines of that."""
         added = limited.sql_query().rpartition(relation.sql_query())[0].count("\n")
-        return re.sub(r"(?m)^LINE (\d+)", lambda found: f"LINE {int(found[1]) - added}", _explain_cast(message))
+        return re.sub(r"(?m)^LINE (\d+)", lambda found: f"LINE {int(found[1]) - added}", explain_cast(message))
 
     with sql_errors(with_own_line):
         yield from limited.iter_rows()
@@ -130,10 +121,13 @@ def as_table(rows: Any, name: str) -> pa.Table:
 
 
 class Engine:
-    """One database's DuckDB connection. Each query sees the built-in tables for the runs that it is given."""
+    """One database's DuckDB connection. Each query sees the built-in tables for the runs that it is given.
 
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    `preparing()` surrounds the work that depends on the database and not on the query.
+    """
+
+    def __init__(self, catalog: Catalog, preparing: Preparing = contextlib.nullcontext) -> None:
+        self._catalog, self._preparing = catalog, preparing
         self._columns = ColumnCache()
         self._reusable: dict[tuple[NamedRun, ...], TableSet] = {}  # At most one entry, left by `fetch`.
         self._connection = self._connect()
@@ -163,8 +157,8 @@ class Engine:
         """A lazy relation for a query. `tables` holds the caller's own tables, by name."""
         if not isinstance(query, str):
             raise Error(f"a query is SQL text, not {query!r:.80}.")
-        if not isinstance(tables, Mapping | None):
-            raise Error(f"tables must be a dict of tables by name, not a {type(tables).__name__}.")
+        if not isinstance(tables, Mapping | None) or not all(isinstance(name, str) for name in tables or ()):
+            raise Error('tables must be a dict of tables by name, such as {"scores": frame}.')
         # Each call gets a cursor with its own views, so that no later call changes this relation's rows.
         table_set = self._new_tables(self._with_names(runs))
         for name, table in (tables or {}).items():
@@ -188,7 +182,7 @@ class Engine:
         table_set = self._reusable.pop(named, None) or self._new_tables(named)
         rows = []
         for query in queries:
-            with sql_errors(functools.partial(_explain_error, query=query, tables=table_set, user_tables=())):
+            with sql_errors(functools.partial(explain_error, query=query, tables=table_set, user_tables=())):
                 rows.append(self._execute(query, params, table_set, {}).to_arrow_table())
         if not table_set.reads_steps:  # Its types depend on the query.
             self._reusable = {named: table_set}
@@ -213,6 +207,8 @@ class Engine:
         self, query: str, params: QueryParams, table_set: TableSet, user_tables: Collection[str]
     ) -> duckdb.DuckDBPyRelation:
         """Define the tables that a query needs, run its statements, and return the result of the last one."""
+        if isinstance(params, str | bytes) or not isinstance(params, Sequence | Mapping | None):
+            raise Error(f"params must be a list or a dict, not {params!r:.80}.")
         cursor = table_set.cursor
         try:
             statements = cursor.extract_statements(query)
@@ -228,7 +224,7 @@ class Engine:
                 result = self._run_statement(_without_semicolon(statement.query), bound, table_set, mentioned, query)
             return result
         except duckdb.Error as error:
-            raise Error(_explain_error(str(error), query, table_set, user_tables)) from None
+            raise Error(explain_error(str(error), query, table_set, user_tables)) from None
 
     def _run_statement(
         self, statement: str, params: QueryParams, tables: TableSet, mentioned: set[str], query: str
@@ -248,7 +244,7 @@ class Engine:
                 _check_casts(statement, tables)
                 return tables.cursor.sql(statement, params=params)
             except duckdb.CatalogException as error:
-                if (missing := _missing_table(str(error)).lower()) not in tables.undefined:
+                if (missing := missing_table(str(error)).lower()) not in tables.undefined:
                     raise
                 mentioned = {missing}
             except duckdb.BinderException as error:
@@ -256,10 +252,6 @@ class Engine:
                 if not other_types:
                     raise first_error from None
                 tables.define_steps(other_types.pop(0))
-
-    def _preparing(self) -> contextlib.AbstractContextManager[None]:
-        """Surrounds the work that depends on the database and not on the query."""
-        return contextlib.nullcontext()
 
 
 def _after_fork() -> None:
@@ -277,42 +269,3 @@ def _texts_in(query: str, params: QueryParams) -> set[str]:
     return {text.replace("''", "'") for text in _STRING.findall(query)} | {
         text for text in given if isinstance(text, str)
     }
-
-
-def _missing_table(message: str) -> str:
-    """The table that a DuckDB error says does not exist, or an empty string."""
-    found = re.search(r"Table with name \"?(.+?)\"? does not exist", message)
-    return found[1] if found else ""
-
-
-def _explain_error(message: str, query: str, tables: TableSet, user_tables: Collection[str]) -> str:
-    """A DuckDB error message, replaced or extended where rollbook knows the cause."""
-    if missing := _missing_table(message):
-        return f"there is no table {missing!r}. {suggest(missing, [*TABLE_NAMES, *user_tables], 'tables')}"
-    unknown = _UNKNOWN_NAME.search(message)
-    name = unknown[1].lower() if unknown else ""
-    for path, type_ in tables.fields():
-        if type_.kind in ("wide", "many_keys") and name and name in map(str.lower, path):
-            column = ".".join(path)
-            what = f"frames and columns of over {NARROW_VALUES:,} values a step"
-            if type_.kind == "many_keys":
-                what = f"a dict whose keys differ between episodes and are over {MAX_FIELDS:,} in all"
-            return f"{column} is not in SQL, which leaves out {what}. Read it in Python: db.episodes()[0][{column!r}]."
-    annotations = {own.lower(): own for run in tables.runs for own in run.notes.annotations}
-    if near := difflib.get_close_matches(name, annotations, 1):
-        return f"{message}\nThe annotation {annotations[near[0]]} is in the table outcomes, while an episode has it."
-    empty = re.search(r'Cannot extract field .* from expression "(?:\w+\.)?(\w+)"', message)
-    if empty and empty[1] in tables.column_types and not tables.column_types[empty[1]].children:
-        return f"{empty[1]} has no fields: none were recorded in these runs."
-    first_line = message.partition("\n")[0]
-    for path, type_ in tables.fields() if "STRUCT" in message or "struct" in first_line else ():
-        if type_.kind == "mixed" and re.search(rf"(?<!\w){re.escape(path[-1])}(?!\w)", query, re.IGNORECASE):
-            return f"{first_line}\n{mixed_advice('.'.join(path), min(type_.members()))}"
-    if re.search(r"No function matches.*\[\]|Cannot compare.*\[\]", first_line):
-        lists = [".".join(path) for path, type_ in tables.fields() if type_.kind == "list"]
-        column = next((name for name in lists if re.search(rf"(?<!\w){re.escape(name)}(?![\w\[])", query)), "column")
-        return (
-            f"{first_line}\nAn array is a list in SQL, even one of a single number. "
-            f"Write {column}[1] for its first number, or list_avg({column}) for its mean."
-        )
-    return message

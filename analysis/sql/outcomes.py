@@ -4,7 +4,6 @@ Only those few fields are read from the shards.
 """
 
 import re
-import weakref
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 from ...schema.layout import Node
 from ...schema.read import decode
 from ...schema.read.shard import ShardRows
-from ...schema.storage.snapshot import Snapshot, group_by_layout
+from ...schema.storage.snapshot import Snapshot, cached_per_run, group_by_layout
 from .annotations import annotation_names
 from .origins import runs_behind
 from .types import quoted
@@ -39,13 +38,9 @@ class _Numbers(NamedTuple):
     sizes: NDArray[np.int64]  # How many numbers: 0 where the field is absent, and -1 where it holds something else.
 
 
-# By the id of a run's table of places, which its snapshots share while only notes and annotations change.
-_already_read: dict[int, Outcomes] = {}
-
-
 def named_columns(runs: Sequence[Snapshot], *clauses: str | None) -> list[str]:
     """The outcomes, annotations and settings that these parts of a query name."""
-    text = re.sub("'[^']*'", "", "\n".join(filter(None, clauses))).lower()
+    text = re.sub(r"(?s)'[^']*'|--[^\n]*|/\*.*?\*/", " ", "\n".join(filter(None, clauses))).lower()
     words = set(re.findall(r"(?<!tags\.)(?<!info\.)\b\w+", text))
     built_in = [name for name in (*OUTCOME_COLUMNS, *_SETTINGS) if name in words]
     return list(dict.fromkeys([*built_in, *annotation_names(runs, words)]))
@@ -73,10 +68,9 @@ def is_from_outcomes(relation: duckdb.DuckDBPyRelation, name: str) -> bool:
     return bool(reads_table) and is_outcome(name, runs_behind(relation).values())
 
 
+@cached_per_run
 def outcomes_of(run: Snapshot) -> Outcomes:
     """With several agents, an episode succeeds if all that say so do, and their returns are summed if all have one."""
-    if found := _already_read.get(key := id(run.finished.places)):
-        return found
     shape = len(run.numbers), len(OUTCOME_COLUMNS)
     outcomes = Outcomes(np.zeros(shape), np.zeros(shape, bool), set())
     for group in group_by_layout([run.finished.places]):
@@ -87,8 +81,6 @@ def outcomes_of(run: Snapshot) -> Outcomes:
             outcomes.known[group, :2] = known[..., :2].any(axis=0)
             outcomes.values[group, 2] = values[..., 2].sum(axis=0)
             outcomes.known[group, 2] = known[..., 2].all(axis=0)
-    _already_read[key] = outcomes
-    weakref.finalize(run.finished.places, _already_read.pop, key, None)
     return outcomes
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import duckdb
@@ -11,15 +11,13 @@ from duckdb.sqltypes import DuckDBPyType
 
 from ...schema.errors import Error
 from ...schema.storage.catalog import Catalog
-from .engine import Engine, QueryParams, first_rows, sql_errors, tokens_of
+from .engine import Engine, Preparing, QueryParams, first_rows, sql_errors, tokens_of
 
 # Other table functions read files, run text as SQL, or change settings, as enable_logging does. `histogram` is also
 # the name of an aggregate.
 _TABLE_FUNCTIONS = {"generate_series", "histogram", "json_each", "json_tree", "range", "repeat", "unnest"}
 # DuckDB reports any statement that holds a PIVOT as MULTI. It is a query if it starts with one of these.
 _QUERY_STARTS = {"select", "from", "with", "pivot", "pivot_wider", "unpivot", "("}
-
-Preparing = Callable[[], contextlib.AbstractContextManager[None]]
 
 
 class Result(NamedTuple):
@@ -31,14 +29,10 @@ class Result(NamedTuple):
 
 
 class RestrictedEngine(Engine):
-    """An engine for queries from a web page.
-
-    `preparing()` surrounds the work that depends on the database and not on the query.
-    """
+    """An engine for queries from a web page."""
 
     def __init__(self, catalog: Catalog, memory_bytes: int, preparing: Preparing) -> None:
-        super().__init__(catalog)
-        self._announce = preparing
+        super().__init__(catalog, preparing)
         settings = {
             "memory_limit": f"{memory_bytes}B",
             "temp_directory": "",  # Nothing spills to the disk.
@@ -82,6 +76,3 @@ class RestrictedEngine(Engine):
             [(tree,)] = self._connection.execute("SELECT json_serialize_sql(?)", [query]).fetchall()
             return bool(json.loads(tree, object_hook=visit)["error"] or called - _TABLE_FUNCTIONS)
         return True
-
-    def _preparing(self) -> contextlib.AbstractContextManager[None]:
-        return self._announce()

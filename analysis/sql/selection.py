@@ -83,18 +83,18 @@ def select(
     if not isinstance(where, str | None) or not isinstance(order_by, str | None):
         raise Error('where and order_by are SQL text, such as "total_reward > 0" and "length desc".')
     limit = None if limit is None else whole_number("limit", limit, 0)
-    named = named_columns(runs, where, order_by)
+    named, keys = named_columns(runs, where, order_by), _sort_keys(order_by) if order_by else []
     # The environment's outcomes come second, since they read every shard, and success may be a subquery's own name.
     first = [] if set(named) <= set(OUTCOME_COLUMNS) else named
     try:
-        rows = _matching_rows(engine, runs, joined_with("episodes", first), where, order_by, limit, params)
+        rows = _matching_rows(engine, runs, joined_with("episodes", first), where, keys, limit, params)
     except Error:
         if first == named:
             raise
-        rows = _matching_rows(engine, runs, joined_with("episodes", named), where, order_by, limit, params)
+        rows = _matching_rows(engine, runs, joined_with("episodes", named), where, keys, limit, params)
     run_positions = pc.index_in(rows["run_id"], pa.array([run.id for run in runs], pa.string()))
     pairs = np.column_stack([run_positions.to_numpy(), rows["episode"].to_numpy()]).astype(np.int64)
-    if not order_by:
+    if not keys:
         pairs = pairs[np.lexsort((pairs[:, 1], pairs[:, 0]))][:limit]
     return Selection(catalog, runs, pairs)
 
@@ -104,15 +104,14 @@ def _matching_rows(
     runs: Sequence[Snapshot],
     table: str,
     where: str | None,
-    order_by: str | None,
+    keys: Sequence[tuple[str, str]],
     limit: int | None,
     params: QueryParams,
 ) -> pa.Table:
-    """The `run_id` and `episode` of the table's matching rows. `limit` applies only with `order_by`."""
+    """The `run_id` and `episode` of the table's matching rows. `limit` applies only with `keys` to sort by."""
     # Each of the user's clauses has a line of its own, in case it ends in a comment.
     source = f"FROM {table} AS episodes WHERE (\n{where or 'true'}\n)"
     query = f"SELECT run_id, episode {source}"
-    keys = _sort_keys(order_by) if order_by else []
     if not keys:
         return engine.fetch(query, params, runs)
     order = ", ".join(f"{key if key.isdigit() else f'_nan_as_null({key})'} {way}" for key, way in keys)
@@ -146,5 +145,5 @@ def _sort_keys(order_by: str) -> list[tuple[str, str]]:
         else:
             depth += (token[:1] in "([{") - (token[:1] in ")]}")
             terms[-1] += token
-    matches = [_DIRECTION.fullmatch(term) for term in terms]
+    matches = [_DIRECTION.fullmatch(term) for term in terms if term.strip()]
     return [(match[1].strip(), match[2]) for match in matches if match]

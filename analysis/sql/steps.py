@@ -4,8 +4,8 @@ import collections
 import functools
 import json
 import re
-import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,7 +19,7 @@ from ...schema.errors import Error, FileRemoved
 from ...schema.read.forms import layout_forms
 from ...schema.storage.catalog import Catalog
 from ...schema.storage.files import MAX_RETRIES
-from ...schema.storage.snapshot import Snapshot
+from ...schema.storage.snapshot import Snapshot, cached_per_run
 from .column_cache import CACHE_BYTES, ColumnCache
 from .step_columns import BUILT_IN, NamedRun, StepColumns, locations, pieces_of
 from .types import NULL, SqlType, arrow_type, type_of, unify
@@ -37,9 +37,6 @@ _ORDER = "run_id run episode agent t observation next_observation action reward 
 _LABEL = pa.dictionary(pa.int32(), pa.string())
 
 _Stored = tuple[str, SqlType, SqlType]  # A column's name, its type, and its type if its integers are at their worst.
-
-_types_of_runs: weakref.WeakKeyDictionary[Snapshot, list[_Stored]] = weakref.WeakKeyDictionary()
-_pieces_of_runs: weakref.WeakKeyDictionary[Snapshot, list[NDArray[np.intp]]] = weakref.WeakKeyDictionary()
 
 
 def step_types(runs: Sequence[Snapshot], to_measure: Collection[str] = ()) -> dict[str, SqlType]:
@@ -62,20 +59,19 @@ def step_types(runs: Sequence[Snapshot], to_measure: Collection[str] = ()) -> di
     return {name: types[name] for name in (*_ORDER.split(), *types)}
 
 
+@cached_per_run
 def _stored_types(run: Snapshot) -> list[_Stored]:
     """Each column in each layout that the run's finished episodes use. It opens no shard."""
-    if run not in _types_of_runs:
-        found: dict[_Stored, None] = {}
-        for source, places in locations(run).items():
-            files, layouts = places["file"], places["layout"]
-            changes = np.flatnonzero((np.diff(files, prepend=-1) != 0) | (np.diff(layouts, prepend=-1) != 0))
-            lines = functools.cache(lambda file: run.files[file].forms.split(b"\n"))
-            for file, layout in dict.fromkeys(zip(files[changes].tolist(), layouts[changes].tolist(), strict=True)):
-                if file >= 0:  # The line of a damaged layout is empty, and reading it again raises the error.
-                    line = lines(file)[layout] or layout_forms(run.files[file].open(), layout)
-                    found.update(dict.fromkeys(_types_in(line, source.removeprefix("derived."))))
-        _types_of_runs[run] = list(found)
-    return _types_of_runs[run]
+    found: dict[_Stored, None] = {}
+    lines = functools.cache(lambda file: run.files[file].forms.split(b"\n"))
+    for source, places in locations(run).items():
+        files, layouts = places["file"], places["layout"]
+        changes = np.flatnonzero((np.diff(files, prepend=-1) != 0) | (np.diff(layouts, prepend=-1) != 0))
+        for file, layout in dict.fromkeys(zip(files[changes].tolist(), layouts[changes].tolist(), strict=True)):
+            if file >= 0:  # The line of a damaged layout is empty, and reading it again raises the error.
+                line = lines(file)[layout] or layout_forms(run.files[file].open(), layout)
+                found.update(dict.fromkeys(_types_in(line, source.removeprefix("derived."))))
+    return list(found)
 
 
 @functools.lru_cache(maxsize=256)
@@ -92,6 +88,19 @@ def schema_of(types: Mapping[str, SqlType]) -> pa.Schema:
     return pa.schema(
         {name: _LABEL if name in labels else arrow_type(own) for name, own in types.items() if not own.is_left_out}
     )
+
+
+@dataclass(frozen=True, eq=False)
+class _Piece:
+    """One of `pieces_of` a run. The cache knows its columns by this object."""
+
+    positions: NDArray[np.intp]
+    steps: int
+
+
+@cached_per_run
+def _pieces(run: Snapshot) -> list[_Piece]:
+    return [_Piece(own, int(run.finished.rows["length"][own].sum())) for own in pieces_of(run)]
 
 
 class Steps(ds.Dataset):  # type: ignore[misc]
@@ -119,28 +128,28 @@ class Steps(ds.Dataset):  # type: ignore[misc]
         runs = self._runs
         if words & {"run", "run_id"}:
             runs = [runs[position] for position in self._possible(condition, list(map(_facts_of, runs)))]
-        pieces = [(named, piece) for named in runs for piece in _pieces_of(named.run)]
+        pieces = [(named, piece) for named in runs for piece in _pieces(named.run)]
         if "episode" in words:
-            spans = ((_facts_of(named), *named.run.numbers[piece[[0, -1]]].tolist()) for named, piece in pieces)
+            spans = ((_facts_of(named), *named.run.numbers[one.positions[[0, -1]]].tolist()) for named, one in pieces)
             facts = [known & (pc.field("episode") >= low) & (pc.field("episode") <= high) for known, low, high in spans]
             pieces = [pieces[position] for position in self._possible(condition, facts)]
-        steps = sum(int(named.run.finished.rows["length"][piece].sum()) for named, piece in pieces)
+        steps = sum(piece.steps for _, piece in pieces)
         for named, piece in pieces:
             for batch in self._cached(named, piece, types, CACHE_BYTES / max(1, steps)):
                 yield (batch if condition is None else batch.filter(condition)).select(names)
 
     def _cached(
-        self, named: NamedRun, piece: NDArray[np.intp], types: Mapping[str, SqlType], row_bytes: float
+        self, named: NamedRun, piece: _Piece, types: Mapping[str, SqlType], row_bytes: float
     ) -> Iterator[pa.RecordBatch]:
         """A piece's steps. They are kept only if a row is small enough that the whole scan would fit."""
-        keys = {name: (named, int(piece[0]), name, type_) for name, type_ in types.items()}
+        keys = {name: (piece, named.name, name, type_) for name, type_ in types.items()}
         kept = {name: column for name, key in keys.items() if (column := self._cache.get(key)) is not None}
         missing = {name: type_ for name, type_ in types.items() if name not in kept}
         if not missing:
             yield from pa.table(kept).to_batches()
             return
         batches, done, fits = [], 0, True
-        for batch in self._read(named, piece, missing):
+        for batch in self._read(named, piece.positions, missing):
             rows = slice(done, done := done + len(batch))
             table = pa.table({name: kept[name][rows] if name in kept else batch[name] for name in types})
             if fits := fits and table.nbytes <= row_bytes * len(batch):
@@ -157,29 +166,34 @@ class Steps(ds.Dataset):  # type: ignore[misc]
         return sorted(int(file.path) for file in files.get_fragments(condition))
 
     def _read(self, named: NamedRun, piece: NDArray[np.intp], types: Mapping[str, SqlType]) -> Iterator[pa.RecordBatch]:
-        """If another process has compacted the run, the episodes are found in its new files."""
-        (run, name), wanted, done = named, named.run.finished.rows[["episode", "digest"]][piece], 0
-        for _ in range(MAX_RETRIES):
+        """A relation may be fetched long after it was made. If the run was compacted, this goes on in its new files."""
+        run, positions, done = named.run, piece, 0
+        for attempts_left in reversed(range(MAX_RETRIES)):
             try:
-                at = 0
-                files = np.array([places["file"][piece] for places in locations(run).values()])
-                for some in np.split(piece, np.flatnonzero(np.diff(files).any(axis=0)) + 1):
-                    for batch in StepColumns(run, some).batches(name, types):
+                at, files = 0, np.array([places["file"][positions] for places in locations(run).values()])
+                for some in np.split(positions, np.flatnonzero(np.diff(files).any(axis=0)) + 1):
+                    for batch in StepColumns(run, some).batches(named.name, types):
                         if (at := at + len(batch)) > done:
                             yield batch.slice(len(batch) - (at - done))
                             done = at
                 return
             except FileRemoved:
+                if not attempts_left:
+                    raise
                 run = self._catalog.get(run.id)
-                piece = run.positions(wanted["episode"])
-                if (piece < 0).any() or (run.finished.rows["digest"][piece] != wanted["digest"]).any():
-                    break
-        raise Error(f"episodes of the run {name!r} have been deleted since this query was made. Make it again.")
+                positions = _positions_now(named, piece, run, "derived" in types)
+
+
+def _positions_now(named: NamedRun, piece: NDArray[np.intp], now: Snapshot, reads_derived: bool) -> NDArray[np.intp]:
+    """Where a later snapshot has the episodes of a piece. It is an error unless it has the same values."""
+    rows = named.run.finished.rows[piece]
+    positions = now.positions(rows["episode"])
+    if (positions < 0).any() or (now.finished.rows["digest"][positions] != rows["digest"]).any():
+        raise Error(f"episodes of the run {named.name!r} have been deleted since this query was made. Make it again.")
+    if reads_derived and not all(now.versions.counts(file) for file in named.run.files if file.kind == "derived"):
+        raise Error(f"derived columns of the run {named.name!r} have changed since this query was made. Make it again.")
+    return positions
 
 
 def _facts_of(named: NamedRun) -> pc.Expression:
     return (pc.field("run") == named.name) & (pc.field("run_id") == named.run.id)
-
-
-def _pieces_of(run: Snapshot) -> list[NDArray[np.intp]]:
-    return _pieces_of_runs.get(run) or _pieces_of_runs.setdefault(run, pieces_of(run))

@@ -127,11 +127,6 @@ class TableSet:
         }
 
 
-def _runs(tables: TableSet) -> TableColumns:
-    """A row for each run."""
-    return tables.run_columns
-
-
 def _episodes(tables: TableSet) -> TableColumns:
     """A row for each finished episode."""
     return _episode_columns(tables, [run.finished.rows for run in tables.runs])
@@ -271,7 +266,7 @@ def agent_rows(run: Snapshot) -> tuple[NDArray[np.void], list[str]]:
 
 # Each table's name, in lower case, and the function that builds it. `steps` alone is read as a query runs.
 TABLES: dict[str, Callable[[TableSet], TableColumns]] = {
-    "runs": _runs,
+    "runs": lambda tables: tables.run_columns,
     "episodes": _episodes,
     "agent_episodes": _agent_episodes,
     "interrupted_episodes": _interrupted_episodes,

@@ -1,4 +1,4 @@
-"""verify, merge, compact, delete, rename, tag and note. Each is safe to kill, to repeat, and to run concurrently.
+"""Checks and changes stored runs: verify, merge, compact, delete, rename, tag, note, annotate, replace columns.
 
-It may import every part of `schema`.
+Each is safe to kill, to repeat, and to run concurrently. It may import every part of `schema`.
 """

@@ -24,6 +24,7 @@ RESERVED_NAMES = BUILT_IN_COLUMNS | {
     *("reward_per_step", "has_frames", "has_scene", "success_once", "reported_return"),
     *("env_kwargs", "wrappers", "policy_options", "versions", "parent", "notes"),
 }
+_KEYS = "run", "run_id", "episode"  # The columns of a table that say which episode a row is about.
 _HOLDS = {BOOL: "true or false", INTEGER: "numbers", FLOAT: "numbers", TEXT: "text"}
 
 
@@ -64,6 +65,7 @@ def annotate_table(
     catalog: Catalog, rows: pa.Table, values: Mapping[str, Any], ids_of: Callable[[list[str]], list[str]]
 ) -> None:
     """As `Database.annotate`, for a table. `ids_of` gives the id of the run that each name or id in it stands for."""
+    rows = rows.rename_columns([name.lower() if name.lower() in _KEYS else name for name in rows.column_names])
     names = [name for name in rows.column_names if not name.startswith("__index_level_")]  # pandas adds those.
     key = "run_id" if "run_id" in names else "run"
     if key not in names or "episode" not in names:
@@ -77,7 +79,7 @@ def annotate_table(
         numbers = rows["episode"].cast(pa.int64()).to_numpy()
     except pa.ArrowException as error:
         raise Error(f"the column {key} must be text, and episode whole numbers: {error}") from None
-    own = {name: rows[name] for name in names if name not in ("run", "run_id", "episode")}
+    own = {name: rows[name] for name in names if name not in _KEYS}
     run_ids = ids_of(runs.dictionary.to_pylist())
     distinct, places = np.unique(run_ids, return_inverse=True)  # One run may be named in two ways.
     _annotate(catalog, distinct.tolist(), places[runs.indices.to_numpy()], numbers, {**own, **values})
@@ -178,7 +180,8 @@ def _as_arrow(name: str, given: Any) -> pa.Array:
     elif hasattr(given, "iloc") or (isinstance(given, np.ndarray) and given.ndim == 1 and given.dtype.kind in "biuf"):
         array = pa.array(given)  # In a pandas Series, NaN stands for no value.
     else:
-        items = [item.item() if getattr(item, "ndim", None) == 0 else item for item in given]
+        # `tolist` turns NumPy's masked value, such as the mean of an absent field, into None. `item` would give 0.
+        items = [item.tolist() if getattr(item, "ndim", None) == 0 else item for item in given]
         kinds = {bool: BOOL, int: INTEGER, float: FLOAT, str: TEXT}
         holds = set()
         for item in {type(item): item for item in items if item is not None}.values():

@@ -149,10 +149,11 @@ class Catalog:
         return Index(self.folder, self._index_url) if self._twin is None else None
 
     def _match(self, wanted: str, runs: Sequence[Snapshot]) -> Snapshot:
-        """The one run that `wanted` means: a name, else `name@prefix`, else the start of an id."""
+        """The one run that `wanted` means: an id, else a name, else `name@prefix`, else the start of an id."""
         bare, _, prefix = wanted.rpartition("@")
         found = (
-            [run for run in runs if run.label["name"] == wanted]
+            [run for run in runs if run.id == wanted]
+            or [run for run in runs if run.label["name"] == wanted]
             or [run for run in runs if prefix and run.label["name"] == bare and run.id.startswith(prefix)]
             or [run for run in runs if len(wanted) >= _MIN_ID_PREFIX and run.id.startswith(wanted)]
         )

@@ -1,8 +1,9 @@
 """A run at one moment: which of the episodes in its files count, by the rules of docs/format.md, and where each is."""
 
 import collections
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, cast
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from .notes import Notes
 from .parts import UNPLACED, closings_in, is_in_parts, job_of, later_files, parts_of, ranges_in
 from .versions import Versions, conflicting_derived, version_of
 
+T = TypeVar("T")
 # Where an episode is stored: an index into `Snapshot.files`, a row of that file's table, and one of its layouts.
 _PLACE = np.dtype([("file", "i8"), ("position", "i8"), ("layout", "i8")])
 # For a run without a readable file, whose snapshot has `exists` false.
@@ -52,6 +54,7 @@ class Snapshot:
         damage: A message for each file that is left out.
         parts: The parts of the run. A run that was not recorded with `part=` has one.
         later: The files of parts that a deleted or renamed run did not have, copied into its folder. They do not count.
+        cache: What readers have worked out from the episodes. It lasts while only notes and the label change.
         exists: Whether the run has a readable file and was not deleted.
     """
 
@@ -104,14 +107,14 @@ class Snapshot:
         self.deleted: np.ndarray
         self.added: dict[str, np.ndarray]
         self.scenes: np.ndarray
+        self.cache: dict[Hashable, Any] = {}
         if earlier is not None and earlier._sources == self._sources:
-            self.finished, self.interrupted = earlier.finished, earlier.interrupted
+            self.finished, self.interrupted, self.cache = earlier.finished, earlier.interrupted, earlier.cache
             self.deleted, self.added, self.scenes = earlier.deleted, earlier.added, earlier.scenes
         else:
             self._count_episodes()
         counted = self.finished.rows, self.interrupted.rows
         self.notes: Notes = Notes(self.files, counted, earlier.notes if earlier else None)
-        self.ahead: dict[tuple[str, str | None], Any] = {}  # By column and agent. See `read_ahead`.
 
     def _count_episodes(self) -> None:
         stored, deletions = self.gather("episodes"), self.gather("deletion").rows
@@ -123,7 +126,7 @@ class Snapshot:
         interrupted &= ~np.isin(rows["episode"], np.concatenate([deletions["episode"], rows["episode"][finished]]))
         self.finished, self.interrupted = _deduplicate(stored, finished), _deduplicate(stored, interrupted)
 
-        names = sorted({file.description["name"] for file in _derived(self.files)})
+        names = sorted({file.description["name"] for file in self.files if file.kind == "derived"})
         self.added = {f"derived.{name}": self._added_places("derived", name) for name in names}
         self.scenes = self.finished.places
         if (frames := self._added_visuals("frame")) is not None:
@@ -265,6 +268,16 @@ class Snapshot:
         return matched
 
 
+def cached_per_run(compute: Callable[[Snapshot], T]) -> Callable[[Snapshot], T]:
+    """Keep a function's result in `Snapshot.cache`. It must depend on no note, annotation, name or tag."""
+
+    @functools.wraps(compute)
+    def cached(run: Snapshot) -> T:
+        return run.cache[compute] if compute in run.cache else run.cache.setdefault(compute, compute(run))
+
+    return cached
+
+
 def _file_order(file: FileSummary) -> tuple[object, ...]:
     """Shards go by their first episode, so that their rows seldom need sorting. Notes go last, and so move no file."""
     first = file.episodes["episode"][:1].tolist() if file.kind == "episodes" else []
@@ -286,10 +299,6 @@ def displaced(runs: Sequence[Snapshot]) -> list[Snapshot]:
             jobs = [(run, job_of(run.description)) for run in sharing if is_in_parts(run.description)]
             found |= {run for run, job in jobs for other, its in jobs if job == its and other.claim() < run.claim()}
     return sorted((run for run in found if run.exists), key=Snapshot.claim, reverse=True)
-
-
-def _derived(files: Sequence[FileSummary]) -> list[FileSummary]:
-    return [file for file in files if file.kind == "derived"]
 
 
 def distinct(rows: np.ndarray, chosen: np.ndarray) -> np.ndarray:

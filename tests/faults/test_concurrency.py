@@ -16,9 +16,7 @@ def test_eight_writers_and_two_readers(db, tmp_path, full, compacting):
     start, stop, (ours, theirs) = PROCESSES.Barrier(10, timeout=240), PROCESSES.Event(), PROCESSES.Pipe()
     writers = [PROCESSES.Process(target=fault_jobs.write_part, args=(db.path, i, 8, 8 * each, start)) for i in range(8)]
     readers = [
-        PROCESSES.Process(
-            target=fault_jobs.keep_reading, args=(db.path, start, stop, first if compacting else None, theirs)
-        )
+        PROCESSES.Process(target=fault_jobs.keep_reading, args=(db.path, start, stop, first and compacting, theirs))
         for first in (True, False)
     ]
     for process in writers + readers:

@@ -222,3 +222,13 @@ def test_each_choice_of_episodes_sees_the_database_as_it_is_now(db):
     assert chosen("length = 2") == [("b", 1), ("c", 0)]
     for where in ("run in (select run from steps where run = 'c')", "run in (select max(run) from steps)") * 2:
         assert chosen(where) == [("c", 0)]
+
+
+def test_clauses_with_comments_and_arguments_of_the_wrong_type(db):
+    write(db, lengths=(1, 2))
+    assert len(db.episodes("-- it's\n success is null and run = 'run'")) == 2
+    for order_by, length in [("length desc,", 2), (" -- none", 1)]:
+        assert [len(one) for one in db.episodes(order_by=order_by, limit=1)] == [length]
+    for options, message in [({"params": 1}, "a list or a dict"), ({"tables": {1: {"a": [1]}}}, "by name")]:
+        with pytest.raises(rollbook.Error, match=message):
+            db.sql("select ?", **options)

@@ -151,6 +151,20 @@ def test_a_relation_outlives_compaction_but_not_the_deletion_of_its_episodes(db)
         unread.fetchall()
 
 
+def test_a_relation_never_reads_derived_columns_that_were_replaced_since(db):
+    run = write(db, lengths=(1, 2))
+    db.add_columns(run, lambda one: {"x": np.ones(len(one))}, name="v")
+    replaced, deleted, others = (db.sql(f"select sum({name}) from steps") for name in ["derived.v.x"] * 2 + ["reward"])
+    db.add_columns(run, lambda one: {"x": np.zeros(len(one))}, name="v", overwrite=True)
+    db.compact()
+    with pytest.raises(rollbook.Error, match="derived columns of the run 'run' have changed"), sql_errors():
+        replaced.fetchall()
+    db.delete_columns(run, "v")
+    with pytest.raises(rollbook.Error, match="have changed"), sql_errors():
+        deleted.fetchall()
+    assert others.fetchall() == [(3,)]
+
+
 def test_a_join_does_not_hold_the_steps_in_memory(db):
     write(db, lengths=[1000] * 3)
     for tables in ("steps join episodes", "episodes join steps"):

@@ -38,6 +38,19 @@ def test_rows_from_before_two_runs_swapped_names_never_label_the_other_run(db):
     assert [run[0].annotations for run in (short, long)] == [{"n": 2, "m": 2}, {"n": 5, "m": 5}]
 
 
+def test_a_masked_value_is_no_value(db):
+    run, sparse = write(db, "a", lengths=[2, 3]), np.ma.masked_array([1.5, 2.5], [False, True])
+    db.annotate(run, array=sparse, items=list(sparse), mean=lambda one: sparse[one.index :].mean())
+    assert [one.annotations for one in run] == [{"array": 1.5, "items": 1.5, "mean": 1.5}, {}]
+
+
+def test_an_id_means_its_run_even_if_another_is_named_so(db):
+    run = write(db, "a", lengths=[2])
+    other = write(db, run.id, lengths=[2])
+    db.annotate({"Run_ID": [run.id], "Episode": [0], "x": [1]})
+    assert [one[0].annotations for one in (run, other)] == [{"x": 1}, {}]
+
+
 def test_constants_lists_and_functions(db):
     run, other = write(db, "a", lengths=[2, 3, 4]), write(db, "b", lengths=[5])
     db.annotate(run, kind="crash", cost=np.float32([0.5, 1, 2]), steps=len, long=lambda one: np.bool_(len(one) > 2))
