@@ -46,7 +46,8 @@ def diagnostics(
 ) -> pa.Table:
     """Measure the policy in each episode. Returns a row for each agent in each, ready for `summary`.
 
-    After the columns that identify the row come these means over its steps, NULL where the outputs are not stored:
+    After the columns that identify the row come these means, over the steps that store the outputs: a branch's
+    copied steps do not. They are NULL where no step does.
 
     - `entropy`, of the heads' average if there are heads, summed over the action's dimensions. For a
       Gaussian, it is that of `mean` and `std`: before any tanh or clipping.
@@ -78,8 +79,7 @@ def _diagnostics(parts: list[Part], column: str | None, against: str | None, gam
         measures = {}
         if batch.lengths.any() and column not in absent:
             try:
-                steps = _policy_measures(batch, column, None if against in absent else against)
-                measures = {name: _means(values, batch.lengths) for name, values in steps.items()}
+                measures = _policy_measures(batch, column, None if against in absent else against)
                 measures |= _value_measures(batch, column, gamma)
             except Error as error:
                 raise Error(f"{_title(batch)}: {error}") from None
@@ -114,15 +114,23 @@ def _identities(batch: Batch) -> dict[str, pa.Array]:
     }
 
 
-def _means(values: Floats, lengths: NDArray[np.int64], then: np.ufunc = np.positive) -> pa.Array:
-    """`then` of each episode's mean of values that lie end to end. It is NULL for an episode that has none."""
-    means, some = np.zeros(len(lengths)), lengths > 0
-    means[some] = np.add.reduceat(values, (np.cumsum(lengths) - lengths)[some]) / lengths[some]
-    return pa.array(then(means), mask=~some)
+def _means(values: Floats, counted: NDArray[np.bool_], batch: Batch, then: np.ufunc = np.positive) -> pa.Array:
+    """`then` of each episode's mean of values [T], over the steps [T] that are counted. It is NULL if none is."""
+    sums, counts = np.zeros((2, len(batch.lengths)))
+    starts = (np.cumsum(batch.lengths) - batch.lengths)[some := batch.lengths > 0]
+    sums[some], counts[some] = np.add.reduceat(np.where(counted, values, 0), starts), np.add.reduceat(counted, starts)
+    return pa.array(then(sums / counts.clip(1)), mask=counts == 0)
 
 
-def _policy_measures(batch: Batch, column: str | None, against: str | None) -> dict[str, Floats]:
-    """Each step's entropy, disagreement and KL divergence, as far as the stored outputs give them."""
+def _is_stored(values: np.ndarray) -> NDArray[np.bool_]:
+    """Which steps [T] of a column have a value. A NaN is one."""
+    if not np.ma.is_masked(values):
+        return np.ones(len(values), bool)
+    return ~np.ma.getmaskarray(values).reshape(len(values), -1).all(axis=1)
+
+
+def _policy_measures(batch: Batch, column: str | None, against: str | None) -> dict[str, pa.Array]:
+    """Each episode's entropy, disagreement and KL divergence, as far as the stored outputs give them."""
     has = batch.columns.has
     stored = (name for name in ("probs", "logits", "mean") if has(name) and (name != "mean" or has("std")))
     column = column or next(stored, None)
@@ -130,7 +138,8 @@ def _policy_measures(batch: Batch, column: str | None, against: str | None) -> d
         if against is not None:
             raise Error(f"there are no probs, logits, or mean and std to compare with {against}. Name a column.")
         return {}
-    p, q = _distribution(batch, column), None if against is None else _distribution(batch, against)
+    p, has_p = _distribution(batch, column)
+    q, has_q = (None, has_p) if against is None else _distribution(batch, against)
     if q is not None and (isinstance(p, _Gaussian) != isinstance(q, _Gaussian) or p[0].shape[-1] != q[0].shape[-1]):
         raise Error(f"{column} and {against} are not distributions over the same choices.")
     steps = {}
@@ -145,23 +154,26 @@ def _policy_measures(batch: Batch, column: str | None, against: str | None) -> d
             steps["disagreement"] = information.disagreement(p)
         if isinstance(q, np.ndarray):
             steps["kl"] = information.kl(p.mean(axis=1), q.mean(axis=1))
-    return {name: values.sum(axis=1) for name, values in steps.items()}
+    return {
+        name: _means(values.sum(axis=1), has_p & has_q if name == "kl" else has_p, batch)
+        for name, values in steps.items()
+    }
 
 
-def _distribution(batch: Batch, column: str) -> Floats | _Gaussian:
-    """A Gaussian, or probabilities [T, heads, dimensions, K]."""
-    values, meaning = as_floats(batch.read(column), column), base_name(column)
+def _distribution(batch: Batch, column: str) -> tuple[Floats | _Gaussian, NDArray[np.bool_]]:
+    """A Gaussian, or probabilities [T, heads, dimensions, K], and which steps [T] store it."""
+    values, meaning = as_floats(stored := batch.read(column), column), base_name(column)
     if meaning == "mean":
         std = as_floats(batch.read(policy_outputs.sibling_column(column, "std")), "std")
         mean, std = values.reshape(len(values), -1), std.reshape(len(values), -1)
         if std.shape[1] not in (1, mean.shape[1]):
             raise Error(f"{column} has {mean.shape[1]} values a step, but its std has {std.shape[1]}.")
-        return _Gaussian(mean, np.broadcast_to(std, mean.shape))
+        return _Gaussian(mean, np.broadcast_to(std, mean.shape)), _is_stored(stored)
     if values.ndim < 2 or meaning == "q_values":
         raise Error(f"{column} is not a distribution. Name probabilities, logits, or the mean of a Gaussian.")
     values = values.reshape(-1, *_heads_and_dimensions(batch.example, column, values.shape[1:-1]), values.shape[-1])
     if meaning != "logits":
-        return values
+        return values, _is_stored(stored)
     if batch.columns.has("action_mask"):
         illegal = policy_outputs.illegal_in(batch.read("action_mask"), batch.example, column, values.shape)
         if illegal is None:
@@ -169,7 +181,7 @@ def _distribution(batch: Batch, column: str) -> Floats | _Gaussian:
         values = np.where(illegal, -np.inf, values)
     with np.errstate(invalid="ignore"):
         exponentials = np.exp(values - values.max(axis=-1, keepdims=True))
-    return exponentials / exponentials.sum(axis=-1, keepdims=True)
+    return exponentials / exponentials.sum(axis=-1, keepdims=True), _is_stored(stored)
 
 
 def _heads_and_dimensions(episode: Episode, column: str, shape: tuple[int, ...]) -> tuple[int, int]:
@@ -202,20 +214,21 @@ def _value_measures(batch: Batch, column: str | None, gamma: float | None) -> di
     name, lengths = policy_outputs.sibling_column(column, "value"), batch.lengths
     if not (batch.columns.has(name) and batch.columns.has("reward")):
         return {}
-    values, rewards = as_floats(batch.read(name), name), as_floats(batch.read("reward"), "reward")
+    values, rewards = as_floats(stored := batch.read(name), name), as_floats(batch.read("reward"), "reward")
     if values.size != len(values):
         raise Error(f"{name} has the shape {values.shape[1:]} at each step, and a critic's estimate is one number.")
     training = policy_outputs.policy_facts(batch.example, column)
     gamma = training.get("gamma", batch.example._snapshot.description["gamma"]) if gamma is None else gamma
-    values, is_cut = values.ravel() * training.get("reward_scale", 1.0), batch.columns.tracks["terminated"] == 0
-    is_cut &= lengths > 0
-    tails = np.cumsum(lengths)[is_cut] - 1  # The last value of a cut episode stands for the rest of it.
-    rewards[tails] = values[tails]
-    values, returns = np.delete(values, tails), np.delete(information.discounted_sums(rewards, lengths, gamma), tails)
-    errors, compared = values - returns, lengths - is_cut
+    values, counted = values.ravel() * training.get("reward_scale", 1.0), _is_stored(stored)
+    # The last value of a cut episode stands for the rest of it.
+    tails = np.cumsum(lengths)[(batch.columns.tracks["terminated"] == 0) & (lengths > 0)] - 1
+    rewards[tails], counted[tails] = values[tails], False
+    returns = information.discounted_sums(rewards, lengths, gamma)
+    with np.errstate(invalid="ignore"):
+        errors = values - returns
     found = {"value": values, "realised_return": returns, "value_bias": errors}
-    means = {name: _means(steps, compared) for name, steps in found.items()}
-    return means | {"value_rmse": _means(errors**2, compared, np.sqrt)}
+    means = {name: _means(steps, counted, batch) for name, steps in found.items()}
+    return means | {"value_rmse": _means(errors**2, counted, batch, np.sqrt)}
 
 
 def action_use(episodes: Episodes) -> pa.Table:
@@ -236,21 +249,21 @@ def _action_use(parts: list[Part]) -> pa.Table:
         if not batch.lengths.any():
             continue
         actions = batch.read(column := _action_column(batch.example))
-        if not isinstance(actions, np.ndarray) or actions.dtype.kind not in "biu" or np.ma.is_masked(actions):
+        if not isinstance(actions, np.ndarray) or actions.dtype.kind not in "biu":
             raise Error(
-                f"{_title(batch)}: {column} is not whole numbers at every step, so there is nothing to count. "
+                f"{_title(batch)}: {column} is not whole numbers, so there is nothing to count. "
                 "For continuous actions, draw a visitation map of them."
             )
-        for dimension, taken in enumerate(np.asarray(actions).reshape(len(actions), -1).T):
+        for dimension, taken in enumerate(actions.reshape(len(actions), -1).T):
             key = _ActionDimension(batch.example.run, batch.example.agents[0], dimension)
             if key not in counts:
                 labels[key] = _action_labels(batch.example, dimension)
                 counts[key] = collections.Counter(dict.fromkeys(labels[key], 0))
-            distinct, repeats = np.unique(taken, return_counts=True)
+            distinct, repeats = np.unique(np.ma.compressed(taken), return_counts=True)
             counts[key].update(dict(zip(map(int, distinct.tolist()), repeats.tolist(), strict=True)))
     rows = []
     for key, counter in counts.items():
-        total = counter.total()
+        total = counter.total() or math.nan
         for action, steps in sorted(counter.items()):
             rows.append((key.run.name, key.agent, key.dimension, action, labels[key].get(action), steps, steps / total))
     return pa.Table.from_pylist(

@@ -9,6 +9,7 @@ import numpy as np
 
 from ...schema.errors import Error
 from ...schema.read import decode
+from ...schema.records import branch_step
 from ...schema.storage.snapshot import Snapshot
 from ..episode_data.series import masked_to_nan
 from .batches import Batch, Part, batches_of
@@ -51,6 +52,13 @@ def setting_features(runs: Sequence[Mapping[str, Any]]) -> Iterator[tuple[str, F
             kinds = sorted(set(texts.tolist()), key=lambda text: (text == "null", text))
             for text in kinds[:1] if len(kinds) == 2 else kinds:  # Of two, the second only mirrors the first.
                 yield f"{name} = {text}", (texts == text).astype(float)
+
+
+def branch_steps(run: Snapshot, numbers: np.ndarray) -> Floats:
+    """The step from which each of a run's episodes branches, or NaN if the run is no branch."""
+    if not (parent := run.description.get("parent")):
+        return np.full(len(numbers), np.nan)
+    return np.array([branch_step(parent, number) for number in numbers.tolist()], float)
 
 
 def column_features(parts: Sequence[Part], count: int, columns: Sequence[str], until: int) -> dict[str, Floats]:

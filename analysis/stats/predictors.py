@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ...schema.arguments import MAX_SEED, whole_number
 from ...schema.errors import Error
@@ -15,7 +15,7 @@ from ..sql.engine import Engine
 from ..sql.outcomes import joined_with, named_columns
 from ..sql.types import quoted
 from .batches import Episodes, Part, parts_of
-from .features import column_features, setting_features, settings_of
+from .features import branch_steps, column_features, setting_features, settings_of
 from .formulas import Floats
 from .groups import Names, names_of
 
@@ -31,7 +31,8 @@ def predictors(
     Returns `feature`, `auc`, `threshold` and `p`. `auc` is the chance that an episode with outcome 1 has a higher
     value than one with outcome 0, so 0.5 tells nothing, and both 0 and 1 tell all. `threshold` parts the two best.
     `p` is the chance that any of the features would stand out as much if none had to do with the outcome. It comes
-    from shuffling the outcomes, with those of one seed kept together.
+    from shuffling the outcomes, with those of one seed kept together. Branches also have the feature `branch_step`,
+    and the steps that they copied count once.
 
     Args:
         episodes: A run, what `db.episodes` gives, or any list of episodes.
@@ -83,14 +84,29 @@ def _predictors(parts: list[Part], outcome: str, columns: list[str], until: int,
 
     settings = [settings_of(snapshot) for snapshot in snapshots]
     features = {name: np.repeat(values, sizes) for name, values in setting_features(settings)}
-    features |= column_features(kept, count, columns, until)
+    steps = np.concatenate([branch_steps(run, own["episode"]) for run, own in zip(snapshots, rows, strict=True)])
+    of_columns = column_features(kept, count, columns, until)
+    features |= {"branch_step": steps} | of_columns
+    scored = {name: score for name, values in features.items() if (score := _auc_and_threshold(values, y))}
+    if not scored:
+        raise Error("no setting or column differs between these episodes. Give until (--until), or other columns.")
+
     seeds, has_seed, digests = (np.concatenate([own[key] for own in rows]) for key in ("seed", "has_seed", "digest"))
-    blocks = np.where(has_seed, np.unique(seeds, return_inverse=True)[1], count + np.arange(count))
+    is_branch, alone = ~np.isnan(steps), count + np.arange(count)
+    by_seed = np.where(has_seed, _numbered(seeds), alone)
     # An episode that was played again is no new evidence. A branch's episodes are independent even if they are equal.
-    is_own = (has_seed == 0) | np.repeat([bool(run.description.get("parent")) for run in snapshots], sizes)
-    course = np.where(is_own, count + np.arange(count), np.unique(digests, return_inverse=True)[1])
-    setup = np.repeat(np.unique(list(map(repr, settings)), return_inverse=True)[1], sizes)
-    originals = np.unique([blocks, course, setup, y], axis=1, return_index=True)[1]
+    course = np.where(is_branch | (has_seed == 0), alone, _numbered(digests))
+    setup = np.repeat(_numbered(list(map(repr, settings))), sizes)
+    tested = np.unique([by_seed, course, setup, y], axis=1, return_index=True)[1]
+    ranks = np.array([_centred_ranks(features[name][tested]) for name in scored])
+    p = _p_values(ranks, y[tested], by_seed[tested], rng)
+    if until and is_branch.any():  # Branches from one step of one episode share their first steps, too.
+        parents = [run.description.get("parent") for run in snapshots]
+        parent = np.repeat(_numbered([f"{one['run_id']} {one['episode']}" if one else "" for one in parents]), sizes)
+        by_prefix = np.where(is_branch, 2 * count + _numbered(np.nan_to_num(steps) * len(runs) + parent), by_seed)
+        stricter = np.maximum(p, _p_values(ranks, y[tested], by_prefix[tested], rng))
+        p = np.where([name in of_columns for name in scored], stricter, p)
+
     note = (
         f"{outcome} is 1 in {y.sum():,.0f} of {count:,} episodes{f' ({counted})' if count < total else ''}. An auc "
         "above 0.5 means that values above the threshold go with 1, and below 0.5 with 0. p allows for every feature "
@@ -101,7 +117,14 @@ def _predictors(parts: list[Part], outcome: str, columns: list[str], until: int,
     for name in sorted(whole):
         if any(f"{column}.".startswith(f"{name}.") or column == "derived" for column in columns):
             note += f" {name} was computed from whole episodes, so it tells nothing in advance if it looks ahead."
-    return rank_features(features, y, blocks, rng, originals).replace_schema_metadata({"note": note})
+    auc, threshold = np.transpose(list(scored.values()))
+    table = pa.table({"feature": list(scored), "auc": auc, "threshold": threshold, "p": p}, metadata={"note": note})
+    return table.take(np.lexsort((p, -np.abs(auc - 0.5).round(12))))
+
+
+def _numbered(values: ArrayLike) -> NDArray[np.intp]:
+    """A number from 0 for each value, equal where the values are."""
+    return np.unique(values, return_inverse=True)[1]
 
 
 def _outcomes(runs: Sequence[Run], outcome: str) -> list[pa.Table]:
@@ -120,16 +143,9 @@ def _outcomes(runs: Sequence[Run], outcome: str) -> list[pa.Table]:
     return [tables[run] for run in runs]
 
 
-def rank_features(
-    features: dict[str, Floats], y: Floats, blocks: NDArray[np.intp], rng: np.random.Generator, tested: NDArray[np.intp]
-) -> pa.Table:
-    """The result of `predictors`, from features [N], outcomes [N] and the seeds' numbers [N]. `p` uses `tested`."""
-    scored = {name: score for name, values in features.items() if (score := _auc_and_threshold(values, y))}
-    if not scored:
-        raise Error("no setting or column differs between these episodes. Give until (--until), or other columns.")
-    auc, threshold = np.transpose(list(scored.values()))
-    ranks = np.array([_centred_ranks(features[name][tested]) for name in scored])  # [F, N]
-    y, members = y[tested], _blocks_by_size(blocks[tested])
+def _p_values(ranks: Floats, outcomes: Floats, blocks: NDArray[np.intp], rng: np.random.Generator) -> Floats:
+    """Each feature's p, from centred ranks [F, N] and outcomes [N]. Episodes in one of the `blocks` [N] stay together."""
+    y, members = outcomes.copy(), _blocks_by_size(blocks)
     for own in members:  # So that each feature's sum has the mean 0 over all shuffles.
         y[own] -= y[own].mean()
     # The first row is of the outcomes as they are.
@@ -137,9 +153,7 @@ def rank_features(
     # Westfall and Young's max-T. A feature that varies only between seeds spreads more, so each has its own scale.
     spread = np.sqrt((sums**2).mean(axis=0))
     distance = np.abs(sums) / np.where(spread > 0, spread, 1)
-    p = 1 - np.sort(distance.max(axis=1)).searchsorted(distance[0] * (1 - 1e-6)) / len(sums)
-    table = pa.table({"feature": list(scored), "auc": auc, "threshold": threshold, "p": p.round(12)})
-    return table.take(np.lexsort((p, -np.abs(auc - 0.5).round(12))))
+    return (1 - np.sort(distance.max(axis=1)).searchsorted(distance[0] * (1 - 1e-6)) / len(sums)).round(12)
 
 
 def _auc_and_threshold(values: Floats, y: Floats) -> tuple[float, float] | None:

@@ -128,6 +128,19 @@ def test_a_perfect_critic_has_no_error_even_if_the_episode_is_cut_short(db, max_
     assert row["entropy"] is None
 
 
+def test_a_branch_is_measured_on_the_steps_that_its_policy_decided(db):
+    def policy(observation):
+        outputs = {"logits": [0.0, 0, 9], "action_mask": [1, 1, 0]}
+        return rollbook.Decision(1, value=sum(0.9**k for k in range(8 - int(observation[0]))), **outputs)
+
+    run = db.branch(db.record(Counter(8), lambda _: 0, gamma=0.9, seed=0)[0], 3, policy, env=Counter(8))
+    row = measured(run)
+    assert (row["entropy"], row["value_rmse"]) == pytest.approx((LN2, 0), abs=1e-12)
+    run = db.branch(run[0], 6, lambda _: rollbook.Decision(1, choice=2), env=Counter(8))
+    assert analysis.action_use(run).select(["action", "steps"]).to_pylist() == [{"action": 2, "steps": 2}]
+    assert math.isnan(measured(write(db, value=lambda _: [1, math.nan, 1]))["value"])
+
+
 def test_an_optimistic_critic(db):
     row = measured(write(db, value=lambda _: [[6.0], [2.0], [1.0]]), gamma=1)
     assert [row[name] for name in ("value", "realised_return", "value_bias", "value_rmse")] == [3, 2, 1, math.sqrt(3)]

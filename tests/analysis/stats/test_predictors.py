@@ -94,6 +94,17 @@ def test_a_run_that_was_recorded_again_is_no_new_evidence(db):
     assert analysis.predictors(db.episodes(), columns=[])["p"][0].as_py() == pytest.approx(2 / 8, abs=0.03)
 
 
+def test_the_step_of_a_branch_is_a_feature_and_its_copied_steps_count_once(db):
+    """Pushed one way from step 0, the pole falls at step 8 to 11. Only the earliest branch can be long."""
+    parent = db.record("CartPole-v1", lambda _: 0, seed=0)[0]
+    run = db.branch(parent, [0, 5, 6], "random", episodes=20, seed=0)
+    assert by_feature(analysis.predictors(run, "length > 14"))["branch_step"]["threshold"] == 2.5
+    found = by_feature(analysis.predictors(run, "episode < 20", until=4))
+    assert found.pop("branch_step") == {"auc": 0, "threshold": 2.5, "p": 1 / 2000}
+    # The other 40 episodes have the same first steps, which are only two prefixes beside a third.
+    assert found["last(observation[1])"]["auc"] > 0.9 and min(row["p"] for row in found.values()) > 0.3
+
+
 def test_fields_agents_and_arguments_are_named(db):
     with db.writer("dict") as writer:
         for number in range(8):
