@@ -5,18 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
-from ..logs.column_names import LOG_FILE
 from ..sql.engine import sql_errors
-from ..sql.outcomes import OUTCOME_COLUMNS, is_from_outcomes
 from ..stats.biases import checked_rows
-from ..stats.bootstrap import Bootstrap
-from ..stats.groups import column_sql, group_indices, numeric_sql, relation_of, training_run_columns
-from ..stats.summaries import summarise
+from ..stats.columns import column_sql, numeric_sql, relation_of
+from ..stats.formulas import Floats
+from ..stats.groups import group_indices
+from ..stats.intervals import Intervals
+from ..stats.log_biases import abandoned_rows, training_run_columns
+from ..stats.results import result_table, what_is_resampled
+from ..stats.summaries import group_statistics, mean_metadata
 from .curve_rows import CurveRows, curve_rows, is_recorded, with_training_runs
-
-Floats = NDArray[np.float64]
 
 _MAX_DEFAULT_BINS = 50
 _MIN_SHARED = 0.8  # Runs that have this share of each other's steps only lack a few, and need no grid.
@@ -38,12 +37,27 @@ def curve_table(
     unit: list[str],
     task: str | None,
     bins: int | None,
-    bootstrap: Bootstrap,
+    intervals: Intervals,
 ) -> tuple[CurveRows, dict[str, str], pa.Table]:
     """The rows and the grids of `_on_grid`, and the `summary` of each point of each line."""
-    curve, grids = _on_grid(curve_rows(rows, value, x, by, unit, task), bins)
+    curve = curve_rows(rows, value, x, by, unit, task)
     lines = [*curve.task, *curve.by]
-    return curve, grids, summarise(curve.rows, curve.value, [*lines, curve.x], curve.unit, bootstrap, alike=lines)
+    with sql_errors():
+        if bins and not curve.unit and is_recorded(curve.rows):
+            relation, unit = with_training_runs(curve.rows)
+            curve = curve._replace(rows=relation, unit=unit)
+        checked = checked_rows(curve.rows, curve.value, [*lines, curve.x], curve.unit, alike=lines)
+        curve, grids = _on_grid(curve._replace(rows=checked.relation), bins)
+        evidence = checked.evidence._replace(resampled=what_is_resampled(curve.rows, curve.unit))
+        if isinstance(rows, list | tuple) and (dropped := abandoned_rows(map(relation_of, rows))):
+            evidence = evidence._replace(caption=f"; {dropped}")  # The joined table no longer shows them.
+    keys, points = checked._replace(relation=curve.rows, unit=curve.unit).groups([*lines, curve.x])
+    points = points.along(group_indices(keys, lines), intervals.confidence)
+    return (
+        curve,
+        grids,
+        result_table(keys, group_statistics(points, intervals), mean_metadata(evidence, points, intervals)),
+    )
 
 
 def _on_grid(curve: CurveRows, bins: int | None) -> tuple[CurveRows, dict[str, str]]:
@@ -52,15 +66,11 @@ def _on_grid(curve: CurveRows, bins: int | None) -> tuple[CurveRows, dict[str, s
     Without `bins`, only the lines whose runs do not share their steps move to a grid.
     """
     relation, value, x, by, unit, task = curve
-    with sql_errors():
-        recorded = is_recorded(relation)
-        if not unit and not recorded:
-            unit = training_run_columns(relation, [*task, *by])
-        elif not unit and bins is not None:
-            relation, unit = with_training_runs(relation)
-        if not unit and bins is None:
-            return curve, {}
-        keys, runs = _training_runs(curve._replace(rows=relation, unit=unit))
+    if not unit and not is_recorded(relation):
+        unit = training_run_columns(relation, [*task, *by])
+    if not unit and bins is None:
+        return curve, {}
+    keys, runs = _training_runs(curve._replace(unit=unit))
     panels, grids = group_indices(keys, task), {}
     points = [(run.steps, run.sums / run.counts) for run in runs]
     for panel in panels if runs else []:
@@ -77,7 +87,6 @@ def _on_grid(curve: CurveRows, bins: int | None) -> tuple[CurveRows, dict[str, s
         grids[name] = f"grid of {count:,} bins of {f'{width:,.0f}' if width >= 100 else f'{width:.3g}'}"
     if not grids:
         return curve, {}
-    checked_rows(relation, value, [*task, *by, x], unit, alike=[*task, *by])  # The grid's rows no longer show biases.
     lengths = [len(steps) for steps, _ in points]
     owners = np.repeat(np.arange(len(runs)), lengths)
     columns = {name: keys[name].take(owners) for name in keys.column_names}
@@ -114,8 +123,6 @@ def _training_runs(curve: CurveRows) -> tuple[pa.Table, list[_TrainingRun]]:
     """Each training run, and a row of its task, by and unit columns."""
     relation, value, x, by, unit, task = curve
     names = list(dict.fromkeys([*task, *by, *unit]))
-    if LOG_FILE in relation.columns or value.lower() in OUTCOME_COLUMNS or is_from_outcomes(relation, value):
-        relation = relation.filter(f"{column_sql(relation, value)} IS NOT NULL")
     keys = [f"key{position}" for position in range(len(names))]
     named = [f"{column_sql(relation, name)} AS {key}" for name, key in zip(names, keys, strict=True)]
     numbers = f"{column_sql(relation, x)}::DOUBLE AS x, coalesce({numeric_sql(relation, value)}, 'nan')"

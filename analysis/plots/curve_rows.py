@@ -3,22 +3,26 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import duckdb
 import pyarrow as pa
 
-from ...schema.errors import Error, NotFound, warn
+from ...schema.errors import Error, warn
 from ..logs.column_names import LOG_FILE, METHOD_NAMES, TASK_NAMES, is_score, is_step, score_column
 from ..sql.engine import sql_errors
 from ..stats.biases import checked_rows
-from ..stats.groups import (
+from ..stats.columns import (
+    Relation,
+    any_row,
+    check_units,
     column_sql,
+    has_column,
     has_named_agents,
     is_numeric_type,
     numeric_columns,
     numeric_sql,
     relation_of,
-    training_run_columns,
+    task_column,
 )
+from ..stats.log_biases import training_run_columns
 from .step_axis import training_step_column
 
 DEFAULT_VALUE, DEFAULT_X, DEFAULT_BY = "total_reward", "checkpoint_step", "sweep"
@@ -27,7 +31,7 @@ DEFAULT_VALUE, DEFAULT_X, DEFAULT_BY = "total_reward", "checkpoint_step", "sweep
 class CurveRows(NamedTuple):
     """The rows of a figure of curves, and the columns that play each part. `task` has one name or none."""
 
-    rows: duckdb.DuckDBPyRelation
+    rows: Relation
     value: str
     x: str
     by: list[str]
@@ -37,8 +41,7 @@ class CurveRows(NamedTuple):
 
 def curve_rows(rows: Any, value: str, x: str, by: list[str], unit: list[str], task: str | None) -> CurveRows:
     """The rows that have an x, of one table or of a list of them. A default that a table lacks is looked for."""
-    if not isinstance(task, str | None):
-        raise Error(f"task must name the one column that holds the tasks, not {task!r:.80}.")
+    task_column(task)  # Checks it.
     if isinstance(rows, list | tuple) and not rows:
         raise Error("there are no rows to draw: the list of tables is empty.")
     with sql_errors():
@@ -47,53 +50,47 @@ def curve_rows(rows: Any, value: str, x: str, by: list[str], unit: list[str], ta
         return _with_defaults(relation_of(rows), value, x, by, unit, task)
 
 
-def is_recorded(relation: duckdb.DuckDBPyRelation) -> bool:
+def is_recorded(relation: Relation) -> bool:
     """Whether these are rows of a database, in which `seed` is an episode's and `run` a checkpoint's."""
     return {"run_id", "sweep"} <= set(relation.columns)
 
 
-def with_training_runs(relation: duckdb.DuckDBPyRelation) -> tuple[duckdb.DuckDBPyRelation, list[str]]:
+def with_training_runs(relation: Relation) -> tuple[Relation, list[str]]:
     """Recorded rows, and the unit that tells their training runs apart: the sweep, or a run that is in none."""
-    if not relation.filter("sweep IS NULL").project("1").limit(1).fetchall():
+    if not any_row(relation, "sweep IS NULL"):
         return relation, ["sweep"]
     return relation.project('*, coalesce(sweep::VARCHAR, run_id) AS "training run"'), ["training run"]
 
 
-def _has(relation: duckdb.DuckDBPyRelation, name: str) -> bool:
-    try:
-        column_sql(relation, name)
-    except NotFound:
-        return False
-    return True
-
-
-def _first(relation: duckdb.DuckDBPyRelation, *names: str) -> list[str]:
-    return [name for name in names if _has(relation, name)][:1]
+def _first(relation: Relation, *names: str) -> list[str]:
+    return [name for name in names if has_column(relation, name)][:1]
 
 
 def _with_defaults(
-    relation: duckdb.DuckDBPyRelation, value: str, x: str, by: list[str], unit: list[str], task: str | None
+    relation: Relation, value: str, x: str, by: list[str], unit: list[str], task: str | None
 ) -> CurveRows:
-    if value == DEFAULT_VALUE and not _has(relation, value):
+    if value == DEFAULT_VALUE and not has_column(relation, value):
         value = score_column(numeric_columns(relation))
-    if x == "branch_step" and DEFAULT_BY in by and _has(relation, "run"):  # Each run branches from its own episode.
+    if (
+        x == "branch_step" and DEFAULT_BY in by and has_column(relation, "run")
+    ):  # Each run branches from its own episode.
         by = list(dict.fromkeys("run" if name == DEFAULT_BY else name for name in by))
-    if by == [DEFAULT_BY] and not _has(relation, DEFAULT_BY):
+    if by == [DEFAULT_BY] and not has_column(relation, DEFAULT_BY):
         by = _first(relation, *METHOD_NAMES) or by
-    if x == DEFAULT_X and not _has(relation, x):
-        x = training_step_column(relation, [name for name in (*by, *unit, task) if name and _has(relation, name)])
-    if _has(relation, LOG_FILE):
+    if x == DEFAULT_X and not has_column(relation, x):
+        x = training_step_column(relation, [name for name in (*by, *unit, task) if name and has_column(relation, name)])
+    if has_column(relation, LOG_FILE):
         if task is None:
             task = _default_task(relation, value, [*by, *unit])
         # Rows of other measurements need not have this x, and are no loss.
         logged = f"{column_sql(relation, value)} IS NOT NULL"
-        if relation.filter(logged).limit(1).fetchall():
+        if any_row(relation, logged):
             relation = relation.filter(f"{logged} OR {column_sql(relation, x)} IS NOT NULL")
         unit = unit or training_run_columns(relation, [*by, *([task] if task else [])])
     return CurveRows(_rows_with_x(relation, x), value, x, by, unit, [task] if task else [])
 
 
-def _default_task(relation: duckdb.DuckDBPyRelation, value: str, used: Sequence[str]) -> str | None:
+def _default_task(relation: Relation, value: str, used: Sequence[str]) -> str | None:
     """The column of logs that gives the panels, so that different tasks are not averaged. It is none of `used`."""
 
     def names_several(name: str) -> bool:
@@ -102,12 +99,12 @@ def _default_task(relation: duckdb.DuckDBPyRelation, value: str, used: Sequence[
         labels = relation.filter(f"{label} IS NOT NULL AND {column_sql(relation, value)} IS NOT NULL").project(label)
         return not is_numeric_type(labels.types[0]) and len(labels.distinct().limit(2).fetchall()) > 1
 
-    tasks = (name for name in TASK_NAMES if _has(relation, name) and (name == "task" or names_several(name)))
+    tasks = (name for name in TASK_NAMES if has_column(relation, name) and (name == "task" or names_several(name)))
     task = next(tasks, None)
-    return None if any(str(name).lower() == task for name in used) else task
+    return None if any(name.lower() == task for name in used) else task
 
 
-def _rows_with_x(relation: duckdb.DuckDBPyRelation, x: str) -> duckdb.DuckDBPyRelation:
+def _rows_with_x(relation: Relation, x: str) -> Relation:
     has_x = f"isfinite({numeric_sql(relation, x)})"
     [(total, kept)] = relation.aggregate(f"count(*), count(*) FILTER ({has_x})").fetchall()
     if total and not kept:
@@ -118,23 +115,23 @@ def _rows_with_x(relation: duckdb.DuckDBPyRelation, x: str) -> duckdb.DuckDBPyRe
 
 
 def _as_one_of_several(
-    relation: duckdb.DuckDBPyRelation, value: str, x: str, by: list[str], unit: list[str], task: str | None
+    relation: Relation, value: str, x: str, by: list[str], unit: list[str], task: str | None
 ) -> CurveRows:
     """Choose a table's own column for each that was named as another table names it."""
     recorded = is_recorded(relation)
     # A return stands in only for a return, and environment steps only for a step.
-    if recorded and not _has(relation, value) and is_score(value) and "success" not in value.lower():
+    if recorded and not has_column(relation, value) and is_score(value) and "success" not in value.lower():
         value = DEFAULT_VALUE
-    if recorded and not _has(relation, x) and is_step(x):
+    if recorded and not has_column(relation, x) and is_step(x):
         x = DEFAULT_X
 
     def own(name: str) -> list[str]:
-        bare = str(name).removeprefix("tags.")
+        bare = name.removeprefix("tags.")
         return _first(relation, name, f"tags.{bare}", bare)
 
     if recorded and by in ([DEFAULT_BY], ["method"]):
-        tagged = column_sql(relation, "tags.method") if _has(relation, "tags.method") else "NULL"
-        untagged = ", ".join(f"{name}::VARCHAR" for name in ("sweep", "run", "run_id") if _has(relation, name))
+        tagged = column_sql(relation, "tags.method") if has_column(relation, "tags.method") else "NULL"
+        untagged = ", ".join(f"{name}::VARCHAR" for name in ("sweep", "run", "run_id") if has_column(relation, name))
         relation, by = relation.project(f"*, coalesce({tagged}::VARCHAR, {untagged}) AS method"), ["method"]
     elif by == [DEFAULT_BY]:
         by = _first(relation, DEFAULT_BY, *METHOD_NAMES) or by
@@ -159,9 +156,7 @@ def _combined(parts: Sequence[CurveRows]) -> CurveRows:
         relation = checked_rows(relation, value, [*task, *by, x], unit, alike=[*task, *by]).relation
         if not relation.limit(1).fetchall():
             raise Error(f"table {number + 1} of the {len(parts)} has no rows. Check the condition that chose them.")
-        for name in unit:
-            if relation.filter(f"{column_sql(relation, name)} IS NULL").limit(1).fetchall():
-                raise Error(f"the unit {name!r} is missing in some rows, so their repeats cannot be told apart.")
+        check_units(relation, unit)
         method, run, panel = (_label_sql(relation, names) for names in (by, unit, task))
         numbers = f"{column_sql(relation, x)}::DOUBLE, {numeric_sql(relation, value)}"
         tables.append(relation.project(f"{method}, '{number} ' || {run}, {panel}, {numbers}").to_arrow_table())
@@ -170,6 +165,6 @@ def _combined(parts: Sequence[CurveRows]) -> CurveRows:
     return CurveRows(relation_of(table), value, x, ["method"], ["training run"], ["task"] if has_tasks else [])
 
 
-def _label_sql(relation: duckdb.DuckDBPyRelation, names: Sequence[str]) -> str:
+def _label_sql(relation: Relation, names: Sequence[str]) -> str:
     cells = [f"nullif({column_sql(relation, name)}::VARCHAR, '')" for name in names]
     return f"concat_ws(', ', {', '.join(cells) or 'NULL'})"

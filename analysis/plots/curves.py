@@ -14,11 +14,10 @@ from matplotlib.typing import ColorType
 from ...schema.arguments import whole_number
 from ...schema.errors import Error
 from ..output_files import PathLike
-from ..sql.engine import sql_errors
-from ..stats.bootstrap import Bootstrap
+from ..stats.columns import Names, names_of
 from ..stats.formulas import Floats
-from ..stats.groups import Names, group_indices, names_of, relation_of
-from ..stats.log_biases import abandoned_rows, with_abandoned_rows
+from ..stats.groups import group_indices
+from ..stats.intervals import Intervals
 from ..stats.results import read_metadata
 from . import figures, style
 from .colours import Colors, background, group_styles
@@ -70,9 +69,9 @@ def learning_curve(
     """
     given = figures.axes_list(ax)
     target = figures.checked_output_path(path, overwrite, "learning_curve", *given)
-    bootstrap = Bootstrap(confidence, resamples, seed, interval)
+    intervals = Intervals(confidence, resamples, seed, interval)
     bins = None if bins is None else whole_number("bins", bins, 1, _MAX_BINS)
-    curve, grids, table = curve_table(rows, value, x, names_of(by), names_of(unit), task, bins, bootstrap)
+    curve, grids, table = curve_table(rows, value, x, names_of(by), names_of(unit), task, bins, intervals)
     panels = group_indices(table, curve.task)
     axes = _panel_axes(given, len(panels), size)
 
@@ -99,9 +98,7 @@ def learning_curve(
         if curve.task:
             style.set_panel_title(panel, group_label(table, positions[0], curve.task))
 
-    with sql_errors():
-        dropped = abandoned_rows(map(relation_of, rows if isinstance(rows, list | tuple) else [rows]))
-    caption = with_abandoned_rows(read_metadata(table, "caption"), dropped)
+    caption = read_metadata(table, "caption")
     caption += "" if np.isfinite(mean).all() else "; \N{MULTIPLICATION SIGN} is not finite"
     caption += "" if all_written else "; hollow where n is lower"
     if curve.task and given:  # The panels have titles, and the figure's own is the user's.
@@ -156,14 +153,7 @@ def _label_panel(ax: Axes, curve: CurveRows, grid: str | None, steps: Floats, al
         ax.set_ylabel(label_text(curve.value), **PLAIN)
 
 
-def _mark_counts(
-    ax: Axes,
-    steps: Floats,
-    mean: Floats,
-    counts: Floats,
-    colour: ColorType,
-    alone: bool,
-) -> bool:
+def _mark_counts(ax: Axes, steps: Floats, mean: Floats, counts: Floats, colour: ColorType, alone: bool) -> bool:
     """Show where n changes along a line. False if there is no room for "n = 3", so that the caption must explain."""
     starts = np.flatnonzero(np.diff(counts, prepend=0))  # Of each stretch with one n.
     in_full = len(starts) == 1 or (alone and np.diff(steps[starts]).min() >= _LABEL_WIDTH * np.ptp(steps))

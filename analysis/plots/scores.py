@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import ColorType
-from numpy.typing import NDArray
 
 from ...schema.errors import Error
 from ..output_files import PathLike
 from ..sql.engine import as_table
-from ..stats.biases import checked_groups
-from ..stats.groups import Names, check_finite, describe_group, group_indices, names_of
-from ..stats.log_biases import with_abandoned_rows
+from ..stats.biases import checked_rows
+from ..stats.columns import Names, names_of
+from ..stats.formulas import Floats
+from ..stats.groups import group_indices
 from ..stats.results import read_metadata
 from . import figures, style
 from .bins import histogram_edges
@@ -24,8 +24,6 @@ from .colours import Colors, background, foreground, group_styles
 from .figures import Size
 from .labels import PLAIN, label_text, width_in_points
 from .lines import add_legend_of_lines, draw_band, float_column, group_label
-
-_Floats = NDArray[np.float64]
 
 _METRIC_TITLES = {"mean": "Mean", "median": "Median", "iqm": "IQM", "optimality_gap": "Optimality gap"}
 _MAX_GROUPS = 100
@@ -65,33 +63,31 @@ def return_distribution(
     `size` is (width, height) in inches, and `colors` a dict from the names of groups to colours.
     """
     target = figures.checked_output_path(path, overwrite, "return_distribution", ax)
-    keys, samples, resampled, note = checked_groups(rows, value, names_of(by), names_of(unit))
+    checked = checked_rows(rows, value, by := names_of(by), unit)
+    keys, samples = checked.groups(by)
     _check_group_count(len(samples))
-    groups, labels = samples.split(), []
-    for position, values in enumerate(groups):
-        check_finite(values, value, describe_group(keys, position, keys.column_names))
-        groups[position] = values[np.isfinite(values)]
-        hidden = len(values) - len(groups[position])
-        counted = f"n = {len(values):,}"
-        if hidden:
-            counted += f", {hidden:,} not finite"
-        labels.append(f"{group_label(keys, position, keys.column_names)}\n{counted}".strip())
+    groups = [values[np.isfinite(values)] for values in samples.split()]
+    names, labels = [group_label(keys, row, by) for row in range(len(groups))], []
+    for name, count, values in zip(names, samples.sizes, groups, strict=True):
+        hidden = f", {count - len(values):,} not finite" if len(values) < count else ""
+        labels.append(f"{name}\nn = {count:,}{hidden}".strip())
     if not any(map(len, groups)):
         raise Error(f"{value} has no finite value to draw.")
     edges = histogram_edges(np.concatenate(groups), max(map(len, groups)))
     fractions = [np.histogram(values, edges)[0] / max(1, len(values)) for values in groups]
     ax = figures.axes_to_draw_on(ax, size, 5.5, 1.0 + 0.55 * max(2, len(groups)))
-    looks = group_styles([group_label(keys, row, keys.column_names) for row in range(len(groups))], colors)
+    looks = group_styles(names, colors)
     for row, (values, heights) in enumerate(zip(groups, fractions, strict=True)):
         if len(values):
             _draw_histogram(ax, row, edges, heights / np.max(fractions), values, looks[row]["color"])
     ax.use_sticky_edges = False
     _label_rows(ax, labels)
-    style.set_labels(ax, value, "", with_abandoned_rows(f"{resampled}; bars show range, quartiles and median", note))
+    caption = f"{checked.evidence.resampled}; bars show range, quartiles and median{checked.evidence.caption}"
+    style.set_labels(ax, value, "", caption)
     return figures.finish(ax, target)
 
 
-def _draw_histogram(ax: Axes, row: int, edges: _Floats, heights: _Floats, values: _Floats, colour: ColorType) -> None:
+def _draw_histogram(ax: Axes, row: int, edges: Floats, heights: Floats, values: Floats, colour: ColorType) -> None:
     """Draw one row: `heights` from 0 to 1, over a bar of the range, quartiles and median of `values`."""
     floor, bar = row + 0.2, row + 0.32
     ax.stairs(floor - 0.65 * heights, edges, baseline=floor, fill=True, color=colour, alpha=0.6)
@@ -140,7 +136,7 @@ def interval_plot(
     looks = group_styles([group_label(table, indices[0], by) for indices in groups], colors)
     colours = {position: look["color"] for indices, look in zip(groups, looks, strict=True) for position in indices}
     middle, low, high = (float_column(table, name) for name in (estimate, "low", "high"))
-    value, caption = read_metadata(table, "value"), _caption(table)
+    value, caption = read_metadata(table, "value"), read_metadata(table, "caption")
     quantity = {"probability": "probability of improvement", "difference": f"difference in {value or 'the mean'}"}
     for number, (panel, indices) in enumerate(zip(axes, panels, strict=True)):
         _draw_intervals(panel, middle[indices], low[indices], high[indices], [colours[at] for at in indices])
@@ -173,7 +169,7 @@ def _interval_axes(labels: Sequence[str], panels: Sequence[Sequence[int]], size:
     return list(figures.new_figure(width, height).subplots(rows, len(panels) // rows, squeeze=False).flat)
 
 
-def _draw_intervals(ax: Axes, middle: _Floats, low: _Floats, high: _Floats, colours: Sequence[ColorType]) -> None:
+def _draw_intervals(ax: Axes, middle: Floats, low: Floats, high: Floats, colours: Sequence[ColorType]) -> None:
     """Draw a row for each estimate: a bar from `low` to `high`, and a tick at `middle`."""
     rows = np.arange(len(middle))
     ax.barh(rows, high - low, 0.55, low, color=colours, alpha=0.75)
@@ -191,9 +187,7 @@ def _interval_columns(names: Sequence[str]) -> _IntervalColumns:
     for columns in _INTERVAL_TABLES:
         if columns.first in names and columns.estimate in names:
             return columns
-    raise Error(
-        "interval_plot draws the result of aggregate, summary, probability_of_improvement or paired_difference."
-    )
+    raise Error("interval_plot draws the result of aggregate, summary, probability_of_improvement or a difference.")
 
 
 def profile_plot(
@@ -223,12 +217,8 @@ def profile_plot(
         draw_band(ax, levels[indices], low[indices], high[indices], look["color"])
     ax.set_ylim(-0.02, 1.02)
     ax.margins(x=0)
-    style.set_labels(
-        ax,
-        f"{read_metadata(table, 'value') or 'score'}, τ",
-        "fraction of runs above τ",
-        _caption(table),
-    )
+    value, caption = read_metadata(table, "value") or "score", read_metadata(table, "caption")
+    style.set_labels(ax, f"{value}, τ", "fraction of runs above τ", caption)
     style.add_grid(ax)
     add_legend_of_lines(ax, lines, table, groups, by, fraction)
     return figures.finish(ax, target)
@@ -261,7 +251,3 @@ def _label_rows(ax: Axes, labels: Sequence[str]) -> None:
     ax.tick_params(axis="y", length=0)
     style.style_axes(ax, hidden_spines=("left", "top", "right"))
     style.add_grid(ax, "x")
-
-
-def _caption(table: pa.Table) -> str:
-    return with_abandoned_rows(read_metadata(table, "caption"), read_metadata(table, "note"))

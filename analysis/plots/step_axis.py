@@ -2,14 +2,12 @@
 
 from collections.abc import Sequence
 
-import duckdb
-
 from ...schema.errors import Error
 from ..logs.column_names import LABEL_NAMES, LOG_FILE, is_counter, may_be_length, step_column
-from ..stats.groups import column_sql, numeric_columns
+from ..stats.columns import Relation, any_row, column_sql, numeric_columns
 
 
-def training_step_column(relation: duckdb.DuckDBPyRelation, run: Sequence[str]) -> str:
+def training_step_column(relation: Relation, run: Sequence[str]) -> str:
     """`step_column`, unless it may hold each episode's length, as in a log with the columns episode, reward, steps.
 
     The columns `run` tell training runs apart, as do the log's file and labels such as the seed.
@@ -35,7 +33,7 @@ def training_step_column(relation: duckdb.DuckDBPyRelation, run: Sequence[str]) 
     return name
 
 
-def _falls(relation: duckdb.DuckDBPyRelation, name: str, order: str, run: Sequence[str]) -> bool:
+def _falls(relation: Relation, name: str, order: str, run: Sequence[str]) -> bool:
     """Whether a column falls within any run, as the SQL `order` rises. Of rows that tie, the least value counts."""
     labels = [*run, *(column for column in relation.columns if column.lower() in {*LABEL_NAMES, LOG_FILE})]
     key = f"hash({', '.join(column_sql(relation, label) for label in labels) or 0})"
@@ -43,4 +41,4 @@ def _falls(relation: duckdb.DuckDBPyRelation, name: str, order: str, run: Sequen
     points = points.filter("place IS NOT NULL AND isfinite(step::DOUBLE)")
     points = points.aggregate("run, place, min(step) AS step", "run, place")
     falls = points.project("step < lag(step) OVER (PARTITION BY run ORDER BY place) AS falls")
-    return bool(falls.filter("falls").limit(1).fetchall())
+    return any_row(falls, "falls")

@@ -4,10 +4,11 @@ import math
 import numbers
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 import numpy as np
+from duckdb.sqltypes import DuckDBPyType
 from matplotlib.axes import Axes
 from matplotlib.colors import Colormap, ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
@@ -19,15 +20,12 @@ from ...schema.errors import Error, NotFound, suggest, warn
 from ..episode_data.value_ranges import range_around
 from ..output_files import PathLike
 from ..sql.engine import sql_errors
-from ..stats.groups import check_one_type, is_integer_type, is_numeric_type, relation_of
+from ..stats.columns import Relation, check_one_type, is_integer_type, is_numeric_type, relation_of
 from . import figures, style
 from .bins import integer_edges
 from .colours import PALETTE, colour_map
 from .figures import Size
 from .labels import PLAIN, label_text
-
-if TYPE_CHECKING:
-    from duckdb.sqltypes import DuckDBPyType
 
 _DEFAULT_BINS = 60
 _MAX_BINS = 2000
@@ -134,9 +132,7 @@ def visitation_map(
     return figures.finish(ax, target)
 
 
-def _drawable_points(
-    relation: duckdb.DuckDBPyRelation, x: str, y: str, color: str | None
-) -> tuple[duckdb.DuckDBPyRelation, int]:
+def _drawable_points(relation: Relation, x: str, y: str, color: str | None) -> tuple[Relation, int]:
     """The rows that can be drawn, as the columns x, y and c, and how many rows there were."""
     expressions = {"x": x, "y": y, "c": "1" if color is None else color}
     selected, is_drawable = [], {}
@@ -166,7 +162,7 @@ def _drawable_points(
     return points.filter(" AND ".join(is_drawable.values())), total
 
 
-def _type_of(relation: duckdb.DuckDBPyRelation, expression: str) -> "DuckDBPyType":
+def _type_of(relation: Relation, expression: str) -> DuckDBPyType:
     try:
         return relation.project(f"(\n{expression}\n)").types[0]
     except duckdb.BinderException as error:
@@ -177,7 +173,7 @@ def _type_of(relation: duckdb.DuckDBPyRelation, expression: str) -> "DuckDBPyTyp
         raise
 
 
-def _axis_bins(points: duckdb.DuckDBPyRelation, column: str, bins: object, limits: Limits) -> _AxisBins:
+def _axis_bins(points: Relation, column: str, bins: object, limits: Limits) -> _AxisBins:
     """Choose the bins for the column x or y."""
     bins = None if bins is None else whole_number("bins", bins, 1, _MAX_BINS)
     [(low, high, integers)] = points.aggregate(
@@ -207,7 +203,7 @@ def _axis_bins(points: duckdb.DuckDBPyRelation, column: str, bins: object, limit
     return _AxisBins(edges, False, (low, high))
 
 
-def _choose_reducer(cells: duckdb.DuckDBPyRelation, color: str, asked: str | None) -> str:
+def _choose_reducer(cells: Relation, color: str, asked: str | None) -> str:
     """The user's `reduce`, checked, or else the default for the type of `color`."""
     type_ = cells.types[2]
     if not is_numeric_type(type_) and asked not in (None, "mode"):
@@ -218,7 +214,7 @@ def _choose_reducer(cells: duckdb.DuckDBPyRelation, color: str, asked: str | Non
     return "mode" if few or not is_numeric_type(type_) else "mean"
 
 
-def _reduce_cells(cells: duckdb.DuckDBPyRelation, reduce: str | None) -> list[_Cell]:
+def _reduce_cells(cells: Relation, reduce: str | None) -> list[_Cell]:
     """Combine the rows of each cell into one value: their count, or `reduce` of their colour values."""
     if reduce == "mode":  # DuckDB's own mode breaks a tie by the order of the rows.
         counted = cells.aggregate("i, j, c, count(*) AS n", "i, j, c")

@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 from ...schema.errors import Error
-from .bootstrap import Bootstrap, bincount_rows
-from .formulas import Floats, Variance, around, flat_interval, fraction_interval
-from .groups import Names
+from .columns import Names
+from .formulas import Floats, Variance, flat_interval, fraction_interval
+from .intervals import Intervals, bincount_rows
 from .results import float_columns, result_table
 from .samples import Samples
 from .suites import build_suite
@@ -46,28 +46,26 @@ def aggregate(
     says how they were made. `interval="percentile"` gives rliable's stratified bootstrap, which is too narrow with
     few runs. Only that uses `resamples` and `seed`.
     """
-    bootstrap = Bootstrap(confidence, resamples, seed, interval)
+    intervals = Intervals(confidence, resamples, seed, interval)
     scores = build_suite(rows, value, by, task, reference, unit)
-    estimates = []
-    for group in scores.groups:
-        estimates += metric_rows(group, bootstrap)
-    columns = {"metric": list(METRICS) * len(scores.groups), **float_columns(estimates, ("estimate", "low", "high"))}
-    metadata = scores.metadata("the estimate", bootstrap, "stratified t, and for the median each task's own bounds")
+    estimates = [row for group in scores.groups for row in metric_rows(group, intervals)]
+    columns = {"metric": list(METRICS) * len(scores.groups), **float_columns(estimates, "estimate", "low", "high")}
+    metadata = scores.metadata("the estimate", intervals, "stratified t, and for the median each task's own bounds")
     return result_table(scores.repeated_keys(len(METRICS)), columns, metadata)
 
 
-def metric_rows(group: Samples, bootstrap: Bootstrap) -> list[dict[str, float]]:
-    """A row for each of the metrics."""
+def metric_rows(group: Samples, intervals: Intervals) -> Floats:
+    """A row for each of the metrics: its estimate, then the bounds of its interval if it has one."""
     if not group.finite.all():
-        return _estimate_rows("estimate", *np.full((3, len(METRICS)), np.nan))
+        return np.full((len(METRICS), 3), np.nan)
     metrics, total = _metrics_function(group), len(group.values)
     estimate = metrics(np.ones((1, total), np.intp))[0]
     if group.counts.min() == 1:
-        return _estimate_rows("estimate", estimate)
-    if bootstrap.calibrated:
-        return _estimate_rows("estimate", estimate, *_metric_intervals(group, estimate, bootstrap.confidence))
-    resampled = [metrics(bincount_rows(drawn, total)) for drawn in bootstrap.stratified(group.sizes)]
-    return _estimate_rows("estimate", estimate, *bootstrap.percentile_interval(np.concatenate(resampled)))
+        return estimate[:, None]
+    if intervals.calibrated:
+        return np.column_stack([estimate, *_metric_intervals(group, estimate, intervals.confidence)])
+    resampled = [metrics(bincount_rows(drawn, total)) for drawn in intervals.stratified(group.sizes)]
+    return np.column_stack([estimate, *intervals.percentile_interval(np.concatenate(resampled))])
 
 
 def _metric_intervals(group: Samples, estimate: Floats, confidence: float) -> Floats:
@@ -88,7 +86,7 @@ def _metric_intervals(group: Samples, estimate: Floats, confidence: float) -> Fl
         value = estimate[METRICS.index(metric)]
         if not variance.total:
             return flat_interval(value, ends, count, confidence)
-        return around(value, variance.t_quantile(confidence) * np.sqrt(variance.total)).clip(*possible)
+        return variance.t_interval(value, confidence).clip(*possible)
 
     # A trimmed mean of h scores has the variance of the winsorised ones times (n - 1) / (h (h - 1)), on h - 1 degrees
     # of freedom (Tukey and McLaughlin, 1963). Here each task has its share of both.
@@ -104,11 +102,6 @@ def _metric_intervals(group: Samples, estimate: Floats, confidence: float) -> Fl
     iqm = interval("iqm", winsorised, ends, possible)
     gap = interval("optimality_gap", group.variance_of_mean(scores.clip(max=1)), gap_ends, possible_gaps)
     return np.column_stack([mean, median, iqm, gap])
-
-
-def _estimate_rows(name: str, *columns: Floats) -> list[dict[str, float]]:
-    """A row for each estimate, with the bounds of its interval if they are given."""
-    return [dict(zip((name, "low", "high"), row, strict=False)) for row in zip(*columns, strict=True)]
 
 
 def _metrics_function(group: Samples) -> Callable[[NDArray[np.intp | np.float64]], Floats]:
@@ -159,40 +152,35 @@ def performance_profile(
     intervals. By default the thresholds are round numbers that span the scores. The other
     arguments are those of `aggregate`.
     """
-    bootstrap = Bootstrap(confidence, resamples, seed, interval)
+    intervals = Intervals(confidence, resamples, seed, interval)
     scores = build_suite(rows, value, by, task, reference, unit)
     levels = _default_thresholds(scores.groups) if thresholds is None else _checked_thresholds(thresholds)
-    estimates = []
-    for group in scores.groups:
-        for start in range(0, len(levels), _THRESHOLDS_AT_ONCE):
-            estimates += _profile_rows(group, levels[start : start + _THRESHOLDS_AT_ONCE], bootstrap)
-    columns = {
-        "threshold": np.tile(levels, len(scores.groups)),
-        **float_columns(estimates, ("fraction", "low", "high")),
-    }
-    metadata = scores.metadata("each fraction", bootstrap, "stratified Wilson's")
+    blocks = np.split(levels, range(_THRESHOLDS_AT_ONCE, len(levels), _THRESHOLDS_AT_ONCE))
+    estimates = [row for group in scores.groups for block in blocks for row in _profile_rows(group, block, intervals)]
+    columns = {"threshold": np.tile(levels, len(scores.groups)), **float_columns(estimates, "fraction", "low", "high")}
+    metadata = scores.metadata("each fraction", intervals, "stratified Wilson's")
     return result_table(scores.repeated_keys(len(levels)), columns, metadata)
 
 
-def _profile_rows(group: Samples, levels: Floats, bootstrap: Bootstrap) -> list[dict[str, float]]:
-    """A row for each of the sorted thresholds."""
+def _profile_rows(group: Samples, levels: Floats, intervals: Intervals) -> Floats:
+    """As `metric_rows`, for each of the sorted thresholds."""
     if not group.finite.all():
-        return _estimate_rows("fraction", *np.full((3, len(levels)), np.nan))
+        return np.full((len(levels), 3), np.nan)
     sizes = group.sizes[:, None]
     above = (sizes - np.array([np.searchsorted(scores, levels, "right") for scores in group.split()])) / sizes
     fraction = above.mean(axis=0)
     if group.counts.min() == 1:
-        return _estimate_rows("fraction", fraction)
-    if bootstrap.calibrated:
+        return fraction[:, None]
+    if intervals.calibrated:
         variance = Variance(above * (1 - above) / (group.counts[:, None] - 1) / len(group) ** 2, group.counts - 1)
-        bounds = fraction_interval(fraction, variance, group.counts.sum(), bootstrap.confidence)
-        return _estimate_rows("fraction", fraction, *bounds)
+        bounds = fraction_interval(fraction, variance, group.counts.sum(), intervals.confidence)
+        return np.column_stack([fraction, *bounds])
     # For each score, how many thresholds it fails to exceed.
     unbeaten, weights, draws = len(levels) - np.searchsorted(levels, group.values), group.weights, []
-    for drawn in bootstrap.stratified(group.sizes, len(levels)):
+    for drawn in intervals.stratified(group.sizes, len(levels)):
         counts = bincount_rows(unbeaten.take(drawn), len(levels) + 1, weights).cumsum(axis=1)
         draws.append(counts[:, -2::-1] / counts[:, -1:])
-    return _estimate_rows("fraction", fraction, *bootstrap.percentile_interval(np.concatenate(draws)))
+    return np.column_stack([fraction, *intervals.percentile_interval(np.concatenate(draws))])
 
 
 def _checked_thresholds(thresholds: ArrayLike) -> Floats:

@@ -1,14 +1,12 @@
 """Checks the rows of a statistic for what may bias it. Each cause gets one message, which gives the cure."""
 
-import collections
 import itertools
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
@@ -19,56 +17,37 @@ from ..logs.column_names import LOG_FILE
 from ..sql.engine import sql_errors
 from ..sql.origins import runs_behind
 from ..sql.outcomes import OUTCOME_COLUMNS, is_from_outcomes, is_outcome
-from .episode_biases import RETURNS, Groups, episode_biases
-from .groups import (
-    Names,
-    aggregate_by,
-    column_sql,
-    group_indices,
-    grouped_values,
-    is_integer_type,
-    names_of,
-    relation_of,
-    training_run_columns,
-)
-from .log_biases import log_biases
-from .repeats import Chosen, count_copies
-from .results import MOST_NAMED, Bias, first_few, what_is_resampled
+from .columns import Names, Relation, aggregate_by, column_sql, is_integer_type, names_of, relation_of
+from .episode_biases import RETURNS, chosen_episodes, count_copies, episode_biases
+from .groups import check_finite, describe_groups, group_indices, grouped_values
+from .log_biases import log_biases, training_run_columns
+from .results import MOST_NAMED, Bias, Evidence, first_few, what_is_resampled
 from .samples import Samples
+
+TASK_SETTINGS = ("env", "env_kwargs", "wrappers", "max_steps")
 
 
 class CheckedRows(NamedTuple):
-    relation: duckdb.DuckDBPyRelation  # The rows that count.
-    note: str  # Sentences to add to the result's.
+    relation: Relation  # The rows that count.
+    unit: list[str]
+    evidence: Evidence
     copies: dict[str, int]  # By a group's description, how many of its episodes are copies, if any are.
 
-
-class CheckedGroups(NamedTuple):
-    keys: pa.Table
-    samples: Samples
-    resampled: str  # What counts as one value.
-    note: str
-
-
-def checked_groups(rows: Any, value: str, by: list[str], unit: Names, alike: list[str] | None = None) -> CheckedGroups:
-    """The `grouped_values` of the `checked_rows`. An episode's copies count once toward an interval.
-
-    In logs, the rows of one training run are not independent, so a `unit` of None stands for the runs.
-    """
-    rows = relation_of(rows)
-    if unit is None and LOG_FILE in rows.columns:
-        with sql_errors():
-            unit = training_run_columns(rows, by)
-    relation, note, copies = checked_rows(rows, value, by, unit, alike)
-    keys, samples = grouped_values(relation, value, by, unit)
-    if copies and not unit:
-        repeated = [copies.get(group, 0) for group in _describe(keys, by)]
-        samples = replace(samples, counts=samples.sizes - repeated)
-    return CheckedGroups(keys, samples, what_is_resampled(relation, unit), note)
+    def groups(self, by: list[str]) -> tuple[pa.Table, Samples]:
+        """The `grouped_values`, in which an episode's copies count once. Warns of values that are not finite."""
+        keys, samples = grouped_values(self.relation, self.evidence.value, by, self.unit)
+        if self.copies and not self.unit:
+            repeated = [self.copies.get(group, 0) for group in describe_groups(keys, by)]
+            samples = replace(samples, counts=samples.sizes - repeated)
+        for position in np.flatnonzero(~samples.finite).tolist():
+            check_finite(samples[position], self.evidence.value, describe_groups(keys.slice(position, 1), by)[0])
+        return keys, samples
 
 
 def checked_rows(rows: Any, value: str, by: list[str], unit: Names, alike: list[str] | None = None) -> CheckedRows:
     """The rows that count for `value`. Warns of what may bias it.
+
+    In logs, the rows of one training run are not independent, so a `unit` of None stands for the runs.
 
     Rows that agree in the columns `alike`, by default `by`, should share an environment and its settings. What
     the rows do not show is looked up by `run_id` and `episode`, in the runs behind them.
@@ -78,27 +57,29 @@ def checked_rows(rows: Any, value: str, by: list[str], unit: Names, alike: list[
     found: list[Bias] = []
     copies: dict[str, int] = {}
     with sql_errors():
+        unit = training_run_columns(relation, by) if unit is None and LOG_FILE in columns else names_of(unit)
         runs = runs_behind(relation)
         relation, note = _rows_with_value(relation, value, by, runs)
         if LOG_FILE in columns:
-            found += log_biases(relation, by, names_of(unit), alike)
+            found += log_biases(relation, by, unit, alike)
         # Environments that the user has told apart may differ, and the runs of each should still agree.
-        apart = "env" in {str(name).lower() for name in (*by, *names_of(unit))} - {str(name).lower() for name in alike}
+        apart = "env" in {*map(str.lower, by + unit)} - {*map(str.lower, alike)}
         found += _mixed_environments(relation, value, [*alike, "env"] if apart else alike, runs)
         if "run_id" in columns and "episode" in columns and is_integer_type(columns["episode"]):
-            groups = _chosen_episodes(relation, by, runs)
+            groups = chosen_episodes(relation, by, runs)
             copies = {group: count for group, parts in groups.items() if not unit and (count := count_copies(parts))}
             found += episode_biases(groups, value.lower(), copies)
     for bias in found:
         if bias.message:
             warn(bias.message)
     note += f" Mind that {'; '.join(bias.brief for bias in found)}." if found else ""
-    return CheckedRows(relation, note, copies)
+    caption = "".join(f"; {bias.caption}" for bias in found if bias.caption)
+    return CheckedRows(relation, unit, Evidence(value, what_is_resampled(relation, unit), note, caption), copies)
 
 
 def _rows_with_value(
-    relation: duckdb.DuckDBPyRelation, value: str, by: list[str], runs: Mapping[str, Snapshot]
-) -> tuple[duckdb.DuckDBPyRelation, str]:
+    relation: Relation, value: str, by: list[str], runs: Mapping[str, Snapshot]
+) -> tuple[Relation, str]:
     """Leave out the rows where NULL means that nothing was reported: no outcome, no rewards, or a gap in a log."""
     try:
         column = column_sql(relation, value)
@@ -124,14 +105,14 @@ def _rows_with_value(
         raise Error(f"no row has a value of {value}. It comes from {field}, which the environment must give.")
     note = f" Only the {known.sum():,} of the {total.sum():,} rows that have a value of {value} count."
     if without_rewards:
-        lacking = list(itertools.compress(_describe(groups, by), known < total))
+        lacking = list(itertools.compress(describe_groups(groups, by), known < total))
         warn(f"{(total - known).sum():,} rows of {first_few(lacking)} have no rewards, so the result leaves them out.")
-    elif empty := list(itertools.compress(_describe(groups, by), known == 0)):
+    elif empty := list(itertools.compress(describe_groups(groups, by), known == 0)):
         warn(f"no row of {first_few(empty)} has a value of {value}, so the result leaves that out.")
     return relation.filter(f"{column} IS NOT NULL"), note
 
 
-def _may_lack_rewards(relation: duckdb.DuckDBPyRelation, column: str, runs: Mapping[str, Snapshot]) -> bool:
+def _may_lack_rewards(relation: Relation, column: str, runs: Mapping[str, Snapshot]) -> bool:
     """Whether a NULL return is that of an episode without rewards. Elsewhere it is a fault, and gives NaN."""
     if not (lacking := [run for run in runs.values() if lacks_rewards(run.finished.rows).any()]):
         return False  # Which saves a pass over the rows.
@@ -143,7 +124,7 @@ def _may_lack_rewards(relation: duckdb.DuckDBPyRelation, column: str, runs: Mapp
     return any(missing & {run.id, run.label["name"]} for run in lacking)
 
 
-def _logged_rows(relation: duckdb.DuckDBPyRelation, column: str, value: str) -> duckdb.DuckDBPyRelation:
+def _logged_rows(relation: Relation, column: str, value: str) -> Relation:
     counts = relation.aggregate(f"{LOG_FILE}, count({column})", LOG_FILE).order("ALL").fetchall()
     if lacking := [str(file) for file, count in counts if not count]:
         if len(lacking) == len(counts):
@@ -152,14 +133,8 @@ def _logged_rows(relation: duckdb.DuckDBPyRelation, column: str, value: str) -> 
     return relation.filter(f"{column} IS NOT NULL")
 
 
-def _describe(table: pa.Table, by: list[str]) -> list[str]:
-    """`describe_group` of each row of a result of `aggregate_by`."""
-    cells = [[f"{name} {cell!r}" for cell in table.column(at).to_pylist()] for at, name in enumerate(by)]
-    return list(map(", ".join, zip(*cells, strict=True))) if by else ["the table"] * max(1, len(table))
-
-
 def _mixed_environments(
-    relation: duckdb.DuckDBPyRelation, value: str, alike: list[str], known: Mapping[str, Snapshot]
+    relation: Relation, value: str, alike: list[str], known: Mapping[str, Snapshot]
 ) -> Iterator[Bias]:
     """Look for rows that are averaged or compared although their environments, or their settings, differ."""
     present = [name for name in ("env", "run_id") if name in map(str.lower, relation.columns)]
@@ -167,9 +142,8 @@ def _mixed_environments(
         return
     table = aggregate_by(relation, alike, "count(*)", *(f"{name}::VARCHAR" for name in present))
     cells = {name: table.column(len(alike) + offset).to_pylist() for offset, name in enumerate(present)}
-    keys = ["env_kwargs", "wrappers", "max_steps", "reset_options"]
-    keys += ["gamma"] if value.lower() == "discounted_return" else []
-    environments, settings, labels = [], [], _describe(table, alike)
+    keys = [*TASK_SETTINGS[1:], "reset_options", *(["gamma"] if value.lower() == "discounted_return" else [])]
+    environments, settings, labels = [], [], describe_groups(table, alike)
     for positions in group_indices(table, table.column_names[: len(alike)]) if len(table) else []:
         runs = [known.get(cells["run_id"][position]) for position in positions] if "run_id" in cells else []
         # Written and imported runs may not say what their environment was.
@@ -178,9 +152,7 @@ def _mixed_environments(
         group = labels[positions[0]] if alike else "the rows"
         if len(names := sorted(set(filter(None, names)))) > 1:
             environments.append(f"{group} ({listing(names, MOST_NAMED)})")
-        elif differing := [
-            key for key in keys if any(setting_of(d, key) != setting_of(described[0], key) for d in described)
-        ]:
+        elif differing := differing_settings(described, keys):
             settings.append(f"{group} ({', '.join(differing)})")
     if environments:
         yield Bias(
@@ -196,31 +168,15 @@ def _mixed_environments(
         )
 
 
-def setting_of(description: Mapping[str, Any], key: str) -> object:
+def differing_settings(descriptions: Sequence[Mapping[str, Any]], keys: Sequence[str]) -> list[str]:
+    """Those of the `keys` in which the runs do not all agree."""
+    return [key for key in keys if any(_setting(one, key) != _setting(descriptions[0], key) for one in descriptions)]
+
+
+def _setting(description: Mapping[str, Any], key: str) -> object:
     """One setting of a run, without what only concerns rendering."""
     if key == "env_kwargs":
         return {name: repr(value) for name, value in description[key].items() if name != "render_mode"}
     if key == "reset_options":  # As text, since a NaN equals nothing.
         return json.dumps(description.get(key) or None, sort_keys=True)
     return description[key]
-
-
-def _chosen_episodes(relation: duckdb.DuckDBPyRelation, by: list[str], runs: Mapping[str, Snapshot]) -> Groups:
-    """The finished episodes that each group's rows come from, as far as their runs are known."""
-    name = "min(run::VARCHAR)" if "run" in map(str.lower, relation.columns) else "NULL"
-    table = aggregate_by(
-        relation, by, f"{name} AS name, list(try_cast(episode AS BIGINT)) AS numbers", "run_id::VARCHAR"
-    )
-    lists, groups = table["numbers"].combine_chunks(), collections.defaultdict(list)
-    numbers, ends = lists.flatten().fill_null(-1).to_numpy(), lists.offsets.to_pylist()
-    for group, run_id, run_name, start, stop in zip(
-        _describe(table, by), *(table.column(len(by) + at).to_pylist() for at in (0, 1)), ends, ends[1:], strict=False
-    ):
-        if run := runs.get(run_id):
-            positions = run.positions(numbers[start:stop])
-            if stop - start > 1:  # Rows of steps or of agents repeat their episodes.
-                positions.sort()
-                positions = positions[np.diff(positions, prepend=-1) > 0]
-            if len(positions) and positions[0] >= 0:
-                groups[group].append(Chosen(run, run_name or run.label["name"], positions))
-    return groups

@@ -9,27 +9,19 @@ import pyarrow as pa
 from ...schema.errors import Error, NotFound, listing, suggest, warn
 from ..logs.column_names import LOG_FILE
 from ..logs.joining import group_numbers
-from .biases import checked_groups, checked_rows
-from .bootstrap import Bootstrap, bincount_rows
-from .formulas import Floats, Variance, fraction_interval, newcombe_interval, paired_interval, welch_interval
-from .groups import (
-    Names,
-    check_finite,
-    check_groups_finite,
-    describe_group,
-    group_indices,
-    group_keys,
-    grouped_values,
-    names_of,
-    relation_of,
-)
-from .results import Metadata, float_columns, interval_metadata, result_table, what_is_resampled
+from .biases import checked_rows
+from .columns import Names, names_of, relation_of
+from .formulas import Floats, Variance, fraction_interval, newcombe_interval, paired_interval
+from .groups import check_finite, describe_groups, group_indices, group_keys, grouped_values
+from .intervals import Intervals, bincount_rows
+from .results import Metadata, float_columns, result_table, what_is_resampled
 from .samples import Samples
 from .suites import build_suite
 from .summaries import equal_values_note
 
-# The result of a paired comparison in which some value is not finite.
-_UNDEFINED: dict[str, float] = dict.fromkeys(("mean", "baseline_mean", "difference", "low", "high"), np.nan)
+_ESTIMATES = ("mean", "baseline_mean", "difference", "low", "high")
+_OUTCOMES = ("wins", "ties", "losses")
+_UNDEFINED = [np.nan] * len(_ESTIMATES)  # Where some value is not finite.
 
 
 def probability_of_improvement(
@@ -53,45 +45,44 @@ def probability_of_improvement(
     rest are held equal. The two groups' runs count as independent. `task=None` means that there is only one
     task. The other arguments are those of `aggregate`.
     """
-    bootstrap = Bootstrap(confidence, resamples, seed, interval)
+    intervals = Intervals(confidence, resamples, seed, interval)
     scores = build_suite(rows, value, by, task, reference, unit, compared=True)
     pairs = list(pairs_of(scores.keys, baseline))
     estimates: dict[tuple[int, int], list[float]] = {}
     for first, second in map(sorted, pairs):  # Each pair is estimated once, so that its two directions agree.
         if (first, second) not in estimates:
-            estimates[first, second] = _improvement(scores.groups[first], scores.groups[second], bootstrap)
+            estimates[first, second] = _improvement(scores.groups[first], scores.groups[second], intervals)
             chance, *bounds = estimates[first, second]
             estimates[second, first] = [1 - number for number in (chance, *reversed(bounds))]
-    names = ("probability", "low", "high")
-    measures = float_columns([dict(zip(names, estimates[pair], strict=False)) for pair in pairs], names)
-    metadata = scores.metadata("the probability of beating the baseline", bootstrap, "stratified Wilson's")
+    measures = float_columns([estimates[pair] for pair in pairs], "probability", "low", "high")
+    metadata = scores.metadata("the probability of beating the baseline", intervals, "stratified Wilson's")
     return comparison_table(scores.keys, pairs, measures, metadata)
 
 
-def _improvement(first: Samples, second: Samples, bootstrap: Bootstrap) -> list[float]:
+def _improvement(first: Samples, second: Samples, intervals: Intervals) -> list[float]:
     """The probability that `first` beats `second`, then the bounds of its interval if it has one."""
     if not (first.finite.all() and second.finite.all()):
         return [np.nan] * 3
     beaten = _shares_beaten(first, second)
-    chance = first.moments(beaten)[0].mean()
+    chance = (first.sums(beaten) / first.sizes).mean()
     if min(first.counts.min(), second.counts.min()) == 1:
         return [chance]
-    if bootstrap.calibrated:  # With DeLong's variance, which has a part from each side's runs.
+    if intervals.calibrated:  # With DeLong's variance, which has a part from each side's runs.
         a, b = first.variance_of_mean(beaten), second.variance_of_mean(_shares_beaten(second, first))
         variance = Variance(np.append(a.parts, b.parts), np.append(a.degrees, b.degrees))
         count = min(first.counts.sum(), second.counts.sum())
-        return [chance, *fraction_interval(chance, variance, count, bootstrap.confidence)]
-    rng, draws = bootstrap.rng(), np.zeros(bootstrap.resamples)
+        return [chance, *fraction_interval(chance, variance, count, intervals.confidence)]
+    rng, draws = intervals.rng(), np.zeros(intervals.resamples)
     for ours, theirs in zip(first.split(), second.split(), strict=True):
         m, n, wins = len(ours), len(theirs), []
         below, not_above = np.searchsorted(theirs, ours, "left"), np.searchsorted(theirs, ours, "right")
-        for count in bootstrap.blocks(m + n):
+        for count in intervals.blocks(m + n):
             # Column j counts the draws that fell among the second group's j lowest scores.
             lower = bincount_rows(rng.integers(n, size=(count, n)) + 1, n + 1).cumsum(axis=1)
             drawn = bincount_rows(rng.integers(m, size=(count, m)), m)
             wins.append((drawn * (lower[:, below] + lower[:, not_above])).sum(axis=1))
         draws += np.concatenate(wins) / (2 * m * n)
-    return [chance, *bootstrap.percentile_interval(draws / len(first))]
+    return [chance, *intervals.percentile_interval(draws / len(first))]
 
 
 def _shares_beaten(first: Samples, second: Samples) -> Floats:
@@ -127,62 +118,60 @@ def paired_difference(
     The interval is the paired t interval, or the adjusted Wald interval where every value is 0 or 1 or nearly all
     pairs are tied. `interval` is as in `summary`.
     """
-    bootstrap, by, unit = Bootstrap(confidence, resamples, seed, interval), names_of(by), names_of(unit)
+    intervals, by, unit = Intervals(confidence, resamples, seed, interval), names_of(by), names_of(unit)
     if not unit:
         raise Error('unit must name the column that pairs the rows, such as "seed".')
     require_baseline(baseline)
     # Pairing on a column such as env or tags.level holds it equal. Any two runs may share a seed.
     alike = by[1:] + [name for name in unit if name not in ("seed", "episode")]
     relation = relation_of(rows)
-    relation, bias_note, _ = checked_rows(relation, value, by, unit if LOG_FILE in relation.columns else None, alike)
-    cells, groups = grouped_values(relation, value, by + unit, None)
+    checked = checked_rows(relation, value, by, unit if LOG_FILE in relation.columns else [], alike)
+    cells, groups = grouped_values(checked.relation, value, by + unit)
     for name in unit:
         if cells[name].null_count:
             raise Error(
                 f"{name} is missing in some rows, so they cannot be paired. Leave them out, or pair on another."
             )
-    members, means = group_indices(cells, by), groups.moments(groups.values)[0]
+    members = group_indices(cells, by)
     keys, units = group_keys(cells, by, members), group_numbers(cells, unit)
-    pairs, paired_on = list(pairs_of(keys, baseline)), " and ".join(unit)
-    estimates: list[dict[str, float]] = []
-    methods = []
+    pairs, names, paired_on = list(pairs_of(keys, baseline)), describe_groups(keys, by), " and ".join(unit)
+    sizes, estimates, methods = [], [], []
+    outcomes: list[list[int]] = []
     for group, other in pairs:
         ours, theirs = np.array(members[group]), np.array(members[other])
-        our_name, their_name = describe_group(keys, group, by), describe_group(keys, other, by)
+        both_named = f"{names[group]} and {names[other]}"
         shared, our_places, their_places = np.intersect1d(units[ours], units[theirs], True, return_indices=True)
         if not len(shared):
             raise Error(
-                f"{our_name} and {their_name} have no {paired_on} in common, so they cannot be paired. "
+                f"{both_named} have no {paired_on} in common, so they cannot be paired. "
                 "Record them with the same seed, or compare them unpaired with difference (--kind difference)."
             )
         if len(shared) < max(len(ours), len(theirs)):
             warn(
-                f"{our_name} and {their_name} are paired on {len(shared):,} values of {paired_on}. Left out are "
+                f"{both_named} are paired on {len(shared):,} values of {paired_on}. Left out are "
                 f"{len(ours) - len(shared):,} of the first's and {len(theirs) - len(shared):,} of the second's."
             )
-        both = means[[ours[our_places], theirs[their_places]]]
-        finite = [check_finite(side, value, name) for side, name in zip(both, (our_name, their_name), strict=True)]
-        estimates.append({"n": len(shared)} | (_differences(both) if all(finite) else _UNDEFINED))
-        if all(finite) and len(shared) > 1:
-            bounds, method = paired_interval(both, bootstrap.confidence)
-            if not bootstrap.calibrated:
-                bounds = bootstrap.mean_interval(np.sort(both[0] - both[1]))
-            (least, most), (their_least, their_most) = groups.limits[:, ours], groups.limits[:, theirs]
-            bounds = bounds.clip(least.min() - their_most.max(), most.max() - their_least.min())
-            estimates[-1] |= {"low": bounds[0], "high": bounds[1]}
+        both = groups.means[[ours[our_places], theirs[their_places]]]
+        sizes.append(len(shared))
+        if not check_finite(both[0], value, names[group]) & check_finite(both[1], value, names[other]):
+            estimates.append(_UNDEFINED)
+            outcomes.append([])
+            continue
+        gains = both[0] - both[1]
+        estimates.append([*both.mean(axis=1), gains.mean()])
+        outcomes.append([(gains > 0).sum(), (gains == 0).sum(), (gains < 0).sum()])
+        if len(shared) > 1:
+            bounds, method = paired_interval(both, intervals.confidence)
+            if not intervals.calibrated:
+                bounds = intervals.mean_interval(np.sort(gains))
+            estimates[-1] += _possible_difference(bounds, groups.limits[:, ours], groups.limits[:, theirs])
             methods.append(method)
-    counts = {
-        name: pa.array([row.get(name) for row in estimates], pa.int64()) for name in ("n", "wins", "ties", "losses")
-    }
-    columns = {"n": counts["n"], **float_columns(estimates, _UNDEFINED), **counts}
-    pairing = f"pairs of one {paired_on}"
-    if what_is_resampled(relation, unit).startswith("episodes"):
-        pairing = f"episodes in {pairing}"
-    metadata = interval_metadata(value, "the difference", pairing, counts["n"], bootstrap, methods or ["paired t"])
-    metadata["note"] += bias_note
+    of_episodes = "episodes in " if what_is_resampled(relation, unit).startswith("episodes") else ""
+    evidence = checked.evidence._replace(resampled=f"{of_episodes}pairs of one {paired_on}")
+    metadata = evidence.metadata("the difference", sizes, intervals, methods or ["paired t"])
     if (most := groups.sizes.max()) > 1:
         metadata["note"] += f" Up to {most:,} rows share a {paired_on}, and were averaged first."
-    return comparison_table(keys, pairs, columns, metadata)
+    return comparison_table(keys, pairs, _difference_columns(sizes, estimates, outcomes), metadata)
 
 
 def difference(
@@ -199,34 +188,26 @@ def difference(
     Returns the columns of `paired_difference`. `n` counts the run's own values, and with no pairs, `wins`, `ties` and
     `losses` are NULL. The interval is Welch's, or Newcombe's for rates and equal values. `unit` is as in `summary`.
     """
-    bootstrap, by = Bootstrap(confidence, 1, 0), names_of(by)
+    intervals, by = Intervals(confidence), names_of(by)
     require_baseline(baseline)
-    keys, groups, resampled, bias_note = checked_groups(rows, value, by, unit, by[1:])
-    pairs = list(pairs_of(keys, baseline))
-    check_groups_finite(keys, groups, value)
-    (means, variances), finite = groups.moments(groups.values), groups.finite
-    own_bounds, is_wilsons = groups.mean_intervals(confidence), groups.is_rate | (variances == 0)
+    checked = checked_rows(rows, value, by, unit, by[1:])
+    keys, groups = checked.groups(by)
+    pairs, finite, errors = list(pairs_of(keys, baseline)), groups.finite, groups.squared_errors
+    own_bounds, is_wilsons = groups.mean_intervals(confidence), groups.is_rate | (groups.variances == 0)
     estimates, methods = [], []
     for pair in map(list, pairs):
-        (ours, theirs), sizes, counts = means[pair], groups.sizes[pair], groups.counts[pair]
-        estimate = {"mean": ours, "baseline_mean": theirs, "difference": float(ours) - float(theirs)}
+        means, counts = groups.means[pair], groups.counts[pair]
         methods.append("Newcombe's" if is_wilsons[pair].all() else "Welch's")
-        if not finite[pair].all():
-            estimate = _UNDEFINED
-        elif counts.min() > 1:
+        estimates.append([*means, means[0] - means[1]] if finite[pair].all() else _UNDEFINED)
+        if finite[pair].all() and counts.min() > 1:
             if is_wilsons[pair].all():
-                bounds = newcombe_interval(means[pair], own_bounds[:, pair])
-            else:  # Copies of an episode count once.
-                spread = variances[pair] * (1 - 1 / sizes) / (1 - 1 / counts)
-                bounds = welch_interval(means[pair], spread, counts, confidence)
-            least, most = groups.limits[:, pair]
-            estimate["low"], estimate["high"] = bounds.clip(least[0] - most[1], most[0] - least[1])
-        estimates.append(estimate)
-    columns = {"n": pa.array(groups.sizes[[ours for ours, _ in pairs]], pa.int64())}
-    columns |= float_columns(estimates, _UNDEFINED)
-    columns |= dict.fromkeys(("wins", "ties", "losses"), pa.nulls(len(pairs), pa.int64()))
-    metadata = interval_metadata(value, "the difference", f"{resampled}, unpaired", groups.sizes, bootstrap, methods)
-    metadata["note"] += equal_values_note(groups) + bias_note
+                bounds = newcombe_interval(means, own_bounds[:, pair])
+            else:
+                bounds = Variance(errors[pair], counts - 1).t_interval(means[0] - means[1], confidence)
+            estimates[-1] += _possible_difference(bounds, *groups.limits[:, pair].T)
+    columns = _difference_columns([groups.sizes[ours] for ours, _ in pairs], estimates, [[]] * len(pairs))
+    evidence = checked.evidence._replace(resampled=f"{checked.evidence.resampled}, unpaired")
+    metadata = evidence.metadata("the difference", groups.sizes, intervals, methods, equal_values_note(groups))
     return comparison_table(keys, pairs, columns, metadata)
 
 
@@ -235,11 +216,16 @@ def require_baseline(baseline: Any) -> None:
         raise Error("this comparison needs a baseline (--baseline): the run that the others are compared with.")
 
 
-def _differences(both: Floats) -> dict[str, float]:
-    """The statistics of paired values [2, N]."""
-    gains = both[0] - both[1]
-    estimates = {"mean": both[0].mean(), "baseline_mean": both[1].mean(), "difference": gains.mean()}
-    return estimates | {"wins": (gains > 0).sum(), "ties": (gains == 0).sum(), "losses": (gains < 0).sum()}
+def _possible_difference(bounds: Floats, ours: Floats, theirs: Floats) -> list[float]:
+    """Clip the bounds of a difference to what the two sides' `Samples.limits` allow."""
+    return list(bounds.clip(ours[0].min() - theirs[1].max(), ours[1].max() - theirs[0].min()))
+
+
+def _difference_columns(
+    sizes: list[int], estimates: list[list[float]], outcomes: list[list[int]]
+) -> dict[str, pa.Array]:
+    counts = {name: cells.cast(pa.int64()) for name, cells in float_columns(outcomes, *_OUTCOMES).items()}
+    return {"n": pa.array(sizes, pa.int64())} | float_columns(estimates, *_ESTIMATES) | counts
 
 
 def pairs_of(keys: pa.Table, baseline: Any) -> Iterator[tuple[int, int]]:
@@ -256,7 +242,7 @@ def pairs_of(keys: pa.Table, baseline: Any) -> Iterator[tuple[int, int]]:
     for positions in group_indices(keys, fixed):
         if len(positions) < 2 or not any(is_baseline[position] for position in positions):
             raise Error(
-                f"{describe_group(keys, positions[0], fixed)} has only {compared} "
+                f"{describe_groups(keys.select(fixed), fixed)[positions[0]]} has only {compared} "
                 f"{listing(names[p] for p in positions)}. A comparison needs the baseline and one other."
             )
         yield from (

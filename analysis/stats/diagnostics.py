@@ -126,7 +126,7 @@ def _is_stored(values: np.ndarray) -> NDArray[np.bool_]:
     """Which steps [T] of a column have a value. A NaN is one."""
     if not np.ma.is_masked(values):
         return np.ones(len(values), bool)
-    return ~np.ma.getmaskarray(values).reshape(len(values), -1).all(axis=1)
+    return np.ma.count(values.reshape(len(values), -1), axis=1) > 0
 
 
 def _policy_measures(batch: Batch, column: str | None, against: str | None) -> dict[str, pa.Array]:

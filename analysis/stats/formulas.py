@@ -23,6 +23,10 @@ class Variance(NamedTuple):
         shares = self.parts / np.where(self.total > 0, self.total, 1)
         return t_quantile(confidence, 1 / np.maximum((shares.T**2 / self.degrees).sum(axis=-1), 1 / self.degrees.sum()))
 
+    def t_interval(self, estimate: ArrayLike, confidence: float) -> Floats:
+        """Student's interval for one part, and Welch's for more."""
+        return around(estimate, self.t_quantile(confidence) * np.sqrt(self.total))
+
 
 def t_quantile(confidence: float, degrees: ArrayLike) -> Floats:
     """The t for which Student's variable lies within ±t with this probability."""
@@ -40,11 +44,6 @@ def normal_quantile(confidence: float) -> float:
 
 def around(estimate: ArrayLike, margin: ArrayLike) -> Floats:
     return np.array([np.subtract(estimate, margin), np.add(estimate, margin)])
-
-
-def student_interval(mean: ArrayLike, std: Floats | float, count: ArrayLike, confidence: float) -> Floats:
-    """Student's t interval [2, ...] for means [...]. It is NaN for a single value."""
-    return around(mean, t_quantile(confidence, np.subtract(count, 1)) * std / np.sqrt(count))
 
 
 def wilson_interval(rate: ArrayLike, trials: ArrayLike, confidence: float) -> Floats:
@@ -90,12 +89,6 @@ def fraction_interval(fraction: Floats, variance: Variance, count: int, confiden
     return wilson_interval(fraction, np.where(varies, trials, count), confidence)
 
 
-def welch_interval(means: Floats, variances: Floats, counts: NDArray[np.intp], confidence: float) -> Floats:
-    """Welch's interval of means[0] - means[1], from two independent samples' statistics [2]."""
-    variance = Variance(variances / counts, counts - 1)
-    return around(means[0] - means[1], variance.t_quantile(confidence) * np.sqrt(variance.total))
-
-
 def newcombe_interval(means: Floats, bounds: Floats) -> Floats:
     """Newcombe's (1998) interval of means[0] - means[1], which combines the intervals [2, 2] of the two."""
     below, above = np.abs(bounds - means)
@@ -108,7 +101,8 @@ def paired_interval(both: Floats, confidence: float) -> tuple[Floats, str]:
     span = float(np.ptp(widened(ends)))
     if is_rate:
         return _adjusted_wald_interval(gains, span, confidence).clip(-span, span), "adjusted Wald"
-    bounds, untied = student_interval(gains.mean(), gains.std(ddof=1), len(gains), confidence), gains[gains != 0]
+    bounds = around(gains.mean(), t_quantile(confidence, len(gains) - 1) * gains.std(ddof=1) / np.sqrt(len(gains)))
+    untied = gains[gains != 0]
     if len(untied) < min(len(gains), sign_test_size(confidence)) or np.allclose(gains, gains[0], 1e-9, 0):
         # t takes equal differences, or a few among many ties, for more evidence than they are, as it does for rates.
         low, high = _adjusted_wald_interval(gains, np.sqrt(np.mean(untied**2)) if len(untied) else span, confidence)

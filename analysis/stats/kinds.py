@@ -6,21 +6,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from ...schema.arguments import whole_number
 from ...schema.errors import Error
-from ..logs.column_names import LOG_FILE, score_column
+from ..logs.column_names import score_column
 from ..sql.engine import sql_errors
 from ..sql.outcomes import is_from_outcomes
 from .aggregates import aggregate, performance_profile
 from .batches import batches_of
+from .columns import Relation, column_sql, has_named_agents, numeric_columns
 from .comparisons import difference, paired_difference, probability_of_improvement
 from .diagnostics import MEASURES, action_use
-from .groups import column_sql, has_named_agents, numeric_columns, training_run_columns
 from .information import as_floats, top_clusters
 from .power import episodes_needed
 from .predictors import predictors
@@ -61,10 +60,10 @@ class Options:
 class GroupedRows(TypedDict):
     """The keyword arguments that every estimate and every figure of scores takes."""
 
-    rows: duckdb.DuckDBPyRelation
+    rows: Relation
     value: str
     by: list[str]
-    unit: list[str]
+    unit: list[str] | None
 
 
 def grouped_rows(
@@ -85,16 +84,13 @@ def grouped_rows(
     if isinstance(source, ScoreFiles):
         if options.value is None and value not in map(str.lower, rows.columns):
             value = score_column(numeric_columns(rows))
-        if not unit and x is None and LOG_FILE in rows.columns:  # The rows of one training run are not independent.
-            with sql_errors():
-                unit = training_run_columns(rows, labels)
     elif "agent" not in map(str.lower, labels) and has_named_agents(rows):
         if is_from_outcomes(rows, value) and not source.diagnose:  # It counts once for the episode.
             rows = rows.project("*, row_number() OVER (PARTITION BY run_id, episode ORDER BY agent) AS nth")
             rows = rows.filter("nth = 1")
         else:  # Different agents' returns are never pooled by default.
             by.append("agent")
-    return {"rows": rows, "value": value, "by": by, "unit": unit}
+    return {"rows": rows, "value": value, "by": by, "unit": unit or None}
 
 
 def compute_table(kind: str, source: Source, options: Options) -> pa.Table:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from ...schema.arguments import whole_number
@@ -14,13 +13,13 @@ from ...schema.errors import Error, listing, warn
 from ...schema.runtime.terminal import printable
 from .. import markup
 from .aggregates import METRICS, metric_rows
-from .biases import checked_groups
-from .bootstrap import Bootstrap
-from .groups import Names, check_groups_finite, describe_group, group_indices, grouped_values, names_of
-from .results import interval_metadata
+from .biases import checked_rows
+from .columns import Names, names_of, task_column
+from .groups import describe_groups, distinct_values, group_indices
+from .intervals import Intervals
 from .samples import Samples
 from .suites import Reference, checked_reference, checked_tasks
-from .summaries import equal_values_note, group_statistics, mean_methods
+from .summaries import group_statistics, mean_metadata
 
 _AGGREGATES = {"mean": "Mean", "iqm": "IQM"}
 _LEAST_DIGITS, _MOST_DIGITS = 3, 12  # Significant digits. Beyond the most, numbers differ only by rounding.
@@ -31,11 +30,11 @@ _Places = Mapping[Hashable, int]  # For each task that a method has, the positio
 
 class _Cell(NamedTuple):
     estimate: float
-    interval: tuple[float, float] | None
+    interval: tuple[float, ...] | None
     std: float | None = None  # If there is one, it is shown in place of the interval.
     n: int | None = None  # Only where it differs from most cells'.
 
-    def bounds(self) -> tuple[float, float]:
+    def bounds(self) -> tuple[float, ...]:
         return self.interval or (self.estimate, self.estimate)
 
 
@@ -76,27 +75,27 @@ def paper_table(
 
     The rest are as in `aggregate`.
     """
-    _check_options(format, spread, digits, task)
-    bootstrap, by = Bootstrap(confidence, resamples, seed, interval), names_of(by)
-    keys, groups, resampled, bias_note = checked_groups(rows, value, [*by, task], unit)
-    task_of = checked_tasks(keys, task)
-    check_groups_finite(keys, groups, value)
-    tasks, members = _sorted_tasks(keys, task), group_indices(keys, by)
+    _check_options(format, spread, digits)
+    intervals, by = Intervals(confidence, resamples, seed, interval), names_of(by)
+    checked = checked_rows(rows, value, by + task_column(task, required=True), unit)
+    keys, groups = checked.groups([*by, task])
+    task_of, tasks, members = checked_tasks(keys, task), distinct_values(keys, task), group_indices(keys, by)
     methods: list[_Places] = [{task_of[position]: position for position in own} for own in members]
     for own, scores in zip(members, methods, strict=True):
         if missing := [name for name in tasks if name not in scores]:
             warn(
-                f"{describe_group(keys, own[0], by)} has no {value} for {task} {listing(missing)}, so it has no "
+                f"{describe_groups(keys, by)[own[0]]} has no {value} for {task} {listing(missing)}, so it has no "
                 "aggregate. Add the scores, or leave out those tasks for all."
             )
     scale = None if reference is None else checked_reference(reference, tasks)
-    sizes, statistics = groups.sizes.tolist(), pa.table(group_statistics(groups, bootstrap)).to_pylist()
+    sizes, statistics = groups.sizes.tolist(), pa.table(group_statistics(groups, intervals)).to_pylist()
     [(usual_size, _)] = collections.Counter(sizes).most_common(1)
 
     def cell(position: int) -> _Cell:
         found = statistics[position]
         count = None if found["n"] == usual_size else found["n"]
-        return _Cell(found["mean"], _interval_in(found), found["std"] if spread == "std" else None, count)
+        bounds = None if found["low"] is None else (found["low"], found["high"])
+        return _Cell(found["mean"], bounds, found["std"] if spread == "std" else None, count)
 
     blocks = [
         [
@@ -108,48 +107,36 @@ def paper_table(
             for name in tasks
         ]
     ]
-    described = interval_metadata(value, "the mean", resampled, sizes, bootstrap, mean_methods(groups))
+    described = mean_metadata(checked.evidence._replace(note=""), groups, intervals)
     notes = [
         f"Mean{' and standard deviation' if spread == 'std' else ''} of {value}.",
-        "An interval " + described["note"].removeprefix(f"{value}; low to high ") + equal_values_note(groups),
+        "An interval " + described["note"].removeprefix(f"{value}; low to high "),
         f"Unless a cell says otherwise, n = {usual_size:,}." if len(set(sizes)) > 1 else "",
         _bold_rule(blocks[0], min(sizes)),
     ]
     if len(tasks) > 1 or scale is not None:
-        blocks.append(_aggregate_rows(groups, methods, tasks, scale, bootstrap))
-        notes.append(_aggregate_note(len(tasks), scale, bootstrap))
+        blocks.append(_aggregate_rows(groups, methods, tasks, scale, intervals))
+        notes.append(_aggregate_note(len(tasks), scale, intervals))
     if not groups.finite.all():
         notes.append("A result that is NaN or infinite has such a value among its scores, and is not ranked.")
     if len(groups) < len(tasks) * len(methods):
         notes.append(f"{_MISSING}: no scores.")
     header = [task, *(", ".join(_name(keys[name][own[0]]) for name in by) or value for own in members)]
-    note = " ".join(filter(None, notes)) + bias_note
+    note = " ".join(filter(None, notes)) + checked.evidence.note
     return _written(header, blocks, printable(note), format == "latex", digits)
 
 
-def _check_options(format: str, spread: str, digits: int | None, task: str) -> None:
+def _check_options(format: str, spread: str, digits: int | None) -> None:
     if format not in ("latex", "markdown"):
         raise Error(f'the format of a paper\'s table must be "latex" or "markdown", not {format!r:.80}.')
     if spread not in ("interval", "std"):
         raise Error(f'spread must be "interval" or "std", not {spread!r:.80}.')
     if digits is not None:
         whole_number("digits", digits, 0, 17)
-    if not isinstance(task, str):
-        raise Error(f"task must name the one column that holds the tasks, not {task!r:.80}.")
 
 
 def _name(key: pa.Scalar) -> str:
     return str(key.as_py()) if key.is_valid else "NULL"
-
-
-def _sorted_tasks(keys: pa.Table, task: str) -> list[Hashable]:
-    """Every task in natural order. The keys are sorted by method first, and a method may lack some."""
-    ordered, _ = grouped_values(pa.table({"task": keys[task], "one": np.ones(len(keys))}), "one", "task", None)
-    return list(ordered["task"].to_pylist())
-
-
-def _interval_in(statistics: Mapping[str, float]) -> tuple[float, float] | None:
-    return (statistics["low"], statistics["high"]) if statistics.get("low") is not None else None
 
 
 def _aggregate_rows(
@@ -157,16 +144,16 @@ def _aggregate_rows(
     methods: Sequence[_Places],
     tasks: Sequence[Hashable],
     scale: Reference | None,
-    bootstrap: Bootstrap,
+    intervals: Intervals,
 ) -> list[_Row]:
     cells: dict[str, list[_Cell | None]] = {metric: [None] * len(methods) for metric in _AGGREGATES}
     for column, scores in enumerate(methods):
         if len(scores) == len(tasks):
             by_task = groups.take([scores[name] for name in tasks])
-            found = metric_rows(by_task if scale is None else scale.normalise(by_task, tasks), bootstrap)
+            found = metric_rows(by_task if scale is None else scale.normalise(by_task, tasks), intervals)
             for metric in _AGGREGATES:
-                statistics = found[METRICS.index(metric)]
-                cells[metric][column] = _Cell(statistics["estimate"], _interval_in(statistics))
+                estimate, *bounds = found[METRICS.index(metric)].tolist()
+                cells[metric][column] = _Cell(estimate, tuple(bounds) or None)
     return [_Row(title + (" (normalised)" if scale else ""), cells[metric]) for metric, title in _AGGREGATES.items()]
 
 
@@ -176,16 +163,14 @@ def _bold_rule(task_rows: Sequence[_Row], least_size: int) -> str:
     return f"Bold: the highest of each row{lowest}, and those whose interval overlaps its interval.{single}"
 
 
-def _aggregate_note(tasks: int, scale: Reference | None, bootstrap: Bootstrap) -> str:
-    scores = "scores that are not normalised"
-    if scale is not None:
-        scores = f"scores normalised so that {scale.zero_column} is 0 and {scale.one_column} is 1"
+def _aggregate_note(tasks: int, scale: Reference | None, intervals: Intervals) -> str:
+    scores = "scores that are not normalised" if scale is None else f"scores {scale.phrase}"
     method = "intervals, stratified by task"
-    if not bootstrap.calibrated:
+    if not intervals.calibrated:
         method = "percentile intervals of a bootstrap within each task"
     return (
         f"Mean and IQM (interquartile mean) weigh the {tasks:,} tasks equally, and are of {scores}. Their brackets are "
-        f"{bootstrap.confidence * 100:.10g}% {method}."
+        f"{intervals.level} {method}."
     )
 
 

@@ -10,19 +10,11 @@ import pyarrow as pa
 
 from ...schema.errors import Error
 from .biases import checked_rows
-from .bootstrap import Bootstrap
+from .columns import Names, names_of
 from .comparisons import comparison_table, pairs_of, require_baseline
 from .formulas import Floats, normal_quantile, t_quantile
-from .groups import (
-    Names,
-    check_finite,
-    describe_group,
-    group_indices,
-    grouped_values,
-    names_of,
-    relation_of,
-)
-from .results import Metadata, what_is_resampled
+from .groups import describe_groups, group_indices, grouped_values
+from .intervals import Intervals, check_probability
 
 _MOST = 10**12
 
@@ -41,38 +33,35 @@ def episodes_needed(
 
     `rows` are a pilot. With that many new episodes, the interval of the difference excludes 0 with the chance `power`,
     if the values spread as the pilot's do. For a rate, `detect=0.1` is ten points above the baseline's, and -0.1 is ten
-    below.
+    below. Of logs, the count is of training runs, as `difference` counts them.
 
     Returns the `by` columns, then `baseline`, `paired` and `episodes`. Two runs are `paired` if they share most of
     their seeds. The count is then for `paired_difference` on shared seeds, and otherwise for `difference`.
     """
-    Bootstrap(confidence, 1, 0)  # Checks it.
+    intervals, by = Intervals(confidence), names_of(by)
     require_baseline(baseline)
-    if not isinstance(power, numbers.Real) or not 0 < power < 1:
-        raise Error(f"power must lie between 0 and 1, as 0.8 does, not {power!r:.80}.")
+    check_probability("power", power, 0.8)
     if not isinstance(detect, numbers.Real) or not 0 < abs(float(detect)) < np.inf:
         raise Error(f"detect (--detect) must be the difference to find, a number other than 0, not {detect!r:.80}.")
-    by, relation = names_of(by), relation_of(rows)
-    rows_are = what_is_resampled(relation, None)
-    relation, bias_note, _ = checked_rows(relation, value, by, None, by[1:])
-    keys, groups = grouped_values(relation, value, by, None)
+    checked = checked_rows(rows, value, by, None, by[1:])
+    keys, groups = checked.groups(by)
     by_seed: list[dict[Any, float]] = [{}] * len(keys)
-    if "seed" in relation.columns and "seed" not in by:
-        cells, seeded = grouped_values(relation, value, [*by, "seed"], None)
-        seeds, means = cells["seed"].to_pylist(), seeded.moments(seeded.values)[0]
+    if "seed" in checked.relation.columns and "seed" not in by:
+        cells, seeded = grouped_values(checked.relation, value, [*by, "seed"])
+        seeds, means = cells["seed"].to_pylist(), seeded.means
         by_seed = [{seeds[at]: means[at] for at in own if seeds[at] is not None} for own in group_indices(cells, by)]
-    pairs, paired, counts = list(pairs_of(keys, baseline)), [], []
-    for pair in pairs:
+    pairs, names, paired, counts = list(pairs_of(keys, baseline)), describe_groups(keys, by), [], []
+    for pair in map(list, pairs):
         (ours, theirs), (our_seeds, their_seeds) = (groups[at] for at in pair), (by_seed[at] for at in pair)
         both = np.array([[mean, their_seeds[seed]] for seed, mean in our_seeds.items() if seed in their_seeds]).T
         shared = both.size // 2
         paired.append(shared > max(1, min(len(our_seeds), len(their_seeds)) / 2))
-        names = [describe_group(keys, at, by) for at in pair]
-        if not all([check_finite(ours, value, names[0]), check_finite(theirs, value, names[1])]):
+        if not groups.finite[pair].all():
             counts.append(None)
             continue
-        if min(len(ours), len(theirs)) < 2:
-            raise Error(f"{names[0]} and {names[1]} need two values each, and better 30, to show how they spread.")
+        both_named = " and ".join(names[at] for at in pair)
+        if groups.counts[pair].min() < 2:
+            raise Error(f"{both_named} need two values each, and better 30, to show how they spread.")
         is_rate = np.isin(both if paired[-1] else np.append(ours, theirs), (0, 1)).all()
         if is_rate and not 0 <= round(theirs.mean() + detect, 12) <= 1:
             raise Error(
@@ -84,21 +73,23 @@ def episodes_needed(
         else:
             samples = [both[0] - both[1]] if paired[-1] else [ours, theirs]
             if not any(map(np.ptp, samples)):
-                raise Error(f"{value} differs by a constant between {names[0]} and {names[1]}, so it shows no spread.")
-            chance = _t_power(np.array([sample.var(ddof=1) for sample in samples]), float(detect), confidence)
+                raise Error(f"{value} differs by a constant between {both_named}, so it shows no spread.")
+            variances = np.var(samples, axis=1, ddof=1) if paired[-1] else (groups.squared_errors * groups.counts)[pair]
+            chance = _t_power(variances, float(detect), confidence)
         count = 2 + bisect.bisect_left(range(2, _MOST), power, key=chance)
         if count == _MOST:
             raise Error(f"a difference of {detect:g} takes over {_MOST:,} episodes to detect.")
-        # Where the pilot repeats each seed, the count is of seeds that are repeated as often.
-        repeats = max(len(ours) / len(our_seeds), len(theirs) / len(their_seeds)) if paired[-1] else 1
+        # Where the pilot repeats each seed, the count is of seeds that are repeated as often. A copy is no repeat.
+        repeats = max(1, *groups.counts[pair] / [len(our_seeds), len(their_seeds)]) if paired[-1] else 1
         counts.append(int(np.ceil(count * repeats)))
+    rows_are = "training runs" if checked.unit else checked.evidence.resampled
     note = (
-        f"{value}; with this many {rows_are} of each, the {confidence * 100:.10g}% interval of a difference of "
+        f"{value}; with this many {rows_are} of each, the {intervals.level} interval of a difference of "
         f"{detect:+g} excludes 0 in {power * 100:.10g}% of experiments, on shared seeds where paired. That takes the "
-        f"spread of these values (n = {groups.sizes.min():,} or more) as the true one.{bias_note}"
+        f"spread of these values (n = {groups.counts.min():,} or more) as the true one.{checked.evidence.note}"
     )
     columns = {"paired": pa.array(paired), "episodes": pa.array(counts, pa.int64())}
-    return comparison_table(keys, pairs, columns, Metadata(value=value, resampled=rows_are, caption="", note=note))
+    return comparison_table(keys, pairs, columns, {"value": value, "resampled": rows_are, "note": note})
 
 
 def _t_power(variances: Floats, difference: float, confidence: float) -> Callable[[int], float]:

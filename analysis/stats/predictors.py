@@ -15,9 +15,9 @@ from ..sql.engine import Engine
 from ..sql.outcomes import joined_with, named_columns
 from ..sql.types import quoted
 from .batches import Episodes, Part, parts_of
+from .columns import Names, names_of
 from .features import branch_steps, column_features, setting_features, settings_of
 from .formulas import Floats
-from .groups import Names, names_of
 
 _PERMUTATIONS = 1999
 _DRAWS_AT_ONCE = 1 << 21
@@ -46,8 +46,6 @@ def predictors(
     if not isinstance(outcome, str):
         raise Error(f'outcome is a column or SQL, such as "total_reward < 0", not {outcome!r:.80}.')
     names = ["observation"] if columns is None else names_of(columns)
-    if not all(isinstance(name, str) for name in names):
-        raise Error(f"columns must be the names of columns, not {columns!r:.80}.")
     rng = np.random.default_rng(whole_number("seed", seed, 0, MAX_SEED))
     return _predictors(parts_of(episodes), outcome, names, whole_number("until", until, 0), rng)
 
@@ -144,7 +142,7 @@ def _outcomes(runs: Sequence[Run], outcome: str) -> list[pa.Table]:
 
 
 def _p_values(ranks: Floats, outcomes: Floats, blocks: NDArray[np.intp], rng: np.random.Generator) -> Floats:
-    """Each feature's p, from centred ranks [F, N] and outcomes [N]. Episodes in one of the `blocks` [N] stay together."""
+    """Each feature's p, from centred ranks [F, N] and outcomes [N]. Each of the `blocks` [N] stays together."""
     y, members = outcomes.copy(), _blocks_by_size(blocks)
     for own in members:  # So that each feature's sum has the mean 0 over all shuffles.
         y[own] -= y[own].mean()

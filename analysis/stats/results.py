@@ -2,35 +2,68 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple, TypedDict
+from typing import Literal, NamedTuple
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from ...schema.errors import Error
 from ..logs.column_names import LOG_FILE
-from .bootstrap import Bootstrap
-from .groups import Names, names_of
+from .columns import Relation
+from .intervals import Intervals
 
 MOST_NAMED = 3  # How many runs or groups a message names.
 
+Metadata = dict[Literal["value", "resampled", "caption", "note"], str]
+
 
 class Bias(NamedTuple):
-    """One cause. The note of a result names it in `brief`, and `message` is the warning, if it deserves one."""
+    """One cause of bias."""
 
-    brief: str
-    message: str = ""
+    brief: str  # For the note of a result.
+    message: str = ""  # The warning, if it deserves one.
+    caption: str = ""  # For the caption of a figure, likewise.
 
 
-class Metadata(TypedDict):
-    """The schema metadata of a result."""
+class Evidence(NamedTuple):
+    """What a result was computed from, in the words of its metadata."""
 
     value: str  # The quantity that was measured.
-    resampled: str  # What counted as one independent sample.
-    caption: str  # A short description of the intervals, for a figure.
-    note: str  # A full one, to print below the table.
+    resampled: str  # What counts as one independent value.
+    note: str  # Sentences to add to the result's note.
+    caption: str  # Phrases to add to a figure's caption.
+
+    def metadata(
+        self, estimate: str, sizes: ArrayLike, intervals: Intervals, methods: Iterable[str], more: str = ""
+    ) -> Metadata:
+        """Describe a result's intervals: briefly in `caption`, for a figure, and fully in `note`, below a table.
+
+        `sizes` are its groups' numbers of values, `methods` name its formulas, and `more` goes into the note.
+        """
+        value, resampled, level, counted = self.value, self.resampled, intervals.level, describe_sizes(sizes)
+        if intervals.calibrated:
+            method = " or ".join(dict.fromkeys(methods))
+            kind, method = ("Wilson interval", "") if method == "Wilson's" else ("calibrated interval", f"; {method}")
+            sample = f"over {resampled}"
+        else:
+            kind, sample = "percentile bootstrap interval", f"resampling {resampled}"
+            method = f"; {intervals.resamples:,} resamples, seed {intervals.seed}"
+        note = f"{value}; low to high is the {level} {kind} of {estimate}, {sample} ({counted}{method})."
+        if dependent := re.match("episodes|steps", resampled):
+            note += (
+                f" {dependent[0].capitalize()} of one checkpoint are not independent training runs: to judge a "
+                "method, name the column of its training runs as the unit."
+            )
+        if np.min(sizes) == 1:
+            note += " A single value gives no interval."
+        caption = f"{level} {kind.replace(' bootstrap', '')}, {sample}, {counted}{self.caption}"
+        return {"value": value, "resampled": resampled, "caption": caption, "note": note + more + self.note}
+
+
+def describe_sizes(sizes: ArrayLike) -> str:
+    least, most = np.min(sizes), np.max(sizes)
+    return f"n = {least:,}" + (f" to {most:,}" if least < most else "")
 
 
 def first_few(items: Sequence[str]) -> str:
@@ -43,12 +76,13 @@ def result_table(keys: pa.Table, columns: Mapping[str, pa.Array], metadata: Meta
     """A table of the grouping columns in `keys`, followed by `columns`."""
     if clashes := [name for name in keys.column_names if name.lower() in columns]:
         raise Error(f"cannot group by {clashes[0]!r}: the result has a column of that name. Rename it.")
-    return pa.table({name: keys[name] for name in keys.column_names} | dict(columns), metadata=dict(metadata))
+    return pa.table({name: keys[name] for name in keys.column_names} | dict(columns), metadata=metadata)
 
 
-def float_columns(rows: Sequence[Mapping[str, float]], names: Iterable[str]) -> dict[str, pa.Array]:
-    """Columns of doubles, NULL where a row lacks the name."""
-    return {name: pa.array([row.get(name) for row in rows], pa.float64()) for name in names}
+def float_columns(rows: Sequence[Sequence[float] | np.ndarray], *names: str) -> dict[str, pa.Array]:
+    """Columns of doubles. A row that is too short, as an estimate without an interval is, ends in NULLs."""
+    cells = {name: [row[at] if at < len(row) else None for row in rows] for at, name in enumerate(names)}
+    return {name: pa.array(column, pa.float64()) for name, column in cells.items()}
 
 
 def read_metadata(table: pa.Table, key: Literal["value", "resampled", "caption", "note"]) -> str:
@@ -56,9 +90,9 @@ def read_metadata(table: pa.Table, key: Literal["value", "resampled", "caption",
     return (table.schema.metadata or {}).get(key.encode(), b"").decode()
 
 
-def what_is_resampled(relation: duckdb.DuckDBPyRelation, unit: Names) -> str:
+def what_is_resampled(relation: Relation, unit: Sequence[str]) -> str:
     """What counts as one sample, in words: "episodes", "steps", "rows", or the means of each unit."""
-    columns, unit = {column.lower() for column in relation.columns}, names_of(unit)
+    columns = set(map(str.lower, relation.columns))
     if unit:
         means = f"the means of each {' and '.join(unit)}"
         # In rollbook's own tables `seed` is an episode's, and is easily taken for a training run's.
@@ -69,29 +103,3 @@ def what_is_resampled(relation: duckdb.DuckDBPyRelation, unit: Names) -> str:
     if not {"run", "episode"} <= columns:
         return "rows"
     return "steps" if "t" in columns else "episodes"
-
-
-def interval_metadata(
-    value: str, estimate: str, resampled: str, sizes: ArrayLike, bootstrap: Bootstrap, methods: Iterable[str]
-) -> Metadata:
-    """Describe a result's intervals. `sizes` are its groups' numbers of values, and `methods` name its formulas."""
-    least, most = np.min(sizes), np.max(sizes)
-    counted = f"n = {least:,}" + (f" to {most:,}" if least < most else "")
-    level = f"{bootstrap.confidence * 100:.10g}%"
-    if bootstrap.calibrated:
-        method = " or ".join(dict.fromkeys(methods))
-        kind, method = ("Wilson interval", "") if method == "Wilson's" else ("calibrated interval", f"; {method}")
-        sample = f"over {resampled}"
-    else:
-        kind, sample = "percentile bootstrap interval", f"resampling {resampled}"
-        method = f"; {bootstrap.resamples:,} resamples, seed {bootstrap.seed}"
-    note = f"{value}; low to high is the {level} {kind} of {estimate}, {sample} ({counted}{method})."
-    if dependent := re.match("episodes|steps", resampled):
-        note += (
-            f" {dependent[0].capitalize()} of one checkpoint are not independent training runs: to judge a "
-            "method, name the column of its training runs as the unit."
-        )
-    if least == 1:
-        note += " A single value gives no interval."
-    caption = f"{level} {kind.replace(' bootstrap', '')}, {sample}, {counted}"
-    return {"value": value, "resampled": resampled, "caption": caption, "note": note}

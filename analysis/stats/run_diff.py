@@ -14,11 +14,9 @@ from ...schema.storage.files import retry_if_removed
 from ...schema.storage.snapshot import Snapshot
 from ..episode_data.divergence import NEVER, Indices, first_differences
 from ..sql.engine import Engine, sql_errors
-from .biases import setting_of
+from .biases import TASK_SETTINGS, differing_settings
+from .columns import numeric_sql
 from .formulas import paired_interval
-from .groups import numeric_sql
-
-_TASK_SETTINGS = ("env", "env_kwargs", "wrappers", "max_steps")
 
 
 class MeanChange(NamedTuple):
@@ -56,10 +54,7 @@ def diff_with_episodes(a: Run, b: Run, value: str = "total_reward") -> pa.Table:
                 f"{unpaired:,} episodes of run {run.name!r} are left out of the diff, since their seeds are unknown or "
                 "not in the other run. Record both with the same seeds to compare them all."
             )
-    settings = [
-        key for key in _TASK_SETTINGS if setting_of(first.description, key) != setting_of(second.description, key)
-    ]
-    if settings:
+    if settings := differing_settings([first.description, second.description], TASK_SETTINGS):
         warn(
             f"the runs {a.name!r} and {b.name!r} differ in {' and '.join(settings)}, so the diff is not of their "
             "policies alone. `rollbook show` gives each one's settings."

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from .formulas import Floats, Variance, flat_interval, sign_test_size, student_interval, wilson_interval
+from .formulas import Floats, Variance, around, flat_interval, sign_test_size, t_quantile, wilson_interval
 
 Counts = NDArray[np.intp]
 
@@ -72,25 +72,35 @@ class Samples:
         """Map a number for each value [N] to each sample's sum [K]."""
         return np.add.reduceat(values, self.starts)
 
-    def moments(self, values: Floats) -> tuple[Floats, Floats]:
-        """Likewise to each sample's mean, and its variance over n - 1. Equal values have a variance of exactly 0."""
+    @cached_property
+    def means(self) -> Floats:
+        """[K]. That of equal values is exactly their value."""
+        with np.errstate(invalid="ignore", over="ignore"):
+            least, most = (end.reduceat(self.values, self.starts) for end in (np.minimum, np.maximum))
+            return np.where(least == most, least, self.sums(self.values) / self.sizes)
+
+    @cached_property
+    def variances(self) -> Floats:
+        """[K], over n - 1."""
         with np.errstate(invalid="ignore", divide="ignore", over="ignore"):
-            least, most = (end.reduceat(values, self.starts) for end in (np.minimum, np.maximum))
-            means = np.where(least == most, least, self.sums(values) / self.sizes)
-            return means, self.sums((values - self.each(means)) ** 2) / (self.sizes - 1)
+            return self.sums((self.values - self.each(self.means)) ** 2) / (self.sizes - 1)
+
+    @property
+    def squared_errors(self) -> Floats:
+        """The variances [K] of the means. Copies count once."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return self.variances * (1 - 1 / self.sizes) / (self.counts - 1)
 
     def variance_of_mean(self, values: Floats) -> Variance:
         """The variance of the mean of the samples' means, of a number for each value [N]."""
-        variances = self.moments(values)[1] * (1 - 1 / self.sizes) / (self.counts - 1)
-        return Variance(variances / len(self) ** 2, self.counts - 1)
+        return Variance(replace(self, values=values).squared_errors / len(self) ** 2, self.counts - 1)
 
     def mean_intervals(self, confidence: float) -> Floats:
         """The calibrated interval [2, K] of each sample's mean: Wilson's for a rate, and otherwise Student's."""
-        (means, variances), rates = self.moments(self.values), self.is_rate
-        with np.errstate(invalid="ignore", divide="ignore"):
-            variances *= (1 - 1 / self.sizes) / (1 - 1 / self.counts)
-            bounds = student_interval(means, np.sqrt(variances), self.counts, confidence)
-        bounds, flat, (low, high) = bounds.clip(*self.possible(confidence)), variances == 0, self.ends[:, rates]
+        means, rates, errors = self.means, self.is_rate, np.sqrt(self.squared_errors)
+        with np.errstate(invalid="ignore"):
+            bounds = around(means, t_quantile(confidence, self.counts - 1) * errors)
+        bounds, flat, (low, high) = bounds.clip(*self.possible(confidence)), self.variances == 0, self.ends[:, rates]
         bounds[:, flat] = flat_interval(means[flat], self.ends[:, flat], self.counts[flat], confidence)
         shares = wilson_interval((means[rates] - low) / (high - low), self.counts[rates], confidence)
         bounds[:, rates] = low * (1 - shares) + high * shares

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, TypedDict
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
@@ -17,8 +16,8 @@ from ..logs.reading import read_files
 from ..sql.engine import sql_errors
 from ..sql.outcomes import joined_with, named_columns
 from .batches import Part
+from .columns import Relation, relation_of
 from .diagnostics import MEASURES, diagnostics
-from .groups import relation_of
 
 
 class Queryable(Protocol):
@@ -26,7 +25,7 @@ class Queryable(Protocol):
 
     def sql(
         self, query: str, *, runs: Sequence[str] | None = None, tables: Mapping[str, pa.Table] | None = None
-    ) -> duckdb.DuckDBPyRelation: ...
+    ) -> Relation: ...
 
     def run(self, name_or_id: str) -> Run: ...
 
@@ -59,7 +58,7 @@ class ScoreFiles:
     decimal: str | None
     restores: bool | None = None
 
-    def rows(self, numbers: Sequence[str], labels: Sequence[str]) -> duckdb.DuckDBPyRelation:
+    def rows(self, numbers: Sequence[str], labels: Sequence[str]) -> Relation:
         """The matching rows. `numbers` and `labels` are the columns that will be used."""
         table = read_files(self.paths, CsvReader(self.decimal, numbers, labels, self.restores))
         for name in labels:
@@ -87,7 +86,7 @@ class RecordedEpisodes:
     diagnostic_options: DiagnosticOptions
     diagnose: bool = False  # Whether a diagnostic's name means that, even if an annotation has it.
 
-    def rows(self, numbers: Sequence[str], labels: Sequence[str]) -> duckdb.DuckDBPyRelation:
+    def rows(self, numbers: Sequence[str], labels: Sequence[str]) -> Relation:
         """The matching rows of `agent_episodes`, joined with their `diagnostics` if `numbers` names one of those.
 
         So are the outcomes, annotations and settings that a column or `where` names. They are the same for every agent.
@@ -105,7 +104,7 @@ class RecordedEpisodes:
         query = f"FROM (SELECT {own} FROM ({chosen})) JOIN measured USING (run_id, episode, agent)"
         return self.db.sql(query, runs=self.runs, tables={"measured": measured})
 
-    def steps(self) -> duckdb.DuckDBPyRelation:
+    def steps(self) -> Relation:
         return self.db.sql(f"FROM steps SEMI JOIN ({self._query}) USING (run_id, episode, agent)", runs=self.runs)
 
     def episodes(self) -> list[Part]:

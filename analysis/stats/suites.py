@@ -10,19 +10,11 @@ import pyarrow as pa
 
 from ...schema.errors import Error, listing, suggest, warn
 from ..sql.engine import sql_errors
-from .biases import checked_groups
-from .bootstrap import Bootstrap
-from .groups import (
-    Names,
-    check_finite,
-    describe_group,
-    group_indices,
-    group_keys,
-    is_numeric_type,
-    names_of,
-    relation_of,
-)
-from .results import Metadata, interval_metadata
+from .biases import checked_rows
+from .columns import Names, is_numeric_type, names_of, relation_of, task_column
+from .groups import describe_groups, group_indices, group_keys
+from .intervals import Intervals
+from .results import Evidence, Metadata
 from .samples import Samples
 
 
@@ -31,18 +23,12 @@ class Suite(NamedTuple):
 
     keys: pa.Table  # A row for each group.
     groups: list[Samples]  # Each has a sample for each task.
-    value: str  # The name of the quantity.
-    resampled: str
-    note: str  # On normalisation, and on what may bias the scores.
+    evidence: Evidence
 
-    def metadata(self, estimate: str, bootstrap: Bootstrap, method: str) -> Metadata:
-        sizes = np.concatenate([group.sizes for group in self.groups])
-        metadata = interval_metadata(self.value, estimate, self.resampled, sizes, bootstrap, [method])
-        tasks = len(self.groups[0].sizes)
-        if tasks > 1:
-            metadata["note"] += f" The {tasks:,} tasks count equally, and are taken as fixed."
-        metadata["note"] += self.note
-        return metadata
+    def metadata(self, estimate: str, intervals: Intervals, method: str) -> Metadata:
+        sizes, tasks = np.concatenate([group.sizes for group in self.groups]), len(self.groups[0])
+        more = f" The {tasks:,} tasks count equally, and are taken as fixed." if tasks > 1 else ""
+        return self.evidence.metadata(estimate, sizes, intervals, [method], more)
 
     def repeated_keys(self, times: int) -> pa.Table:
         """The keys for a result that has `times` rows for each group."""
@@ -53,8 +39,7 @@ class Reference(NamedTuple):
     """A reference table, such as random and human scores."""
 
     ranges: dict[Hashable, tuple[float, float]]  # For each task, the scores that map to 0 and to 1.
-    zero_column: str
-    one_column: str
+    phrase: str  # Says how the scores are normalised.
 
     def normalise(self, scores: Samples, tasks: Sequence[Hashable]) -> Samples:
         return scores.normalised(*np.transpose([self.ranges[task] for task in tasks]))
@@ -67,37 +52,31 @@ def build_suite(
 
     `compared` says that the groups which differ only in the first `by` column will be compared.
     """
-    if not isinstance(task, str | None) or (task is None and reference is not None):
-        raise Error(f"task must name the one column that holds the tasks, not {task!r:.80}.")
-    by = names_of(by)
-    alike = by[1:] if compared else by
-    keys, cells, resampled, bias_note = checked_groups(rows, value, by + names_of(task), unit, alike + names_of(task))
+    by, of_task = names_of(by), task_column(task, required=reference is not None)
+    checked = checked_rows(rows, value, by + of_task, unit, (by[1:] if compared else by) + of_task)
+    (keys, cells), evidence = checked.groups(by + of_task), checked.evidence
     tasks = [None] * len(cells) if task is None else checked_tasks(keys, task)
-    normalisation_note = ""
+    if task is not None:
+        evidence = evidence._replace(resampled=f"{evidence.resampled} within each {task}")
     if reference is not None:
         scale = checked_reference(reference, dict.fromkeys(tasks))
         cells = scale.normalise(cells, tasks)
-        normalisation_note = f" Scores are normalised so that {scale.zero_column} is 0 and {scale.one_column} is 1."
+        evidence = evidence._replace(value=f"normalised {value}", note=f" Scores are {scale.phrase}.{evidence.note}")
 
     members, groups = group_indices(keys, by), []
-    for positions in members:
-        group, present = describe_group(keys, positions[0], by), {tasks[position] for position in positions}
-        if missing := [name for name in dict.fromkeys(tasks) if name not in present]:
+    keys = group_keys(keys, by, members)
+    for group, positions in zip(describe_groups(keys, by), members, strict=True):
+        scores, names = cells.take(positions), dict.fromkeys(tasks[position] for position in positions)
+        if missing := [name for name in dict.fromkeys(tasks) if name not in names]:
             raise Error(
                 f"{group} has no {value} for {task} {listing(missing)}, and results on different tasks cannot be "
                 "compared. Add the scores, or leave out those tasks for all."
             )
-        scores, names = cells.take(positions), [tasks[position] for position in positions]
-        not_finite = listing(itertools.compress(names, ~scores.finite))
-        check_finite(scores.values, value, group if task is None else f"{group}, in {task} {not_finite}")
         if scores.counts.min() == 1 < scores.counts.max():
             single = listing(itertools.compress(names, scores.counts == 1))
             warn(f"{group} has a single {value} for {task} {single}, so it has no intervals. Add a second run.")
         groups.append(scores)
-    if task is not None:
-        resampled += f" within each {task}"
-    quantity = value if reference is None else f"normalised {value}"
-    return Suite(group_keys(keys, by, members), groups, quantity, resampled, normalisation_note + bias_note)
+    return Suite(keys, groups, evidence)
 
 
 def checked_tasks(keys: pa.Table, task: str) -> list[Hashable]:
@@ -135,4 +114,4 @@ def checked_reference(reference: Any, tasks: Iterable[Hashable]) -> Reference:
         if any(other != (zero, one) for other in others):
             raise Error(f"the reference has rows for {task!r} that disagree. Keep one.")
         ranges[task] = zero, one
-    return Reference(ranges, relation.columns[1], relation.columns[2])
+    return Reference(ranges, f"normalised so that {relation.columns[1]} is 0 and {relation.columns[2]} is 1")

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from .biases import checked_groups
-from .bootstrap import Bootstrap
+from .biases import checked_rows
+from .columns import Names, names_of
 from .formulas import Floats
-from .groups import Names, check_groups_finite, group_indices, names_of
-from .results import interval_metadata, result_table
+from .intervals import Intervals
+from .results import Evidence, Metadata, result_table
 from .samples import Counts, Samples
 
 
@@ -37,46 +37,35 @@ def summary(
     of each are averaged first, and `n` counts the repeats. The result's `schema.metadata[b"note"]` says how
     the interval was made.
     """
-    return summarise(rows, value, names_of(by), unit, Bootstrap(confidence, resamples, seed, interval))
+    intervals, by = Intervals(confidence, resamples, seed, interval), names_of(by)
+    checked = checked_rows(rows, value, by, unit)
+    keys, groups = checked.groups(by)
+    return result_table(keys, group_statistics(groups, intervals), mean_metadata(checked.evidence, groups, intervals))
 
 
-def summarise(
-    rows: Any, value: str, by: list[str], unit: Names, bootstrap: Bootstrap, alike: list[str] | None = None
-) -> pa.Table:
-    """`summary`. For curves, `alike` names the columns of `by` that tell the lines apart."""
-    keys, groups, resampled, bias_note = checked_groups(rows, value, by, unit, alike)
-    check_groups_finite(keys, groups, value)
-    if alike is not None:
-        groups = groups.along(group_indices(keys, alike), bootstrap.confidence)
-    metadata = interval_metadata(value, "the mean", resampled, groups.sizes, bootstrap, mean_methods(groups))
-    metadata["note"] += equal_values_note(groups) + bias_note
-    return result_table(keys, group_statistics(groups, bootstrap), metadata)
-
-
-def mean_methods(groups: Samples) -> list[str]:
-    """The names of the calibrated intervals that these groups' means get."""
-    return ["Wilson's" if rate else "Student's t" for rate in np.unique(groups.is_rate)]
+def mean_metadata(evidence: Evidence, groups: Samples, intervals: Intervals) -> Metadata:
+    methods = ["Wilson's" if rate else "Student's t" for rate in np.unique(groups.is_rate)]
+    return evidence.metadata("the mean", groups.sizes, intervals, methods, equal_values_note(groups))
 
 
 def equal_values_note(groups: Samples) -> str:
-    is_flat = (groups.moments(groups.values)[1] == 0) & ~groups.is_rate
+    is_flat = (groups.variances == 0) & ~groups.is_rate
     return " Where all values are equal, it is Wilson's, for a rarer value that has not come up." * bool(is_flat.any())
 
 
-def group_statistics(groups: Samples, bootstrap: Bootstrap) -> dict[str, pa.Array]:
+def group_statistics(groups: Samples, intervals: Intervals) -> dict[str, pa.Array]:
     """The columns of a summary."""
     values, starts, sizes = groups.values, groups.starts, groups.sizes
-    means, variances = groups.moments(values)
     most, cut = values[starts + sizes - 1], sizes // 4
     rank = np.arange(len(values)) - groups.each(starts)
     is_central = (groups.each(cut) <= rank) & (rank < groups.each(sizes - cut))
     with np.errstate(invalid="ignore"):
         median = values[starts + (sizes - 1) // 2] / 2 + values[starts + sizes // 2] / 2
         iqm = groups.sums(np.where(is_central, values, 0)) / (sizes - 2 * cut)
-    if bootstrap.calibrated:
-        bounds = groups.mean_intervals(bootstrap.confidence)
+    if intervals.calibrated:
+        bounds = groups.mean_intervals(intervals.confidence)
     else:
-        bounds = np.transpose([bootstrap.mean_interval(sample) for sample in groups.split()])
+        bounds = np.transpose([intervals.mean_interval(sample) for sample in groups.split()])
     has_nan = np.isnan(most)  # NaN is sorted last.
 
     def column(numbers: Floats, counts: Counts | None = None) -> pa.Array:
@@ -86,8 +75,8 @@ def group_statistics(groups: Samples, bootstrap: Bootstrap) -> dict[str, pa.Arra
     low, high = (column(end, groups.counts) for end in bounds)
     return {
         "n": pa.array(sizes, pa.int64()),
-        "mean": column(means),
-        "std": column(np.sqrt(variances), sizes),
+        "mean": column(groups.means),
+        "std": column(np.sqrt(groups.variances), sizes),
         "min": column(values[starts]),
         "median": column(median),
         "max": column(most),

@@ -10,7 +10,7 @@ from ....schema.runtime.terminal import printable
 from ...plots.curve_grid import curve_table
 from ...plots.curve_rows import DEFAULT_VALUE, DEFAULT_X
 from ...sql.engine import Engine
-from ...stats.bootstrap import Bootstrap
+from ...stats.intervals import Intervals
 from ...stats.results import read_metadata
 from .findings import Measured
 from .groups import Group, checkpoint_step, rows_of
@@ -48,8 +48,8 @@ def learning_curves(
     )
     source, value = measured or ("agent_episodes" if agents else "episodes", DEFAULT_VALUE)
     rows = rows_of(engine, source, groups, "curve")
-    by, bootstrap = ["curve", *agents], Bootstrap(0.95, 10_000, 0)
-    curve, grids, table = curve_table(rows, value, DEFAULT_X, by, unit, "env", None, bootstrap)
+    by, intervals = ["curve", *agents], Intervals()
+    curve, grids, table = curve_table(rows, value, DEFAULT_X, by, unit, "env", None, intervals)
     lines = collections.defaultdict(list)
     for row in table.to_pylist():
         lines[row["env"], row["curve"], row.get("agent")].append(row)

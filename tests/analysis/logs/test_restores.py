@@ -218,5 +218,6 @@ def test_a_figures_caption_counts_the_abandoned_rows(files):
         analysis.learning_curve([table], bins=3),
         analysis.return_distribution(table, value="reward", by="method"),
         analysis.interval_plot(analysis.summary(table, "reward", by="method")),
+        analysis.grid_plot(table, x="method", y="step", value="reward"),
     ):
         assert figure.axes[0].get_title("right").endswith("; 3 abandoned rows are dropped")

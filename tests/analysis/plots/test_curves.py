@@ -187,3 +187,14 @@ def test_each_run_of_branches_has_a_line_with_wilsons_band():
     band = np.unique(ax.collections[1].get_paths()[0].vertices[:, 1])
     assert band == pytest.approx([0, 0.2775, 0.4902, 0.7225, 0.9433, 1], abs=1e-4)
     assert texts(ax.get_legend().get_texts()) == ["early", "late"] and "Wilson" in ax.get_title("right")
+
+
+@pytest.mark.parametrize("bins", [None, 2])
+def test_episodes_without_rewards_are_left_out_on_a_grid_too(db, bins):
+    for step in (0, 10):
+        with db.writer(f"at {step}", tags={"step": step, "method": "a", "trial": 1}) as writer:
+            for reward in ([3.0], None):
+                writer.add_episode([0, 0], [0], reward, terminated=True, truncated=False)
+    with pytest.warns(rollbook.DataWarning, match="have no rewards") as warned:
+        [ax] = draw(db.sql("from episodes"), x="tags.step", by="tags.method", unit="tags.trial", bins=bins).axes
+    assert len(warned) == 1 and [y for _, y in points(ax)[0]] == [3, 3]

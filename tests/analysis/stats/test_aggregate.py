@@ -137,7 +137,7 @@ def test_one_run_of_each_task_has_no_interval():
 @pytest.mark.parametrize(("function", "column"), [(aggregate, "estimate"), (performance_profile, "fraction")])
 def test_a_bad_score_affects_only_its_own_method_and_is_reported(function, column, bad):
     rows = table(fine={"a": [1, 2], "b": [3, 4]}, hurt={"a": [1, 2], "b": [3, bad]})
-    with pytest.warns(rollbook.DataWarning, match="1 of the 4 values for method 'hurt', in task 'b'"):
+    with pytest.warns(rollbook.DataWarning, match="1 of the 2 values for method 'hurt', task 'b'"):
         found = function(rows, "score", by="method", task="task", resamples=10).to_pylist()
     assert {(row["method"], math.isnan(row[column])) for row in found} == {("fine", False), ("hurt", True)}
 

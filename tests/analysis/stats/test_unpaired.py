@@ -1,6 +1,7 @@
 """Differences between runs that share no seeds, and the episodes that it takes to find one."""
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy import stats
 
@@ -97,3 +98,21 @@ def test_that_many_episodes_have_the_power_that_is_promised(paired, is_rate):
 def test_what_cannot_be_planned(new, old, options, message):
     with pytest.raises(rollbook.Error, match=message):
         needed(new, old, **options)
+
+
+def test_a_pilot_counts_what_difference_counts(db):
+    """A log's rows, and an episode's copies, are no further values."""
+    means = {"run": list("aaabbb"), "trial": range(6), "total_reward": [1.0, 4, 2, 8, 5, 7]}
+    log = pa.table(means).take(np.repeat(range(6), 10)).rename_columns({"run": "method"})
+    log = log.append_column("log_file", log["trial"].cast(pa.string()))
+    needed = analysis.episodes_needed(log, by="method", baseline="a", detect=2)
+    assert needed["episodes"] == analysis.episodes_needed(means, baseline="a", detect=2)["episodes"]
+    assert b"this many training runs" in needed.schema.metadata[b"note"]
+
+    for name, policy in [("a", lambda _: 0), ("b", "random"), ("b again", "random")]:
+        db.record("CartPole-v1", policy, episodes=10, seed=0, name=name, tags={"method": name[0]})
+    once, twice = (
+        analysis.episodes_needed(db.sql("from episodes", runs=runs), by="tags.method", baseline="a", detect=5)
+        for runs in (["a", "b"], None)
+    )
+    assert once["paired"].to_pylist() == [True] and once["episodes"] == twice["episodes"]

@@ -7,33 +7,41 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from ...schema.arguments import whole_number
+from ...schema.arguments import MAX_SEED, whole_number
 from ...schema.errors import Error, warn
 
 _DRAWS_AT_ONCE = 1 << 15  # Few enough that a block stays in the processor's cache.
 _SLOW_DRAWS = 10**10  # More than this takes minutes, and gets a warning.
 
 
-@dataclass(frozen=True)
-class Bootstrap:
-    """The settings of an interval. `method` is the user's `interval`."""
+def check_probability(name: str, value: object, example: float) -> None:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise Error(f"{name} must lie between 0 and 1, as {example} does, not {value!r:.80}.")
 
-    confidence: float
-    resamples: int
-    seed: int
+
+@dataclass(frozen=True)
+class Intervals:
+    """How a result's intervals are made. `method` is the user's `interval`."""
+
+    confidence: float = 0.95
+    resamples: int = 10_000
+    seed: int = 0
     method: str | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.confidence, numbers.Real) or not 0 < self.confidence < 1:
-            raise Error(f"confidence must lie between 0 and 1, as 0.95 does, not {self.confidence!r}.")
+        check_probability("confidence", self.confidence, 0.95)
         whole_number("resamples", self.resamples, 1)
-        whole_number("seed", self.seed, 0, 2**64 - 1)
+        whole_number("seed", self.seed, 0, MAX_SEED)
         if not isinstance(self.method, str | None) or self.method not in (None, "percentile", "calibrated"):
             raise Error(f'interval must be "percentile" or "calibrated", not {self.method!r:.80}.')
 
     @property
     def calibrated(self) -> bool:
         return self.method != "percentile"
+
+    @property
+    def level(self) -> str:
+        return f"{self.confidence * 100:.10g}%"
 
     def rng(self) -> np.random.Generator:
         """A new generator. Each group takes its own, so that its interval does not depend on the others."""
