@@ -82,10 +82,8 @@ def _check_nothing_is_lost(run: Snapshot, new: FileDescription, numbers: Sequenc
             f"{has} in episode {listing(left_out.tolist())}, which would lose it. Give those episodes too, or first "
             "delete it with db.delete_columns."
         )
-    old = next(
-        file.description for file in run.files if file.kind == "derived" and file.description["name"] == new["name"]
-    )
-    is_other = policy_identity(old) != policy_identity(new)
+    old = next(file for file in run.files if file.kind == "derived" and file.description["name"] == new["name"])
+    is_other = policy_identity(old.description) != policy_identity(new)
     if not overwrite and (is_other or np.isin(numbers, having).any()):
         raise Error(
             f"{has}{', from another function' * is_other}. Choose another name, or replace it with overwrite=True "
@@ -117,10 +115,8 @@ def _checked(result: Any, length: int) -> dict[str, Any]:
         raise Error(f"the function must return a dict of arrays by name, and it returned {result!r:.80}.")
     for name, column in columns.items():
         for leaf in [column] if type(column) is np.ndarray else leaves_of(column):
-            has_rows = (
-                hasattr(leaf, "__len__") and not isinstance(leaf, str | bytes) and getattr(leaf, "ndim", None) != 0
-            )
-            if not has_rows or len(leaf) != length:
-                found = f"{len(leaf):,} rows" if has_rows else f"the single value {leaf!r:.40}"
+            is_single = isinstance(leaf, str | bytes) or not hasattr(leaf, "__len__") or getattr(leaf, "ndim", 1) == 0
+            if is_single or len(leaf) != length:
+                found = f"the single value {leaf!r:.40}" if is_single else f"{len(leaf):,} rows"
                 raise Error(f"{name!r} has {found}, and must have one for each of the {length:,} steps.")
     return columns

@@ -18,6 +18,7 @@ from ..schema.write.log import Log
 from ..schema.write.run_writer import RunWriter
 from .additions import addition_job, run_additions
 from .columns import check_name
+from .envs.adapter import Adapter
 from .envs.plain_envs import PlainEnvs
 from .envs.spaces import make_agent_spec, rebuild_space
 from .loop import run_loop
@@ -104,7 +105,7 @@ class _StoredAgentSpecs(dict[str, AgentSpec]):
     def __missing__(self, agent: str) -> AgentSpec:
         spaces = self._spaces.get(agent, {})
         observation_space, action_space = rebuild_space(spaces.get("observation")), rebuild_space(spaces.get("action"))
-        self[agent] = spec = make_agent_spec(agent, agent, observation_space, action_space)
+        self[agent] = spec = make_agent_spec(agent, observation_space, action_space)
         check = spec.check_action
         spec.check_action = lambda action: None if action is None else check(action)
         return spec
@@ -131,8 +132,8 @@ class _DerivedPlay(Play):
         self.tracks = tracks
 
 
-class _StoredEpisodes:
-    """An `Adapter` that reads stored episodes, and gives each agent its observations in their original order."""
+class _StoredEpisodes(Adapter):
+    """Reads stored episodes, and gives each agent its observations in their original order."""
 
     def __init__(self, specs: _StoredAgentSpecs, has_agents: bool) -> None:
         self.has_agents = has_agents

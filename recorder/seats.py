@@ -1,6 +1,7 @@
 """An episode that is being played, and each agent's seat in it: what the agent sees now, and where its steps go."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -20,9 +21,9 @@ if TYPE_CHECKING:
 Outputs = Mapping[str, Tree]
 Reward = float | np.ndarray
 NO_OUTPUTS: Outputs = {}
-_DECISION = ("action", "outputs")
 
 
+@dataclass(eq=False)
 class AgentSpec:
     """What stays the same for an agent from one episode to the next.
 
@@ -34,24 +35,19 @@ class AgentSpec:
         choices: The values of a Discrete action space.
     """
 
-    def __init__(
-        self,
-        key: Hashable,
-        agent: str,
-        spaces: "tuple[Space[Any] | None, Space[Any] | None]",
-        check_action: Callable[[Tree], Tree],
-        raggedness: tuple[Raggedness, Raggedness],
-        choices: range | None,
-    ) -> None:
-        self.key, self.agent, self.check_action = key, agent, check_action
-        self.raggedness, self.choices = raggedness, choices
-        self.observation_space, self.action_space = spaces
+    key: Hashable
+    observation_space: "Space[Any] | None"
+    action_space: "Space[Any] | None"
+    check_action: Callable[[Tree], Tree]
+    raggedness: tuple[Raggedness, Raggedness]
+    choices: range | None
+
+    def __post_init__(self) -> None:
+        self.agent = agent = str(self.key)
         result = ("observation", "info", "t", "reward") if agent else ("observation", "info", "reward")
-        self.first_fields, self.decision_fields = (
-            fields_of(agent, "observation", "reset_info"),
-            fields_of(agent, *_DECISION),
-        )
-        self.step_fields, self.result_fields = fields_of(agent, *_DECISION, *result), fields_of(agent, *result)
+        self.first_fields = fields_of(agent, "observation", "reset_info")
+        self.decision_fields = fields_of(agent, "action", "outputs")
+        self.step_fields, self.result_fields = fields_of(agent, "action", "outputs", *result), fields_of(agent, *result)
 
 
 def find_action_mask(observation: Tree, info: Tree) -> Tree:
@@ -67,10 +63,10 @@ def _is_mapping(value: object) -> bool:
 class Play(OpenEpisode):
     """One episode. `length` counts the environment's steps, and `acting` has the seats that the next step needs.
 
-    `policy_seed` keys the policy's random numbers, and `global_seed` seeds the global generators before the reset.
+    `policy_seed` keys the policy's random numbers.
     """
 
-    __slots__ = ("acting", "frames", "global_seed", "held", "log", "policy_seed", "reset_options")
+    __slots__ = ("acting", "frames", "held", "log", "policy_seed", "reset_options")
 
     seat_type: ClassVar["type[LoggedSeat]"]
 
@@ -79,7 +75,7 @@ class Play(OpenEpisode):
     ) -> None:
         OpenEpisode.__init__(self, number, seed)
         self.log = log
-        self.policy_seed = self.global_seed = policy_seed
+        self.policy_seed = policy_seed
         self.reset_options: dict[Any, Any] | None = None
         self.frames = FrameSize() if with_frames else None
         self.acting: Sequence[Seat] = ()
@@ -107,20 +103,8 @@ class Seat:
     """One agent in one episode, as a policy sees it. `decide` keeps a copy of the decision for the environment."""
 
     __slots__ = (
-        "_rng",
-        "action",
-        "action_mask",
-        "ahead",
-        "ahead_from",
-        "draw_calls",
-        "info",
-        "memory",
-        "observation",
-        "outputs",
-        "play",
-        "spec",
-        "stored_mask",
-        "stream_key",
+        *("spec", "play", "observation", "info", "action_mask", "stored_mask", "action", "outputs"),
+        *("memory", "_rng", "stream_key", "draw_calls", "ahead", "ahead_from"),
     )
     is_idle = False
 
@@ -164,11 +148,9 @@ class Seat:
         self.action, self.outputs = action, self._with_mask(outputs)
 
     def _with_mask(self, outputs: Outputs) -> Outputs:
-        return (
-            outputs
-            if self.stored_mask is None or outputs.get("action_mask") is not None
-            else {**outputs, "action_mask": self.stored_mask}
-        )
+        if self.stored_mask is None or outputs.get("action_mask") is not None:
+            return outputs
+        return {**outputs, "action_mask": self.stored_mask}
 
     def error_at_step(self, problem: Error | str) -> Error:
         """The error, with the episode, step and agent in front of its message."""
@@ -263,9 +245,8 @@ class LoggedSeat(Seat):
     def set_done(self, terminated: bool, truncated: bool) -> None:
         """Store how the episode ended for a named agent."""
         assert self.play.endings is not None
-        early = (
-            self._early_reward if type(self._early_reward) is float else float(np.sum(self._early_reward, dtype=float))
-        )
+        early = self._early_reward
+        early = early if type(early) is float else float(np.sum(early, dtype=float))
         self.play.endings[self.spec.agent] = Ending(terminated, truncated, early)
 
 

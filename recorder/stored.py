@@ -16,6 +16,7 @@ from ..schema.storage.snapshot import Snapshot, group_by_layout
 
 # One agent's part of an episode: from a column's name to its rows, each as it was recorded. One that it lacks has none.
 StoredTrack: TypeAlias = Callable[[str], Iterable[Any]]
+StoredEpisode: TypeAlias = tuple[int, int | None, dict[str, StoredTrack]]  # Its number, seed and tracks.
 
 _BYTES_AT_ONCE = 16 << 20
 _SEEN_COLUMNS = ("observation", "info", "reset_info", "t")
@@ -39,8 +40,8 @@ def tracks_of(episode: Episode, keep: bool = False) -> dict[str, StoredTrack]:
     return {agent: lambda name, agent=agent: kept.get((agent, name)) or rows(agent, name) for agent in episode.agents}  # type: ignore[misc]
 
 
-def stored_episodes(run: Run, numbers: Sequence[int]) -> Iterator[tuple[int, int | None, dict[str, StoredTrack]]]:
-    """Each episode's number, its seed, and what its agents saw. Short ones are read many at a time."""
+def stored_episodes(run: Run, numbers: Sequence[int]) -> Iterator[StoredEpisode]:
+    """What the agents saw in each episode. Short ones are read many at a time."""
     snapshot = run._current_snapshot()
     positions = snapshot.positions(np.array(numbers, np.int64))
     positions = positions[positions >= 0]  # An episode may have been deleted meanwhile.
@@ -48,9 +49,7 @@ def stored_episodes(run: Run, numbers: Sequence[int]) -> Iterator[tuple[int, int
         yield from _read_together(run, snapshot, positions[np.sort(group)])
 
 
-def _read_together(
-    run: Run, snapshot: Snapshot, positions: np.ndarray
-) -> Iterator[tuple[int, int | None, dict[str, StoredTrack]]]:
+def _read_together(run: Run, snapshot: Snapshot, positions: np.ndarray) -> Iterator[StoredEpisode]:
     tracks: list[dict[str, StoredTrack]] = []
     with contextlib.suppress(FileRemoved):  # Each episode then finds its new file by itself.
         tracks = _tracks_at(snapshot, positions) if len(positions) > 1 else []
@@ -58,10 +57,9 @@ def _read_together(
         for half in np.array_split(positions, 2):
             yield from _read_together(run, snapshot, half)
         return
+    tracks = tracks or [tracks_of(Episode(run, snapshot, int(positions[0])))]
     rows = snapshot.finished.rows[positions][["episode", "seed", "has_seed"]].tolist()
-    for (number, seed, has_seed), own in zip(
-        rows, tracks or [tracks_of(Episode(run, snapshot, int(positions[0])))], strict=True
-    ):
+    for (number, seed, has_seed), own in zip(rows, tracks, strict=True):
         yield number, seed if has_seed else None, own
 
 
@@ -69,21 +67,18 @@ def _tracks_at(snapshot: Snapshot, positions: np.ndarray) -> list[dict[str, Stor
     """The tracks of episodes that share a file and a layout, or none if they are too large to read at once."""
     agents = list(snapshot.rows_at(snapshot.finished.places[positions[:1]]).layout.agents)
     by_agent = {agent: Columns(snapshot, positions, agent, with_added=False) for agent in agents}
-    if (
-        sum(own.stored[name].size() for own in by_agent.values() for name in _SEEN_COLUMNS if name in own.stored)
-        > _BYTES_AT_ONCE
-    ):
+    sizes = (own.stored[name].size() for own in by_agent.values() for name in _SEEN_COLUMNS if name in own.stored)
+    if sum(sizes) > _BYTES_AT_ONCE:
         return []
     tracks: list[dict[str, StoredTrack]] = [{} for _ in positions]
     for agent, columns in by_agent.items():
         split = {}
         for name in _SEEN_COLUMNS:
             edges = [0, *columns.counts(name).cumsum().tolist()]
-            rows = (
-                decode.rows(*columns.stored[name], 0, edges[-1])
-                if name in columns.stored
-                else columns.read(name, 0, edges[-1]).tolist()
-            )
+            if name in columns.stored:
+                rows = decode.rows(*columns.stored[name], 0, edges[-1])
+            else:
+                rows = columns.read(name, 0, edges[-1]).tolist()
             split[name] = [rows[start:stop] for start, stop in itertools.pairwise(edges)]
         for track, *own in zip(tracks, *split.values(), strict=True):
             track[agent] = dict(zip(split, own, strict=True)).__getitem__

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +14,10 @@ from ...schema.values import to_numpy
 from ...schema.write.checks import FrameSize
 from ...schema.write.flatten import snapshot
 from ...schema.write.log import fields_of
-from ..seats import AgentSpec, LoggedSeat, Play
-from .layers import env_name, reset_env, unwrap
-
-if TYPE_CHECKING:
-    from .env_scene import EnvScene
+from ..seats import LoggedSeat, Play
+from .env_scene import EnvScene
+from .layers import env_name, unwrap
+from .spaces import make_agent_spec
 
 _SCENE_FIELDS = fields_of("", SCENE)
 
@@ -53,45 +52,44 @@ def _check_frame(frame: Any, env: Any) -> NDArray[Any]:
     return frame
 
 
-class Adapter(Protocol):
+class Adapter(abc.ABC):
     """Plays one episode at a time. Each method returns whether it goes on, and otherwise has called its `end`.
 
     While it goes on, `play.acting` has the seats whose actions the next step needs.
     """
 
-    has_agents: bool
+    has_agents = True
 
+    @abc.abstractmethod
     def start(self, play: Play) -> bool:
         """Reset the environment with the episode's seed and options."""
 
+    @abc.abstractmethod
     def step(self) -> bool:
         """Send the actions of the acting seats, and log the result."""
 
 
-class EnvAdapter(abc.ABC):
+class EnvAdapter(Adapter):
     """The base of the `Adapter` for each environment API.
 
     `start` and `step` call the environment. The `on_*` methods only log what it returned, so `Database.wrap`
     can call them from a loop that the user runs.
     """
 
-    has_agents = True
     play: Play
-    scene: "EnvScene | None" = None
+    scene: EnvScene | None = None
 
     def __init__(self, env: Any, max_steps: int | None) -> None:
         self.env = env
         self.max_steps = max_steps
 
     def start(self, play: Play) -> bool:
-        return self.on_reset(play, reset_env(self.env, play.seed, play.reset_options))
+        options = {} if play.reset_options is None else {"options": play.reset_options}  # Some take no such argument.
+        return self.on_reset(play, self.env.reset(seed=play.seed, **options))
 
     @abc.abstractmethod
     def on_reset(self, play: Play, result: Any) -> bool:
         """Begin an episode from what `env.reset` returned."""
-
-    @abc.abstractmethod
-    def step(self) -> bool: ...
 
     def store_visuals(self, is_first: bool = False) -> None:
         """Add the environment's present state to the episode's scene and frames, if it has those."""
@@ -130,9 +128,9 @@ class SingleAgentAdapter(EnvAdapter):
     has_agents = False
     seat: LoggedSeat
 
-    def __init__(self, env: Any, max_steps: int | None, spec: AgentSpec) -> None:
+    def __init__(self, env: Any, max_steps: int | None) -> None:
         super().__init__(env, max_steps)
-        self._spec = spec
+        self._spec = make_agent_spec("", env.observation_space, env.action_space)
 
     def on_reset(self, play: Play, result: Any) -> bool:
         if not isinstance(result, tuple) or len(result) != 2:

@@ -17,7 +17,7 @@ from ..seeding import seed_global_generators, seed_of
 from .array_turns import ArrayTurn, Lanes, SeatRows
 from .simulator_log import SimulatorLog
 from .simulators.infos import action_masks
-from .simulators.interface import Reset, Simulator, Step, by_agent, from_agents
+from .simulators.interface import Reset, Simulator, Step, by_agent
 from .spaces import make_agent_spec
 
 # On an accelerator, asking whether every episode has ended means waiting for it. Steps after that are not stored.
@@ -48,7 +48,7 @@ class ArrayEnvs:
         self._last_framed = int(np.flatnonzero((stored >= 0) & (stored < with_frames)).max(initial=-1))
         self._lanes = Lanes(simulator.num_envs, numbers, [seed_of(writer.run, number) for number in numbers])
         self._whole = {
-            agent: ArrayTurn(make_agent_spec(agent, agent, *own), self._lanes, simulator.has_plain_sub_envs)
+            agent: ArrayTurn(make_agent_spec(agent, *own), self._lanes, simulator.has_plain_sub_envs)
             for agent, own in simulator.spaces().items()
         }
         self._by_seat = {
@@ -72,15 +72,15 @@ class ArrayEnvs:
         simulator, lanes = self._simulator, self._lanes
         for rows in self._by_seat.values():
             rows.collect()
-        actions = from_agents({agent: turn.action for agent, turn in self._whole.items()})
+        actions = {agent: turn.action for agent, turn in self._whole.items()}
+        actions = actions.get("", actions)
         outputs = {agent: turn.outputs for agent, turn in self._whole.items()}
         self._log.on_actions(simulator.read_actions(actions), outputs, lanes.place)
         step = simulator.step(simulator.actions_to_send(actions, self._example))
         if self._max_steps is not None:  # An episode that ends by itself on its last allowed step is truncated too.
             terminated, truncated = to_numpy(step.terminated), to_numpy(step.truncated)
-            step = step._replace(
-                terminated=terminated, truncated=truncated | (terminated & (lanes.steps + 1 == self._max_steps))
-            )
+            at_limit = terminated & (lanes.steps + 1 == self._max_steps)
+            step = step._replace(terminated=terminated, truncated=truncated | at_limit)
         self._log.on_step(step)
         needs_reset = self._advance(step)
         self._steps += 1
@@ -95,14 +95,12 @@ class ArrayEnvs:
 
     def _turns(self) -> list[Turn]:
         if self._log.frame_rows:
-            self._log.frame_rows = (
-                int(np.flatnonzero(to_numpy(self._lanes.place) <= self._last_framed).max(initial=-1)) + 1
-            )
-        return [
-            turn
-            for agent, whole in self._whole.items()
-            for turn in (self._by_seat[agent].turns() if agent in self._by_seat else [whole])
-        ]
+            wanted = np.flatnonzero(to_numpy(self._lanes.place) <= self._last_framed)
+            self._log.frame_rows = int(wanted.max(initial=-1)) + 1
+        turns: list[Turn] = []
+        for agent, whole in self._whole.items():
+            turns += self._by_seat[agent].turns() if agent in self._by_seat else [whole]
+        return turns
 
     def _advance(self, step: Step) -> np.ndarray | None:
         """Count a step. Returns the sub-environments to reset explicitly, or None where the simulator resets all."""
@@ -118,9 +116,8 @@ class ArrayEnvs:
         if at_limit is not None and at_limit.any():
             self._log.vector.mark(TRUNCATED, at_limit)
             lanes.waiting = lanes.waiting | at_limit
-        self._show(
-            step.observation, step.info, None, ~started if mode == "same_step" and step.final_info is None else None
-        )
+        has_own_info = ~started if mode == "same_step" and step.final_info is None else None
+        self._show(step.observation, step.info, None, has_own_info)
         return lanes.waiting if mode == "disabled" else at_limit
 
     def _reset(self, rows: np.ndarray, everything: bool) -> None:

@@ -16,7 +16,7 @@ from ..policies.stream import Draws, stream_key
 from ..policies.turns import SeatTurn, Turn, stack
 from ..seats import NO_OUTPUTS, AgentSpec, IdleSeat, Outputs, Play, Seat
 from ..seeding import policy_generator
-from .simulators import arrays
+from .simulators.arrays import has_rows
 from .simulators.infos import info_at
 
 
@@ -57,9 +57,8 @@ class ArrayTurn(Turn):
         self._failed: dict[str, Array] = {}
 
     def observations(self) -> Tree:
-        return (
-            stack(self.observation, self.spec.raggedness[0]) if isinstance(self.observation, list) else self.observation
-        )
+        observation = self.observation
+        return stack(observation, self.spec.raggedness[0]) if isinstance(observation, list) else observation
 
     def infos(self) -> Tree:
         return self.info
@@ -115,11 +114,8 @@ class ArrayTurn(Turn):
         shape = getattr(space, "shape", None)
         if shape == () and getattr(actions, "shape", None) == (count, 1):
             actions = actions[:, 0]
-        if not (
-            arrays.has_rows(actions, count)
-            if shape is None
-            else tuple(getattr(actions, "shape", ())) == (count, *shape)
-        ):
+        fits = has_rows(actions, count) if shape is None else tuple(getattr(actions, "shape", ())) == (count, *shape)
+        if not fits:
             found = f"the shape {tuple(actions.shape)}" if hasattr(actions, "shape") else f"{actions!r:.80}"
             wanted = f"{count} rows" if shape is None else f"an array of shape {(count, *shape)}"
             raise Error(f"the policy's actions are {found}, but {count} sub-environments of {space} take {wanted}.")

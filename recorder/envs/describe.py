@@ -2,13 +2,12 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
-from typing import Any, assert_never
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import gymnasium
 
 from ...schema.description import as_json
-from ...schema.errors import Error
 from ...schema.records import EnvDescription
 from ..policies.dispatch import Setting
 from ..seats import AgentSpec
@@ -20,18 +19,20 @@ from .scenes import Scenes
 from .simulators.recognise import simulator_for
 from .spaces import describe_space, make_agent_spec
 
+_ADAPTERS: dict[EnvKind, Callable[[Any, int | None], EnvAdapter]] = {
+    EnvKind.SINGLE: SingleAgentAdapter,
+    EnvKind.PARALLEL: ParallelAdapter,
+    EnvKind.TURN_BASED: TurnBasedAdapter,
+}
+
 
 def agent_specs_of(env: Any) -> dict[Any, AgentSpec]:
     """Each agent's spec, by the environment's id for the agent. A single agent has the id ""."""
-    match kind_of(env):
-        case EnvKind.SINGLE:
-            return {"": make_agent_spec("", "", env.observation_space, env.action_space)}
-        case EnvKind.VECTOR:
-            return {agent: make_agent_spec(agent, agent, *own) for agent, own in simulator_for(env).spaces().items()}
-        case EnvKind.PARALLEL | EnvKind.TURN_BASED:
-            return AgentSpecs(env)
-        case kind:
-            assert_never(kind)
+    if (kind := kind_of(env)) is EnvKind.SINGLE:
+        return {"": make_agent_spec("", env.observation_space, env.action_space)}
+    if kind is EnvKind.VECTOR:
+        return {agent: make_agent_spec(agent, *own) for agent, own in simulator_for(env).spaces().items()}
+    return AgentSpecs(env)
 
 
 def setting_of(envs: list[Any], num_envs: int) -> Setting:
@@ -43,23 +44,9 @@ def setting_of(envs: list[Any], num_envs: int) -> Setting:
 
 def adapter_for(env: Any, max_steps: int | None, scenes: Scenes | None = None) -> EnvAdapter:
     """The adapter for an environment's API. An array simulator has none."""
-    adapter = _adapter_for(env, max_steps)
+    adapter = _ADAPTERS[kind_of(env)](env, max_steps)
     adapter.scene = None if scenes is None else scenes.of_env(env)
     return adapter
-
-
-def _adapter_for(env: Any, max_steps: int | None) -> EnvAdapter:
-    match kind_of(env):
-        case EnvKind.SINGLE:
-            return SingleAgentAdapter(env, max_steps, agent_specs_of(env)[""])
-        case EnvKind.PARALLEL:
-            return ParallelAdapter(env, max_steps)
-        case EnvKind.TURN_BASED:
-            return TurnBasedAdapter(env, max_steps)
-        case EnvKind.VECTOR:
-            raise Error(f"{env_name(env)} is an array simulator, which cannot play one episode alone.")
-        case kind:
-            assert_never(kind)
 
 
 def describe_env(env: Any, env_kwargs: Mapping[str, Any] | None) -> EnvDescription:
@@ -74,6 +61,7 @@ def describe_env(env: Any, env_kwargs: Mapping[str, Any] | None) -> EnvDescripti
     for setting in ("render_mode", "num_envs", "vectorization_mode", "vector_kwargs"):
         kwargs.pop(setting, None)
     agent_specs = agent_specs_of(env)
+    spaces = [(own.agent, own.observation_space, own.action_space) for own in agent_specs.values()]
     description: EnvDescription = {
         "env": getattr(spec, "id", None) or env_name(innermost),
         "env_kwargs": as_json(kwargs),
@@ -83,11 +71,8 @@ def describe_env(env: Any, env_kwargs: Mapping[str, Any] | None) -> EnvDescripti
             for layer in reversed(layers[:-1])
         ],
         "spaces": {
-            agent_spec.agent: {
-                "observation": describe_space(agent_spec.observation_space),
-                "action": describe_space(agent_spec.action_space),
-            }
-            for agent_spec in agent_specs.values()
+            agent: {"observation": describe_space(observed), "action": describe_space(acted)}
+            for agent, observed, acted in spaces
         },
         "fps": (getattr(env, "metadata", None) or {}).get("render_fps") or None,
     }

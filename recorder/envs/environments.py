@@ -33,13 +33,9 @@ def kind_of(env: Any) -> EnvKind:
     """An environment's API. PettingZoo's are recognised by their attributes, so that it need not be imported."""
     if simulator_class(env) is not None:
         return EnvKind.VECTOR
-    if _has_spaces_by_agent(env):
+    if not isinstance(env, gymnasium.Env) and callable(getattr(env, "action_space", None)):
         return EnvKind.TURN_BASED if hasattr(type(env), "agent_iter") else EnvKind.PARALLEL
     return EnvKind.SINGLE
-
-
-def _has_spaces_by_agent(env: Any) -> bool:
-    return not isinstance(env, gymnasium.Env) and callable(getattr(env, "action_space", None))
 
 
 def is_instance(env: Any) -> bool:
@@ -70,7 +66,8 @@ def opened(env: Any, env_kwargs: Mapping[str, Any] | None, count: int, frames: b
             envs: list[Any] = []
             while len(envs) < count and not (envs and kind_of(envs[0]) is EnvKind.VECTOR):
                 made = _make(env, kwargs, frames) if isinstance(env, str | EnvSpec) else env(**kwargs)
-                check_env(made, frames, closing)
+                closing.callback(close_env, made)
+                check_env(made, frames)
                 if any(made is other for other in envs):
                     raise Error("the function given as env returned the same environment twice. Make a new one.")
                 envs.append(made)
@@ -84,10 +81,8 @@ def opened(env: Any, env_kwargs: Mapping[str, Any] | None, count: int, frames: b
         yield envs
 
 
-def check_env(env: Any, frames: bool, closing: contextlib.ExitStack | None = None) -> None:
-    """Refuse an environment that cannot be recorded. `closing`, if given, will close it either way."""
-    if closing is not None:
-        closing.callback(close_env, env)
+def check_env(env: Any, frames: bool) -> None:
+    """Refuse an environment that cannot be recorded."""
     if kind_of(env) is EnvKind.VECTOR:
         return  # `open_simulator` checks it.
     if comes_from(env, "gym"):

@@ -51,8 +51,3 @@ def render_mode_problem(env: Any) -> str | None:
         return None
     cure = "Make it with render_mode='rgb_array', or record without frames."
     return f"cannot give frames: its render_mode is {mode!r}. {cure}"
-
-
-def reset_env(env: Any, seed: int | None, options: dict[Any, Any] | None) -> Any:
-    """Reset a plain environment. Without options it is passed none, since some do not take the argument."""
-    return env.reset(seed=seed) if options is None else env.reset(seed=seed, options=options)

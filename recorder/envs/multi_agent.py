@@ -12,6 +12,8 @@ from .adapter import EnvAdapter, is_set
 from .layers import env_name
 from .spaces import make_agent_spec
 
+ByAgent = Mapping[Any, Any]
+
 
 class AgentSpecs(dict[Any, AgentSpec]):
     """Each agent's spec, by the environment's id for it. One that is not in `possible_agents` is added on first use."""
@@ -22,13 +24,10 @@ class AgentSpecs(dict[Any, AgentSpec]):
             self.__missing__(key)
 
     def __missing__(self, key: Any) -> AgentSpec:
-        name = str(key)
-        if not name or any(agent_spec.agent == name for agent_spec in self.values()):
-            raise Error(
-                f"{env_name(self._env)} has the agent {key!r}. Each agent's str() must be unique and not empty."
-            )
-        spaces = self._env.observation_space(key), self._env.action_space(key)
-        self[key] = make_agent_spec(key, name, *spaces)
+        if not str(key) or any(spec.agent == str(key) for spec in self.values()):
+            problem = "Each agent's str() must be unique and not empty."
+            raise Error(f"{env_name(self._env)} has the agent {key!r}. {problem}")
+        self[key] = make_agent_spec(key, self._env.observation_space(key), self._env.action_space(key))
         return self[key]
 
 
@@ -48,12 +47,10 @@ class _MultiAgentAdapter(EnvAdapter):
             raise Error(f"{env_name(self.env)} has no agents after reset, so there is nothing to record.")
         self.store_visuals(is_first=True)
 
-    def _observe(
-        self, key: Any, observation: Any, reward: Any, info: Any, ending: tuple[Any, Any] | None
-    ) -> LoggedSeat:
+    def _observe(self, key: Any, observation: Any, reward: Any, info: Any, ending: Any) -> LoggedSeat:
         """Log an agent's observation: as the result of its last action or, if the agent is new, as its first.
 
-        `ending` is `terminated` and `truncated`, if the agent is done.
+        `ending` is `terminated` and `truncated` if the agent is done, and otherwise None.
         """
         if (seat := self._seats.get(key)) is None:
             seat = self._seats[key] = self.play.seat(self.specs[key])
@@ -92,12 +89,7 @@ class ParallelAdapter(_MultiAgentAdapter):
         return self._store_results(*result)
 
     def _store_results(
-        self,
-        observations: Mapping[Any, Any],
-        rewards: Mapping[Any, Any],
-        terminations: Mapping[Any, Any],
-        truncations: Mapping[Any, Any],
-        infos: Mapping[Any, Any],
+        self, observations: ByAgent, rewards: ByAgent, terminations: ByAgent, truncations: ByAgent, infos: ByAgent
     ) -> bool:
         """Log the results of a reset or step, and work out who acts next."""
         play = self.play

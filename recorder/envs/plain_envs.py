@@ -49,7 +49,7 @@ class PlainEnvs:
     def _start(self, adapter: Adapter) -> None:
         """Start the next episode that has a step to take. If none is left, the environment rests."""
         for play in self._plays:
-            seed_global_generators(play.global_seed)
+            seed_global_generators(play.policy_seed if play.seed is None else play.seed)
             play.log.begin(play)
             self._playing[adapter] = play
             if adapter.start(play):

@@ -39,7 +39,6 @@ class Scenes:
 
     def __init__(self, writer: RunWriter, wanted: bool | None) -> None:
         self._writer, self._wanted, self._models = writer, wanted, Models(writer.store_asset)
-        self._has_warned = False
 
     def of_env(self, env: Any) -> EnvScene | None:
         is_recorded = self._wanted is not False and has_physics(env)
@@ -63,11 +62,8 @@ class Scenes:
     def _on_failure(self, env: Any, error: Exception) -> None:
         if self._wanted:
             _refuse(env, error)
-        if not self._has_warned:
-            self._has_warned = True
-            self._writer.warn(
-                f"the scene of {env_name(env)} cannot be read ({error}). Its episodes are recorded without one."
-            )
+        problem = f"the scene of {env_name(env)} cannot be read ({error})"
+        self._writer.warn(f"{problem}. Its episodes are recorded without one.")
 
 
 def _refuse(env: Any, error: Exception) -> None:

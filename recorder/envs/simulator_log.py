@@ -45,9 +45,8 @@ class SimulatorLog:
         simulator.warn = writer.warn
         for agent, (observed, acted) in spaces.items():
             writer.log.raggedness[agent] = raggedness_of(observed), raggedness_of(acted)
-        self.vector = writer.vector_log(
-            self.count, simulator.autoreset, numbers, simulator.warn_of_lost_final_observation
-        )
+        on_lost_final = simulator.warn_of_lost_final_observation
+        self.vector = writer.vector_log(self.count, simulator.autoreset, numbers, on_lost_final)
         writer.before_close.append(self.interrupt)
         self.masks: dict[str, Tree] = dict.fromkeys(self.agents)  # Of the legal actions, for the next step.
         self.frame_rows = self.count if with_frames else 0  # Sub-environments from this one on need no frames.
@@ -113,13 +112,13 @@ class SimulatorLog:
         role = "going+started" if has_final_info else "step+started" if mode == "next_step" else "step"
         for agent in agents:
             reward, info = (step.reward[agent], step.info[agent]) if agent else (step.reward, step.info)
-            columns[_field(agent, "reward", "step")] = _rewards(reward)
+            columns[_field(agent, "reward", "step")] = np.array(reward) if isinstance(reward, list | tuple) else reward
             columns[_field(agent, "info", role)] = masks_applied(info) if info else info
         if mode == "same_step":
             final = step.final_observation
-            columns[_field("", "observation", "done")] = (
-                final if step.has_final is None or final is None else Sparse(final, step.has_final)
-            )
+            if final is not None and step.has_final is not None:
+                final = Sparse(final, step.has_final)
+            columns[_field("", "observation", "done")] = final
             if self._with_frames:
                 columns[_field("", "frame", "done")] = None
             if has_final_info:
@@ -177,10 +176,6 @@ class SimulatorLog:
         for agent in self.agents:
             masks = action_masks(observation[agent], info[agent]) if agent else action_masks(observation, info)
             self.masks[agent] = None if masks is None else snapshot(masks)
-
-
-def _rewards(rewards: Tree) -> Tree:
-    return np.array(rewards) if isinstance(rewards, list | tuple) else rewards
 
 
 def storable_seed(seed: object) -> int | None:

@@ -37,13 +37,12 @@ def raggedness_of(space: Any) -> Raggedness:
     return Unstacked() if isinstance(space, spaces.Graph | spaces.OneOf) else None
 
 
-def make_agent_spec(key: Any, agent: str, observation_space: Any, action_space: Any) -> AgentSpec:
+def make_agent_spec(key: Any, observation_space: Any, action_space: Any) -> AgentSpec:
+    """`key` is the environment's id for the agent, or "" for the only one."""
     raggedness = raggedness_of(observation_space), raggedness_of(action_space)
     discrete = isinstance(action_space, spaces.Discrete)
     choices = range(int(action_space.start), int(action_space.start) + int(action_space.n)) if discrete else None
-    return AgentSpec(
-        key, agent, (observation_space, action_space), make_action_check(action_space), raggedness, choices
-    )
+    return AgentSpec(key, observation_space, action_space, make_action_check(action_space), raggedness, choices)
 
 
 def as_gymnasium_space(space: Any) -> Any:
@@ -156,10 +155,8 @@ def make_action_check(space: Any, name: str = "action") -> Callable[[Any], Any]:
         shape, discrete = space.shape, isinstance(space, spaces.Discrete)
         return check_discrete if discrete else check_array
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space.spaces))
-        checks: dict[Any, Callable[[Any], Any]] = {
-            key: make_action_check(part, f"{name}[{key!r}]") for key, part in parts.items()
-        }
+        parts: dict[Any, Any] = space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space.spaces))
+        checks = {key: make_action_check(part, f"{name}[{key!r}]") for key, part in parts.items()}
         return check_dict if isinstance(space, spaces.Dict) else check_tuple
     return lambda action: to_numpy(action) if hasattr(action, "detach") else action
 

@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import functools
 import importlib
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -48,9 +49,8 @@ def is_same(first: str, second: str) -> bool:
 
 
 def applied_by_rollbook(layers: Sequence[Any]) -> Wrappers:
-    return [
-        wrapper for layer in layers if isinstance(layer, ZooWrappers) for wrapper in layer._saved_kwargs["wrappers"]
-    ]
+    ours = (layer for layer in layers if isinstance(layer, ZooWrappers))
+    return [wrapper for layer in ours for wrapper in layer._saved_kwargs["wrappers"]]
 
 
 def is_applied(wrapper: Sequence[Any], layers: Sequence[Any]) -> bool:
@@ -72,13 +72,11 @@ class History(gymnasium.Wrapper[Any, Any, Any, Any]):
         self._parts = env.observation_space["observation"] if self._in_dict else env.observation_space, env.action_space
         self._recent = [collections.deque[np.ndarray](maxlen=horizon) for _ in self._parts]
         self._horizon = horizon
-        low, high = (
-            np.concatenate([np.tile(getattr(part, end), horizon) for part in self._parts]) for end in ("low", "high")
-        )
-        space = spaces.Box(low, high, dtype=self._parts[0].dtype)
-        self.observation_space = (
-            spaces.Dict({**env.observation_space, "observation": space}) if self._in_dict else space
-        )
+        low = np.concatenate([np.tile(part.low, horizon) for part in self._parts])
+        high = np.concatenate([np.tile(part.high, horizon) for part in self._parts])
+        self.observation_space = space = spaces.Box(low, high, dtype=self._parts[0].dtype)
+        if self._in_dict:
+            self.observation_space = spaces.Dict({**env.observation_space, "observation": space})
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         for recent, part in zip(self._recent, self._parts, strict=True):
@@ -92,9 +90,8 @@ class History(gymnasium.Wrapper[Any, Any, Any, Any]):
         return self._extended(observation), reward, terminated, truncated, info
 
     def _extended(self, observation: Any) -> Any:
-        self._recent[0].append(
-            np.array(observation["observation"] if self._in_dict else observation, self._parts[0].dtype)
-        )
+        newest = observation["observation"] if self._in_dict else observation
+        self._recent[0].append(np.array(newest, self._parts[0].dtype))
         history = np.concatenate([*self._recent[0], *self._recent[1]])
         return observation | {"observation": history} if self._in_dict else history
 
@@ -201,10 +198,12 @@ def _resized(env: Env, shape: int | Sequence[int]) -> Env:
     return gymnasium.wrappers.ResizeObservation(env, (height, width))
 
 
-def _from(module: str, name: str) -> Callable[..., Env]:
-    return lambda env, **kwargs: getattr(importlib.import_module(module), name)(env, **kwargs)
+def _of_minigrid(name: str, env: Env, **kwargs: Any) -> Env:
+    return getattr(importlib.import_module("minigrid.wrappers"), name)(env, **kwargs)
 
 
+_OF_GYMNASIUM = ("ClipAction", "FlattenObservation", "RescaleAction", "TimeLimit")
+_OF_MINIGRID = ("FlatObsWrapper", "ImgObsWrapper", "RGBImgPartialObsWrapper")
 _WRAPPERS: dict[str, Callable[..., Env]] = {
     "ActionMasks": MaskInInfo,
     "AtariWrapper": WholeAtariGame,
@@ -215,12 +214,6 @@ _WRAPPERS: dict[str, Callable[..., Env]] = {
     **dict.fromkeys(("DoneOnSuccessWrapper", "TruncatedOnSuccessWrapper"), EndOnSuccess),
     **dict.fromkeys(("ResizeObservation", "YAMLCompatResizeObservation"), _resized),
     **dict.fromkeys(("GrayScaleObservation", "GrayscaleObservation"), gymnasium.wrappers.GrayscaleObservation),
-    **{
-        name: _from("gymnasium.wrappers", name)
-        for name in ("ClipAction", "FlattenObservation", "RescaleAction", "TimeLimit")
-    },
-    **{
-        name: _from("minigrid.wrappers", name)
-        for name in ("FlatObsWrapper", "ImgObsWrapper", "RGBImgPartialObsWrapper")
-    },
+    **{name: getattr(gymnasium.wrappers, name) for name in _OF_GYMNASIUM},
+    **{name: functools.partial(_of_minigrid, name) for name in _OF_MINIGRID},
 }

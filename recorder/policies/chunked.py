@@ -1,6 +1,5 @@
 """`chunked`: a policy from a function that plans several actions at a time."""
 
-import contextlib
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from ...schema.values import to_numpy
 from ...schema.write.flatten import rows_of
 from ..seats import NO_OUTPUTS, Seat
 from .interface import BatchedPolicy, Context, EnvSettings, JointPolicy, MarkedFunction, call_text, policy_name
-from .turns import Decide, Decision, Turn, off_the_gpu, stack
+from .turns import Decision, Turn, off_the_gpu, stack
 
 if TYPE_CHECKING:
     from gymnasium import Space
@@ -50,11 +49,7 @@ class Chunked(MarkedFunction, BatchedPolicy):
         if self._ensemble is not None and getattr(getattr(action_space, "dtype", None), "kind", "f") != "f":
             raise Error(f"ensemble averages actions, which {action_space} does not allow. Use execute.")
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[Decide]:
-        yield self._decide
-
-    def _decide(self, turn: Turn) -> None:
+    def _decide_turn(self, turn: Turn) -> None:
         asking = [seat for seat in turn.seats if self._ensemble is not None or not seat.ahead]
         groups = [asking] if asking and self._inner is self._function else [[seat] for seat in asking]
         planned: dict[Seat, dict[str, Tree]] = {}
@@ -106,7 +101,7 @@ def _checked_plan(plan: Tree, space: Any, least: int) -> tuple[Tree, int]:
     plan = map_leaves(lambda rows: np.array(to_numpy(rows)), plan)
     shapes, each = [rows.shape for rows in leaves_of(plan)], getattr(space, "shape", None)
     if len({shape[:1] for shape in shapes}) != 1 or not shapes[0] or each not in (None, shapes[0][1:]):
-        wanted = "a row for each action" if each is None else f"the shape {str(('H', *each)).replace(chr(39), '')}"
+        wanted = "a row for each action" if each is None else f"the shape {('H', *each)}".replace("'", "")
         raise Error(f"a plan of H actions has {wanted}, and this one has the shape {', '.join(map(str, shapes))}.")
     if shapes[0][0] < least:
         raise Error(f"the plan has {shapes[0][0]} actions, and at least {least} must be taken.")
@@ -134,8 +129,7 @@ def chunked(fn: Callable[..., Any], *, execute: int | None = None, ensemble: flo
         raise Error("chunked takes a plain or a batched function, and not a joint, native or chunked one.")
     if ensemble is not None and execute is not None:
         raise Error("an ensemble asks on every step, so give either execute or ensemble.")
-    if ensemble is not None and (
-        type(ensemble) is bool or not isinstance(ensemble, int | float) or not np.isfinite(ensemble)
-    ):
+    is_number = isinstance(ensemble, int | float) and not isinstance(ensemble, bool) and np.isfinite(ensemble)
+    if ensemble is not None and not is_number:
         raise Error(f"ensemble must be a number, such as ACT's 0.01, not {ensemble!r:.80}.")
     return Chunked(fn, None if execute is None else whole_number("execute", execute, 1), ensemble)

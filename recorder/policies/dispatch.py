@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from ...schema.errors import Error, listing, suggest
-from ..seats import AgentSpec, Play
+from ..seats import AgentSpec
 from .chunked import Chunked
 from .interface import BatchedPolicy, Context, JointPolicy, Policy, context_caller, function_of
 from .memory import OPT_OUT, Memory, memory_of
@@ -142,15 +142,12 @@ def _decide_by_agent(by_agent: Mapping[str, Decide], turn: Turn) -> None:
 
 def _decide_jointly(policy: JointPolicy, turn: Turn) -> None:
     """Decide for all of an episode's agents on the turn of its first."""
-    plays: list[Play] = [seat.play for seat in turn.seats if seat is seat.play.acting[0]]
-    for seats in (play.acting for play in plays):
-        results = policy(
-            {seat.spec.key: seat.observation for seat in seats}, {seat.spec.key: Context(seat) for seat in seats}
-        )
+    for seats in [seat.play.acting for seat in turn.seats if seat is seat.play.acting[0]]:
+        observations = {seat.spec.key: seat.observation for seat in seats}
+        results = policy(observations, {seat.spec.key: Context(seat) for seat in seats})
         for seat in seats:
             if not isinstance(results, Mapping) or seat.spec.key not in results:
-                raise seat.error_at_step(
-                    f"a joint policy returns a dict with a decision for each agent, not {results!r:.80}."
-                )
+                wanted = "a joint policy returns a dict with a decision for each agent"
+                raise seat.error_at_step(f"{wanted}, not {results!r:.80}.")
             result = results[seat.spec.key]
             seat.decide(*off_the_gpu(result.action, result.outputs) if isinstance(result, Decision) else (result,))

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
@@ -114,10 +114,12 @@ class BatchedPolicy:
         """Whether it can decide on an array simulator's own arrays, with no seats."""
         return False
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[Decide]:
+    def _opened(self) -> contextlib.AbstractContextManager[Decide]:
         """Set it up for a whole recording."""
-        yield lambda turn: turn.take(self(turn.observations(), list(map(Context, turn.seats))))
+        return contextlib.nullcontext(self._decide_turn)
+
+    def _decide_turn(self, turn: Turn) -> None:
+        turn.take(self(turn.observations(), list(map(Context, turn.seats))))
 
 
 class MarkedFunction:
@@ -139,11 +141,7 @@ class _BatchedFunction(MarkedFunction, BatchedPolicy):
     def __repr__(self) -> str:
         return f"batched({policy_name(self._function)})"
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[Decide]:
-        yield self._decide
-
-    def _decide(self, turn: Turn) -> None:
+    def _decide_turn(self, turn: Turn) -> None:
         turn.take(self(turn.observations(), self._call_with_context and list(map(Context, turn.seats))))
 
 
@@ -180,8 +178,7 @@ class NativeFunction(_BatchedFunction):
     def _takes_arrays(self) -> bool:
         return True
 
-    @contextlib.contextmanager
-    def _opened(self) -> Iterator[Decide]:
+    def _opened(self) -> contextlib.AbstractContextManager[Decide]:
         contexts: dict[str, NativeContext] = {}
 
         def decide(turn: Turn) -> None:
@@ -194,7 +191,7 @@ class NativeFunction(_BatchedFunction):
             context._turn = turn
             turn.take(self(turn.observations(), context))
 
-        yield decide
+        return contextlib.nullcontext(decide)
 
 
 def batched(fn: "BatchFunction | _Function[NativeContext]", *, native: bool = False) -> BatchedPolicy:
@@ -269,3 +266,8 @@ def policy_name(policy: Policy) -> str:
     if isinstance(policy, functools.partial):
         return policy_name(policy.func)
     return getattr(policy, "__qualname__", type(policy).__qualname__).rpartition("<locals>.")[2]
+
+
+def check_saliency(saliency: object) -> None:
+    if saliency not in (None, "gradient", "occlusion"):
+        raise Error(f"saliency must be 'gradient', 'occlusion' or None, not {saliency!r:.80}.")

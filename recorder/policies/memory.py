@@ -34,11 +34,8 @@ class Memory:
     def check(self, num_envs: int, has_fixed_rows: bool, is_batched: bool) -> None:
         """Refuse a recording in which `reset` could not clear just the episodes that start."""
         for name, parameter in self._parameters.items():
-            is_required = parameter.default is parameter.empty and parameter.kind not in (
-                parameter.VAR_POSITIONAL,
-                parameter.VAR_KEYWORD,
-            )
-            if is_required and name != self.mask_name:
+            is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+            if parameter.default is parameter.empty and not is_variadic and name != self.mask_name:
                 raise Error(
                     f"{self.name} is called before each episode, and rollbook cannot give it {name!r}. "
                     f"Give that a default. {OPT_OUT}"
@@ -58,9 +55,8 @@ class Memory:
             nonlocal plays
             if turn.seats:
                 earlier, plays = plays or [None] * len(turn.seats), [seat.play for seat in turn.seats]
-                starts = np.array(
-                    [seat.play is not play and not seat.is_idle for seat, play in zip(turn.seats, earlier, strict=True)]
-                )
+                pairs = zip(turn.seats, earlier, strict=True)
+                starts = np.array([seat.play is not play and not seat.is_idle for seat, play in pairs])
             else:
                 starts = turn.steps() == 0
             if (self.mask_name and on_accelerator(starts)) or starts.any():  # Asking a GPU would mean a wait.
@@ -93,16 +89,9 @@ def _grad_mode(modules: list[Any]) -> contextlib.AbstractContextManager[object]:
         return contextlib.nullcontext()
     import torch
 
-    state = (
-        array
-        for module in modules
-        for value in vars(module).values()
-        if isinstance(value, tuple | torch.Tensor)
-        for array in arrays_of(value)
-    )
-    return (
-        torch.inference_mode() if any(is_tensor(array) and array.is_inference() for array in state) else torch.no_grad()
-    )
+    state = tuple(one for module in modules for one in vars(module).values() if isinstance(one, tuple | torch.Tensor))
+    was_inference = any(is_tensor(array) and array.is_inference() for array in arrays_of(state))
+    return torch.inference_mode() if was_inference else torch.no_grad()
 
 
 def memory_of(function: object, envs: Collection[object]) -> Memory | None:
@@ -110,8 +99,7 @@ def memory_of(function: object, envs: Collection[object]) -> Memory | None:
     while isinstance(function, functools.partial):
         function = function.func
     owner = function.__self__ if inspect.ismethod(function) else function
-    is_env = any(owner is env for env in envs) or any(
-        kind.__module__.partition(".")[0] in _ENV_PACKAGES for kind in type(owner).__mro__
-    )
+    packages = {kind.__module__.partition(".")[0] for kind in type(owner).__mro__}
+    is_env = any(owner is env for env in envs) or packages & _ENV_PACKAGES
     has_reset = not isinstance(owner, type) and callable(getattr(owner, "reset", None))
     return Memory(owner) if has_reset and not is_env else None

@@ -2,9 +2,10 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import torch
 
 from ...schema.errors import Error
 from ...schema.trees import Tree
@@ -12,15 +13,12 @@ from ...schema.write.flatten import snapshot
 from ..seeding import GlobalState, global_generators_restored, seed_global_generators
 from .device_transfer import to_host
 
-if TYPE_CHECKING:
-    import torch
-
 _WATCHED_CALLS = 32
 _TRIAL_SEEDS = 8
 
 
 @contextlib.contextmanager
-def eval_mode(module: "torch.nn.Module") -> Iterator[None]:
+def eval_mode(module: torch.nn.Module) -> Iterator[None]:
     """Switch to eval mode, and afterwards restore the mode of each submodule."""
     modes = {part: part.training for part in module.modules()}
     with contextlib.suppress(NotImplementedError):  # An exported program has only one mode.
@@ -35,10 +33,8 @@ def eval_mode(module: "torch.nn.Module") -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def preserving_state(module: Callable[..., Any] | None, device: "torch.device") -> Iterator[None]:
+def preserving_state(module: Callable[..., Any] | None, device: torch.device) -> Iterator[None]:
     """Restore torch's generators and the module's attributes and buffers, so that extra passes change no action."""
-    import torch
-
     submodules = list(module.modules()) if isinstance(module, torch.nn.Module) else []
     states = [
         (attributes, dict(attributes))
@@ -57,10 +53,8 @@ def preserving_state(module: Callable[..., Any] | None, device: "torch.device") 
 
 
 @contextlib.contextmanager
-def forked_generators(device: "torch.device") -> Iterator[None]:
+def forked_generators(device: torch.device) -> Iterator[None]:
     """Restore torch's generators for the CPU and for this device."""
-    import torch
-
     cpu_state = torch.get_rng_state()
     state = None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
     try:
@@ -71,10 +65,8 @@ def forked_generators(device: "torch.device") -> Iterator[None]:
             torch.get_device_module(device).set_rng_state(state, device)
 
 
-def seed_torch(seed: int, device: "torch.device") -> None:
+def seed_torch(seed: int, device: torch.device) -> None:
     """Seed the generators that `forked_generators` restores, and not those of other devices."""
-    import torch
-
     torch.default_generator.manual_seed(seed)
     if device.type != "cpu":
         state = torch.Generator(device).manual_seed(seed).get_state()
@@ -93,7 +85,7 @@ class SamplingCheck:
         self._calls_left = _WATCHED_CALLS
 
     @contextlib.contextmanager
-    def watching(self, act: Callable[[Tree], Any], batch: Tree, device: "torch.device") -> Iterator[None]:
+    def watching(self, act: Callable[[Tree], Any], batch: Tree, device: torch.device) -> Iterator[None]:
         """Surround a call of the module on `batch`. `act` makes another such call, and returns the actions."""
         if not self._calls_left:
             yield

@@ -53,14 +53,14 @@ class RandomPolicy:
             return rows_at(sample(space, turn, turn.draws(None), turn.masks()), 0)
         if step - seat.ahead_from >= len(seat.ahead):
             steps = max(1, _DRAWN_AHEAD // max(1, math.prod(_space_of(spec).shape or ())))
-            seeds, steps = (
-                (steps // _FIRST_STEPS, _FIRST_STEPS) if step < _FIRST_STEPS < steps else (1, min(steps, 4 * step + 1))
-            )
+            if step < _FIRST_STEPS < steps:
+                seeds, steps = steps // _FIRST_STEPS, _FIRST_STEPS
+            else:
+                seeds, steps = 1, min(steps, 4 * step + 1)
             first, own = divmod(seat.play.policy_seed, seeds)
-            seat.ahead_from = 0 if seeds > 1 else step
-            seat.ahead = self._drawn_ahead(
-                spec, range(first * seeds, (first + 1) * seeds), range(seat.ahead_from, seat.ahead_from + steps)
-            )[own]
+            seat.ahead_from = start = 0 if seeds > 1 else step
+            neighbours = range(first * seeds, (first + 1) * seeds)
+            seat.ahead = self._drawn_ahead(spec, neighbours, range(start, start + steps))[own]
         drawn = seat.ahead[step - seat.ahead_from]
         if spec.choices is None:
             return drawn.copy()
@@ -108,21 +108,15 @@ def sample(space: Space[Any], turn: Turn | None, draws: Draws, masks: Tree) -> T
             tail = xp.where(below, start - xp.log1p(-uniform), stop + xp.log1p(-uniform))
             values = xp.where(below & above, values, xp.where(below | above, tail, draws.normal(space.shape)))
         values = values if space.dtype.kind == "f" else xp.floor(values).clip(*as_kind_of((low, high - 1), uniform))
-        return cast(
-            values, "bool" if space.dtype == bool and xp is not np else space.dtype if xp is np else space.dtype.name
-        )
-    sizes = np.broadcast_to(
-        2 if isinstance(space, spaces.MultiBinary) else getattr(space, "nvec", getattr(space, "n", 0)), space.shape
-    )
+        return cast(values, space.dtype if xp is np else space.dtype.name)
+    sizes = 2 if isinstance(space, spaces.MultiBinary) else getattr(space, "nvec", getattr(space, "n", 0))
+    sizes = np.broadcast_to(sizes, space.shape)
     if masks is None:
         choices = xp.floor(uniform * as_kind_of(sizes.astype(float), uniform))
     elif isinstance(space, spaces.MultiBinary):  # Gymnasium's mask fixes a value with 0 or 1, and frees it with 2.
-        fixed = as_kind_of(
-            np.array([np.full(space.shape, 2) if own is None else own for own in masks])
-            if isinstance(masks, list)
-            else masks,
-            uniform,
-        )
+        if isinstance(masks, list):
+            masks = np.array([np.full(space.shape, 2) if own is None else own for own in masks])
+        fixed = as_kind_of(masks, uniform)
         choices = xp.where(fixed == 2, xp.floor(2 * uniform), fixed)
     else:
         assert turn is not None

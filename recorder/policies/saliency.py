@@ -7,15 +7,13 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+import torch
 
 from ...schema.errors import Error
 from ...schema.trees import Tree, arrays_of, map_arrays
-
-if TYPE_CHECKING:
-    import torch
 
 _MIN_IMAGE_SIDE = 5  # A shorter axis holds channels or stacked frames.
 _PATCHES = 256  # About how many patches occlusion cuts an array into.
@@ -24,30 +22,23 @@ _MASKED_SCORE = -1e7  # Networks rule a choice out with a score below this, such
 _ROUNDING = 2 * float(np.finfo(np.float32).eps)  # Relative to the scores, a smaller change is no evidence.
 
 # From a batch of tensors to the module output that determines the action.
-Score: TypeAlias = Callable[[Tree], "torch.Tensor"]
+Score: TypeAlias = Callable[[Tree], torch.Tensor]
 
 
 class Choices(NamedTuple):
     """Says that a `Score` gives a score for each choice, on its last axis, and not an action."""
 
     output: str  # "logits", "probs" or "q_values".
-    legal: "torch.Tensor | None" = None  # Booleans of the scores' shape.
+    legal: torch.Tensor | None = None  # Booleans of the scores' shape.
 
 
-def check_method(saliency: object) -> None:
-    if saliency not in (None, "gradient", "occlusion"):
-        raise Error(f"saliency must be 'gradient', 'occlusion' or None, not {saliency!r:.80}.")
-
-
-def _margins(scores: "torch.Tensor", baseline: "torch.Tensor", choices: Choices) -> "torch.Tensor":
+def _margins(scores: torch.Tensor, baseline: torch.Tensor, choices: Choices) -> torch.Tensor:
     """From scores [N, ..., K], the lead [N, ...] of the legal choice that is best in `baseline`.
 
     For Q-values it is the gap to the runner-up, and otherwise the log-odds, whose gradient is along that of the
     probability but does not vanish as the probability nears 1. Adding one number to all scores changes neither.
     The lead is 0 where there is no other legal choice.
     """
-    import torch
-
     if choices.output == "probs":
         scores, baseline = (one.clamp(min=torch.finfo(one.dtype).tiny).log() for one in (scores, baseline))
     legal = baseline > _MASKED_SCORE
@@ -66,8 +57,6 @@ def gradient_saliency(score: Score, batch: Tree, choices: Choices | None) -> Tre
 
     The batch must hold floats. The result is summed over heads, action dimensions, colours and stacked frames.
     """
-    import torch
-
     with torch.inference_mode(False), torch.enable_grad(), _without_cudnn():
         inputs = map_arrays(lambda tensor: tensor.detach().clone().requires_grad_(), batch)
         scores, sources = score(inputs), arrays_of(inputs)
@@ -93,8 +82,6 @@ def gradient_saliency(score: Score, batch: Tree, choices: Choices | None) -> Tre
 @contextlib.contextmanager
 def _without_cudnn() -> Iterator[None]:
     """cuDNN has no backward pass for a recurrent layer in eval mode. Its `flags` fails once `fp32_precision` is set."""
-    import torch
-
     was_enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
     try:
         yield
@@ -111,7 +98,6 @@ def occlusion_saliency(score: Score, batch: Tree, choices: Choices | None) -> Tr
 
     An image's patches are replaced by its mean colour, and a vector's by 0.
     """
-    import torch
 
     def row_map(row: int, leaf: int) -> torch.Tensor:
         observation = map_arrays(lambda tensor: tensor[row : row + 1], batch)
@@ -127,10 +113,8 @@ def occlusion_saliency(score: Score, batch: Tree, choices: Choices | None) -> Tr
     return _as_mask(maps, batch)
 
 
-def _occlusion_map(score: Score, observation: Tree, leaf: int, choices: Choices | None) -> "torch.Tensor":
+def _occlusion_map(score: Score, observation: Tree, leaf: int, choices: Choices | None) -> torch.Tensor:
     """The occlusion map of array number `leaf` of an observation, which is given as a batch of one."""
-    import torch
-
     original = arrays_of(observation)[leaf]
     channel_axes = _channel_axes(original.shape)
     axes = [axis for axis in range(1, original.ndim) if axis not in channel_axes]
@@ -164,10 +148,8 @@ def _occlusion_map(score: Score, observation: Tree, leaf: int, choices: Choices 
     return saliency
 
 
-def _changes(scores: "torch.Tensor", choices: Choices | None) -> "torch.Tensor":
+def _changes(scores: torch.Tensor, choices: Choices | None) -> torch.Tensor:
     """How far the decision of each row after the first is from the first's."""
-    import torch
-
     scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
     if choices is None:
         differences = scores[1:] - scores[0]
@@ -193,10 +175,8 @@ def _channel_axes(shape: tuple[int, ...]) -> tuple[int, ...]:
     return ()
 
 
-def _as_mask(maps: list["torch.Tensor"], batch: Tree) -> Tree:
+def _as_mask(maps: list[torch.Tensor], batch: Tree) -> Tree:
     """The maps in the observation's structure, each step scaled so that its greatest value is 1."""
-    import torch
-
     rows = torch.cat([one.reshape(len(one), math.prod(one.shape[1:])) for one in maps], dim=1)
     peaks = rows.amax(dim=1)
     peaks = peaks.masked_fill(peaks == 0, 1)

@@ -61,9 +61,8 @@ def sample_choices(weights: Array, rows: Rows) -> Array:
 
 def log_prob_of(log_probs: Array, choices: Array) -> Array:
     """The log-probability [N] of choices [N, ...] under log_probs [N, ..., K], summed over action dimensions."""
-    picked = log_probs.reshape(-1)[
-        arange_like(0, math.prod(choices.shape), choices) * log_probs.shape[-1] + choices.reshape(-1)
-    ]
+    starts = arange_like(0, math.prod(choices.shape), choices) * log_probs.shape[-1]
+    picked = log_probs.reshape(-1)[starts + choices.reshape(-1)]
     return picked if choices.ndim == 1 else picked.reshape(len(choices), -1).sum(1)
 
 
@@ -73,9 +72,8 @@ def choose(
     """A legal choice for each row, and the masked distribution's `probs` and `log_prob`, if there is one."""
     xp, legal, scores = library_of(scores), legal_choices(rows, scores, table), at_least_float32(scores)
     if output == "probs":
-        rows.require(
-            ~(scores < 0), "the module's probs hold a negative number. If they are logits, say output='logits'."
-        )
+        problem = "the module's probs hold a negative number. If they are logits, say output='logits'."
+        rows.require(~(scores < 0), problem)
     if legal is not None:
         scores = xp.where(legal, scores, 0 if output == "probs" else -math.inf)
     unusable = f"the module's {output} hold NaN or infinity, or favour no legal choice."
@@ -84,9 +82,9 @@ def choose(
         return scores.argmax(-1), {}
     if output == "logits":  # With torch's own softmax, so that they equal what the user's code gets.
         logits = scores if is_tensor(scores) else sys.modules["torch"].from_numpy(scores)
-        probs, log_probs = (
-            one if is_tensor(scores) else one.numpy() for one in (logits.softmax(-1), logits.log_softmax(-1))
-        )
+        probs, log_probs = logits.softmax(-1), logits.log_softmax(-1)
+        if not is_tensor(scores):
+            probs, log_probs = probs.numpy(), log_probs.numpy()
     else:
         with np.errstate(all="ignore"):
             probs, log_probs = scores, xp.log(scores / scores.sum(-1)[..., None])

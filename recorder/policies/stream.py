@@ -39,11 +39,9 @@ def cast(array: Array, dtype: object) -> Array:
 
 
 def arange_like(start: int, stop: int, example: Array) -> Array:
-    return (
-        library_of(example).arange(start, stop, device=example.device)
-        if is_tensor(example)
-        else np.arange(start, stop, dtype=np.int64)
-    )
+    if is_tensor(example):
+        return library_of(example).arange(start, stop, device=example.device)
+    return np.arange(start, stop, dtype=np.int64)
 
 
 class Draws:

@@ -77,9 +77,8 @@ def draw_rows(rows: Rows, distribution: td.Distribution) -> torch.Tensor:
     all of an array simulator's rows with one seed."""
     if _behaves_as(distribution, td.Normal) or _behaves_as(distribution, td.MultivariateNormal):
         mean = distribution.mean
-        noise = to_tensors(
-            rows.draws(rows.placed({"": mean})[""]).normal(tuple(mean.shape[1:])), mean.device, mean.dtype
-        )
+        noise = rows.draws(rows.placed({"": mean})[""]).normal(tuple(mean.shape[1:]))
+        noise = to_tensors(noise, mean.device, mean.dtype)
         if isinstance(distribution, td.MultivariateNormal):
             return mean + (distribution.scale_tril @ noise[..., None])[..., 0]
         return mean + distribution.stddev * noise

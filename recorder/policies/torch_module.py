@@ -35,25 +35,23 @@ class Results(NamedTuple):
         return torch_distributions.mode(self.distribution)
 
 
+class Options(NamedTuple):
+    """The arguments of a `TorchPolicy`. The device is checked only as it runs, since only the workers may have it."""
+
+    names: tuple[str, ...]
+    action_output: str  # The one of `names` that determines the action.
+    preprocess: Callable[[Any], Any] | None
+    device: Device
+    saliency: str | None
+    deterministic: bool
+    has_action_table: bool
+
+
 class ModuleRunner:
-    """The module as it runs during a recording: the user's own, or a copy on another device.
+    """The module as it runs during a recording: the user's own, or a copy on another device."""
 
-    With `needs_choices` it must give scores that index an action table, and with `must_not_sample` its action must not
-    depend on the global generators. The other arguments are those of `TorchPolicy`.
-    """
-
-    def __init__(
-        self,
-        module: Callable[..., Any],
-        device: Device,
-        output_names: tuple[str, ...],
-        action_output: str,
-        preprocess: Callable[[Any], Any] | None,
-        saliency: str | None,
-        *,
-        needs_choices: bool,
-        must_not_sample: bool,
-    ) -> None:
+    def __init__(self, module: Callable[..., Any], options: Options) -> None:
+        self._options, self._preprocess, device = options, options.preprocess, options.device
         tensors = [*module.parameters(), *module.buffers()] if isinstance(module, torch.nn.Module) else []
         module_device = tensors[0].device if tensors else torch.device("cpu")
         self.device = module_device if device is None else resolve_device(device)
@@ -62,12 +60,8 @@ class ModuleRunner:
         self._follows_observations = device is None and not tensors
         self.module = module
         self._dtype = next((one.dtype for one in tensors if one.is_floating_point()), torch.get_default_dtype())
-        self._input_dtype = None if preprocess else self._dtype  # None leaves the observations' own.
-        self._output_names = output_names
-        self._action_output = action_output
-        self._preprocess = preprocess
-        self._saliency = saliency
-        self._needs_choices = needs_choices
+        self._input_dtype = None if options.preprocess else self._dtype  # None leaves the observations' own.
+        must_not_sample = options.deterministic and options.action_output == "action"
         self._sampling_check = SamplingCheck(module) if must_not_sample else None
 
     def in_eval_mode(self) -> contextlib.AbstractContextManager[None]:
@@ -82,7 +76,7 @@ class ModuleRunner:
     def forward(self, batch: Tree, count: int | None, legal: LegalChoices) -> Results:
         """Run the module on what `inputs` gave. `count` is the batch size, if it is known."""
         # Saliency comes first, because the pass that picks the action may change the observations or the module.
-        mask = self._saliency_mask(batch, legal) if self._saliency else None
+        mask = self._saliency_mask(batch, legal) if self._options.saliency else None
         with torch.no_grad():
             if self._sampling_check is None:
                 results = self._run(batch, count)
@@ -95,7 +89,7 @@ class ModuleRunner:
 
     def _run(self, batch: Tree, count: int | None) -> Results:
         """Run the module, and name its outputs."""
-        names, output = self._output_names, self._action_output
+        names, output = self._options.names, self._options.action_output
         returned = self.module(self._preprocess(batch) if self._preprocess else batch)
         if isinstance(returned, Mapping) and all(name in returned for name in names):
             returned = [returned[name] for name in names]
@@ -112,7 +106,7 @@ class ModuleRunner:
         if output == "distribution":  # It stays so if the object has no parameters that the analyzers know.
             output, parameters = torch_distributions.describe(distribution)
             outputs |= parameters
-            if self._needs_choices and output not in CHOICE_OUTPUTS:
+            if self._options.has_action_table and output not in CHOICE_OUTPUTS:
                 raise Error(f"an action table needs choices to index it, and a {type(distribution).__name__} has none.")
         is_object = output == "distribution"
         shape = torch_distributions.action_shape(distribution) if is_object else tuple(outputs[output].shape)
@@ -136,7 +130,7 @@ class ModuleRunner:
             results, choices = run(batch), None
         if results.action_output in CHOICE_OUTPUTS:
             choices = Choices(results.action_output, to_tensors(legal(results.score()), self.device))
-        if self._saliency == "occlusion":
+        if self._options.saliency == "occlusion":
             return occlusion_saliency(score, batch, choices)
         floats = map_arrays(lambda tensor: tensor if tensor.is_floating_point() else tensor.to(self._dtype), batch)
         try:

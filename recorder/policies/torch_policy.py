@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...schema.errors import Error, missing_extra
+from ...schema.errors import Error, naming_extras
 from ...schema.records import PolicyFacts
 from ...schema.trees import Array, Tree
 from ...schema.values import to_numpy
 from ...schema.write.flatten import snapshot
 from . import sampling
 from .device_transfer import as_kind_of
-from .interface import BatchedPolicy, Context, call_text, policy_name, rows_for
-from .saliency import check_method
+from .interface import BatchedPolicy, Context, call_text, check_saliency, policy_name, rows_for
 from .sampling import ActionTable
 from .stream import library_of
 from .turns import Decide, Decision, Rows, Turn
@@ -28,13 +27,6 @@ if TYPE_CHECKING:
 
 # The outputs that can determine the action. If a module returns several, the first of these is used.
 _ACTION_OUTPUTS = ("action", "logits", "probs", "q_values", "mean", "distribution")
-
-
-def _require_torch() -> None:
-    try:
-        import torch  # noqa: F401
-    except ImportError:
-        raise missing_extra("TorchPolicy", "torch") from None
 
 
 class TorchPolicy(BatchedPolicy):
@@ -68,30 +60,29 @@ class TorchPolicy(BatchedPolicy):
         device: "Device" = None,
         saliency: str | None = None,
     ) -> None:
-        _require_torch()
+        with naming_extras("TorchPolicy"):
+            from .torch_module import Options
         if not callable(module):
             raise Error(f"TorchPolicy takes a module, not a {type(module).__name__}. Load the weights into one.")
-        self._output_names = (output,) if isinstance(output, str) else tuple(output)
-        self._action_output = next((name for name in _ACTION_OUTPUTS if name in self._output_names), "")
-        if not self._action_output or (self._action_output == "mean" and "std" not in self._output_names):
+        names = (output,) if isinstance(output, str) else tuple(output)
+        action_output = next((name for name in _ACTION_OUTPUTS if name in names), "")
+        if not action_output or (action_output == "mean" and "std" not in names):
             raise Error(
                 "output must name 'probs', 'logits', 'q_values', 'action', 'distribution', or 'mean' and 'std', "
                 f"not {output!r}."
             )
-        if len(set(self._output_names)) < len(self._output_names):
+        if len(set(names)) < len(names):
             raise Error(f"output names one result twice: {output!r}.")
-        if actions is not None and self._action_output in ("action", "mean"):
+        if actions is not None and action_output in ("action", "mean"):
             raise Error(f"an action table needs choices to index it, and output={output!r} gives none.")
-        check_method(saliency)
-        if saliency is not None and "mask" in self._output_names:
+        check_saliency(saliency)
+        if saliency is not None and "mask" in names:
             raise Error("the module returns a mask of its own, which saliency= would replace. Give it another name.")
-        self._saliency = saliency
-        self._module = module
+        self._module, self._saliency = module, saliency
         self._table = None if actions is None else _as_action_table(actions)
         self._table_has_dtype = hasattr(actions, "dtype") or hasattr(next(iter(actions or [0])), "dtype")
-        self._deterministic = deterministic or self._action_output == "q_values"
-        self._preprocess = preprocess
-        self._requested_device = device  # Validated later, since the device may exist only on the workers.
+        self._deterministic = deterministic = deterministic or action_output == "q_values"
+        self._given = Options(names, action_output, preprocess, device, saliency, deterministic, actions is not None)
         self._runner: ModuleRunner | None = None  # Set during a recording.
 
     def __repr__(self) -> str:
@@ -139,10 +130,10 @@ class TorchPolicy(BatchedPolicy):
 
     def _options(self) -> dict[str, str | bool]:
         saliency = {"saliency": self._saliency} if self._saliency else {}
-        return {"output": "+".join(self._output_names), "deterministic": bool(self._deterministic), **saliency}
+        return {"output": "+".join(self._given.names), "deterministic": bool(self._deterministic), **saliency}
 
     def _contents(self) -> object:
-        return self._table, self._preprocess, self._preprocess and policy_name(self._preprocess)
+        return self._table, (preprocess := self._given.preprocess), preprocess and policy_name(preprocess)
 
     def _policy_facts(self) -> PolicyFacts:
         listed = sampling.discrete_actions(self._table)
@@ -150,28 +141,16 @@ class TorchPolicy(BatchedPolicy):
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Decide]:
-        _require_torch()  # Checked again, since a worker on another machine may not have torch.
         from .torch_module import ModuleRunner
 
-        runner = ModuleRunner(
-            self._module,
-            self._requested_device,
-            self._output_names,
-            self._action_output,
-            self._preprocess,
-            self._saliency,
-            needs_choices=self._table is not None,
-            must_not_sample=self._deterministic and self._action_output == "action",
-        )
+        runner = ModuleRunner(self._module, self._given)
         previous, self._runner = self._runner, runner
         try:
-            with runner.in_eval_mode(), super()._opened() as through_call:
-                is_subclassed = type(self).__call__ is not TorchPolicy.__call__
-                yield (
-                    through_call
-                    if is_subclassed
-                    else lambda turn: turn.take(self._decide(runner, turn.observations(), turn))
-                )
+            with runner.in_eval_mode():
+                if type(self).__call__ is TorchPolicy.__call__:
+                    yield lambda turn: turn.take(self._decide(runner, turn.observations(), turn))
+                else:
+                    yield self._decide_turn
         finally:
             self._runner = previous
 
@@ -189,9 +168,8 @@ class TorchPolicy(BatchedPolicy):
         action = outputs.pop("action")
         problem = "the module's distribution gave NaN or infinity. Check its parameters, and the observations."
         rows.require(library_of(action).isfinite(action), problem)
-        return Decision(
-            sampling.clipped(sampling.at_least_float32(action) if is_float else action, rows.action_space), **outputs
-        )
+        action = sampling.at_least_float32(action) if is_float else action
+        return Decision(sampling.clipped(action, rows.action_space), **outputs)
 
     def _check_choices(self, output: str, choices: int, space: Any) -> None:
         """Raise unless indices into the module's `choices` scores can be turned into actions."""

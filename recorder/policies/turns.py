@@ -123,8 +123,8 @@ class SeatTurn(Turn):
         return np.array([seat.play.length for seat in self.seats], np.int64)
 
     def masks(self) -> Tree:
-        masks = [seat for seat in self.seats if seat.action_mask is not None]
-        return [seat.action_mask for seat in self.seats] if masks else None
+        has_masks = [seat for seat in self.seats if seat.action_mask is not None]
+        return [seat.action_mask for seat in self.seats] if has_masks else None
 
     def draws(self, like: Array) -> Draws:
         if self._keys is None:

@@ -89,9 +89,8 @@ def _rows(episode: Episode, name: str, source: Source, shape: tuple[int, ...]) -
         raise Error(f"{name} must be a column's name, or a function of the episode, not {source!r:.80}.")
     found, steps = _column(episode, source) if isinstance(source, str) else source(episode), len(episode)
     try:
-        values: Any = np.ma.masked_invalid(
-            np.ma.array(found if isinstance(found, np.ndarray) else to_numpy(found), float)
-        )
+        found = found if isinstance(found, np.ndarray) else to_numpy(found)
+        values: Any = np.ma.masked_invalid(np.ma.array(found, float))
     except (TypeError, ValueError):
         raise Error(f"{name} of {episode._title()} is not an array of numbers.") from None
     if values.shape not in ((steps, *shape), (steps + 1, *shape)):
@@ -126,10 +125,8 @@ def _all_poses(visible: MujocoModel, given: list[int], values: np.ndarray) -> np
     poses = np.tile(IDENTITY, (len(values), model.nbody, 1))
     poses[:, given] = values
     for body in sorted(set(range(1, model.nbody)) - set(given)):
-        poses[:, body] = composed(
-            poses[:, model.body_parentid[body]], np.r_[model.body_pos[body], model.body_quat[body]]
-        )
-    of_sites = composed(
-        poses[:, model.site_bodyid[sites]], np.c_[model.site_pos[sites], np.tile(IDENTITY[3:], (len(sites), 1))]
-    )
+        in_parent = np.r_[model.body_pos[body], model.body_quat[body]]
+        poses[:, body] = composed(poses[:, model.body_parentid[body]], in_parent)
+    in_bodies = np.c_[model.site_pos[sites], np.tile(IDENTITY[3:], (len(sites), 1))]
+    of_sites = composed(poses[:, model.site_bodyid[sites]], in_bodies)
     return np.concatenate([poses[:, 1:], of_sites], 1, dtype=np.float32)

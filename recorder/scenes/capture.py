@@ -64,15 +64,13 @@ class Models:
         structure = repr([names, assets["meshes"], assets["textures"], [value.shape for value in fields.values()]])
         if structure not in self._firsts:
             key = _digest([f"{structure}{assets}".encode(), *(value.tobytes() for value in fields.values())])
-            self._store(
-                key, {"fields": fields, **names, **{kind: one for kind, one in assets.items() if self._assets[one]}}
-            )
+            used = {kind: one for kind, one in assets.items() if self._assets[one]}
+            self._store(key, {"fields": fields, **names, **used})
             self._firsts[structure] = key, fields, assets["terrains"]
         key, first, terrains = self._firsts[structure]
         keys = {"model": key} | ({} if terrains == assets["terrains"] else {"terrains": assets["terrains"]})
-        return {name: np.frombuffer(bytes.fromhex(one), np.uint8) for name, one in keys.items()} | _differing(
-            fields, first
-        ), first
+        row = {name: np.frombuffer(bytes.fromhex(one), np.uint8) for name, one in keys.items()}
+        return row | _differing(fields, first), first
 
 
 class Capture:

@@ -62,6 +62,10 @@ class MujocoModel:
         model, geoms, sites = self.model, self.geoms, self.sites
         data_ids, none = model.geom_dataid[geoms], np.zeros(len(sites))
         textures = model.mat_texid[:, _COLOR_ROLE]
+        assets = np.where(self._kinds == _MESH, self._meshes.searchsorted(data_ids), data_ids)
+        # Later versions of MuJoCo have renamed these two.
+        projection = model.cam_projection if hasattr(model, "cam_projection") else model.cam_orthographic
+        light_type = model.light_type if hasattr(model, "light_type") else model.light_directional
         found = {name: read(model) for name, read in _COPIED.items()} | {
             "body_parent": np.r_[model.body_parentid[1:], model.site_bodyid[sites]] - 1,
             "body_mass": np.r_[model.body_mass[1:], none],
@@ -72,23 +76,15 @@ class MujocoModel:
             "shape_size": np.r_[model.geom_size[geoms], model.site_size[sites]],
             "shape_color": np.r_[model.geom_rgba[geoms], model.site_rgba[sites]],
             "shape_material": np.r_[model.geom_matid[geoms], model.site_matid[sites]],
-            "shape_asset": np.r_[
-                np.where(self._kinds == _MESH, self._meshes.searchsorted(data_ids), data_ids), none - 1
-            ],
+            "shape_asset": np.r_[assets, none - 1],
             "shape_is_marker": np.r_[np.zeros(len(geoms)), none + 1],
             "material_texture": np.where(np.isin(textures, self._textures), self._textures.searchsorted(textures), -1),
             **self._mounts("camera", "cam", _camera_axes(matrices(model.cam_quat)), _camera_axes(model.cam_mat0)),
             **self._mounts("light", "light", _light_axes(model.light_dir), _light_axes(model.light_dir0)),
             **self._tracked(),
             "tiles_from_corner": sys.modules["mujoco"].mj_version() >= TILES_FROM_CORNER,
-            # Later versions of MuJoCo have renamed these two.
-            "camera_is_orthographic": getattr(
-                model, "cam_projection" if hasattr(model, "cam_projection") else "cam_orthographic"
-            ),
-            "light_is_directional": getattr(
-                model, "light_type" if hasattr(model, "light_type") else "light_directional"
-            )
-            == _DIRECTIONAL,
+            "camera_is_orthographic": projection,
+            "light_is_directional": light_type == _DIRECTIONAL,
         }
         return {name: typed(name, value) for name, value in found.items()}
 
@@ -111,12 +107,8 @@ class MujocoModel:
         position = np.choose(np.where(mount > 2, 0, mount)[:, None], places)
         axes = np.where(np.isin(mount, (1, 2))[:, None, None], first_axes, axes)
         aim = np.concatenate([position[:, None], axes], 1)
-        return {
-            f"{table}_mount": mount,
-            f"{table}_body": body - 1,
-            f"{table}_target": target.clip(0) - 1,
-            f"{table}_aim": aim,
-        }
+        found = {"mount": mount, "body": body - 1, "target": target.clip(0) - 1, "aim": aim}
+        return {f"{table}_{name}": value for name, value in found.items()}
 
     def _tracked(self) -> dict[str, Any]:
         """The heaviest tree of bodies that can move, and a distance from which all of it is in view."""
@@ -160,11 +152,8 @@ class MujocoModel:
         pixels = model.tex_data[model.tex_adr[texture] :][: np.prod(shape)].reshape(shape)
         is_srgb = hasattr(model, "tex_colorspace") and model.tex_colorspace[texture] == _SRGB
         pixels = pixels.copy() if shape[2] > 2 else pixels[..., :1].repeat(3, 2)
-        return {
-            "kind": np.array(model.tex_type[texture], np.int32),
-            "is_srgb": np.array(is_srgb, np.int32),
-            "pixels": pixels,
-        }
+        kind = np.array(model.tex_type[texture], np.int32)
+        return {"kind": kind, "is_srgb": np.array(is_srgb, np.int32), "pixels": pixels}
 
     def _terrain(self, terrain: int) -> Asset:
         model = self.model

@@ -7,7 +7,6 @@ import gymnasium
 import numpy as np
 
 from ....schema.trees import Array, Tree
-from ....schema.write.episodes import Autoreset
 from ..layers import comes_from, layers_of, unwrap
 from ..spaces import as_gymnasium_space
 from .arrays import has_rows, split_done
@@ -20,6 +19,8 @@ _BOOKKEEPING = ("first_", "AutoResetWrapper_", "eval_metrics", "episode_metrics"
 class _Brax(Simulator):
     """Both forms. `_functional` is the outermost of Brax's own layers."""
 
+    final_observation_cure = "leave out the AutoResetWrapper, as auto_reset=False does"
+
     @property
     def _functional(self) -> Any:
         return self.env
@@ -30,11 +31,8 @@ class _Brax(Simulator):
     def step_seconds(self) -> float:
         return float(self._functional.dt)
 
-    def known_autoreset(self) -> Autoreset:
-        return "same_step" if self._has_wrapper("AutoResetWrapper") else "disabled"
-
-    def how_to_keep_final_observation(self) -> str:
-        return "To keep it, leave out the AutoResetWrapper, as auto_reset=False does."
+    def settle(self) -> None:
+        self.known_autoreset = "same_step" if self._has_wrapper("AutoResetWrapper") else "disabled"
 
     def mujoco_model(self) -> Any:
         core = unwrap(self._functional)
@@ -73,7 +71,8 @@ class FunctionalBrax(_Brax):
     def spaces(self) -> dict[str, tuple[Any, Any]]:
         return {"": (None, gymnasium.spaces.Box(-1, 1, (self.env.action_size,), np.float32))}
 
-    def check(self) -> None:
+    def settle(self) -> None:
+        super().settle()
         if not self._has_wrapper("VmapWrapper"):
             raise self.error(
                 "is not batched. Make it with brax.envs.create(..., batch_size=N), or put it in MuJoCo Playground's "
@@ -122,7 +121,8 @@ class BraxGymWrapper(_Brax):
         observation_space, action_space = (gymnasium.spaces.Box(box.low[0], box.high[0]) for box in batched)
         return {"": (observation_space, action_space)}
 
-    def check(self) -> None:
+    def settle(self) -> None:
+        super().settle()
         if getattr(self._functional, "_full_reset", False):
             raise self.error("has full_reset, which hides its time limit. Record it without the Gym wrapper.")
 

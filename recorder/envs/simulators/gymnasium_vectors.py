@@ -13,13 +13,12 @@ from gymnasium.wrappers.vector import RecordEpisodeStatistics, VectorizeTransfor
 
 from ....schema.trees import Tree, map_arrays, rows_at
 from ....schema.values import to_numpy
-from ....schema.write.episodes import Autoreset
 from ...policies.random_policy import holds_only_arrays
 from ..adapter import with_cost_in_info
 from ..layers import comes_from, layers_of, unwrap
 from .arrays import flags, mask_of, shares_memory
 from .infos import FINAL_KEYS, final_key, without
-from .interface import FIVE_VALUES, Reset, Simulator, Step, autoreset_named, small_seed
+from .interface import FIVE_VALUES, POOL_METHODS, Reset, Simulator, Step, autoreset_named, small_seed
 
 
 class GymnasiumVector(Simulator):
@@ -43,16 +42,12 @@ class GymnasiumVector(Simulator):
         is_another_api = callable(getattr(env, "action_space", None)) or comes_from(env, "gym")
         return isinstance(env, VectorEnv) or (isinstance(getattr(env, "num_envs", None), int) and not is_another_api)
 
-    def count_sub_envs(self) -> int:
-        return int((self.env if hasattr(self.env, "num_envs") else unwrap(self.env)).num_envs)
-
-    def declared_autoreset(self) -> Autoreset | None:
-        if mode := autoreset_named(getattr(unwrap(self.env), "autoreset_mode", None)):
-            return mode
+    def settle(self) -> None:
         metadata = getattr(self.env, "metadata", None) or {}
         # A class without metadata of its own shares VectorEnv's, into which ALE writes the mode of its own vectors.
         may_be_ales = metadata is VectorEnv.metadata and "ale_py" in sys.modules
-        return None if may_be_ales else autoreset_named(metadata.get("autoreset_mode"))
+        in_metadata = None if may_be_ales else autoreset_named(metadata.get("autoreset_mode"))
+        self.declared_autoreset = autoreset_named(getattr(unwrap(self.env), "autoreset_mode", None)) or in_metadata
 
     def call_reset(self, *args: Any, **kwargs: Any) -> tuple[Any, Reset]:
         mask = (kwargs.get("options") or {}).get("reset_mask")
@@ -62,9 +57,8 @@ class GymnasiumVector(Simulator):
         return result, Reset(observation, self.rows_of_info(info), rows)
 
     def read_step(self, result: Any) -> Step:
-        observation, reward, terminated, truncated, info = self.values_of(
-            with_cost_in_info(result), "step", FIVE_VALUES
-        )
+        result = with_cost_in_info(result)
+        observation, reward, terminated, truncated, info = self.values_of(result, "step", FIVE_VALUES)
         ends = flags(terminated), flags(truncated)
         if self.autoreset != "same_step":
             return Step(observation, reward, *ends, self.rows_of_info(info))
@@ -111,14 +105,15 @@ class SyncOrAsyncVector(GymnasiumVector):
 
     has_plain_sub_envs = can_reset_rows = True
     unrecorded_methods = ("reset_async", "reset_wait", "step_async", "step_wait")
+    final_observation_cure = "use another autoreset mode"
 
     @staticmethod
     def recognises(env: Any) -> bool:
         return isinstance(env, VectorEnv) and isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
 
-    def known_autoreset(self) -> Autoreset | None:
+    def settle(self) -> None:
         # Not the metadata: all vectors of one environment class share that dict, and overwrite its mode.
-        return autoreset_named(self.env.unwrapped.autoreset_mode)
+        self.known_autoreset = autoreset_named(self.env.unwrapped.autoreset_mode)
 
     def may_reset_twice(self) -> bool:
         vector = self.env.unwrapped
@@ -149,25 +144,17 @@ class SyncOrAsyncVector(GymnasiumVector):
     def plain_envs(self) -> Sequence[Any]:
         return self.env.unwrapped.envs if isinstance(self.env.unwrapped, SyncVectorEnv) else ()
 
-    def how_to_keep_final_observation(self) -> str:
-        return "To keep it, use another autoreset mode."
 
+class AleVector(GymnasiumVector):
+    unrecorded_methods = POOL_METHODS
 
-class _BatchingVector(GymnasiumVector):
-    """A pool that can return whichever sub-environments finish first."""
-
-    unrecorded_methods = ("send", "recv", "async_reset", "xla")
-
-
-class AleVector(_BatchingVector):
     @staticmethod
     def recognises(env: Any) -> bool:
         return isinstance(env, VectorEnv) and hasattr(env.unwrapped, "ale") and hasattr(env.unwrapped, "batch_size")
 
-    def known_autoreset(self) -> Autoreset | None:
-        return autoreset_named(getattr(self.env.unwrapped, "autoreset_mode", None))
-
-    def check(self) -> None:
+    def settle(self) -> None:
+        super().settle()
+        self.known_autoreset = autoreset_named(getattr(self.env.unwrapped, "autoreset_mode", None))
         if self.env.unwrapped.batch_size != self.num_envs:
             raise self.asynchronous_error()
 
@@ -179,8 +166,10 @@ class AleVector(_BatchingVector):
         return step._replace(final_info={}) if self.autoreset == "same_step" else step  # There, info is the reset's.
 
 
-class Envpool(_BatchingVector):
+class Envpool(GymnasiumVector):
+    unrecorded_methods = POOL_METHODS
     takes_seed = False
+    known_autoreset = "next_step"
 
     @staticmethod
     def recognises(env: Any) -> bool:
@@ -189,10 +178,7 @@ class Envpool(_BatchingVector):
     def name(self) -> str:
         return type(unwrap(self.env)).__name__.removesuffix("GymnasiumEnvPool")
 
-    def known_autoreset(self) -> Autoreset:
-        return "next_step"
-
-    def check(self) -> None:
+    def settle(self) -> None:
         pool = unwrap(self.env)
         if pool.is_async:
             raise self.asynchronous_error()
@@ -222,6 +208,9 @@ class Envpool(_BatchingVector):
 class Gymnax(GymnasiumVector):
     """`GymnaxToVectorGymWrapper`, which declares no mode."""
 
+    final_observation_cure = "upgrade gymnax"
+    known_autoreset = "same_step"
+
     @staticmethod
     def recognises(env: Any) -> bool:
         return isinstance(env, VectorEnv) and comes_from(env.unwrapped, "gymnax")
@@ -229,15 +218,9 @@ class Gymnax(GymnasiumVector):
     def name(self) -> str:
         return str(self.env.unwrapped._env.name)
 
-    def known_autoreset(self) -> Autoreset:
-        return "same_step"
-
     def read_step(self, result: Any) -> Step:
         step = super().read_step(result)
         return step._replace(info=without(step.info, ("terminated", "truncated")))  # Copies of the two flags.
-
-    def how_to_keep_final_observation(self) -> str:
-        return "To keep it, upgrade gymnax."
 
     def _ignores_reset_mask(self) -> bool:
         return True

@@ -71,9 +71,8 @@ def masks_applied(info: Tree) -> Tree:
     applied = {key: value if type(value) is np.ndarray else masks_applied(value) for key, value in info.items()}
     for mask in [key for key in info if _is_mask(key, info)]:
         if mask[1:] in applied:
-            applied[mask[1:]] = Sparse(
-                applied[mask[1:]], np.asarray(info[mask]) if isinstance(info[mask], list) else info[mask]
-            )
+            present = np.asarray(info[mask]) if isinstance(info[mask], list) else info[mask]
+            applied[mask[1:]] = Sparse(applied[mask[1:]], present)
         del applied[mask]
     return applied
 
@@ -97,10 +96,8 @@ def action_masks(observation: Tree, info: Tree) -> Tree:
     if isinstance(observation, list) or isinstance(info, list):
         count = len(observation if isinstance(observation, list) else info)
     elif "_action_mask" in info:
-        count = len(info["_action_mask"])
-        if (on_accelerator(info["_action_mask"]) or info["_action_mask"].all()) and not isinstance(
-            info["action_mask"], Mapping
-        ):
+        count = len(present := info["_action_mask"])
+        if (on_accelerator(present) or present.all()) and not isinstance(info["action_mask"], Mapping):
             return info["action_mask"]
     else:
         return info.get("action_mask")

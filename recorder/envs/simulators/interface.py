@@ -22,16 +22,13 @@ from .infos import one_row_each
 
 _NOTHING = contextlib.nullcontext()
 FIVE_VALUES = "observation, reward, terminated, truncated, info"
+POOL_METHODS = ("send", "recv", "async_reset", "xla")  # Of a pool that returns whichever rows finish first.
 
 
 def autoreset_named(mode: object) -> Autoreset | None:
     """The mode that a name, or one of Gymnasium's `AutoresetMode`s or their values, stands for."""
-    names: dict[AutoresetMode, Autoreset] = {
-        AutoresetMode.SAME_STEP: "same_step",
-        AutoresetMode.NEXT_STEP: "next_step",
-        AutoresetMode.DISABLED: "disabled",
-    }
-    return next((name for member, name in names.items() if mode in (name, member, member.value)), None)
+    names: tuple[Autoreset, ...] = "same_step", "next_step", "disabled"
+    return next((name for name in names if mode in (name, (member := AutoresetMode[name.upper()]), member.value)), None)
 
 
 class Reset(NamedTuple):
@@ -73,6 +70,9 @@ class Simulator(abc.ABC):
     takes_seed: ClassVar[bool] = True
     # Methods other than `reset` and `step` that move the simulator. A wrapper refuses them, as it would miss a step.
     unrecorded_methods: ClassVar[tuple[str, ...]] = ()
+    final_observation_cure = "have the simulator put a copy in info['final_obs']"  # If its autoreset overwrites that.
+    known_autoreset: Autoreset | None = None  # The library's source fixes it. `autoreset=` may not contradict it.
+    declared_autoreset: Autoreset | None = None  # The environment claims it. `autoreset=` overrides it.
 
     autoreset: Autoreset  # Set by `recognise.open_simulator`.
 
@@ -89,7 +89,7 @@ class Simulator(abc.ABC):
     def recognises(env: Any) -> bool: ...
 
     def count_sub_envs(self) -> int:
-        return int(self.env.num_envs)
+        return int((self.env if hasattr(self.env, "num_envs") else unwrap(self.env)).num_envs)
 
     def spaces(self) -> dict[str, tuple[Any, Any]]:
         """One sub-environment's observation and action space, either of which may be None, by agent. "" is the only."""
@@ -105,16 +105,8 @@ class Simulator(abc.ABC):
         """The simulated time that a step takes."""
         return None
 
-    def known_autoreset(self) -> Autoreset | None:
-        """The mode that the library's source fixes. `autoreset=` may not contradict it."""
-        return None
-
-    def declared_autoreset(self) -> Autoreset | None:
-        """The mode that the environment claims, if that can be trusted. `autoreset=` overrides it."""
-        return None
-
-    def check(self) -> None:
-        """Refuse a configuration whose episodes cannot be told apart."""
+    def settle(self) -> None:
+        """Set the attributes that depend on the configuration. Refuse one whose episodes cannot be told apart."""
         return
 
     def may_reset_twice(self) -> bool:
@@ -228,11 +220,8 @@ class Simulator(abc.ABC):
     def warn_of_lost_final_observation(self) -> None:
         self.warn_once(
             "resets within the step that ends an episode, and overwrites its final observation. That row of "
-            f"'observation' is stored as absent, and every step is kept. {self.how_to_keep_final_observation()}"
+            f"'observation' is stored as absent, and every step is kept. To keep it, {self.final_observation_cure}."
         )
-
-    def how_to_keep_final_observation(self) -> str:
-        return "To keep it, have the simulator put a copy in info['final_obs']."
 
     def _warn_left_out(self, path: str) -> None:
         self.warn_once(
@@ -270,8 +259,3 @@ def small_seed(seed: int) -> int:
 def by_agent(agents: Sequence[str], value: Tree) -> Mapping[str, Tree]:
     """A value of a `Step` as a dict by agent, even if there is only one."""
     return {"": value} if agents[0] == "" else value
-
-
-def from_agents(values: Mapping[str, Tree]) -> Tree:
-    """The inverse of `by_agent`."""
-    return values.get("", values)

@@ -8,7 +8,6 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from ....schema.trees import Array, Tree, map_arrays
-from ....schema.write.episodes import Autoreset
 from ..layers import comes_from, layers_of, unwrap
 from .arrays import flags, mask_of, split_done
 from .infos import FINAL_KEYS, final_key, without
@@ -18,29 +17,21 @@ from .interface import FIVE_VALUES, Reset, Simulator, Step, small_seed
 _NOT_INFO = (*FINAL_KEYS, "log", "episode", "time_outs", "observations")
 # What mjlab may randomise for each world, and changes its picture.
 _VISIBLE_FIELDS = (
-    "qpos0",
-    "body_pos",
-    "body_quat",
-    "geom_size",
-    "geom_pos",
-    "geom_quat",
-    "geom_rgba",
-    "site_",
-    "mat_rgba",
-    "cam_",
-    "light_",
+    *("qpos0", "body_pos", "body_quat", "site_", "cam_", "light_"),
+    *("geom_size", "geom_pos", "geom_quat", "geom_rgba", "mat_rgba"),
 )
 
 
 class IsaacLab(Simulator):
     """An environment whose `is_vector_env` is true. mjlab's is no `gymnasium.Env`."""
 
+    final_observation_cure = "have it put a copy in extras['final_obs'], as Isaac Lab does with cfg.compute_final_obs"
+
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._core = unwrap(env)
-        self._is_discrete = isinstance(
-            getattr(self._core, "single_action_space", None), gymnasium.spaces.Discrete
-        )  # It takes [N, 1].
+        space = getattr(self._core, "single_action_space", None)
+        self._is_discrete = isinstance(space, gymnasium.spaces.Discrete)  # It takes [N, 1].
         # `extras` keeps its entries, so one that this configuration does not renew is stale. Nor does a wrapper that
         # changes the observation change the final one.
         self._gives_final = getattr(getattr(self._core, "cfg", None), "compute_final_obs", True) and not any(
@@ -54,21 +45,17 @@ class IsaacLab(Simulator):
         has_agents = hasattr(unwrap(env), "possible_agents") and hasattr(unwrap(env), "action_spaces")
         return bool(getattr(unwrap(env), "is_vector_env", False) or (has_agents and hasattr(unwrap(env), "num_envs")))
 
-    def check(self) -> None:
+    def settle(self) -> None:
+        resets = getattr(getattr(self._core, "cfg", None), "auto_reset", True)
+        self.declared_autoreset = "same_step" if resets else "disabled"
         if hasattr(self._core, "possible_agents"):
             raise self.error(
                 "is a DirectMARLEnv, whose agents have end flags of their own. Record isaaclab.envs."
                 "multi_agent_to_single_agent(env), or store each agent's steps with db.writer and add_rollout."
             )
 
-    def count_sub_envs(self) -> int:
-        return int(unwrap(self.env).num_envs)
-
     def step_seconds(self) -> float | None:
         return getattr(self._core, "step_dt", None) or getattr(self._core, "dt", None)
-
-    def declared_autoreset(self) -> Autoreset:
-        return "same_step" if getattr(getattr(self._core, "cfg", None), "auto_reset", True) else "disabled"
 
     def clocks(self) -> Array | None:
         return getattr(self._core, "episode_length_buf", getattr(self.env, "episode_length_buf", None))
@@ -103,9 +90,6 @@ class IsaacLab(Simulator):
         observation, reward, terminated, truncated, extras = self.values_of(result, "step", FIVE_VALUES)
         return self._step_from(observation, reward, flags(terminated), flags(truncated), extras)
 
-    def how_to_keep_final_observation(self) -> str:
-        return "To keep it, have it put a copy in extras['final_obs'], as Isaac Lab does with cfg.compute_final_obs."
-
     def _step_from(self, observation: Tree, reward: Any, terminated: Any, truncated: Any, extras: Any) -> Step:
         info = self.rows_of_info(without(extras, _NOT_INFO))
         terms = getattr(self._core, "termination_manager", None)
@@ -124,13 +108,8 @@ class RslRl(IsaacLab):
 
     @staticmethod
     def recognises(env: Any) -> bool:
-        is_gymnasiums = isinstance(env, gymnasium.Env | VectorEnv)
-        if is_gymnasiums or not hasattr(env, "num_envs") or not hasattr(env, "num_actions"):
-            return False
-        return not comes_from(env, "skrl")
-
-    def count_sub_envs(self) -> int:
-        return int(self.env.num_envs)
+        is_another_api = isinstance(env, gymnasium.Env | VectorEnv) or comes_from(env, "skrl")
+        return not is_another_api and hasattr(env, "num_envs") and hasattr(env, "num_actions")
 
     def spaces(self) -> dict[str, tuple[Any, Any]]:
         observation_space, action_space = super().spaces()[""]
@@ -155,9 +134,8 @@ class RslRl(IsaacLab):
     def call_get_observations(self) -> tuple[Any, Reset]:
         """rsl_rl's runner calls this in place of `reset`. Only MuJoCo Playground's wrapper really resets here."""
         result = self.env.get_observations()
-        return result, Reset(
-            _observation_in(result), {}, None if hasattr(self.env, "reset_fn") else np.zeros(self.num_envs, bool)
-        )
+        rows = None if hasattr(self.env, "reset_fn") else np.zeros(self.num_envs, bool)
+        return result, Reset(_observation_in(result), {}, rows)
 
     def read_step(self, result: Any) -> Step:
         if isinstance(result, tuple) and len(result) == 5:  # Before rsl_rl 2, the critic's observation came second.

@@ -7,7 +7,6 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from ....schema.write.episodes import Autoreset
 from ..layers import layers_of, unwrap
 from .arrays import flags, mask_of
 from .interface import FIVE_VALUES, Reset, Simulator, Step
@@ -23,20 +22,14 @@ class ManiSkill(Simulator):
         is_batched = hasattr(env.unwrapped, "control_timestep") and hasattr(env.unwrapped, "num_envs")
         return is_batched and not any(type(layer).__name__ == "CPUGymWrapper" for layer in layers_of(env))
 
-    def count_sub_envs(self) -> int:
-        return int(unwrap(self.env).num_envs)
-
     def step_seconds(self) -> float:
         return float(unwrap(self.env).control_timestep)
 
-    def known_autoreset(self) -> Autoreset:
+    def settle(self) -> None:
         # The metadata says same-step whenever a ManiSkillVectorEnv has been made, whatever that does.
         resets = any(vars(layer).get("auto_reset") for layer in layers_of(self.env))
-        return "same_step" if resets else "disabled"
-
-    def check(self) -> None:
-        core = unwrap(self.env)
-        if self.num_envs > 1 and getattr(core, "reconfiguration_freq", None):  # It refuses to reset only some.
+        self.known_autoreset = "same_step" if resets else "disabled"
+        if self.num_envs > 1 and getattr(unwrap(self.env), "reconfiguration_freq", None):  # It cannot reset only some.
             self.can_reset_rows = False
 
     def check_can_render(self) -> None:

@@ -5,15 +5,15 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import VectorEnv
 
-from ....schema.write.episodes import Autoreset
 from .arrays import flags
-from .interface import FIVE_VALUES, Reset, Simulator, Step
+from .interface import FIVE_VALUES, POOL_METHODS, Reset, Simulator, Step
 
 
 class PufferLib(Simulator):
     """Its infos are not stored: their list skips empty entries, so nothing says whose each is."""
 
-    unrecorded_methods = ("send", "recv", "async_reset")
+    unrecorded_methods = POOL_METHODS
+    final_observation_cure = "have the environment reset on the following step"
 
     @staticmethod
     def recognises(env: Any) -> bool:
@@ -23,10 +23,8 @@ class PufferLib(Simulator):
     def count_sub_envs(self) -> int:
         return int(self.env.num_agents)
 
-    def declared_autoreset(self) -> Autoreset | None:
-        return "next_step" if self.env.emulated else None  # Each native environment has its own way.
-
-    def check(self) -> None:
+    def settle(self) -> None:
+        self.declared_autoreset = "next_step" if self.env.emulated else None  # Each native environment has its own way.
         if getattr(self.env, "agents_per_batch", self.num_envs) != self.num_envs:
             raise self.asynchronous_error()
         if self.env.emulated and getattr(getattr(self.env, "driver_env", None), "num_agents", 1) > 1:
@@ -39,6 +37,3 @@ class PufferLib(Simulator):
     def read_step(self, result: Any) -> Step:
         observation, reward, terminated, truncated, _ = self.values_of(result, "step", FIVE_VALUES)
         return Step(observation, reward, flags(terminated), flags(truncated), {})
-
-    def how_to_keep_final_observation(self) -> str:
-        return "To keep it, have the environment reset on the following step."

@@ -3,7 +3,6 @@
 from typing import Any
 
 from ....schema.errors import Error
-from ....schema.write.episodes import Autoreset
 from ..layers import comes_from, env_name
 from .brax import BraxGymWrapper, FunctionalBrax
 from .gymnasium_vectors import AleVector, Envpool, GymnasiumVector, Gymnax, SyncOrAsyncVector
@@ -43,14 +42,6 @@ def simulator_for(env: Any) -> Simulator:
     return kind(env)
 
 
-def check_autoreset(autoreset: object) -> Autoreset | None:
-    """The argument `autoreset`, checked."""
-    mode = autoreset_named(autoreset) if isinstance(getattr(autoreset, "value", autoreset), str) else None
-    if mode is None and autoreset is not None:
-        raise Error(f"autoreset must be 'same_step', 'next_step' or 'disabled', not {autoreset!r:.80}.")
-    return mode
-
-
 def refuse_for_plain_env(env: Any, **options: object) -> None:
     """Refuse any of these options that is given, for an environment that is not an array simulator."""
     for name, value in options.items():
@@ -77,7 +68,10 @@ def check_can_reset_each(simulator: Simulator, seeds: object, reset_options: obj
 
 def open_simulator(env: Any, autoreset: object, with_frames: bool, num_envs: int = 1) -> Simulator:
     """The adapter for an array simulator, with its autoreset mode settled. Refuses one that could be misread."""
-    simulator, given = simulator_for(env), check_autoreset(autoreset)
+    simulator = simulator_for(env)
+    given = autoreset_named(autoreset) if isinstance(getattr(autoreset, "value", autoreset), str) else None
+    if given is None and autoreset is not None:
+        raise Error(f"autoreset must be 'same_step', 'next_step' or 'disabled', not {autoreset!r:.80}.")
     if comes_from(env, "skrl"):
         raise Error("skrl's wrapper resets only the first time that it is asked to. Use the environment inside it.")
     if comes_from(env, "rl_games"):
@@ -87,11 +81,11 @@ def open_simulator(env: Any, autoreset: object, with_frames: bool, num_envs: int
     simulator.num_envs = simulator.num_envs or num_envs
     if num_envs not in (1, simulator.num_envs):
         raise Error(f"this VectorEnv has {simulator.num_envs} environments of its own. Leave num_envs out.")
-    simulator.check()
-    known = simulator.known_autoreset()
+    simulator.settle()
+    known = simulator.known_autoreset
     if known and given and given != known:
         raise simulator.error(f"has the autoreset mode {known!r}, not {given!r}. Leave autoreset out.")
-    mode = known or given or simulator.declared_autoreset()
+    mode = known or given or simulator.declared_autoreset
     if mode is None:
         raise simulator.error(
             "does not say when it resets, so a reset could be mistaken for a step. Pass autoreset='same_step' if the "

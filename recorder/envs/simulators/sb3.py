@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import VectorEnv
 
-from ....schema.write.episodes import Autoreset
 from ..layers import comes_from, unwrap
 from .arrays import split_done
 from .infos import without
@@ -14,6 +13,9 @@ from .interface import Reset, Simulator, Step, small_seed
 
 
 class Sb3VecEnv(Simulator):
+    final_observation_cure = "have it give a terminal_observation, as Isaac Lab does with cfg.compute_final_obs"
+    known_autoreset = "same_step"
+
     def __init__(self, env: Any) -> None:
         super().__init__(env)
         self._core = unwrap(env)
@@ -28,9 +30,6 @@ class Sb3VecEnv(Simulator):
 
     def spaces(self) -> dict[str, tuple[Any, Any]]:
         return {"": (self.env.observation_space, self.env.action_space)}
-
-    def known_autoreset(self) -> Autoreset:
-        return "same_step"
 
     def reset(self, seeds: Sequence[int]) -> Reset:
         if self._seeds_each:
@@ -56,9 +55,6 @@ class Sb3VecEnv(Simulator):
 
     def plain_envs(self) -> Sequence[Any]:
         return vars(self._core).get("envs", ())
-
-    def how_to_keep_final_observation(self) -> str:
-        return "To keep it, have it give a terminal_observation, as Isaac Lab does with cfg.compute_final_obs."
 
     def _reset_infos(self) -> list[Any]:
         return list(getattr(self._core, "reset_infos", None) or [{}] * self.num_envs)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ....schema.trees import Tree
-from ....schema.write.episodes import Autoreset
 from ..spaces import as_gymnasium_space
 from .arrays import flags, mask_of, split_done
 from .interface import FIVE_VALUES, Reset, Simulator, Step
@@ -14,6 +13,7 @@ from .interface import FIVE_VALUES, Reset, Simulator, Step
 
 class Vmas(Simulator):
     can_reset_rows = True
+    known_autoreset = "disabled"
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
@@ -24,12 +24,9 @@ class Vmas(Simulator):
         return hasattr(type(env), "reset_at") and hasattr(env, "world") and hasattr(env, "agents")
 
     def spaces(self) -> dict[str, tuple[Any, Any]]:
-        observed, acted = (
-            self._by_agent(space.spaces) for space in (self.env.observation_space, self.env.action_space)
-        )
-        return {
-            agent: (as_gymnasium_space(observed[agent]), as_gymnasium_space(acted[agent])) for agent in self._agents
-        }
+        observed = self._by_agent(self.env.observation_space.spaces)
+        acted = self._by_agent(self.env.action_space.spaces)
+        return {name: (as_gymnasium_space(observed[name]), as_gymnasium_space(acted[name])) for name in self._agents}
 
     def name(self) -> str:
         # VMAS loads its scenarios from files, as modules without a name, and calls each class `Scenario`.
@@ -38,9 +35,6 @@ class Vmas(Simulator):
 
     def step_seconds(self) -> float:
         return float(self.env.world.dt)
-
-    def known_autoreset(self) -> Autoreset:
-        return "disabled"
 
     def check_can_render(self) -> None:
         pass  # It has no render_mode, and can always be asked for an array.
@@ -84,7 +78,7 @@ class Vmas(Simulator):
         return_observations: bool = True,
         return_info: bool = False,
         return_dones: bool = False,
-        seed: object = None,
+        **_: Any,
     ) -> Any:
         """The observations of a reset that was called with these arguments."""
         if not return_observations:

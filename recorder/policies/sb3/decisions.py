@@ -23,8 +23,7 @@ from ..device_transfer import to_host
 from ..sampling import flat_masks, log_prob_of, sample_choices
 from ..torch_distributions import pad_and_stack
 from ..turns import Decision, Rows
-from .families import SOFT_ACTOR_CRITICS, Family, family_of
-from .network import uses_sb3_methods
+from .network import SOFT_ACTOR_CRITICS, Family, family_of, uses_sb3_methods
 
 _NOISE_KEY = "load_sb3 noise"  # The key of the gSDE noise in `context.memory`.
 _LSTM_KEY = "load_sb3 lstm"

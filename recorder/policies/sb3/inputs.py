@@ -96,13 +96,11 @@ class Preprocessor:
             assert transform is not None
             if transform.channels_first:
                 batch = batch.permute(0, 3, 1, 2)
-            if self._normalizer is not None and key in self._moments:
-                batch = self._normalizer.apply_to_tensor(key, batch)
+            batch = self._normalised(key, batch, self._moments)
             if transform.stack_axis is not None:
                 earlier = [like.new_tensor(frame).expand_as(batch) for frame in memory[_FRAMES_KEY, key][:-1]]
                 batch = torch.cat([*earlier, batch], dim=-1 if transform.stack_axis else 1)
-            if self._normalizer is not None and key in self._stack_moments:
-                batch = self._normalizer.apply_to_tensor(key, batch)
+            batch = self._normalised(key, batch, self._stack_moments)
             inputs[key] = batch if batch.shape[1:] == trained.shape else batch.permute(0, 3, 1, 2)
         return inputs.get(None, inputs)
 
@@ -111,20 +109,19 @@ class Preprocessor:
         if transform is None and not seats and self._find_transform(key, batch.shape) is not None:
             raise Error(
                 "the policy that load_sb3 returns takes a batch of observations, and this is a single one, or a batch "
-                "from another environment. "
-                "Give one a first axis, as in policy(observation[None]).action[0]."
+                "from another environment. Give one a first axis, as in policy(observation[None]).action[0]."
             )
         if transform is None:
             raise self._observation_mismatch(f"a batch of shape {batch.shape}" + (f" for {key!r}" if key else ""))
         if transform.channels_first:
             batch = batch.transpose(0, 3, 1, 2)
-        if self._normalizer is not None and key in self._moments:
-            batch = self._normalizer.apply(key, batch)
+        batch = self._normalised(key, batch, self._moments)
         if transform.stack_axis is not None:
             batch = self._stacked(key, batch, transform.stack_axis, seats)
-        if self._normalizer is not None and key in self._stack_moments:
-            batch = self._normalizer.apply(key, batch)
-        return batch
+        return self._normalised(key, batch, self._stack_moments)
+
+    def _normalised(self, key: PartKey, batch: Any, moments: Mapping[PartKey, Moments]) -> Any:
+        return self._normalizer.apply(key, batch) if self._normalizer is not None and key in moments else batch
 
     def _stacked(self, key: PartKey, batch: np.ndarray, axis: int, seats: Sequence[Seat]) -> np.ndarray:
         """Each row joined to its earlier frames. Those before the reset are zeros, as in VecFrameStack."""

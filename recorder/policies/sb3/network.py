@@ -1,5 +1,6 @@
 """Rebuilds the network in a zip from any version of Stable-Baselines3, without the algorithm that trained it."""
 
+import enum
 import re
 from typing import Any, TypeAlias
 
@@ -8,9 +9,36 @@ from stable_baselines3.common.policies import BasePolicy
 
 from ....schema.errors import Error, listing
 from .archive import Archive
-from .families import ON_POLICY, SOFT_ACTOR_CRITICS, Family, family_of, is_from_sb3
 
 Weights: TypeAlias = dict[str, torch.Tensor]
+
+
+class Family(enum.Enum):
+    """The kinds of network, by their base class's name, as sb3-contrib is optional. A subclass comes first."""
+
+    RECURRENT = "RecurrentActorCriticPolicy"
+    MASKABLE = "MaskableActorCriticPolicy"
+    ACTOR_CRITIC = "ActorCriticPolicy"  # PPO, A2C and TRPO.
+    DQN = "DQNPolicy"
+    QRDQN = "QRDQNPolicy"
+    SAC = "SACPolicy"
+    TQC = "TQCPolicy"
+    CROSSQ = "CrossQPolicy"
+    TD3 = "TD3Policy"  # And DDPG.
+    ARS = "ARSPolicy"
+
+
+ON_POLICY = (Family.ACTOR_CRITIC, Family.RECURRENT, Family.MASKABLE)
+SOFT_ACTOR_CRITICS = (Family.SAC, Family.TQC, Family.CROSSQ)
+
+
+def is_from_sb3(definition: object) -> bool:
+    return definition.__module__.startswith(("stable_baselines3.", "sb3_contrib."))
+
+
+def family_of(policy_class: type) -> Family | None:
+    bases = {base.__name__ for base in policy_class.__mro__ if is_from_sb3(base)}
+    return next((family for family in Family if family.value in bases), None)
 
 
 def build_network(archive: Archive) -> BasePolicy:

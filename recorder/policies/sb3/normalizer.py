@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -39,13 +39,13 @@ class Normalizer:
         self._action_space = as_space(attributes["action_space"])
         self._last_raw_observation = attributes.get("old_obs")
 
-    def apply(self, key: PartKey, batch: np.ndarray) -> np.ndarray:
+    def apply(self, key: PartKey, batch: Any) -> Any:
+        """Normalise an array, or a tensor whose gradient is wanted."""
+        if isinstance(batch, torch.Tensor):
+            mean, variance = map(batch.new_tensor, self.moments[key])
+            return ((batch - mean) / (variance + self._epsilon).sqrt()).clamp(-self._clip, self._clip)
         mean, variance = self.moments[key]
         return np.clip((batch - mean) / np.sqrt(variance + self._epsilon), -self._clip, self._clip).astype(np.float32)
-
-    def apply_to_tensor(self, key: PartKey, batch: torch.Tensor) -> torch.Tensor:
-        mean, variance = map(batch.new_tensor, self.moments[key])
-        return ((batch - mean) / (variance + self._epsilon).sqrt()).clamp(-self._clip, self._clip)
 
     def frame_stack_for(self, archive: Archive) -> int | None:
         """How many observations are stacked into one input of the model, or None if the statistics do not fit it."""

@@ -40,9 +40,9 @@ class _Placeholder:
 class _DataUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         module = module.replace("numpy.core", "numpy._core")
-        return (
-            super().find_class(module, name) if (module, name) in _ALLOWED_GLOBALS else type(name, (_Placeholder,), {})
-        )
+        if (module, name) in _ALLOWED_GLOBALS:
+            return super().find_class(module, name)
+        return type(name, (_Placeholder,), {})
 
 
 def load_data(pickled: bytes) -> Any:
