@@ -249,6 +249,7 @@ def blocks_of(size):
             ]
         ):
             patch.setattr(module, name, size)
+        patch.setattr(log, "SIGNATURES_BEFORE_SPLITTING", 0 if size else log.SIGNATURES_BEFORE_SPLITTING)
         patch.setattr(log, "USES_BEFORE_SPECIALISING", 2 if size else log.USES_BEFORE_SPECIALISING)
         yield
 

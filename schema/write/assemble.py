@@ -21,16 +21,9 @@ from .spill import Segment, Spill
 from .wide import Stream, Streams
 
 BATCH_BYTES = 8 << 20
+_OF_EPISODE_ROW = ("episode", "seed", "has_seed", "length", "terminated", "truncated", "interrupted")
 # An episode that has ended. A number below 0 drops it, and a length below 0 is counted from its rows.
-ENDED = np.dtype(
-    [
-        ("id", "<i8"),
-        *(
-            (name, EPISODE_ROW[name])
-            for name in ("episode", "seed", "has_seed", "length", "terminated", "truncated", "interrupted")
-        ),
-    ]
-)
+ENDED = np.dtype([("id", "<i8"), *((name, EPISODE_ROW[name]) for name in _OF_EPISODE_ROW)])
 _IDENTITY = ("seed", "length", "terminated", "truncated", "interrupted")
 
 # For frames and derived columns: from episodes' numbers and agents, to their stored rows of `episodes` and `tracks`.
@@ -64,11 +57,8 @@ def assemble(
     signatures = list(dict.fromkeys(segment.signature for segment in segments))
     positions = {signature: position for position, signature in enumerate(signatures)}
     kinds = np.array([positions[segment.signature] for segment in segments], np.int32)
-    row_bytes, has_steps, blocks = (
-        np.array([(one.signature.row_bytes, one.signature.has_steps, one.block) for one in segments], np.int64)
-        .reshape(-1, 3)
-        .T
-    )
+    facts = [(one.signature.row_bytes, one.signature.has_steps, one.block) for one in segments]
+    row_bytes, has_steps, blocks = np.array(facts, np.int64).reshape(-1, 3).T
     steps = np.bincount(pieces["episode"], pieces["count"] * has_steps[pieces["segment"]], len(rows))
     is_kept = (rows["episode"] >= 0) & ((rows["interrupted"] == 0) | (np.maximum(steps, rows["length"]) > 0))
     pieces = pieces if is_kept.all() else pieces[is_kept[pieces["episode"]]]
@@ -84,9 +74,8 @@ def assemble(
         for _, _, members in groups:
             place[members] = np.arange(len(members))
         # A long episode is taken a few blocks at a time. Each of its rows is in a later block than the ones before.
-        for start, stop in (
-            batches(blocks[some["segment"]], sizes[low:high]) if len(episodes) == 1 else [(0, len(some))]
-        ):
+        windows = batches(blocks[some["segment"]], sizes[low:high]) if len(episodes) == 1 else [(0, len(some))]
+        for start, stop in windows:
             window = slice(start, stop)
             found = _read(some[window], segments, kinds, group_of[local[window]], place[local[window]])
             added = []
@@ -156,9 +145,8 @@ def _read(
         for at in _runs(groups, of_kind):
             counts, start = pieces["count"][at], done
             done += int(counts.sum())
-            found.setdefault(int(groups[at[0]]), {})[int(own_kinds[at[0]])] = Records(
-                records[start:done], episodes[at], counts
-            )
+            of_group = found.setdefault(int(groups[at[0]]), {})
+            of_group[int(own_kinds[at[0]])] = Records(records[start:done], episodes[at], counts)
     return found
 
 
@@ -209,9 +197,8 @@ class _Builder:
         self._starts = self._starts or [dataset.rows for dataset in self._datasets]
         by_position = {i: records[signature] for i, signature in enumerate(self._signatures) if signature in records}
         window = Window(self._signatures, by_position, len(self._rows), self._stream)
-        for array, (key, source, dataset) in enumerate(
-            zip(self._plan.keys, self._plan.sources, self._datasets, strict=True)
-        ):
+        for array, dataset in enumerate(self._datasets):
+            key, source = self._plan.keys[array], self._plan.sources[array]
             if array in self._copied:
                 continue
             values, counts = window.array(key, source)
@@ -285,9 +272,8 @@ class _Builder:
         episodes["truncated"] = tracks["truncated"].any(axis=1) & ~rows["interrupted"]
         # Frames and scenes stay out of the digest, so that adding them later does not change the episode's identity.
         self._hashes[[key.path[1:] == (PLAN_SECONDS,) for key in self._plan.keys]] = 0
-        words = np.column_stack(
-            [*(episodes[name].astype("<u8") for name in _IDENTITY), *self._hashes[: self._plan.digested]]
-        )
+        identity = [episodes[name].astype("<u8") for name in _IDENTITY]
+        words = np.column_stack([*identity, *self._hashes[: self._plan.digested]])
         seeds = itertools.repeat(xxhash.xxh3_64_intdigest(self._plan.digest_prefix))
         digests = b"".join(map(xxhash.xxh3_128_digest, words.view(f"V{8 * words.shape[1]}")[:, 0].tolist(), seeds))
         episodes["digest"] = np.frombuffer(digests.hex().encode(), EPISODE_ROW["digest"])

@@ -39,9 +39,7 @@ class Checks:
         taken: frozenset[str] = BUILT_IN_COLUMNS,
     ) -> None:
         self._may_conflict, self._taken = may_conflict, taken
-        self._labels = labels
-        self._warn = warn
-        self._left_out: set[str] = set()
+        self._labels, self._warn = labels, warn
         # Values are replaced and never changed, so a copy of the dict is enough to go back to.
         self.fixed: dict[tuple[str, Any], Any] = {}
 
@@ -65,11 +63,8 @@ class Checks:
     def _checked(self, path: ColumnPath, form: Form, keys_seen: KeysSeen, is_output: bool) -> Form:
         if form.kind == "unstorable":
             assert form.keys is not None
-            self._leave_out(
-                path,
-                form.keys[0],
-                f"holds {form.keys[0]}, which cannot be stored. Use numbers, arrays, text, dicts or tuples.",
-            )
+            problem = f"holds {form.keys[0]}, which cannot be stored. Use numbers, arrays, text, dicts or tuples."
+            self._leave_out(path, form.keys[0], problem)
             return NO_VALUE
         if (size := Leaf((), form.dtype, form.shape).nbytes) > MAX_VALUE_BYTES:
             raise column_error(path, f"holds {size:,} bytes in one step. The limit is {MAX_VALUE_BYTES:,}.")
@@ -92,11 +87,8 @@ class Checks:
     def _checked_keys(self, path: ColumnPath, keys: tuple[Any, ...], keys_seen: KeysSeen) -> tuple[Any, ...]:
         for key in keys:
             if not is_key(key):
-                self._leave_out(
-                    (*path, str(key)),
-                    f"under a key of type {type(key).__name__}",
-                    f"has the key {key!r}. Keys must be text or integers.",
-                )
+                problem = f"has the key {key!r}. Keys must be text or integers."
+                self._leave_out((*path, str(key)), f"under a key of type {type(key).__name__}", problem)
         plain = [(str.__str__(key) if isinstance(key, str) else int(key)) if is_key(key) else None for key in keys]
         seen = set() if keys_seen is None else keys_seen.setdefault(path, set())
         if len(seen) + len(set(plain) - seen) > MAX_KEYS:
@@ -107,9 +99,7 @@ class Checks:
     def _leave_out(self, path: ColumnPath, what: str, problem: str) -> None:
         if path[1] not in _INFOS:
             raise column_error(path, problem)
-        if (name := ".".join(path[1:])) not in self._left_out:
-            self._left_out.add(name)
-            self._warn(f"{name} is {what}, which is not data, and is left out of the recording.")
+        self._warn(f"{'.'.join(path[1:])} is {what}, which is not data, and is left out of the recording.")
 
     def _check_dtype(self, path: ColumnPath, form: Form) -> None:
         key = "dtypes", (path, len(form.shape))

@@ -46,10 +46,8 @@ def encode(name: str, values: Sequence[Any], widening: Widening) -> Encoded:
     segments = sorted(spill.segments, key=lambda segment: segment.firsts[0])
     signatures, first = [segment.signature for segment in segments], np.zeros(1, np.int64)
     records = {i: Records(one.live_records(), first, one.edges[1:]) for i, one in enumerate(segments)}
-    plan, window = (
-        plan_column(name, signatures, widening),
-        Window(signatures, records, 1, lambda _, leaf: streams[leaf]),
-    )
+    plan = plan_column(name, signatures, widening)
+    window = Window(signatures, records, 1, lambda _, leaf: streams[leaf])
     arrays = [window.array(key, source)[0] for key, source in zip(plan.keys, plan.sources, strict=True)]
     return Encoded(plan.layout.columns[name], plan.keys, arrays)
 

@@ -29,16 +29,17 @@ def after_step(mode: Autoreset, waiting: Array, done: Array) -> tuple[Array, Arr
 
 def with_autoreset(events: np.ndarray, mode: Autoreset, waiting: np.ndarray) -> np.ndarray:
     """Add the simulator's own resets to `events` [T, N], in place. Returns who then awaits a reset."""
-    done, starts = events & DONE != 0, np.zeros(events.shape, bool)
-    is_step, is_moved = (events[:, 0] & STEP).tolist(), events & (START | STOP) != 0
-    for tick in range(len(events)) if mode == "next_step" else ():
-        starts[tick], waiting = (
-            after_step(mode, waiting, done[tick]) if is_step[tick] else (False, waiting & ~is_moved[tick])
-        )
-    if mode == "next_step":
-        np.putmask(events, starts, START)
-    else:
+    done = events & DONE != 0
+    if mode != "next_step":
         events |= after_step(mode, waiting, done)[0] * np.uint8(START)
+        return waiting
+    starts, is_moved = np.zeros(events.shape, bool), events & (START | STOP) != 0
+    for tick, is_step in enumerate((events[:, 0] & STEP).tolist()):
+        if is_step:
+            starts[tick], waiting = after_step(mode, waiting, done[tick])
+        else:
+            waiting = waiting & ~is_moved[tick]
+    np.putmask(events, starts, START)
     return waiting
 
 

@@ -132,9 +132,8 @@ def flatten_rows(name: str, value: Tree, count: int, key: Key, leaves: list[Arra
     """Add `count` rows of a value. A leaf is a copy of an array, on its own device. May raise `Irregular`."""
     is_ready = type(value) is np.ndarray and value.shape[:1] == (count,) and value.nbytes <= MAX_VALUE_BYTES
     if is_ready and (value.dtype in _SHORT_DTYPES or value.dtype in _LONG_DTYPES):
-        key.append(
-            (value.dtype, value.shape[1:]) if value.dtype in _SHORT_DTYPES else _array_form(value, value.shape[1:])
-        )
+        shape = value.shape[1:]
+        key.append((value.dtype, shape) if value.dtype in _SHORT_DTYPES else _array_form(value, shape))
         leaves.append(value.copy())
     elif value is None:
         key.append(None)

@@ -49,11 +49,8 @@ class Window:
         counts = np.zeros(self._count, np.int64)
         for position, (_, sizes) in zip(by_signature, parts, strict=True):
             _, episodes, rows = self._records[position]
-            np.add.at(
-                counts,
-                episodes,
-                rows * sizes if isinstance(sizes, int) else np.add.reduceat(sizes, rows.cumsum() - rows),
-            )
+            added = rows * sizes if isinstance(sizes, int) else np.add.reduceat(sizes, rows.cumsum() - rows)
+            np.add.at(counts, episodes, added)
         if len(parts) == 1:
             return parts[0][0], counts
         items, order = np.concatenate([items for items, _ in parts]), self._order(tuple(by_signature))
@@ -71,9 +68,15 @@ class Window:
         of_rows = np.repeat(used, [len(self._records[position].rows) for position in used]).take(self._order(used))
         sizes = np.bincount(signatures)
         episodes = np.concatenate([self._records[position].episodes for position in used])
-        rows = np.concatenate([self._records[position].counts * sizes[position] for position in used])
+        is_entry = np.array([value.is_entry for value in values])
+        own_rows = np.bincount(signatures, ~is_entry)
+        rows = np.concatenate([self._records[position].counts * own_rows[position] for position in used])
         index = (sizes.cumsum() - sizes).take(of_rows)
         index = index if sizes.max() == 1 else ranges(index, sizes.take(of_rows))
+        if is_entry.any():
+            entries = is_entry.take(index)
+            index, replacing = index[~entries], index[entries]
+            index[(~entries).cumsum()[entries] - 1] = replacing
         return constants.take(index, axis=0), np.bincount(episodes, rows, self._count).astype(np.int64)
 
     def _order(self, positions: tuple[int, ...]) -> np.ndarray:

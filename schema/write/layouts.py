@@ -11,7 +11,7 @@ from ..layout import ABSENT, TEXT_KINDS, VISUALS, Layout, Node
 from ..raggedness import AgentRaggedness, Raggedness, Unstacked, VariableTuple
 from .checks import ColumnPath
 from .shard import ArrayKey
-from .signature import EMPTY_DICT, INT64, NO_VALUE, Form, Signature, widened
+from .signature import EMPTY_DICT, ENTRY, INT64, NO_VALUE, Form, Signature, widened
 
 _FLOAT64 = np.dtype("<f8")
 # When arrays of different dtypes share one: wherever one holds all exactly, never for floats, or never.
@@ -24,6 +24,7 @@ class Value(NamedTuple):
     signature: int
     form: Form
     leaf: int
+    is_entry: bool = False  # See `ENTRY`.
 
 
 class Source(NamedTuple):
@@ -33,7 +34,7 @@ class Source(NamedTuple):
     - "items": its numbers or its text's bytes, a row for each;
     - "sizes": the length of its text;
     - "sums": the sum of its numbers;
-    - "constants": its row of `constants`;
+    - "constants": its row of `constants`. That of an entry takes the place of the one before it;
     - "times": the row's position in its episode.
     """
 
@@ -83,12 +84,13 @@ class _Planner:
         variants = _variants(found, widening)
         if not variants:
             return ABSENT
-        if len(variants) == 1 and len(variants[0]) == len(slots):
+        own = [slot for slot, value in enumerate(slots) if slot in found or not value.is_entry]
+        if len(variants) == 1 and len(variants[0]) == len(own):
             return self._variant(path, list(variants[0].values()), widening, hint)
         which = np.full(len(slots), -1, np.min_scalar_type(-len(variants) - 1))
         for position, variant in enumerate(variants):
             which[list(variant)] = position
-        values = self.constants((*path, "which"), slots, which)
+        values = self.constants((*path, "which"), [slots[slot] for slot in own], which[own])
         members = [self._variant(path, list(variant.values()), widening, hint) for variant in variants]
         return Node("choice", values, children=tuple(members))
 
@@ -112,13 +114,13 @@ class _Planner:
         lengths = [len(form.children) for form in forms]
         varies = first.keys is None and (len(set(lengths)) > 1 or isinstance(hint, VariableTuple))
         if first.kind == "list" or varies:
-            every = [Value(i, child, at) for i, form, leaf in values for _, child, at in form.placed_children(leaf)]
+            every = [Value(i, child, at) for i, form, leaf, _ in values for _, child, at in form.placed_children(leaf)]
             sizes = self.constants((*path, "sizes"), values, np.array(lengths, INT64))
             item_hint = hint.item if isinstance(hint, VariableTuple) else None
             child = self.node((*path, "item"), every, dict(enumerate(every)), widening, item_hint)
             return Node("list" if first.kind == "list" else "sequence", sizes=sizes, children=(child,))
         fields: dict[str | int, dict[int, Value]] = {}
-        for slot, (signature, form, leaf) in enumerate(values):
+        for slot, (signature, form, leaf, _) in enumerate(values):
             for key, form_of_field, at in form.placed_children(leaf):
                 if key is not None:
                     fields.setdefault(key, {})[slot] = Value(signature, form_of_field, at)
@@ -134,7 +136,7 @@ class _Planner:
 
     def track(self, agent: str, found: Mapping[str, list[Value]], hints: Hints) -> dict[str, Node]:
         """One agent's columns. Without observations, they are a policy's that are derived from a stored episode."""
-        nodes, steps = {}, found.get("info", [])
+        nodes, steps = {}, [value for value in found.get("info", ()) if not value.is_entry]
         for name, hint in zip(("observation", "action"), hints.raggedness.get(agent, (None, None)), strict=True):
             widening: Widening = "integers" if name == "action" and hints.unrounded_actions else "always"
             if "observation" in found or any(value.form != NO_VALUE for value in found.get(name, ())):
@@ -163,13 +165,10 @@ def _variants(found: Mapping[int, Value], widening: Widening) -> list[dict[int, 
     for slot, value in found.items():
         form = value.form
         keeps_dtype = widening == "never" or (widening == "integers" and form.dtype.kind == "f")
-        detail = (
-            (len(form.shape), keeps_dtype and form.dtype.str)
-            if form.kind == "array"
-            else form.kind == "tuple" and form.keys
-        )
+        detail = (len(form.shape), keeps_dtype and form.dtype.str) if form.kind == "array" else None
+        names = form.keys if form.kind == "tuple" else None
         if form.kind != "absent":
-            groups.setdefault((form.kind, detail, form.codec), {})[slot] = value
+            groups.setdefault((form.kind, detail, names, form.codec), {})[slot] = value
     variants: list[dict[int, Value]] = []
     for group in groups.values():
         by_dtype: dict[np.dtype | None, dict[int, Value]] = {}
@@ -193,7 +192,7 @@ class Planner:
         for position, signature in enumerate(signatures):
             for field, (form, leaf) in signature.columns.items():
                 own = visuals if field.name in visuals else found.setdefault(field.agent, {})
-                own.setdefault(field.name, []).append(Value(position, form, leaf))
+                own.setdefault(field.name, []).append(Value(position, form, leaf, field.role == ENTRY))
         planner = _Planner()
         agents = {agent: planner.track(agent, columns, self.hints) for agent, columns in found.items()}
         digested, prefix = len(planner.keys), _identity(Layout((), {}, agents), planner.keys)

@@ -18,21 +18,22 @@ from ..raggedness import AgentRaggedness
 from ..trees import Array, Tree, is_jax_array, is_tensor
 from .checks import Checks, KeysSeen
 from .flatten import Irregular, Key, Later, flatten, flatten_rows, rows_of
-from .signature import Field, Signature, parse, signature_of
+from .signature import ENTRY, Field, Signature, parse, signature_of
 from .specialise import specialised
 
 # A block is full at the smaller size once it has this many appends, so that an episode's piece of it is worth a read.
 MIN_BLOCK_BYTES, MAX_BLOCK_BYTES, _APPENDS = 2 << 20, 24 << 20, 32
 _LEAF_OVERHEAD, _BATCH_OVERHEAD, _SIGNATURE_OVERHEAD = 32, 512, 4096  # The memory of Python's objects, roughly.
 _MAX_SIGNATURES = 4096
-USES_BEFORE_SPECIALISING = 100
+USES_BEFORE_SPECIALISING, SIGNATURES_BEFORE_SPLITTING = 100, 32
 
 
 class Fields:
     """Which columns a row has: the first token of its key. Get one from `fields_of`."""
 
-    def __init__(self, agent: str, *names: str) -> None:
-        self.fields = tuple(Field(agent, name) for name in names)
+    def __init__(self, agent: str, *names: str, role: str = "") -> None:
+        self.agent, self.fields = agent, tuple(Field(agent, name, role) for name in names)
+        self.info_position = names.index("info") if "info" in names else None
 
 
 fields_of = functools.cache(Fields)
@@ -49,7 +50,7 @@ class Ending(NamedTuple):
 class OpenEpisode:
     """An episode that rows are being added to. Its caller keeps `length`, and `endings` if the agents have names."""
 
-    __slots__ = ("endings", "id", "keys_seen", "length", "number", "seed", "terminated", "truncated")
+    __slots__ = ("endings", "id", "keys_seen", "length", "number", "seed", "steady_keys", "terminated", "truncated")
 
     def __init__(self, number: int, seed: int | None) -> None:
         self.id = -1  # Until a log begins it.
@@ -59,6 +60,7 @@ class OpenEpisode:
         self.terminated = self.truncated = False
         self.endings: dict[str, Ending] | None = None
         self.keys_seen: KeysSeen = {}
+        self.steady_keys: dict[str, set[Any]] = {}  # By agent: the keys that every info which was split has had.
 
 
 class Batch(NamedTuple):
@@ -81,11 +83,8 @@ def _joined_signature(*signatures: Signature) -> Signature:
 def joined(first: list[Batch], second: list[Batch]) -> list[Batch]:
     """Two results of `Log.batches` for the same rows, as one."""
     a, b = first[-1], second[-1]
-    return [
-        *first[:-1],
-        *second[:-1],
-        Batch(_joined_signature(a.signature, b.signature), a.owners, a.ticks, a.leaves + b.leaves),
-    ]
+    both = Batch(_joined_signature(a.signature, b.signature), a.owners, a.ticks, a.leaves + b.leaves)
+    return [*first[:-1], *second[:-1], both]
 
 
 _Ended = tuple[tuple[int, ...], dict[str, Ending] | None]  # An episode as a row of `ENDED`, and its `endings`.
@@ -143,6 +142,7 @@ class Log:
         self._tables: dict[tuple[object, ...], _Table] = {}
         self.adders = _Adders(self._add_any)
         self._batches: list[Batch] = []
+        self._split_rows: list[tuple[int, list[tuple[_Table, list[Any]]]]] = []  # A first tick, and a step's rows.
         self._ended: list[_Ended] = []
         self._ids = itertools.count(0, 2)  # The odd ones are for sub-environments.
         self.tick = self.size = self._appends = 0
@@ -185,7 +185,11 @@ class Log:
         key: Key = [fields]
         leaves = [episode.id]
         flatten(values, key, leaves)
-        table = self._tables.get(tuple(key)) or self._new_table(fields.fields, key, episode.keys_seen)
+        if (table := self._tables.get(tuple(key))) is None:
+            at = fields.info_position
+            if len(self._tables) >= SIGNATURES_BEFORE_SPLITTING and at is not None and type(values[at]) is dict:
+                return self._add_split(fields, episode, list(values), at)
+            table = self._new_table(fields.fields, key, episode.keys_seen)
         with self.lock:
             self.tick += 1
             table.items.extend([*leaves, self.tick])
@@ -198,6 +202,33 @@ class Log:
             self.adders[fields] = table.add
         if self.size >= self.room:
             self.on_full()
+
+    def _add_split(self, fields: Fields, episode: OpenEpisode, values: list[Any], at: int) -> None:
+        """Add a step, and a row after it for each key of its info that another step of the episode has lacked.
+
+        K optional keys then make about K signatures, and not 2^K. What is stored is the same.
+        """
+        info, agent, entry = values[at], fields.agent, fields_of(fields.agent, "info", role=ENTRY)
+        steady = episode.steady_keys[agent] = info.keys() & episode.steady_keys.get(agent, info)
+        values[at] = {name: value for name, value in info.items() if name in steady}
+        rows = [self._flattened(fields, values, [episode.id], episode.keys_seen)]
+        for name, value in info.items():
+            if name not in steady:
+                rows.append(self._flattened(entry, [{name: value}], [episode.id], episode.keys_seen))
+        with self.lock:
+            first, self.tick = self.tick + 1, self.tick + len(rows)
+            self._split_rows.append((first, rows))
+            self.size += sum([table.row_bytes + _BATCH_OVERHEAD // 2 for table, _ in rows])
+        if self.size >= self.room:
+            self.on_full()
+
+    def _flattened(
+        self, fields: Fields, values: Sequence[Any], leaves: list[Any], keys_seen: KeysSeen
+    ) -> tuple[_Table, list[Any]]:
+        """A row's table, and `leaves` with the row's own added."""
+        key: Key = [fields]
+        flatten(values, key, leaves)
+        return self._tables.get(tuple(key)) or self._new_table(fields.fields, key, keys_seen), leaves
 
     def extend(self, owners: int | np.ndarray, count: int, columns: Mapping[Field, Tree], keys_seen: KeysSeen) -> None:
         """Add `count` rows: the next ones of one episode, or one each for several. An owner below 0 is none."""
@@ -229,11 +260,9 @@ class Log:
     ) -> Iterable[Batch]:
         by_table: dict[_Table, tuple[list[int], list[list[Any]]]] = {}
         name = "" if field.name == "outputs" else field.name
+        fields = fields_of(field.agent, field.name, role=field.role)
         for position, value in enumerate(rows_of(name, column, len(ticks), "one for each environment")):
-            key: Key = [(field,)]
-            leaves: list[Any] = []
-            flatten((value,), key, leaves)
-            table = self._tables.get(tuple(key)) or self._new_table((field,), key, keys_seen)
+            table, leaves = self._flattened(fields, (value,), [], keys_seen)
             positions, rows = by_table.get(table) or by_table.setdefault(table, ([], []))
             positions.append(position)
             rows.append(leaves)
@@ -257,17 +286,22 @@ class Log:
 
     def wait_for_devices(self) -> None:
         """Another thread than the caller's has another CUDA stream, which would not wait for the copies made here."""
-        for device in {
-            leaf.device for batch in self._batches for leaf in batch.leaves if getattr(leaf, "is_cuda", False)
-        }:
+        leaves = (leaf for batch in self._batches for leaf in batch.leaves)
+        for device in {leaf.device for leaf in leaves if getattr(leaf, "is_cuda", False)}:
             sys.modules["torch"].cuda.synchronize(device)
 
     def take_block(self) -> Block:
         """Empty the log. The caller holds `lock` until it has queued the block."""
         batches, arrivals = _on_their_way_to_host(self._batches)
-        batches += [table.take() for table in list(self._tables.values()) if table.items]
+        tables = dict.fromkeys(list(self._tables.values()))
+        for first, rows in self._split_rows:
+            for tick, (table, leaves) in enumerate(rows, first):
+                table.items += *leaves, tick
+                tables[table] = None  # Its signature may have been forgotten meanwhile.
+        batches += [table.take() for table in tables if table.items]
         block = Block(batches, self._ended.copy(), self.size, arrivals)
         self._batches.clear()
+        self._split_rows.clear()
         self._ended.clear()
         self.size, self._appends, self.room = 0, 0, MIN_BLOCK_BYTES
         return block

@@ -34,11 +34,7 @@ class Pipeline:
     """
 
     def __init__(
-        self,
-        folder: DatabaseFolder,
-        description: FileDescription,
-        settings: Settings,
-        warn: Callable[[str], None],
+        self, folder: DatabaseFolder, description: FileDescription, settings: Settings, warn: Callable[[str], None]
     ) -> None:
         self.finished = self.interrupted = 0
         self.total_reward = 0.0
@@ -145,20 +141,17 @@ class Pipeline:
         self._shard = ShardWriter(self._folder.workspace())
 
     def _scratches(self) -> list[Scratch]:
-        return [
-            self._spill.scratch,
-            self._spill.wide.waiting,
-            *(one.scratch for one in (*self._unpublished, self._shard)),
-        ]
+        shards = *self._unpublished, self._shard
+        return [self._spill.scratch, self._spill.wide.waiting, *(shard.scratch for shard in shards)]
 
     def _tidy(self) -> None:
         for scratch in (scratches := self._scratches()):
             scratch.tidy()
+        errors = [scratch.error for scratch in scratches if scratch.error is not None]
         try:
-            with writing(self._folder.path):
-                for scratch in scratches if self.holds_too_much else ():
-                    if scratch.error is not None:
-                        raise scratch.error
+            if errors and self.holds_too_much:
+                with writing(self._folder.path):
+                    raise errors[0]
             self.failure = self._publish_error
         except Error as error:
             self.failure = error

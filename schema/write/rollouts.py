@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import Error
-from ..trees import Tree, map_leaves
+from ..trees import Tree, leaves_of, map_leaves, tuple_like
 from ..values import to_numpy
 from .episodes import DONE, PARTIAL, START, STEP, STOP, TERMINATED, TRUNCATED, after_step
 from .flatten import Sparse, rows_of
@@ -16,14 +16,7 @@ from .run_writer import RunWriter
 from .signature import Field
 from .vector_log import EVENTS
 
-_ROLES = {
-    "observation": "before",
-    "frame": "before",
-    "action": "step",
-    "reward": "step",
-    "info": "step",
-    "outputs": "step",
-}
+_BEFORE_THE_STEP = ("observation", "frame")
 
 
 def rollout_shape(terminated: Any) -> tuple[int, int]:
@@ -56,7 +49,7 @@ class Rollouts:
         self._ends = np.zeros(num_envs, np.uint8)  # Under next-step autoreset, how the last row ended its episodes.
 
     def add(self, steps: int, values: Mapping[str, Tree], terminated: Any, truncated: Any, final: Tree) -> None:
-        """Add a block, given the columns of `_ROLES`. A refusal changes nothing."""
+        """Add a block, given its columns by name. A refusal changes nothing."""
         shape = steps, self.num_envs
         if self.started and (values["reward"] is not None) != self._with_rewards:
             raise Error(
@@ -69,9 +62,11 @@ class Rollouts:
             )
         ends = _flags("terminated", terminated, shape) * np.uint8(TERMINATED)
         events, last_ends = self._events(ends | _flags("truncated", truncated, shape) * np.uint8(TRUNCATED))
-        columns = {Field("", name, role): _joined(name, values[name], shape) for name, role in _ROLES.items()}
-        if values["reward"] is None:
-            del columns[Field("", "reward", "step")]
+        columns = {
+            Field("", name, "before" if name in _BEFORE_THE_STEP else "step"): _joined(name, column, shape)
+            for name, column in values.items()
+            if name != "reward" or column is not None
+        }
         if self.autoreset == "same_step" and (done := (events & DONE != 0).reshape(-1)).any():
             columns[Field("", "observation", "done")] = Sparse(_joined("final_observation", final, shape), done)
             columns[Field("", "frame", "done")] = None
@@ -79,10 +74,8 @@ class Rollouts:
             events[0] |= self._mid_episode * np.uint8(PARTIAL)
         columns[EVENTS] = events.reshape(-1)
         # A piece at a time, so that what the log copies does not grow with the block.
-        sizes: list[int] = []
-        map_leaves(
-            lambda leaf: sizes.append(getattr(getattr(leaf, "values", leaf), "nbytes", 0)), tuple(columns.values())
-        )
+        leaves = leaves_of(tuple(columns.values()))
+        sizes = [getattr(leaf.values if isinstance(leaf, Sparse) else leaf, "nbytes", 0) for leaf in leaves]
         piece = max(1, steps * (MAX_BLOCK_BYTES // 4) // (sum(sizes) + 8 * events.size))
         pieces = [(start, min(steps, start + piece)) for start in range(0, steps, piece)]
         for start, stop in pieces if len(pieces) > 1 else ():  # Each is checked before any is added.
@@ -141,11 +134,9 @@ def _joined(name: str, column: Tree, shape: tuple[int, int], parents: tuple[int,
         return [column] * (shape[0] * shape[1])
     if isinstance(column, Mapping | tuple):
         fields = column.items() if isinstance(column, Mapping) else enumerate(column)
-        parts = {
-            key: _joined(f"{name}.{key}".removeprefix("outputs."), part, shape, (*parents, id(column)))
-            for key, part in fields
-        }
-        return parts if isinstance(column, Mapping) else getattr(column, "_make", tuple)(parts.values())
+        inside = (*parents, id(column))
+        parts = {key: _joined(f"{name}.{key}".removeprefix("outputs."), part, shape, inside) for key, part in fields}
+        return parts if isinstance(column, Mapping) else tuple_like(column, parts.values())
     if isinstance(column, list) and len(column) == shape[0]:
         if all(hasattr(step, "__array__") and not isinstance(step, np.ma.MaskedArray | Mapping) for step in column):
             steps = list(map(to_numpy, column))

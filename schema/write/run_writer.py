@@ -215,9 +215,8 @@ class RunWriter:
             finally:
                 if self._must_mark_complete and self._crash is None:
                     self.run["planned_episodes"] = self.finished
-                self._guarded(
-                    lambda: self._pipeline.publish(even_if_empty or self._must_mark_complete), even_after_crash=True
-                )
+                even_if_empty |= self._must_mark_complete
+                self._guarded(lambda: self._pipeline.publish(even_if_empty), even_after_crash=True)
                 self._must_mark_complete &= self._pipeline.failure is not None
         self._sigterm.remove()
         self._report()

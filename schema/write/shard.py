@@ -161,10 +161,9 @@ class ShardWriter:
         found = []
         for position, key in enumerate(keys):
             used[key] += 1
-            if (identity := (key, used[key], position in texts)) not in self._datasets:
-                self._datasets[identity] = Dataset(
-                    self._new_name(key), key.dtype, key.shape, self.scratch, position in texts
-                )
+            is_text = position in texts
+            if (identity := (key, used[key], is_text)) not in self._datasets:
+                self._datasets[identity] = Dataset(self._new_name(key), key.dtype, key.shape, self.scratch, is_text)
             found.append(self._datasets[identity])
         return found
 

@@ -13,6 +13,7 @@ from ..layout import TEXT_KINDS, Codec, is_wide
 NEGATIVE, LARGE = 1, 2
 OPTIONAL = "optional"  # The token before a value that only some rows have.
 INT64 = np.dtype("<i8")
+ENTRY = "entry"  # The role of an info that is no step's own: its one key belongs to the info before it.
 
 
 class Unstorable(NamedTuple):
@@ -90,7 +91,7 @@ def widened(forms: Iterable[Form]) -> np.dtype | None:
 class Field(NamedTuple):
     """A column of one agent. The only agent, and the episode itself, are named "".
 
-    `outputs` is a dict of the policy's outputs. For `role`, see `vector_log`.
+    `outputs` is a dict of the policy's outputs. For `role`, see `vector_log`, and `ENTRY`.
     """
 
     agent: str
@@ -130,7 +131,7 @@ class Signature:
         self.row_bytes = sum(leaf.nbytes for leaf in self.leaves) + INT64.itemsize
         types = [INT64 if leaf.is_wide else np.dtype(f"V{leaf.nbytes}") for leaf in self.leaves]
         self.record = np.dtype([("tick", INT64), *((str(i), own) for i, own in enumerate(types) if own.itemsize)])
-        self.has_steps = any(field.name == "info" for field in self.columns)  # Every step has an info.
+        self.has_steps = any(field[1:] == ("info", "") for field in self.columns)  # Every step has an info.
 
     def _add_leaves(self, path: tuple[Hashable, ...], form: Form) -> None:
         if form.kind == "array":

@@ -71,10 +71,6 @@ def specialised(tokens: Iterator[Any], count: int, row_bytes: int, **names: Any)
             visit(argument)
     except _Unusual:
         return None
-    parts = {
-        "arguments": ", ".join(arguments),
-        "checks": " and ".join(checks),
-        "leaves": "".join(f"{one}, " for one in leaves),
-    }
-    exec(_SOURCE.format(**parts, row_bytes=row_bytes), names)
+    parts = {"arguments": ", ".join(arguments), "checks": " and ".join(checks), "row_bytes": row_bytes}
+    exec(_SOURCE.format(**parts, leaves="".join(f"{one}, " for one in leaves)), names)
     return names.pop("add")

@@ -152,9 +152,8 @@ class Spill:
             self.segments.append(Segment(signature, block, owners[edges[:-1]], np.diff(edges), records, self.scratch))
         for (owner, leaf), rows in wide_rows.items():
             rows.sort(key=operator.itemgetter(0))
-            for number, (_, _, numbers, position) in enumerate(
-                rows, self.wide.add(owner, leaf, [row[1] for row in rows])
-            ):
+            first = self.wide.add(owner, leaf, [row[1] for row in rows])
+            for number, (_, _, numbers, position) in enumerate(rows, first):
                 numbers[position] = number
 
     def take(self, ids: np.ndarray) -> tuple[np.ndarray, list[Segment]]:

@@ -6,7 +6,6 @@ import enum
 import itertools
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -175,15 +174,13 @@ class Writer:
     def _add_columns(self, episode: OpenEpisode, columns: dict[str, Tree], reset_info: Any) -> None:
         """Check the number of rows in each column, and log them a piece at a time."""
         counted = "action" if columns["reward"] is None else "reward"
-        if counted == "reward" and (
-            not isinstance(reward := columns["reward"], Iterable) or getattr(reward, "ndim", 1) == 0
-        ):
-            raise Error(f"'reward' must have a row for each step, but is {reward!r:.80}.")
         if counted == "action":
             del columns["reward"]
             columns["action"] = map_leaves(_listed, columns["action"])
-        elif not _is_array(columns["reward"]):
-            columns["reward"] = list(map(as_reward, columns["reward"]))
+        elif not isinstance(reward := columns["reward"], Iterable) or getattr(reward, "ndim", 1) == 0:
+            raise Error(f"'reward' must have a row for each step, but is {reward!r:.80}.")
+        elif not _is_array(reward):
+            columns["reward"] = list(map(as_reward, reward))
         sized = (leaf for leaf in leaves_of(columns[counted]) if isinstance(leaf, Sized))
         lengths = [len(leaf) for leaf in sized if getattr(leaf, "ndim", None) != 0]
         if not (length := max(lengths, default=0)):
@@ -216,9 +213,7 @@ class Writer:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type[BaseException] | None, error: object, trace: object) -> None:
         if kind is None:
             self.close()
         elif self._run_writer.is_open:

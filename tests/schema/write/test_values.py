@@ -10,7 +10,7 @@ from hypothesis import example, given, strategies as st
 from hypothesis.extra import numpy as hnp
 
 import rollbook
-from support import Counter, Scripted, assert_same, data_warnings, write
+from support import Counter, Scripted, assert_same, blocks_of, data_warnings, write
 
 
 def record(db, *args, **kwargs):
@@ -285,3 +285,37 @@ def test_any_mixture_of_values_comes_back_in_python_and_in_sql(tmp_path_factory,
         for (got,), row in zip(found, [row for rows in episodes for row in rows], strict=True):
             got, want = scalars(got), scalars(plain(row))
             assert len(got) == len(want) and set(got) == set(want)
+
+
+@pytest.mark.parametrize("size", [None, 3000])
+def test_infos_with_many_optional_keys(db, monkeypatch, size):
+    """The log splits such infos by key. That must change neither a value nor a digest."""
+
+    def info(rng):
+        values = {
+            "number": [1, -2, 0.5, None][rng.integers(4)],
+            "text": "x" * rng.integers(100),
+            "image": rng.integers(256, size=(40, 40, 3), dtype=np.uint8),
+            "nested": {"a": 1.0, **({"b": [1] * rng.integers(3)} if rng.random() < 0.5 else {})},
+            **{f"k{i}": rng.random() for i in range(6)},
+        }
+        kept = [key for key in rng.permutation(list(values)).tolist() if rng.random() < (0.95 if key == "k0" else 0.5)]
+        return {"always": rng.random(), **{key: values[key] for key in kept}}
+
+    class Varied(Scripted):
+        def reset(self, *, seed=None, options=None):
+            rng = np.random.default_rng(seed)
+            self.infos = given_infos[seed] = [info(rng) for _ in self.observations]
+            if seed % 4 == 3:
+                self.infos[5], self.infos[9] = None, [1, 2]
+            return super().reset()
+
+    given_infos, options = {}, {"episodes": 12, "seed": 0, "num_envs": 3}
+    with blocks_of(size):
+        run = db.record(lambda: Varied([0] * 15), lambda _: 0, **options)
+    monkeypatch.setattr("rollbook.schema.write.log.SIGNATURES_BEFORE_SPLITTING", np.inf)
+    unsplit = db.record(lambda: Varied([0] * 15), lambda _: 0, **options)
+    assert [one._row["digest"] for one in run] == [one._row["digest"] for one in unsplit] and db.verify() == []
+    for episode in (episode for episode in run if episode.seed % 4 != 3):
+        for key in ("always", "k0", "k5", "number"):
+            assert episode[f"info.{key}"].tolist() == [one.get(key) for one in given_infos[episode.seed][1:]]
