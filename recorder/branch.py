@@ -25,14 +25,13 @@ from .branch_job import BranchWork
 from .envs import environments
 from .envs.describe import describe_env, env_modules, kwargs_to_remake, setting_of
 from .envs.scenes import check_has_scene
-from .envs.training_env import mask_wrappers, stored_wrappers, warn_if_trained_otherwise
+from .envs.training_env import mask_wrappers, warn_if_trained_otherwise
 from .options import check_scene, episodes_with_frames
 from .policies.dispatch import check_policy
 from .policies.identity import describe_policy
 from .policies.interface import Policy
 from .replay import (
     Diverged,
-    EnvSource,
     ReplayEnv,
     check_seed_is_known,
     cure_for_divergence,
@@ -58,11 +57,11 @@ def branch(
     name: str | None,
     tags: Mapping[str, Any] | None,
     frames: bool | int,
-    scene: bool | None = None,
+    scene: bool | None,
     progress: bool | None,
-    checkpoint: str | os.PathLike[str] | None = None,
-    num_envs: int = 1,
-    workers: int = 1,
+    checkpoint: str | os.PathLike[str] | None,
+    num_envs: int,
+    workers: int,
 ) -> RunDescription:
     """Record a branch, as `Database.branch` describes, and return its description."""
     steps = check_branch_point(parent, step)
@@ -78,15 +77,16 @@ def branch(
         origin.update({"step": None, "steps": steps, "repeats": episodes})
     if num_envs > 1 and env is not None and environments.is_instance(env):
         raise Error("num_envs needs an id or a function that makes an environment, not a single instance.")
-    source = _env_to_play_on(before) if env is None else EnvSource(env, None, stored_wrappers(before))
-    if (masks := mask_wrappers(policy)) and masks[0] not in source.wrappers:
-        source = source._replace(wrappers=[*source.wrappers, *masks])
+    source = stored_env(before, env, mask_wrappers(policy))
+    if env is None and before["env_spec"] is None and all(one["name"] != "TimeLimit" for one in before["wrappers"]):
+        # A vector's or a writer's run lists no `TimeLimit`, though its environment has one.
+        source.kwargs["max_episode_steps"] = before["env_kwargs"].get("max_episode_steps")
     with global_generators_restored(), sigterm_as_interrupt(), ReplayEnv(source, with_frames > 0) as replay_env:
-        check_policy(policy, setting_of([replay_env.get()], num_envs))
-        warn_if_trained_otherwise(policy, replay_env.get())
+        check_policy(policy, setting_of([made := replay_env.get()], num_envs))
+        warn_if_trained_otherwise(policy, made)
         if check_scene(scene):
-            check_has_scene(replay_env.get())
-        env_description = describe_env(replay_env.get(), None)
+            check_has_scene(made)
+        env_description = describe_env(made, None)
         if env is None:
             env_description["env_kwargs"] = before["env_kwargs"]
         run = describe_run(
@@ -97,7 +97,7 @@ def branch(
             max_steps=before["max_steps"],
             seed=seed,
             planned_episodes=count,
-            modules=env_modules(replay_env.get()),
+            modules=env_modules(made),
             parent=origin,
             **env_description,
         )
@@ -105,7 +105,6 @@ def branch(
         if (options := stored_options_of(before, parent.index)) is not None:
             run["reset_options"] = options
         create_run(catalog.folder, run, None)
-        source = source._replace(env=environments.resolve_id(source.env))
         work = BranchWork(parent, source, policy, action, num_envs, with_frames, scene)
         play = functools.partial(work.run, [replay_env] if workers == 1 else [])
         job = Job(run["id"], range(count), functools.partial(open_writer, catalog, run), play, num_envs)
@@ -148,15 +147,6 @@ def _annotate(catalog: Catalog, run: Snapshot) -> None:
     if "steps" in (parent := run.description["parent"]):
         steps = np.array(parent["steps"])[run.numbers // parent["repeats"]]
         annotate_run(catalog, run.id, run.numbers, branch_step=steps)
-
-
-def _env_to_play_on(run: RunDescription) -> EnvSource:
-    """The run's environment. A vector's or a writer's run lists no `TimeLimit`, though its environment has one."""
-    source = stored_env(run)
-    assert source.kwargs is not None
-    if run["env_spec"] is None and all(wrapper["name"] != "TimeLimit" for wrapper in run["wrappers"]):
-        source.kwargs["max_episode_steps"] = run["env_kwargs"].get("max_episode_steps")
-    return source
 
 
 def _warn_of_another_env(before: RunDescription, now: EnvDescription) -> None:

@@ -76,7 +76,6 @@ def _infer_steps(paths: list[Path]) -> list[int] | None:
     split = [re.split("([0-9]+)", str(path)) for path in paths]
     if len({tuple(pieces[::2]) for pieces in split}) != 1:
         return None
-    varying = {
-        column for column in zip(*(map(int, pieces[1::2]) for pieces in split), strict=True) if len({*column}) > 1
-    }
+    columns = zip(*(map(int, pieces[1::2]) for pieces in split), strict=True)
+    varying = {column for column in columns if len(set(column)) > 1}
     return list(varying.pop()) if len(varying) == 1 else None

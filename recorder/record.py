@@ -1,7 +1,6 @@
 """`Database.record`: checks the request, creates the run, and records it in this process or in workers."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,25 +30,25 @@ def record(catalog: Catalog, env: Any, policy: Policy, options: RecordOptions) -
     check_new_name(catalog.folder, None if options.joins else options.name)
     check_policy(policy)
     with Recording(catalog, env, options) as recording:
-        run = recording.start(policy, options.name, options.checkpoint, options.sweep, options.checkpoint_step)
+        run = recording.start(policy, options)
         for error in recording.finish().values():
             raise error
     return run
 
 
 class Recording(contextlib.ExitStack):
-    """Records one or more runs in the same environment, with the same options and one progress bar.
+    """Records one or more runs, with the same workers and one progress bar.
 
     Use it as a context manager: call `start` for each run, and then `finish`.
     """
 
-    def __init__(self, catalog: Catalog, env: Any, options: RecordOptions, runs: int = 1) -> None:
+    def __init__(self, catalog: Catalog, env: Any, options: RecordOptions) -> None:
         super().__init__()
         self._catalog = catalog
         self.training_env = TrainingEnv(env, options.env_kwargs)
         self.stored = RunsByName(catalog)
         self._options = options
-        self._runs_left = runs
+        self.runs_to_follow = 0  # After the one that is started next.
         self._episodes_planned = self._episodes_in_last_run = 0
         self._unfinished: dict[str, RunPlan] = {}
         self._bar_shown = False
@@ -61,49 +60,41 @@ class Recording(contextlib.ExitStack):
         with self._open_envs(self.training_env.given, 1):
             pass
 
-    def start(
-        self,
-        policy: Policy,
-        name: str | None,
-        checkpoint: str | os.PathLike[str] | None,
-        sweep: str | None = None,
-        checkpoint_step: int | None = None,
-    ) -> RunDescription:
+    def start(self, policy: Policy, options: RecordOptions) -> RunDescription:
         """Start a run. Without workers, it is recorded before this returns, and its error is raised here."""
-        options, env = self._options, self.training_env.for_policy(policy)
+        self._options, env = options, self.training_env.for_policy(policy)
         count = options.num_envs if options.joins else min(options.num_envs, options.episodes)
         with contextlib.ExitStack() as opened:
             envs = opened.enter_context(self._open_envs(env, count if options.in_process else 1))
             check_policy(policy, setting_of(envs, options.num_envs))
             run = describe_run(
-                name=name,
+                name=options.name,
                 tags=options.tags,
                 gamma=options.gamma,
                 labels=options.labels,
                 seed=options.seed,
                 max_steps=options.max_steps,
-                sweep=sweep,
-                checkpoint_step=checkpoint_step,
+                sweep=options.sweep,
+                checkpoint_step=options.checkpoint_step,
                 modules=env_modules(envs[0]),
                 **describe_env(envs[0], options.env_kwargs),
             )
-            run.update(describe_policy(policy, checkpoint))  # type: ignore[typeddict-item]
+            run.update(describe_policy(policy, options.checkpoint))  # type: ignore[typeddict-item]
             if options.seeds is not None:
                 run["seeds"] = options.seeds
             if options.reset_options is not None:
                 run["reset_options"] = options.reset_options
-            plan = plan_run(self._catalog, run, self.stored.find(name) if options.joins else None, options)
-            self._runs_left -= 1
+            plan = plan_run(self._catalog, run, self.stored.find(options.name) if options.joins else None, options)
             self._episodes_planned += len(plan.numbers)
             self._episodes_in_last_run = len(plan.numbers)
             self._unfinished[plan.run["id"]] = plan
             try:
-                self._show_bar(sweep or plan.run["name"])
+                self._show_bar(options.sweep or plan.run["name"])
                 job = record_job(self._catalog, plan, env, envs, policy, options)
                 if not options.in_process:
                     opened.close()  # The workers make their own, and a simulator may hold a GPU.
                 if plan.numbers:
-                    self._runner.submit(job, self._runs_left * len(plan.numbers))
+                    self._runner.submit(job, self.runs_to_follow * len(plan.numbers))
             except Exception as error:
                 if options.in_process or isinstance(error, Error):  # Otherwise some of its tasks may be running.
                     self._handle_failure(self._unfinished.pop(plan.run["id"]), error)
@@ -111,10 +102,6 @@ class Recording(contextlib.ExitStack):
             if options.in_process or not plan.numbers:
                 del self._unfinished[plan.run["id"]]
         return plan.run
-
-    def skip(self) -> None:
-        """Take a run that will not be started out of the progress bar's total."""
-        self._runs_left = max(0, self._runs_left - 1)
 
     def finish(self) -> dict[str, BaseException]:
         """Wait for the workers. Returns the error of each run that failed in one, by its id."""
@@ -150,7 +137,7 @@ class Recording(contextlib.ExitStack):
         def status() -> tuple[int, int, str]:
             done = self._runner.progress()
             mean = f", mean return {done.total_reward / done.episodes:.4g}" if done.episodes else ""
-            total = self._episodes_planned + self._runs_left * self._episodes_in_last_run
+            total = self._episodes_planned + self.runs_to_follow * self._episodes_in_last_run
             return done.episodes, total, f"episodes, {done.steps:,} steps{mean}"
 
         if not self._bar_shown:

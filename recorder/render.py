@@ -15,12 +15,10 @@ from .additions import Episodes, add_visuals, episodes_at, lacking_visuals
 from .envs.describe import adapter_for
 from .envs.env_scene import rendering_changes_physics
 from .envs.plain_envs import PlainEnvs
-from .envs.training_env import stored_wrappers
 from .loop import run_loop
 from .policies.turns import Turn
 from .replay import (
     Diverged,
-    EnvSource,
     ReplayEnv,
     ReplayPlay,
     ReplaySeat,
@@ -45,7 +43,7 @@ def render(
     progress: bool | None,
 ) -> None:
     """Add frames, as `Database.render` describes."""
-    if env_kwargs is not None and not isinstance(env_kwargs, Mapping):
+    if not isinstance(env_kwargs, Mapping | None):
         raise Error(f"env_kwargs must be a dict, not {env_kwargs!r:.80}.")
     may_differ = bool(env_kwargs) or env is not None  # It may be another camera.
     wanted = lacking_visuals(catalog, episodes, "render", "frame", overwrite, warns=may_differ)
@@ -56,8 +54,8 @@ def render(
 
 
 def _replay_all(env: Any, kwargs: dict[str, Any], run: Run, writer: RunWriter, numbers: Sequence[int]) -> None:
-    source = stored_env(writer.run) if env is None else EnvSource(env, {}, stored_wrappers(writer.run))
-    source = source._replace(kwargs=(source.kwargs or {}) | kwargs)
+    source = stored_env(writer.run, env)
+    source.kwargs.update(kwargs)
     with ReplayEnv(source, frames=True) as replay_env:
         for count, episode in enumerate(episodes_at(run, numbers)):
             try:

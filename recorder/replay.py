@@ -14,8 +14,8 @@ from ..schema.write.flatten import snapshot
 from ..schema.write.log import Log
 from .envs import environments
 from .envs.describe import kwargs_to_remake
-from .envs.environments import EnvKind, kind_of
-from .envs.training_env import with_missing, with_stored_wrappers
+from .envs.environments import EnvKind, Wrapped, kind_of
+from .envs.training_env import stored_wrappers
 from .envs.zoo_wrappers import Wrappers
 from .seats import LoggedSeat, Play
 from .stored import StoredTrack
@@ -33,16 +33,18 @@ class EnvSource(NamedTuple):
     """An environment in any form that `record` accepts, and the arguments to make it with."""
 
     env: Any
-    kwargs: dict[str, Any] | None
-    wrappers: Wrappers = ()  # Those of the RL Zoo to add, unless it has them.
+    kwargs: dict[str, Any]
 
 
-def stored_env(run: RunDescription) -> EnvSource:
-    """The environment that a run was recorded in, from its description."""
+def stored_env(run: RunDescription, given: Any = None, more: Wrappers = ()) -> EnvSource:
+    """The environment that a run was recorded in, or the `given` one, in the run's RL Zoo wrappers and `more`."""
+    wrappers = [*stored_wrappers(run), *(wrapper for wrapper in more if wrapper not in stored_wrappers(run))]
+    if given is not None:
+        return EnvSource(Wrapped(environments.resolve_id(given), wrappers), {})
     # Only a registered id is accepted. "module:Name-v0" would import a module, and the database may be untrusted.
     if not environments.is_registered(run["env"]):
         raise Error(f"the run {run['name']!r} was recorded in {run['env']!r}, which is no Gymnasium id here. Pass env.")
-    return EnvSource(with_stored_wrappers(run), kwargs_to_remake(run))
+    return EnvSource(Wrapped(environments.resolve_id(run["env"]), wrappers), kwargs_to_remake(run))
 
 
 def check_seed_is_known(episode: Episode) -> None:
@@ -64,19 +66,17 @@ class ReplayEnv(contextlib.ExitStack):
 
     def __init__(self, source: EnvSource, frames: bool) -> None:
         super().__init__()
-        self._source = source
-        self._frames = frames
+        self._source, self._frames = source, frames
         self._env: Any = None
         self._used = False
 
     def get(self) -> Any:
         if self._env is None:
             self.close()
-            source, kwargs, wrappers = self._source
-            [env] = self.enter_context(environments.opened(source, kwargs, count=1, frames=self._frames))
+            [env] = self.enter_context(environments.opened(*self._source, count=1, frames=self._frames))
             if kind_of(env) is EnvKind.VECTOR:
                 raise Error("a replay plays one episode at a time. Pass a plain environment, not a vector.")
-            self._env, self._used = with_missing(env, wrappers), False
+            self._env, self._used = env, False
         return self._env
 
     def play(self, replay: Callable[[Any], None]) -> None:

@@ -45,16 +45,11 @@ def sweep(
         raise Error(f"{field!r} is both a tag and a field of the pattern, which becomes a tag. Rename one.")
 
     def start(run_name: str, checkpoint: Checkpoint, recording: Recording) -> RunDescription:
-        options.tags = {**shared_tags, **checkpoint.tags}
-        try:
-            check_checkpoint(checkpoint.path)
-            policy = load(checkpoint.path)
-        except Exception:
-            recording.skip()
-            raise
-        return recording.start(
-            policy, run_name, checkpoint.path, "/".join([name, *checkpoint.training]), checkpoint.step
-        )
+        check_checkpoint(checkpoint.path)
+        own = copy.copy(options)
+        own.name, own.tags, own.checkpoint = run_name, {**shared_tags, **checkpoint.tags}, checkpoint.path
+        own.sweep, own.checkpoint_step = "/".join([name, *checkpoint.training]), checkpoint.step
+        return recording.start(load(checkpoint.path), own)
 
     points = {key: _Point(str(one.path), functools.partial(start, key, one)) for key, one in found.items()}
     return _record_each(catalog, env, options, points, "sweep", "checkpoint")
@@ -70,10 +65,12 @@ def grid(
     for key in values.keys() & {*shared_tags, *shared_kwargs}:
         raise Error(f"{key!r} is a setting of the grid, so leave it out of tags and env_kwargs.")
 
-    def start(run_name: str, own: dict[str, Any], recording: Recording) -> RunDescription:
-        options.tags, options.env_kwargs = {**shared_tags, **as_json(own)}, {**shared_kwargs, **copy.deepcopy(own)}
-        recording.training_env = TrainingEnv(env, options.env_kwargs)
-        return recording.start(policy, run_name, options.checkpoint)
+    def start(run_name: str, settings: dict[str, Any], recording: Recording) -> RunDescription:
+        own = copy.copy(options)
+        own.name, own.tags = run_name, {**shared_tags, **as_json(settings)}
+        own.env_kwargs = {**shared_kwargs, **copy.deepcopy(settings)}
+        recording.training_env = TrainingEnv(env, own.env_kwargs)
+        return recording.start(policy, own)
 
     # A run's name spells its settings as they were first given, perhaps in another order, or 1 for 1.0.
     stored = {
@@ -109,9 +106,8 @@ def _checked_settings(settings: Any) -> dict[str, list[Any]]:
     for key, values in settings.items():
         if not isinstance(key, str) or isinstance(values, str | Mapping) or not isinstance(values, Iterable):
             raise Error(f"the setting {key!r} needs a name and a list of values, not {values!r:.80}.")
-        found[key] = [
-            one.item() if isinstance(one, np.generic) else one for one in itertools.islice(values, _MAX_RUNS + 1)
-        ]
+        listed = itertools.islice(values, _MAX_RUNS + 1)
+        found[key] = [one.item() if isinstance(one, np.generic) else one for one in listed]
         if not 0 < len(found[key]) == len(set(map(_text, found[key]))):
             raise Error(f"the setting {key!r} needs at least one value, and none twice. It has {found[key]!r:.80}.")
     if math.prod(map(len, found.values())) > _MAX_RUNS:
@@ -132,13 +128,14 @@ def _record_each(
         check_new_name(catalog.folder, None if options.joins else run_name)
     runs: dict[str, RunDescription] = {}
     errors: dict[str, BaseException] = {}
-    with Recording(catalog, env, options, len(points)) as recording:
+    with Recording(catalog, env, options) as recording:
         if not options.has_seeds:
             stored = filter(None, map(recording.stored.find, points if options.resume else ()))
             options.use_seeds_of(next((run.description for run in stored), None))
         if kind == "sweep":  # Its runs share one environment.
             recording.check_env()
-        for run_name, point in points.items():
+        for position, (run_name, point) in enumerate(points.items(), 1):
+            recording.runs_to_follow = len(points) - position
             try:
                 runs[run_name] = point.start(recording)
             except Exception as error:

@@ -40,7 +40,7 @@ def record_job(
     else:
         sent = copy.copy(options)
         sent.executor = sent.constants = sent.seeds = sent.reset_options = None  # A task reads them from the run.
-        registry = _pickled_registry() if callable(env) else []
+        registry = _pickled_registry() if callable(env.env if isinstance(env, environments.Wrapped) else env) else []
         work = functools.partial(_record_in_worker, environments.resolve_id(env), registry, policy, sent)
     writer = functools.partial(open_writer, catalog, plan.run, options.flush_every, options.with_frames)
     setting = setting_of(envs, options.num_envs)

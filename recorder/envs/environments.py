@@ -1,20 +1,19 @@
 """Turns the `env` argument (an id, a spec, a function or an instance) into checked environments."""
 
 import contextlib
-import dataclasses
 import enum
 import importlib
 import importlib.util
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator, parse_env_id
 
 from ...schema.errors import Error, missing_extra, naming_extras, suggest
-from .layers import comes_from, env_name, render_mode_problem, unwrap
+from .layers import comes_from, env_name, layers_of, render_mode_problem, unwrap
 from .simulators.recognise import simulator_class
-from .zoo_wrappers import ZooWrappers
+from .zoo_wrappers import Wrappers, ZooWrappers, is_applied
 
 # The extra of rollbook that installs what each family of environments needs.
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
@@ -29,6 +28,13 @@ class EnvKind(enum.Enum):
     TURN_BASED = enum.auto()  # pettingzoo.AECEnv
 
 
+class Wrapped(NamedTuple):
+    """An `env` in any other form, and wrappers of the RL Zoo. A single agent's gets those that it lacks."""
+
+    env: Any
+    wrappers: Wrappers
+
+
 def kind_of(env: Any) -> EnvKind:
     """An environment's API. PettingZoo's are recognised by their attributes, so that it need not be imported."""
     if simulator_class(env) is not None:
@@ -40,6 +46,7 @@ def kind_of(env: Any) -> EnvKind:
 
 def is_instance(env: Any) -> bool:
     """Whether `env` is an environment, as opposed to an id, spec, class or function that makes one."""
+    env = env.env if isinstance(env, Wrapped) else env
     return not (isinstance(env, str | EnvSpec | type) or (callable(env) and not hasattr(env, "step")))
 
 
@@ -52,6 +59,8 @@ def is_registered(name: str | None) -> bool:
 
 def resolve_id(env: Any) -> Any:
     """Replace an id with its spec, for a process that lacks this one's registrations. Other values pass through."""
+    if isinstance(env, Wrapped):
+        return env._replace(env=resolve_id(env.env))
     return _find_spec(env) if isinstance(env, str) else env
 
 
@@ -60,7 +69,7 @@ def opened(env: Any, env_kwargs: Mapping[str, Any] | None, count: int, frames: b
     """Yield `count` environments, or one array simulator. Those made here are closed on exit; the user's stays open."""
     if env_kwargs is not None and not isinstance(env_kwargs, Mapping):
         raise Error(f"env_kwargs must be a dict, not {env_kwargs!r:.80}.")
-    kwargs = dict(env_kwargs or {})
+    kwargs, (env, wrappers) = dict(env_kwargs or {}), env if isinstance(env, Wrapped) else (env, ())
     with contextlib.ExitStack() as closing:
         if not is_instance(env):
             envs: list[Any] = []
@@ -78,7 +87,8 @@ def opened(env: Any, env_kwargs: Mapping[str, Any] | None, count: int, frames: b
         else:
             check_env(env, frames)
             envs = [env]
-        yield envs
+        missing = [wrapper for wrapper in wrappers if not is_applied(wrapper, layers_of(envs[0]))]
+        yield [ZooWrappers(one, missing) for one in envs] if missing and kind_of(envs[0]) is EnvKind.SINGLE else envs
 
 
 def check_env(env: Any, frames: bool) -> None:
@@ -116,11 +126,7 @@ def _make(env: str | EnvSpec, kwargs: dict[str, Any], frames: bool) -> Any:
             if isinstance(modes, dict) and "rgb_array" not in modes.get("render_modes", ()):
                 raise Error(f"{spec.id} cannot render 'rgb_array' frames. Record it without frames.")
             kwargs = {"render_mode": "rgb_array"} | kwargs
-        if not (wrappers := spec.additional_wrappers) or wrappers[-1].name != ZooWrappers.__name__:
-            return gymnasium.make(spec, **kwargs)
-        # `make` would take ours for one that the entry point has applied, if that applies any.
-        inner = gymnasium.make(dataclasses.replace(spec, additional_wrappers=wrappers[:-1]), **kwargs)
-        return ZooWrappers(inner, **wrappers[-1].kwargs or {})
+        return gymnasium.make(spec, **kwargs)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         for package, extra in _EXTRAS.items():
             if entry_point.startswith(package):

@@ -2,10 +2,10 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from gymnasium.envs.registration import EnvSpec, WrapperSpec
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers import TimeLimit
 
 from ...schema.description import as_json
@@ -13,7 +13,7 @@ from ...schema.errors import Error, listing, warn
 from ...schema.records import RunDescription
 from ..policies.interface import BatchedPolicy, EnvSettings
 from . import environments
-from .environments import EnvKind, kind_of
+from .environments import EnvKind, Wrapped, kind_of
 from .layers import layers_of
 from .zoo_wrappers import Wrappers, ZooWrappers, applied_by_rollbook, is_applied, is_known, is_same
 
@@ -39,20 +39,15 @@ class TrainingEnv:
         if isinstance(self.given, str | EnvSpec):
             return self._as_in_training(environments.resolve_id(self.given), settings, masks)
         known = [wrapper for wrapper in settings.wrappers if is_known(wrapper.name)]
-        if not (known or masks) or kind_of(self._layers[-1]) is not EnvKind.SINGLE:  # Its sub-environments are hidden.
-            return self.given
-        if lacking := [wrapper.name for wrapper in known if not is_applied(wrapper, self._layers)]:
+        lacking = [wrapper.name for wrapper in known if not is_applied(wrapper, self._layers)]
+        if lacking and kind_of(self._layers[-1]) is EnvKind.SINGLE:  # Otherwise its sub-environments are hidden.
             raise Error(
                 f"the agent was trained in an environment wrapped in {listing(lacking)}, which this one lacks. "
                 "Wrap it so, or pass its id as env, to which rollbook applies the agent's settings."
             )
-        if not masks or kind_of(self._layers[0]) is not EnvKind.SINGLE:
-            return self.given
-        if environments.is_instance(self.given):
-            return ZooWrappers(self.given, masks)
-        return functools.partial(_make_wrapped, self.given, masks)
+        return Wrapped(self.given, masks)
 
-    def _as_in_training(self, spec: EnvSpec, settings: EnvSettings, masks: Wrappers) -> EnvSpec:
+    def _as_in_training(self, spec: EnvSpec, settings: EnvSettings, masks: Wrappers) -> Any:
         """The caller's `env_kwargs` are passed when it is made, so they win."""
         kwargs = {key: value for key, value in settings.env_kwargs.items() if key != "render_mode"}
         limit = kwargs.pop("max_episode_steps", spec.max_episode_steps)  # `make` takes it, and not the environment.
@@ -73,7 +68,7 @@ class TrainingEnv:
                 f"the agent was trained in {settings.env_id!r}, and this is {spec.id!r}. Atari's ids differ "
                 "in frame skip and sticky actions, which change the score. Give the first to match training."
             )
-        return _with_wrappers(spec, [*map(list, missing), *masks] if is_single else [])
+        return Wrapped(spec, [*map(list, missing), *masks])
 
 
 def _settings_of(policy: object) -> EnvSettings | None:
@@ -114,27 +109,7 @@ def _names(kwargs: Mapping[str, Any]) -> list[str]:
     return [f"{key}={value!r}" for key, value in kwargs.items()]
 
 
-def with_stored_wrappers(run: RunDescription) -> EnvSpec:
-    """A run's registered environment, with the wrappers that `TrainingEnv` gave it."""
-    return _with_wrappers(environments.resolve_id(run["env"]), stored_wrappers(run))
-
-
 def stored_wrappers(run: RunDescription) -> Wrappers:
     """The wrappers that `TrainingEnv` gave a run."""
     stored = [layer["kwargs"]["wrappers"] for layer in run["wrappers"] if layer["name"] == ZooWrappers.__name__]
     return [wrapper for listed in stored for wrapper in listed]
-
-
-def with_missing(env: Any, wrappers: Wrappers) -> Any:
-    """An environment in those of these wrappers that it does not have already. They apply only to a single agent's."""
-    missing = [wrapper for wrapper in wrappers if not is_applied(wrapper, layers_of(env))]
-    return ZooWrappers(env, missing) if missing and kind_of(env) is EnvKind.SINGLE else env
-
-
-def _with_wrappers(spec: EnvSpec, wrappers: Wrappers) -> EnvSpec:
-    added = WrapperSpec("ZooWrappers", f"{ZooWrappers.__module__}:ZooWrappers", {"wrappers": wrappers})
-    return dataclasses.replace(spec, additional_wrappers=(*spec.additional_wrappers, added)) if wrappers else spec
-
-
-def _make_wrapped(make: Callable[..., Any], wrappers: Wrappers, /, **kwargs: Any) -> ZooWrappers:
-    return ZooWrappers(make(**kwargs), wrappers)

@@ -155,12 +155,10 @@ class SeatTurn(Turn):
                 self._decide_together(self._log, actions, outputs)
                 return
             why = "a batched policy returns one for each observation"
-            rows = zip(
-                seats, rows_of("action", actions, len(seats), why), rows_of("", outputs, len(seats), why), strict=True
-            )
+            by_row, own_rows = rows_of("action", actions, len(seats), why), rows_of("", outputs, len(seats), why)
         except Error as error:
             raise seats[0].error_at_step(error) from None
-        for seat, action, own in rows:
+        for seat, action, own in zip(seats, by_row, own_rows, strict=True):
             if isinstance(action, Decision):
                 seat.decide(*off_the_gpu(action.action, action.outputs))
             else:

@@ -42,9 +42,7 @@ class RecordedSimulator(Recorded):
         simulator = open_simulator(env, session.autoreset, with_frames=False)
         log = None
         if session.writer is not None:
-            log = SimulatorLog(
-                simulator, session.writer, session.with_frames, subset=session.subset, scene=session.scene
-            )
+            log = SimulatorLog(simulator, session.writer, session.with_frames, None, session.subset, session.scene)
             session.interrupt = log.interrupt
         vars(self).update(env=env, _session=session, _simulator=simulator, _log=log, _state=_State())
 

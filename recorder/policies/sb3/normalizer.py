@@ -41,10 +41,10 @@ class Normalizer:
 
     def apply(self, key: PartKey, batch: Any) -> Any:
         """Normalise an array, or a tensor whose gradient is wanted."""
-        if isinstance(batch, torch.Tensor):
-            mean, variance = map(batch.new_tensor, self.moments[key])
-            return ((batch - mean) / (variance + self._epsilon).sqrt()).clamp(-self._clip, self._clip)
         mean, variance = self.moments[key]
+        if isinstance(batch, torch.Tensor):
+            scaled = (batch - batch.new_tensor(mean)) / (batch.new_tensor(variance) + self._epsilon).sqrt()
+            return scaled.clamp(-self._clip, self._clip)
         return np.clip((batch - mean) / np.sqrt(variance + self._epsilon), -self._clip, self._clip).astype(np.float32)
 
     def frame_stack_for(self, archive: Archive) -> int | None:

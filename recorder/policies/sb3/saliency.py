@@ -39,9 +39,8 @@ class Saliency:
         def decide(varied: Any) -> dict[str, Any]:
             count = len(next(iter(varied.values())))
             inputs = self._preprocessor.differentiable(varied, observation, memory)
-            action, outputs = self._greedy.run(
-                inputs, Rows(), [dict(memory) for _ in range(count)], [action_mask] * count
-            )
+            memories = [dict(memory) for _ in range(count)]
+            action, outputs = self._greedy.run(inputs, Rows(), memories, [action_mask] * count)
             return outputs | {"action": action}
 
         floats = {key: observation[key].astype(np.float32) for key in self._preprocessor.box_keys}
