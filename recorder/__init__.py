@@ -1,4 +1,4 @@
-"""Runs policies in environments: record, sweep, derive, render, and the stepping loop that they share.
+"""Runs policies in environments (record, sweep, derive, render, branch), and copies or adds to stored episodes.
 
 It may import `schema`. `rollbook` exports what is public here, and the modules are internal.
 """

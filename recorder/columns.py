@@ -85,10 +85,8 @@ def _check_nothing_is_lost(run: Snapshot, new: FileDescription, numbers: Sequenc
     old = next(file for file in run.files if file.kind == "derived" and file.description["name"] == new["name"])
     is_other = policy_identity(old.description) != policy_identity(new)
     if not overwrite and (is_other or np.isin(numbers, having).any()):
-        raise Error(
-            f"{has}{', from another function' * is_other}. Choose another name, or replace it with overwrite=True "
-            "(--overwrite)."
-        )
+        has += ", from another function" if is_other else ""
+        raise Error(f"{has}. Choose another name, or replace it with overwrite=True (--overwrite).")
 
 
 def _compute(

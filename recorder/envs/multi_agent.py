@@ -107,7 +107,8 @@ class ParallelAdapter(_MultiAgentAdapter):
             if key in acted or goes_on or np.any(as_reward(rewards.get(key, 0))):
                 ending = None if goes_on else (terminations.get(key), truncations.get(key) or at_limit)
                 seat = self._observe(key, observations.get(key), rewards.get(key, 0), infos.get(key), ending)
-                acting += [seat] * goes_on
+                if goes_on:
+                    acting.append(seat)
         # An agent may still be rewarded after it is done. That reward is added to its last step.
         for key in self._done.intersection(rewards).difference(acted, live, new_with_reward):
             self._seats[key].add_reward(rewards[key])

@@ -80,7 +80,9 @@ class SimulatorLog:
             self._returned(observation, "started")
         before = self.masks.copy()
         self._find_masks(observation, info)
-        for agent, masks in self.masks.items() if not (rows.all() or self.may_observe_again) else ():
+        if rows.all() or self.may_observe_again:
+            return
+        for agent, masks in self.masks.items():  # The rows that were not reset keep their masks.
             if masks is not None or before[agent] is not None:
                 choices = to_host(before[agent]), to_host(masks)
                 self.masks[agent] = [rows_at(choices[is_new], index) for index, is_new in enumerate(rows.tolist())]

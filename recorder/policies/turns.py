@@ -141,7 +141,9 @@ class SeatTurn(Turn):
         return self.seats[0].rng
 
     def require(self, holds: Array, problem: str) -> None:
-        for seat, row in () if holds.all() else zip(self.seats, holds, strict=True):
+        if holds.all():
+            return
+        for seat, row in zip(self.seats, holds, strict=True):
             if not seat.is_idle and not row.all():
                 raise seat.error_at_step(problem)
 

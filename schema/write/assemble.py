@@ -13,7 +13,7 @@ import xxhash
 from ..layout import EPISODE_ROW, NO_RETURN, PLAN_SECONDS, TRACK_ROW, VISUALS
 from ..read.shard import ranges
 from .gather import Records, Window
-from .layouts import Plan, Planner
+from .layouts import Plan
 from .log import Ending
 from .shard import ShardWriter
 from .signature import Leaf, Signature
@@ -31,7 +31,7 @@ StoredRows = Callable[[np.ndarray, Sequence[str]], tuple[np.ndarray, np.ndarray]
 
 
 class Settings(NamedTuple):
-    planner: Planner
+    plan: Callable[[tuple[Signature, ...], bool], Plan]  # `plan_episode`, with the run's hints.
     gamma: float
     with_frames: int  # Episodes with a number below this keep their frames.
     stored: StoredRows | None
@@ -112,12 +112,12 @@ def _groups(
     for key in dict.fromkeys(keys):
         *own, with_frames = np.frombuffer(key, marked.dtype).tolist()
         used = tuple(signatures[kind] for kind in own)
-        identity = settings.planner.plan(used, bool(with_frames)).identity, with_frames
+        identity = settings.plan(used, bool(with_frames)).identity, with_frames
         by_layout.setdefault(identity, {}).update(dict.fromkeys(used))
         group_of_key[key] = positions.setdefault(identity, len(positions))
     group_of = np.fromiter(map(group_of_key.__getitem__, keys), np.intp, len(keys))
     members = np.split(group_of.argsort(kind="stable"), np.bincount(group_of).cumsum()[:-1])
-    plans = [settings.planner.plan(tuple(used), bool(with_frames)) for (_, with_frames), used in by_layout.items()]
+    plans = [settings.plan(tuple(used), bool(with_frames)) for (_, with_frames), used in by_layout.items()]
     return list(zip(plans, map(list, by_layout.values()), members, strict=True)), group_of
 
 
@@ -257,9 +257,10 @@ class _Builder:
             episodes[name] = rows[name]
         for name in ("terminated", "truncated"):
             tracks[name] = (rows[name] & ~rows["interrupted"])[:, None]
-        for position, episode_id in enumerate(rows["id"].tolist()) if endings else ():
-            for track, agent in zip(tracks[position], agents if episode_id in endings else (), strict=False):
-                track["terminated"], track["truncated"], reward = endings[episode_id].get(agent, Ending())
+        named = [(position, endings[id_]) for position, id_ in enumerate(rows["id"].tolist()) if id_ in endings]
+        for position, by_agent in named:
+            for track, agent in zip(tracks[position], agents, strict=True):
+                track["terminated"], track["truncated"], reward = by_agent.get(agent, Ending())
                 if not track["length"]:
                     track["total_reward"] = track["discounted_return"] = reward
         for position, nodes in enumerate(agents.values()):

@@ -1,6 +1,5 @@
 """Plans how an episode is stored, from the signatures of its rows alone: its layout, and what fills each array."""
 
-import functools
 import json
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Literal, NamedTuple
@@ -63,6 +62,8 @@ class Hints(NamedTuple):
 
 
 class _Planner:
+    """Makes the trees of columns, and collects the arrays that they refer to."""
+
     def __init__(self) -> None:
         self.keys: list[ArrayKey] = []
         self.sources: list[Source] = []
@@ -179,29 +180,21 @@ def _variants(found: Mapping[int, Value], widening: Widening) -> list[dict[int, 
     return variants
 
 
-class Planner:
-    """Plans for one run. `plan` takes an episode's signatures in order of first appearance."""
-
-    def __init__(self, hints: Hints) -> None:
-        self.hints = hints
-        self.plan = functools.lru_cache(maxsize=256)(self._plan)
-
-    def _plan(self, signatures: tuple[Signature, ...], with_frames: bool) -> Plan:
-        found: dict[str, dict[str, list[Value]]] = {}
-        visuals: dict[str, list[Value]] = {name: [] for name in VISUALS}
-        for position, signature in enumerate(signatures):
-            for field, (form, leaf) in signature.columns.items():
-                own = visuals if field.name in visuals else found.setdefault(field.agent, {})
-                own.setdefault(field.name, []).append(Value(position, form, leaf, field.role == ENTRY))
-        planner = _Planner()
-        agents = {agent: planner.track(agent, columns, self.hints) for agent, columns in found.items()}
-        digested, prefix = len(planner.keys), _identity(Layout((), {}, agents), planner.keys)
-        nodes = {
-            name: planner.column(("", name), own) for name, own in visuals.items() if with_frames or name != "frame"
-        }
-        layout = Layout((), {name: node for name, node in nodes.items() if node != ABSENT}, agents)
-        identity = _identity(layout, planner.keys) if layout.columns else prefix
-        return Plan(identity, layout, planner.keys, planner.sources, digested, prefix.encode())
+def plan_episode(hints: Hints, signatures: tuple[Signature, ...], with_frames: bool) -> Plan:
+    """The plan for an episode, from its signatures in order of first appearance."""
+    found: dict[str, dict[str, list[Value]]] = {}
+    visuals: dict[str, list[Value]] = {name: [] for name in VISUALS}
+    for position, signature in enumerate(signatures):
+        for field, (form, leaf) in signature.columns.items():
+            own = visuals if field.name in visuals else found.setdefault(field.agent, {})
+            own.setdefault(field.name, []).append(Value(position, form, leaf, field.role == ENTRY))
+    planner = _Planner()
+    agents = {agent: planner.track(agent, columns, hints) for agent, columns in found.items()}
+    digested, prefix = len(planner.keys), _identity(Layout((), {}, agents), planner.keys)
+    nodes = {name: planner.column(("", name), own) for name, own in visuals.items() if with_frames or name != "frame"}
+    layout = Layout((), {name: node for name, node in nodes.items() if node != ABSENT}, agents)
+    identity = _identity(layout, planner.keys) if layout.columns else prefix
+    return Plan(identity, layout, planner.keys, planner.sources, digested, prefix.encode())
 
 
 def plan_column(name: str, signatures: Sequence[Signature], widening: Widening) -> Plan:

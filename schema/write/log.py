@@ -329,7 +329,8 @@ class Log:
 
 def _on_their_way_to_host(batches: list[Batch]) -> tuple[list[Batch], list[Callable[[], None]]]:
     """Start to copy the arrays that lie on a GPU, with one copy for each leaf of a signature. Nothing waits."""
-    on_host, groups = [], {}  # type: list[Batch], dict[object, list[Batch]]
+    on_host: list[Batch] = []
+    groups: dict[object, list[Batch]] = {}
     for batch in batches:
         places = [
             None if type(leaf) in (np.ndarray, list, Later) else (type(leaf), str(leaf.device)) for leaf in batch.leaves

@@ -78,8 +78,9 @@ class Rollouts:
         sizes = [getattr(leaf.values if isinstance(leaf, Sparse) else leaf, "nbytes", 0) for leaf in leaves]
         piece = max(1, steps * (MAX_BLOCK_BYTES // 4) // (sum(sizes) + 8 * events.size))
         pieces = [(start, min(steps, start + piece)) for start in range(0, steps, piece)]
-        for start, stop in pieces if len(pieces) > 1 else ():  # Each is checked before any is added.
-            self._prepared(columns, start, stop)
+        if len(pieces) > 1:  # Each is checked before any is added.
+            for start, stop in pieces:
+                self._prepared(columns, start, stop)
         for start, stop in pieces:
             batches = self._prepared(columns, start, stop)
             try:

@@ -3,6 +3,7 @@
 import atexit
 import collections
 import contextlib
+import functools
 import operator
 import os
 import queue
@@ -24,7 +25,7 @@ from ..storage.folder import DatabaseFolder
 from .assemble import BATCH_BYTES, Settings, StoredRows
 from .checks import Checks
 from .episodes import Autoreset
-from .layouts import Hints, Planner
+from .layouts import Hints, plan_episode
 from .log import Log
 from .pipeline import Pipeline
 from .vector_log import VectorLog
@@ -99,8 +100,9 @@ class RunWriter:
         labels = self.run["labels"] if description["kind"] == "episodes" else {}
         taken = BUILT_IN_COLUMNS - {"action", "reward"} if description["kind"] == "derived" else BUILT_IN_COLUMNS
         self.log = Log(Checks(labels, self.warn, taken=taken), self._hand_over)
-        planner = Planner(Hints(self.log.raggedness, unrounded_actions="parent" in self.run and stored is None))
-        settings = Settings(planner, self.run["gamma"], with_frames, stored)
+        hints = Hints(self.log.raggedness, unrounded_actions="parent" in self.run and stored is None)
+        plan = functools.lru_cache(maxsize=256)(functools.partial(plan_episode, hints))
+        settings = Settings(plan, self.run["gamma"], with_frames, stored)
         self._pipeline = Pipeline(folder, description, settings, self.warn)
         self._crash: BaseException | None = None
         self._stop_requested = self.is_forked = self._must_mark_complete = False

@@ -143,9 +143,11 @@ class Spill:
         for table in tables:
             if len(table.rows) and table.owners.min() < 0:
                 table = table.some(np.flatnonzero(table.owners >= 0))
-            for resolved in table.resolved() if len(table.rows) else ():
-                by_signature.setdefault(resolved.signature, []).append(resolved)
-        block, wide_rows = next(self._blocks), {}  # type: int, dict[tuple[int, Leaf], list[_WideRow]]
+            if len(table.rows):
+                for resolved in table.resolved():
+                    by_signature.setdefault(resolved.signature, []).append(resolved)
+        block = next(self._blocks)
+        wide_rows: dict[tuple[int, Leaf], list[_WideRow]] = {}
         for signature, group in by_signature.items():
             owners, records = _sorted_records(signature, group, wide_rows)
             edges = np.concatenate([[0], np.flatnonzero(owners[1:] != owners[:-1]) + 1, [len(owners)]])
@@ -161,7 +163,8 @@ class Spill:
 
         `ids` ascend, and a piece's `episode` is a position in them. The caller is then the last to use these rows.
         """
-        pieces, segments = [np.empty(0, PIECE)], []  # type: list[np.ndarray], list[Segment]
+        pieces = [np.empty(0, PIECE)]
+        segments: list[Segment] = []
         for segment in self.segments:
             low, high = ids.searchsorted((segment.owners[0], segment.owners[-1] + 1)).tolist()
             at = segment.owners.searchsorted(ids[low:high])

@@ -199,7 +199,8 @@ def _rows_between(
 
 def _events_of(tables: list[Table], size: int) -> tuple[np.ndarray, dict[Field, np.ndarray]]:
     """Each cell's events, and its other fields of that role."""
-    events, others = np.zeros(size, np.uint8), {}  # type: np.ndarray, dict[Field, np.ndarray]
+    events = np.zeros(size, np.uint8)
+    others: dict[Field, np.ndarray] = {}
     for table in tables:
         own = np.zeros(len(table.ticks), np.uint8)
         fields = {field: leaf for field, (_, leaf) in table.signature.columns.items() if field.role == "event"}
