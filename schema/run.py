@@ -160,7 +160,11 @@ class Run:
         return _unpickled_run, (self._catalog, self._id, self.name)
 
     def __repr__(self) -> str:
-        return f"<run {self.name!r}: {len(self):,} episodes{'' if self.complete else ', incomplete'}>"
+        try:
+            run = self._current_snapshot()
+        except NotFound:
+            return f"<run {self.name!r}: deleted>"
+        return f"<run {self.name!r}: {len(run.numbers):,} episodes{'' if run.complete else ', incomplete'}>"
 
     def _current_snapshot(self) -> Snapshot:
         return self._catalog.get(self._id)

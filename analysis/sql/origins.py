@@ -27,7 +27,7 @@ class Origin(NamedTuple):
     has_other_tables: bool  # Rows of the caller's own tables may be about any run.
 
 
-# DuckDB's relations and DataFrames take no attribute of ours, so these say where to look.
+# A relation or a DataFrame cannot carry a reference of ours, so these say where to look.
 _origins: dict[str, Origin] = {}  # By a relation's alias, which is random, and which `filter` and the like keep.
 _homes: dict[str, tuple[weakref.ref[Catalog], Path | str]] = {}  # By run id, the database that last queried it.
 _catalogs: weakref.WeakSet[Catalog] = weakref.WeakSet()
@@ -71,7 +71,8 @@ def runs_behind(relation: duckdb.DuckDBPyRelation) -> dict[str, Snapshot]:
 def runs_meant(rows: object, keys: Sequence[str], catalog: Catalog) -> list[str]:
     """The id of the run that each of these names or ids stands for in `rows`, even if runs were renamed since."""
     origin = _sole_origin(rows)
-    ids = {name: run.id for run, name in origin.runs} if origin else {}
+    shown = origin.runs if origin else ()
+    ids = {name: run.id for run, name in shown} | {run.id: run.id for run, _ in shown}
     others = [key for key in keys if key not in ids]
     for key, run in zip(others, catalog.find_each(others) if others else (), strict=True):
         if catalog.queried_as.get(key, set()) - {run.id}:
