@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...schema.errors import Error, naming_extras
+from ...schema.errors import Error, missing_extra
 from ...schema.records import PolicyFacts
 from ...schema.trees import Array, Tree
 from ...schema.values import to_numpy
@@ -60,8 +60,12 @@ class TorchPolicy(BatchedPolicy):
         device: "Device" = None,
         saliency: str | None = None,
     ) -> None:
-        with naming_extras("TorchPolicy"):
-            from .torch_module import Options
+        try:
+            import torch  # noqa: F401
+        except ImportError:
+            raise missing_extra("TorchPolicy", "torch") from None
+        from .torch_module import Options
+
         if not callable(module):
             raise Error(f"TorchPolicy takes a module, not a {type(module).__name__}. Load the weights into one.")
         names = (output,) if isinstance(output, str) else tuple(output)
