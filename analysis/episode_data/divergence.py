@@ -51,11 +51,13 @@ class _Side:
         return np.where(acted, steps[np.where(acted, starts + rows, -1)], final)
 
 
-def first_differences(a: Snapshot, positions_a: Indices, b: Snapshot, positions_b: Indices) -> Indices:
+def first_differences(
+    a: Snapshot, positions_a: Indices, b: Snapshot, positions_b: Indices, only: str | None = None
+) -> Indices:
     """For each pair of finished episodes, the first step whose observation or action differs, or `NEVER`.
 
     Values are compared as numbers, whatever their dtypes, and NaN equals NaN. Where one episode ends and the other
-    goes on, they differ at that step.
+    goes on, they differ at that step. `only` names the one agent to look at.
     """
     first = np.full(len(positions_a), NEVER)
     unequal = np.flatnonzero(a.finished.rows["digest"][positions_a] != b.finished.rows["digest"][positions_b])
@@ -64,7 +66,7 @@ def first_differences(a: Snapshot, positions_a: Indices, b: Snapshot, positions_
         pairs = unequal[group]
         runs = [(a, positions_a[pairs]), (b, positions_b[pairs])]
         agents = [Columns(run, positions[:1], None, frames=False).agents for run, positions in runs]
-        for agent in {*agents[0], *agents[1]}:
+        for agent in {name for names in agents for name in names if only in (None, name)}:
             sides = [_Side(*run, agent) for run, names in zip(runs, agents, strict=True) if agent in names]
             # An agent that only one episode has is a difference from its first row on.
             rows = _first_different_rows(*sides) if len(sides) == 2 else np.zeros(len(pairs), np.int64)
