@@ -1,8 +1,10 @@
 """Fixtures and probes for the tests of the viewer: a report on the disk, or a real server on the loopback address."""
 
 import contextlib
+import re
 import shutil
 import threading
+from urllib.parse import parse_qsl
 
 import httpx
 import numpy as np
@@ -10,7 +12,7 @@ import pytest
 from playwright.sync_api import expect
 
 import rollbook
-from browser import chromium
+from browser import IS_FIREFOX, launched
 from rollbook import analysis
 from rollbook.analysis.web.server.app import Server
 from support import Counter
@@ -42,17 +44,17 @@ def signed_in(address):
 
 @pytest.fixture(scope="module")
 def browser():
-    with chromium() as launched:
-        yield launched
+    with launched() as running:
+        yield running
 
 
 @contextlib.contextmanager
 def watched_page(browser, allowed):
     """A page on which any script error, or request for a URL that is not `allowed`, fails the test."""
-    page, problems = browser.new_page(viewport={"width": 1300, "height": 1100}), []
+    page, problems = browser.new_page(viewport={"width": 1300, "height": 1100}, has_touch=not IS_FIREFOX), []
 
     def check(message):
-        if message.type == "error" and "the server responded with a status of 4" not in message.text:
+        if message.type == "error" and not re.search("responded with a status of 4|net::ERR_FAILED", message.text):
             problems.append(message.text)
 
     page.on("console", check)
@@ -93,6 +95,11 @@ def visit_live(browser, db, tmp_path, monkeypatch):
         yield opened
 
 
+@pytest.fixture(params=["visit", "visit_live"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
 class Painter(Counter):
     """The colour of a frame encodes its step and its seed."""
 
@@ -127,7 +134,24 @@ def go(page, address):
     page.evaluate("address => { location.hash = address }", address)
 
 
+def settle(page):
+    """Waits until the page is that of the address, and the browser's address is up to date."""
+    page.wait_for_function("() => !rendering && !player.updating && !byId('sql').ariaBusy && !writeAddress()")
+
+
+def catch_up(page):
+    """Does at once what the page does every two seconds."""
+    settle(page)
+    page.evaluate("followChanges()")
+    settle(page)
+
+
+def fields(page):
+    return dict(parse_qsl(page.evaluate("location.hash")[1:]))
+
+
 def expect_step(page, step):
+    expect(page.locator("body[aria-busy]")).to_have_count(0)
     expect(page.locator("#player")).to_have_attribute("data-step", str(step))
 
 
@@ -144,3 +168,21 @@ def readout(page, column, pane=0):
 def listed(page, column=2):
     """The cells of a column of the table of episodes, by default their numbers."""
     return page.locator(f".episodes td:nth-child({column})")
+
+
+def _of_plot(page, column, function):
+    settle(page)
+    page.locator(f'[data-column="{column}"] .uplot').wait_for(state="attached")
+    chart = "player.panes[0].track.charts.find(chart => chart.name === name)"
+    return page.evaluate(f"name => ({function})({chart})", column)
+
+
+def plotted(page, column):
+    """For each line of a chart, the values that its points stand for on its axis."""
+    line = "line => line.map(y => y === null ? y : low + y * (high - low))"
+    function = f"chart => (([low, high]) => chart.plot.data.slice(1).map({line}))(paddedRange(chart.figure.range))"
+    return _of_plot(page, column, function)
+
+
+def axis_labels(page, column):
+    return _of_plot(page, column, "chart => chart.plot.axes[1]._values")

@@ -2,6 +2,7 @@
 
 import io
 import os
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -29,11 +30,8 @@ class PictureFiles:
         self._layer = layer
         self._times = clock.env_steps(layer.track, layer.description["rows"])
         self._shrunk = max(layer.description["size"]) > _MAX_SIDE
-        self._size = self._image(0).size
-
-    @property
-    def pixels(self) -> int:
-        return self._size[0] * self._size[1]
+        width, height = layer.description["size"]
+        self.pixels = round(width * height * min(1, _MAX_SIDE / max(width, height)) ** 2)
 
     def write(self, folder: Path, gap: range) -> None:
         """Write the layer's description, and the image of every step outside `gap`, several to a file."""
@@ -46,37 +44,39 @@ class PictureFiles:
                 rows = (first + np.flatnonzero(kept[first : first + per_file])).tolist()
                 encoded: list[str | None] = [None] * per_file
                 for start in range(0, len(rows), _BATCH_IMAGES):
-                    batch = rows[start : start + _BATCH_IMAGES]
-                    images = [self._image(row) for row in batch]
-                    for row, content in zip(batch, pool.map(_to_webp, images, [lossless] * len(batch)), strict=True):
+                    batch = self._images(rows[start : start + _BATCH_IMAGES])
+                    contents = pool.map(_to_webp, batch.values(), [lossless] * len(batch))
+                    for row, content in zip(batch, contents, strict=True):
                         encoded[row - first] = to_base64(content)
                 if rows:
                     write_script(folder, f"pictures-{key}-{number}", encoded[: rows[-1] - first + 1])
-        losses = ["shrunk"] if self._shrunk else []
-        if not lossless:
-            losses.append("compressed")
-        write_script(folder, f"layer-{key}", {**self._layer.description, "perFile": per_file, "losses": losses})
+        remarks = self._layer.description["remarks"] + ["shrunk"] * self._shrunk + ["compressed"] * (not lossless)
+        write_script(folder, f"layer-{key}", {**self._layer.description, "perFile": per_file, "remarks": remarks})
 
-    def write_poster(self, path: Path) -> None:
-        """Write a thumbnail of the last image, for the episode's card in the overview."""
-        image = self._image(len(self._times) - 1)
-        image.thumbnail(_POSTER_SIZE)
-        image.save(path, "WEBP", quality=85)
+    def write_poster(self, path: Path) -> bool:
+        """Write a thumbnail of the episode's end, for its card in the overview. Returns whether there is one."""
+        for image in reversed(self._images(range(len(self._times))[-2:]).values()):  # The final image may be absent.
+            image.thumbnail(_POSTER_SIZE)
+            image.save(path, "WEBP", quality=85)
+            return True
+        return False
 
-    def _image(self, row: int) -> Image.Image:
-        image = Image.fromarray(self._layer.rgb(row))
-        image.thumbnail((_MAX_SIDE, _MAX_SIDE))
-        return image
+    def _images(self, rows: Iterable[int]) -> dict[int, Image.Image]:
+        """The images of those rows that have one."""
+        images = {row: Image.fromarray(rgb) for row in rows if (rgb := self._layer.rgb(row)) is not None}
+        for image in images.values():
+            image.thumbnail((_MAX_SIDE, _MAX_SIDE))
+        return images
 
     def _choose_encoding(self) -> tuple[bool, int]:
         """Whether to encode losslessly, and about how many bytes an image then takes, judged from five samples."""
-        samples = [self._image(row) for row in np.linspace(0, len(self._times) - 1, 5).astype(int).tolist()]
+        samples = self._images(np.linspace(0, len(self._times) - 1, 5).astype(int).tolist()).values()
         few_colours = sum(image.getcolors(_FEW_COLOURS) is not None for image in samples) > len(samples) / 2
         if few_colours or self.pixels <= _SMALL_PIXELS:
-            size = max(len(_to_webp(image, True)) for image in samples)
+            size = max((len(_to_webp(image, True)) for image in samples), default=_MAX_LOSSLESS_BYTES)
             if size <= _MAX_LOSSLESS_BYTES:
                 return True, size
-        return False, max(len(_to_webp(image, False)) for image in samples)
+        return False, max((len(_to_webp(image, False)) for image in samples), default=_MAX_LOSSLESS_BYTES)
 
 
 def _to_webp(image: Image.Image, lossless: bool) -> bytes:

@@ -8,7 +8,7 @@ from ...schema.episode import Episode
 from ...schema.errors import Damaged, Error, listing, warn
 from .picture_files import PictureFiles
 from .resources.columns import ChartHeader
-from .resources.playback import Playback, SceneHeader
+from .resources.playback import Header, Playback, SceneHeader
 from .resources.scenes import TILE_ROWS, scene_asset, scene_tile
 from .scripts import write_script
 
@@ -28,30 +28,29 @@ def write_player(episode: Episode, folder: Path, layout: str | None) -> Written:
     """Write an episode's files to a new folder. The assets of its scene go beside that, for all episodes to share."""
     folder.mkdir()
     playbacks = [Playback(episode, agent, layout) for agent in range(len(episode.agents))]
+    headers = [playback.header() for playback in playbacks]
     pictures: dict[str, PictureFiles] = {}
-    for playback in playbacks:
-        _add_layers(playback, pictures)
+    for playback, header in zip(playbacks, headers, strict=True):
+        _add_layers(playback, header, pictures)
     gap = _steps_without_images(len(episode) + 1, list(pictures.values()))
     for files in pictures.values():
         files.write(folder, gap)
-    if pictures:
-        next(iter(pictures.values())).write_poster(folder / "poster.webp")
-    if playbacks[0].header["scene"]:
-        _add_scene(playbacks, folder)
-    for agent, playback in enumerate(playbacks):
-        _write_charts(playback, folder, _MAX_BYTES // len(playbacks))
-        if gap:
-            playback.header["omissions"].append(
-                f"The pictures of steps {gap.start:,} to {gap.stop - 1:,} are left out, to keep the report small. "
-                "Their values are here, and rollbook serve shows every step."
-            )
-        write_script(folder, f"agent{agent}", {**playback.header, "gap": (gap.start, gap.stop)})
-    return Written(bool(pictures), any(playback.uses_layout for playback in playbacks))
+    has_poster = any(files.write_poster(folder / "poster.webp") for files in pictures.values())
+    scene, omissions = _add_scene(episode, folder) if headers[0]["scene"] else (None, [])
+    if gap:
+        omissions.append(
+            f"The pictures of steps {gap.start:,} to {gap.stop - 1:,} are left out, to keep the report small. "
+            "Their values are here, and rollbook serve shows every step."
+        )
+    for agent, (playback, header) in enumerate(zip(playbacks, headers, strict=True)):
+        _write_charts(playback, header, folder, _MAX_BYTES // len(playbacks))
+        header["omissions"] += omissions
+        write_script(folder, f"agent{agent}", {**header, "scene": scene, "gap": (gap.start, gap.stop)})
+    return Written(has_poster, any(playback.uses_layout for playback in playbacks))
 
 
-def _add_layers(playback: Playback, pictures: dict[str, PictureFiles]) -> None:
+def _add_layers(playback: Playback, header: Header, pictures: dict[str, PictureFiles]) -> None:
     """Add the layers that are not in `pictures` yet. A view that cannot be drawn is replaced by a sentence."""
-    header = playback.header
     for view in list(header["views"]):
         try:
             for key in (key for _, keys in view["choices"] for key in keys if key not in pictures):
@@ -63,20 +62,15 @@ def _add_layers(playback: Playback, pictures: dict[str, PictureFiles]) -> None:
             header["omissions"].append(f"{view['title']} is left out: {error}")
 
 
-def _add_scene(playbacks: list[Playback], folder: Path) -> None:
-    """Write the scene, and tell each agent's header what is left out of it."""
-    episode, scene = playbacks[0].episode, None
+def _add_scene(episode: Episode, folder: Path) -> tuple[SceneHeader | None, list[str]]:
+    """Write the scene. Returns its header, and sentences that say what is left out of it."""
     try:
         start, stop = gap = _write_scene(episode, folder)
-        scene = SceneHeader(tileRows=TILE_ROWS, gap=gap)
-        omission = f"The scene of steps {start:,} to {stop - 1:,} is left out, to keep the report small."
-        omissions = [omission] if start < stop else []
     except Error as error:
         warn(f"the report has no 3D view of {episode._title()}: {error}")
-        omissions = ["The 3D view is left out, since the scene cannot be read. rollbook verify says why."]
-    for playback in playbacks:
-        playback.header["scene"] = scene
-        playback.header["omissions"] += omissions
+        return None, ["The 3D view is left out, since the scene cannot be read. rollbook verify says why."]
+    omission = f"The scene of steps {start:,} to {stop - 1:,} is left out, to keep the report small."
+    return {"tileRows": TILE_ROWS, "gap": gap}, [omission] if start < stop else []
 
 
 def _write_scene(episode: Episode, folder: Path) -> tuple[int, int]:
@@ -93,25 +87,25 @@ def _write_scene(episode: Episode, folder: Path) -> tuple[int, int]:
     return (left[0] * TILE_ROWS, (left[-1] + 1) * TILE_ROWS) if left else (0, 0)
 
 
-def _write_charts(playback: Playback, folder: Path, max_bytes: int) -> None:
+def _write_charts(playback: Playback, header: Header, folder: Path, max_bytes: int) -> None:
     """Write the charts that fit in `max_bytes`, and take the others out of the header."""
     kept: list[ChartHeader] = []
     left_out = []
-    for header in playback.header["charts"]:
-        key = header["key"]
+    for chart_header in header["charts"]:
+        key = chart_header["key"]
         chart = playback.charts.pop(key)  # So that its values are freed once they are written.
         if len(kept) >= _MAX_CHARTS or (size := chart.size()) > max_bytes:
-            left_out.append(header["name"])
+            left_out.append(chart_header["name"])
             continue
-        kept.append(header)
+        kept.append(chart_header)
         max_bytes -= size
         write_script(folder, f"chart-{key}", chart.description)
         for level in range(chart.description["levels"]):
             for index in range(chart.tile_count(level)):
                 write_script(folder, f"tile-{key}-{level}-{index}", chart.tile(level, index))
-    playback.header["charts"] = kept
+    header["charts"] = kept
     if left_out:
-        playback.header["omissions"].append(f"Left out, to keep the report small: {listing(left_out)}.")
+        header["omissions"].append(f"Left out, to keep the report small: {listing(left_out)}.")
 
 
 def _steps_without_images(count: int, pictures: list[PictureFiles]) -> range:

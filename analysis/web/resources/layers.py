@@ -3,7 +3,8 @@
 import abc
 import functools
 import threading
-from typing import TypedDict
+from collections.abc import Iterator
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,12 +20,14 @@ from .encoding import key_of
 
 MASK_COLOURS = colour_table(Mask().cmap)
 _SCAN_VALUES = 1 << 20  # How many values are read at a time to find a column's range.
+_DIMMEST = 32  # Bytes that all stay below this are codes, as MiniGrid's are, and would be drawn black.
 
 
 class LayerDescription(TypedDict):
     rows: int
     size: tuple[int, int]  # Width and height.
     range: Range | None  # The values at the two ends of a map's colour scale.
+    remarks: list[str]  # How the images differ from the stored values.
 
 
 class Layer(abc.ABC):
@@ -37,18 +40,22 @@ class Layer(abc.ABC):
 
     @functools.cached_property
     def description(self) -> LayerDescription:
-        steps = len(self.track)
-        final = series.read_rows(self.track, self.column, steps, steps + 1)
-        rows = steps if np.ma.getmaskarray(final).all() else steps + 1  # A final observation may be absent.
         with self._lock:
-            height, width, _ = self._rgb(0).shape
-        return {"rows": rows, "size": (width, height), "range": self._range()}
+            height, width = self._values(0).shape[:2]
+        rows = series.count_rows(self.track, self.column)
+        return {"rows": rows, "size": (width, height), "range": self._range(), "remarks": self._remarks()}
 
-    def rgb(self, row: int) -> NDArray[np.uint8]:
+    def rgb(self, row: int) -> NDArray[np.uint8] | None:
+        """None if every value of the row is absent or NaN."""
         if not 0 <= row < self.description["rows"]:
             raise Error(f"{self.column} has no picture in row {row}.")
         with self._lock:
-            return np.ascontiguousarray(self._rgb(row))
+            values = self._values(row)
+            return None if np.ma.filled(values != values, True).all() else np.ascontiguousarray(self._rgb(row))
+
+    @abc.abstractmethod
+    def _values(self, row: int) -> NDArray[Any]:
+        """As stored, with the axes height and width first."""
 
     @abc.abstractmethod
     def _rgb(self, row: int) -> NDArray[np.uint8]: ...
@@ -56,18 +63,41 @@ class Layer(abc.ABC):
     def _range(self) -> Range | None:
         return None
 
+    def _remarks(self) -> list[str]:
+        return []
+
 
 class PictureLayer(Layer):
     def __init__(self, track: Episode, column: str, layout: str | None = None) -> None:
         super().__init__(track, column)
         self._layout = layout
 
+    def _remarks(self) -> list[str]:
+        return [f"brightened: white is {self._greatest_code}"] if self._greatest_code else []
+
+    @functools.cached_property
+    def _greatest_code(self) -> int | None:
+        """None for an ordinary picture, which its first block of rows usually shows."""
+        greatest, name = 0, series.parse_column(self.track, self.column)[0]
+        for block in _blocks(self.track, name) if name != "frame" else ():
+            if block.dtype != np.uint8 or (greatest := int(np.ma.filled(block, 0).max(initial=greatest))) >= _DIMMEST:
+                return None
+        return greatest or None
+
     @functools.cached_property
     def _images(self) -> ImageColumn:
-        return ImageColumn(self.track, Picture(self.column), self._layout)
+        return ImageColumn(self.track, Picture(self.column, vmax=self._greatest_code), self._layout)
+
+    def _values(self, row: int) -> NDArray[Any]:
+        return self._images._values(row)
 
     def _rgb(self, row: int) -> NDArray[np.uint8]:
         return self._images.rgb(row)
+
+
+def _blocks(track: Episode, name: str) -> Iterator[NDArray[Any]]:
+    rows = max(1, _SCAN_VALUES // series.read_rows(track, name, 0, 1).size)
+    return (series.read_rows(track, name, start, start + rows) for start in range(0, len(track) + 1, rows))
 
 
 class MapScale:
@@ -79,9 +109,7 @@ class MapScale:
     @functools.cached_property
     def range(self) -> Range:
         """From zero to the extreme values, however small those are."""
-        block = max(1, _SCAN_VALUES // series.read_rows(self._track, self._name, 0, 1).size)
-        starts = range(0, len(self._track) + 1, block)
-        least, most = finite_range(series.read_rows(self._track, self._name, start, start + block) for start in starts)
+        least, most = finite_range(_blocks(self._track, self._name))
         low, high = min(least, 0.0), max(most, 0.0)
         return (low, high) if low < high else (0.0, 1.0)
 
@@ -93,10 +121,12 @@ class MapLayer(Layer):
         super().__init__(track, column)
         self._scale = scale
 
-    def _rgb(self, row: int) -> NDArray[np.uint8]:
-        values = series.read_rows(self.track, self.column, row, row + 1)[0].astype(np.float64)
-        levels = to_levels(values, self._scale.range)
-        return mark_missing(MASK_COLOURS[to_bytes(levels)], levels[..., None])
-
     def _range(self) -> Range:
         return self._scale.range
+
+    def _values(self, row: int) -> NDArray[Any]:
+        return series.read_rows(self.track, self.column, row, row + 1)[0]
+
+    def _rgb(self, row: int) -> NDArray[np.uint8]:
+        levels = to_levels(self._values(row).astype(np.float64), self._scale.range)
+        return mark_missing(MASK_COLOURS[to_bytes(levels)], levels[..., None])

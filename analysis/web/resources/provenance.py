@@ -19,6 +19,7 @@ class Parent(TypedDict):
     """The episode that a run was branched from."""
 
     run: str | None  # Its run's name, or None if that is not in the database.
+    runId: str | None  # None if the episode is not in the database.
     episode: int
     step: int | None  # None for a whole run that branches from several.
 
@@ -26,10 +27,10 @@ class Parent(TypedDict):
 def parent_of(catalog: Catalog, run: Snapshot, episode: int | None = None) -> Parent | None:
     if (parent := run.description.get("parent")) is None:
         return None
-    parent_run = catalog.latest(parent["run_id"])
-    name = catalog.names[parent_run.id] if parent_run and parent_run.exists else None
+    found = catalog.latest(parent["run_id"])
     return {
-        "run": name,
+        "run": catalog.names[found.id] if found and found.exists else None,
+        "runId": found.id if found and found.exists and parent["episode"] in found.numbers else None,
         "episode": parent["episode"],
         "step": parent["step"] if episode is None else branch_step(parent, episode),
     }

@@ -1,5 +1,6 @@
 """The page itself, and the list of runs that every part of it needs."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TypedDict
@@ -27,6 +28,8 @@ class Site(TypedDict):
     tags: list[str]  # The names of the tags that runs can be grouped by.
     findings: list[Finding]
     measures: list[str]
+    hasAgents: bool
+    hasProbs: bool  # Whether any run has a column `probs` that `entropy_of` takes.
     episodes: int
     steps: int
     notices: list[str]  # A sentence for each incomplete run and each damaged file.
@@ -40,6 +43,9 @@ def site(catalog: Catalog, runs: Sequence[Snapshot]) -> Site:
     # A run of which no file can be read is not among `runs`, but its damage must be told too.
     known = filter(None, map(catalog.latest, catalog.folder.run_ids()))
     damage = [message for run in known if not run.was_deleted for message in run.damage]
+    shards = [file for run in runs for file in run.files if file.kind == "episodes"]
+    layouts = {line for file in shards for line in file.forms.splitlines() if line}
+    probs = [form.get("probs") for line in layouts for form in json.loads(line)]
     return {
         "version": key_of(names, damage, [(run.label, [file.key for file in run.files]) for run in runs]),
         "title": printable(Path(catalog.folder.path).name),
@@ -47,6 +53,8 @@ def site(catalog: Catalog, runs: Sequence[Snapshot]) -> Site:
         "tags": sorted({tag for run in runs for tag in run.label["tags"]})[:_MAX_TAGS],
         "findings": findings_of(*runs),
         "measures": measures_of(findings_of(*runs)),
+        "hasAgents": any(file.agents for file in shards),
+        "hasProbs": any(form and form[0] == "array" and len(form[2]) == 1 for form in probs),
         "episodes": sum(len(run.numbers) for run in runs),
         "steps": sum(int(run.finished.rows["length"].sum()) for run in runs),
         "notices": [printable(message) for message in (*damage, *incomplete)],

@@ -69,7 +69,7 @@ def track_views(track: Episode, firsts: FirstRows, layout: str | None) -> tuple[
 
     views, shown, covered = [], set(images), set()
     for name in maps[:_MAX_VIEWS]:
-        over = _image_under(name, list(images))
+        over = _image_under(name, list(images), firsts)
         if choices := _map_choices(track, name, shapes[name], images[over] if over else None):
             title = printable(f"{name} over {over}" if over else name)
             views.append(View(title, choices, uses_layout=bool(over and images[over].uses_layout)))
@@ -96,14 +96,14 @@ def _image(track: Episode, name: str, layout: str | None) -> _Image:
     return _Image(PictureLayer(track, name, probe.layout), probe.shape, probe.layout, probe.uses_given_layout)
 
 
-def _image_under(mask: str, pictures: list[str]) -> str | None:
+def _image_under(mask: str, pictures: list[str], firsts: FirstRows) -> str | None:
     """The image that a mask was made from: the observation field of the same name, or else the only observed image."""
     if root_name(mask) != "mask":
         return None
     same_name = "observation" + base_name(mask).removeprefix("mask")
     observed = [name for name in pictures if name.partition(".")[0] == "observation"]
-    if same_name in observed:
-        return same_name
+    if same_name in firsts:
+        return same_name if same_name in observed else None
     return observed[0] if len(observed) == 1 else None
 
 

@@ -1,4 +1,4 @@
-"""`rollbook serve`: a Starlette application that answers the front end's requests, and only reads.
+"""`rollbook serve`: a Starlette application that answers the front end's requests.
 
 It may import `resources`, and nothing of the report.
 """

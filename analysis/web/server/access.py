@@ -52,7 +52,8 @@ class AccessCheck:
             await send(message)
 
         allowed = in_address or (known_host and self._is_token(request.cookies.get(cookie, "")))
-        app = self._app if allowed else HTMLResponse(template("refused.html").render(known_host=known_host), 403)
+        reasons = {"known_host": known_host, "wrong_token": "token" in request.query_params}
+        app = self._app if allowed else HTMLResponse(template("refused.html").render(reasons), 403)
         await app(scope, receive, send_with_headers)
 
     def _is_token(self, text: str) -> bool:

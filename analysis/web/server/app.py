@@ -35,6 +35,7 @@ from .player_routes import PlayerRoutes
 from .queries import Limits, QueryPool
 from .query_process import all_rows, csv_file, result_page
 from .responses import error_response, is_abandoned, json_response
+from .result_links import result_links
 from .run_comparison import RunComparison
 from .write_routes import WriteRoutes
 
@@ -92,15 +93,15 @@ class _DatabaseRoutes:
 
     @retry_if_removed
     def _episodes(self, request: Request) -> Response:
-        runs = self._catalog.all()
+        runs, fields = self._catalog.all(), request.query_params
         findings = findings_of(*runs)
-        listing = Listing(request.query_params, runs, findings)
+        listing = Listing(fields, runs, findings)
         try:
             rows = self._listed(request, listing, listing.page_sql(), runs)
         except Damaged:  # The plain list needs no shard. The overview names the file.
-            if not set(request.query_params) <= {"page", "in", "start", "sort", "order"}:
+            if any(name in ("where", "group") or name.endswith(("_is", "_from", "_to")) for name in fields):
                 raise
-            findings, listing = [], Listing(request.query_params, runs, [])
+            findings, listing = [], Listing(fields, runs, [])
             rows = self._listed(request, listing, listing.page_sql(), runs)
         return json_response({**listing.page(rows), "findings": findings})
 
@@ -124,7 +125,8 @@ class _DatabaseRoutes:
 
     def _sql(self, request: Request) -> Response:
         rows, remarks = self._select(request, self._queries.limits.shown_rows, result_page)
-        return json_response({**rows, "warnings": remarks})
+        links = result_links(rows, self._catalog.all(), self._catalog.names)
+        return json_response({**rows, "links": links, "warnings": remarks})
 
     def _csv(self, request: Request) -> Response:
         content, _ = self._select(request, self._queries.limits.downloaded_rows, csv_file)

@@ -30,7 +30,7 @@ from ...rendering.montage import Montage
 from ...rendering.named_panels import NamedPanels
 from ...rendering.video import VideoWriter, frame_rate
 from ..resources.encoding import key_of
-from ..resources.playback import Playback, annotation_texts
+from ..resources.playback import Playback
 from ..resources.scenes import scene_asset, scene_tile
 from .responses import is_abandoned, json_response
 
@@ -38,11 +38,15 @@ T = TypeVar("T")
 
 _KEPT_PLAYBACKS = 4  # They hold the columns that are being shown, so this bounds the server's memory.
 _MAX_RELATED_RUNS = 30
+EPISODE_PATH = "/api/episode/{run}/{number:int}/{digest}/{additions}/{agent:int}"
 _ROWS = re.compile("[0-9]{1,12}(-[0-9]{1,12}){0,31}")
 
 
 class PlayerRoutes:
-    """An episode's parts are addressed by its digest too, so that they never come from another with its number."""
+    """An episode's parts are addressed by its run's id, its digest and the files that were added to it.
+
+    So what an address gives never changes, and the server and the page may keep it.
+    """
 
     def __init__(self, catalog: Catalog, layout: str | None) -> None:
         self._catalog, self._layout = catalog, layout
@@ -50,41 +54,39 @@ class PlayerRoutes:
         self._video_thread = ThreadPoolExecutor(1)  # One video at a time leaves the other pages room.
 
     def routes(self) -> list[Route]:
-        base = "/api/episode/{run}/{number:int}/{digest}/{agent:int}/{files}"
-        return [
-            Route("/api/episode", self._header),
-            Route(base + "/chart-{key}", self._chart),
-            Route(base + "/tile-{key}-{level:int}-{index:int}", self._tile),
-            Route(base + "/layer-{key}", self._layer),
-            Route(base + "/pictures-{key}", self._pictures),
-            Route(base + "/scene-{index:int}", self._scene),
-            Route(base + "/asset-{key}-{row:int}", self._asset),
-            Route(base + "/video", self._video),
-        ]
+        parts = {
+            "chart-{key}": self._chart,
+            "tile-{key}-{level:int}-{index:int}": self._tile,
+            "layer-{key}": self._layer,
+            "pictures-{key}": self._pictures,
+            "scene-{index:int}": self._scene,
+            "asset-{key}-{row:int}": self._asset,
+            "video": self._video,
+        }
+        return [Route("/api/episode", self._header), *(Route(f"{EPISODE_PATH}/{name}", parts[name]) for name in parts)]
 
-    def _open(self, run: str, number: int, digest: str, agent: int, files: str) -> Playback:
-        """`files` is a hash of the run's files. It is only part of the cache's key, so that added columns are seen."""
-        episode = Run(self._catalog, run)[number] if self._catalog.latest(run) else None
-        if episode is None or _digest(episode) != digest or agent >= len(episode.agents):
-            raise NotFound("this episode is no longer in the database.")
+    def _open(self, run: str, number: int, digest: str, additions: str, agent: int) -> Playback:
+        episode = addressed_episode(self._catalog, run, number, digest)
+        if _additions(episode) != additions or agent >= len(episode.agents):
+            raise NotFound("this episode has just changed.")
         return Playback(episode, agent, self._layout)
 
     def _playback(self, request: Request) -> Playback:
-        return self._cached_playback(*map(request.path_params.get, ("run", "number", "digest", "agent", "files")))
+        return self._cached_playback(*map(request.path_params.get, ("run", "number", "digest", "additions", "agent")))
 
     def _header(self, request: Request) -> Response:
+        """Without a number, it is that of the run's first episode."""
         fields = request.query_params
-        run, number = self._catalog.find(fields.get("run", "")), fields.get("episode", "")
+        run = self._catalog.find(fields.get("run", ""))
+        number = fields.get("episode") or str(min(run.numbers[:1], default=0))
         if not number.isdecimal() or len(number) > 18:
             raise NotFound(f"an episode is named by its number, not by {number!r:.80}.")
         episode = Run(self._catalog, run.id)[int(number)]
         agents = [printable(name) for name in episode.agents]
         if (agent := fields.get("agent") or agents[0]) not in agents:
             raise NotFound(f"episode {number} has no agent {agent!r}.")
-        files = key_of([file.key for file in run.files if file.kind != "notes"])
-        key = run.id, episode.index, _digest(episode), agents.index(agent), files
-        header = {**self._cached_playback(*key).header, "run": episode.run.name}
-        header |= {"notes": episode._notes(), "annotations": annotation_texts(episode)}
+        key = run.id, episode.index, _digest(episode), _additions(episode), agents.index(agent)
+        header = {**self._cached_playback(*key).header(), "runId": run.id}
         at = int(run.numbers.searchsorted(episode.index))
         neighbours = [int(run.numbers[i]) if 0 <= i < len(run.numbers) else None for i in (at - 1, at + 1)]
         base = "/".join(map(str, ("api/episode", *key)))
@@ -104,6 +106,7 @@ class PlayerRoutes:
         return [
             {
                 "run": self._catalog.names[one.id],
+                "runId": one.id,
                 "episode": int(one.numbers[position]),
                 "total": Episode(Run(self._catalog, one.id), one, int(position)).total_reward,
                 "reasons": [reason],
@@ -126,9 +129,10 @@ class PlayerRoutes:
         layer, rows = _part(self._playback(request).layers, request), request.query_params.get("rows", "")
         if not _ROWS.fullmatch(rows):
             raise NotFound(f"there are no pictures in the rows {rows!r:.80}.")
-        strip = np.concatenate([layer.rgb(int(row)) for row in rows.split("-")])
+        pictures, (width, height) = [layer.rgb(int(row)) for row in rows.split("-")], layer.description["size"]
+        strip = np.concatenate([np.zeros((height, width, 3), np.uint8) if one is None else one for one in pictures])
         Image.fromarray(strip).save(file := io.BytesIO(), "PNG", compress_level=1)
-        return Response(file.getvalue(), media_type="image/png")
+        return Response(file.getvalue(), 200, {"Absent": json.dumps([one is None for one in pictures])}, "image/png")
 
     def _scene(self, request: Request) -> Response:
         return json_response(scene_tile(self._playback(request).episode, request.path_params["index"]))
@@ -162,11 +166,26 @@ class PlayerRoutes:
         return FileResponse(path, filename=path.name, background=BackgroundTask(remove))
 
 
+def addressed_episode(catalog: Catalog, run: str, number: int, digest: str) -> Episode:
+    """Never another episode that has taken its number."""
+    episode = Run(catalog, run)[number] if run in catalog.folder.run_ids() else None
+    if episode is None or _digest(episode) != digest:
+        raise NotFound("this episode is no longer in the database.")
+    return episode
+
+
+def _additions(episode: Episode) -> str:
+    """A hash of the files that hold the frames, scene and derived columns that the episode got after its recording."""
+    run, position = episode._location
+    files = (run.files[at] for places in (run.scenes, *run.added.values()) if (at := places["file"][position]) >= 0)
+    return key_of([file.key for file in files if file.kind != "episodes"])
+
+
 def _digest(episode: Episode) -> str:
     return bytes(episode._row["digest"]).hex()[:16]
 
 
 def _part(parts: Mapping[str, T], request: Request) -> T:
     if request.path_params["key"] not in parts:
-        raise NotFound("this episode no longer has that column. Reload the page.")
+        raise NotFound("this episode has no such column.")
     return parts[request.path_params["key"]]

@@ -10,12 +10,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from ....schema.episode import Episode
-from ....schema.errors import Error, NotFound
+from ....schema.errors import Error
 from ....schema.maintenance.annotations import annotate_episodes
 from ....schema.maintenance.notes import note
-from ....schema.run import Run
 from ....schema.storage.catalog import Catalog
 from ....schema.storage.folder import DatabaseFolder
+from .player_routes import EPISODE_PATH, addressed_episode
 
 _MAX_BODY_BYTES = 1 << 20
 
@@ -24,14 +24,13 @@ class WriteRoutes:
     """Only these have the database open for writing. An episode is addressed as in `PlayerRoutes`."""
 
     def __init__(self, reading: Catalog) -> None:
-        self._reading, self._catalog = reading, Catalog(DatabaseFolder(reading.folder.path), twin=reading)
+        self._catalog = Catalog(DatabaseFolder(reading.folder.path), twin=reading)
         self._catalog.folder.check_writable()
 
     def routes(self) -> list[Route]:
-        base = "/api/episode/{run}/{number:int}/{digest}/{agent:int}/{files}"
         return [
-            Route(base + "/annotation", self._annotate, methods=["POST"]),
-            Route(base + "/note", self._note, methods=["POST"]),
+            Route(EPISODE_PATH + "/annotation", self._annotate, methods=["POST"]),
+            Route(EPISODE_PATH + "/note", self._note, methods=["POST"]),
         ]
 
     def _annotate(self, request: Request) -> Response:
@@ -56,7 +55,4 @@ class WriteRoutes:
         except (ValueError, LookupError, TypeError, RecursionError):
             raise Error(f"a write is a JSON object with the keys {first} and {second}.") from None
         run, number, digest = map(request.path_params.__getitem__, ("run", "number", "digest"))
-        episode = Run(self._catalog, run)[number] if self._reading.latest(run) else None
-        if episode is None or bytes(episode._row["digest"]).hex()[:16] != digest:
-            raise NotFound("this episode is no longer in the database.")
-        return episode, *values
+        return addressed_episode(self._catalog, run, number, digest), *values

@@ -1,80 +1,78 @@
-// Starts the front end, shows the page that the address names, and keeps it up to date with a live database.
+// Starts the front end. A page is drawn from the address and the data, and drawn again whenever either changes.
 "use strict";
 
 const POLL_MILLISECONDS = 2000;
+const PAGE_TITLES = { episodes: "Episodes", compare: "Compare", sql: "SQL" };
 
 const source = SETTINGS.live ? new LiveSource() : new ReportSource();
 let site; // The `Site` of resources/site.py.
 
-// Each page has a `root`, and `show(fields)`, `refresh()` for when the database has changed, and `leave()`.
+// Each page has a `root` and `show(signal)`, and perhaps `close()`, for when it is no longer shown.
 const player = new Player(),
   overview = new Overview();
 const pages = { overview, episodes: overview, compare: new ComparisonPage(), sql: new SqlPage(), player };
 const review = SETTINGS.write ? new Review() : null;
-let shown = null; // The name of the current page.
 
-// Where the user was on each entry of the browser's history, so that Back returns there.
-const places = new Map();
-let entry;
+const places = new Map(); // Where the user was on each entry of the browser's history, so that Back returns there.
+let rendering = null; // Cancels the rendering that is under way.
 
-function pageNamedBy(fields) {
-  if (fields.has("run")) return "player";
-  const name = fields.get("page");
-  return name === "episodes" || (SETTINGS.live && ["compare", "sql"].includes(name)) ? name : "overview";
-}
-
-function turnTo(name) {
-  if (pages[shown] !== pages[name]) pages[shown]?.leave();
-  shown = name;
+/** Shows the page, or else why it cannot be shown. Returns false if a later call took over. */
+async function render(latest = null) {
+  rendering?.abort();
+  const { signal } = (rendering = new AbortController()),
+    name = pageName();
+  let failure = null;
+  try {
+    source.hasFailed = false;
+    site = latest ?? (await source.site(signal));
+    await pages[name].show(signal);
+  } catch (error) {
+    failure = error;
+  }
+  if (signal.aborted) return false;
+  showError(byId("unavailable"), failure);
   for (const [other, page] of Object.entries(pages)) {
-    page.root.hidden = page !== pages[name];
+    page.root.hidden = Boolean(failure) || page !== pages[name];
+    if (page.root.hidden) page.close?.();
     byId(`to-${other}`).ariaCurrent = other === name ? "page" : null;
   }
+  if (name === "player") byId("to-player").hidden = Boolean(failure);
+  document.title = [name === "player" ? player.title() : PAGE_TITLES[name], site?.title, "rollbook"].filter(Boolean).join(" · ");
+  rendering = document.body.ariaBusy = null;
+  return true;
 }
 
-/** With `stay`, the page neither scrolls nor moves the focus. */
-async function route({ stay = false } = {}) {
-  places.set(entry, { top: scrollY, focus: document.activeElement });
-  if (!history.state) history.replaceState(Math.random(), "");
-  const fields = currentFields(),
-    name = pageNamedBy(fields),
-    isNewPage = name !== shown,
-    mine = (entry = history.state);
-  const place = places.get(entry),
-    { root } = pages[name];
+/** Follows a change of the address. */
+async function route() {
+  const before = fields && pageName();
+  if (!document.body.ariaBusy) places.set(entry, { top: scrollY, refocus: focusMemory() });
+  player.stop();
+  readAddress();
   complain(null);
-  turnTo(name);
-  if (name !== "overview") Object.assign(byId(`to-${name}`), { href: location.hash, hidden: false });
-  if (isNewPage) root.focus({ preventScroll: true });
-  if (isNewPage && !place) scrollTo(0, 0);
-  try {
-    await pages[name].show(fields);
-    if (name === "player") review?.show();
-  } catch (error) {
-    if (mine !== entry) return;
-    complain(error);
-    if (name !== "player") return;
-    turnTo("overview");
-    return overview.show(new URLSearchParams()).catch(complain);
-  }
-  if (stay || mine !== entry || !isNewPage) return;
-  if (place?.focus.isConnected) place.focus.focus({ preventScroll: true });
-  if (place) scrollTo(0, place.top);
-  else root.querySelector(`section#${CSS.escape(location.hash.slice(1) || "-")}`)?.scrollIntoView();
+  const { root } = pages[pageName()],
+    isNewPage = root.hidden || pageName() !== before,
+    place = places.get(entry);
+  document.body.ariaBusy = true;
+  if (!(await render()) || !isNewPage) return;
+  root.focus({ preventScroll: true });
+  place?.refocus();
+  scrollTo(0, place?.top ?? 0);
+  if (!place) root.querySelector(`section#${CSS.escape(location.hash.slice(1) || "-")}`)?.scrollIntoView();
 }
 
+/** Follows the changes of a live database, and makes up for requests that failed. */
 async function followChanges() {
   try {
-    const latest = document.hidden ? site : await source.site(),
-      changed = latest.version !== site.version;
-    site = latest;
-    showError(byId("offline"), null);
-    if (changed) await pages[shown].refresh();
-    if (changed && shown === "player") review?.show();
+    const latest = document.hidden || rendering ? null : await source.site();
+    if (latest && !rendering && (source.hasFailed || latest.version !== site?.version)) await render(latest);
   } catch (error) {
-    showError(byId("offline"), error);
+    source.hasFailed = true;
+    showError(byId("unavailable"), error);
   }
-  setTimeout(followChanges, POLL_MILLISECONDS);
+}
+
+function poll() {
+  setTimeout(() => followChanges().then(poll), POLL_MILLISECONDS);
 }
 
 function startTheme() {
@@ -82,7 +80,7 @@ function startTheme() {
     root = document.documentElement;
   const setTheme = (theme) => {
     root.dataset.theme = theme;
-    player.redraw();
+    player.update();
   };
   const followSystem = () => setTheme(sessionStorage.theme ?? (darkness.matches ? "dark" : "light"));
   byId("theme").onclick = () => setTheme((sessionStorage.theme = root.dataset.theme === "dark" ? "light" : "dark"));
@@ -90,20 +88,14 @@ function startTheme() {
   followSystem();
 }
 
-async function start() {
-  byId("unstarted").remove();
-  document.querySelector(".masthead").hidden = false;
-  startTheme();
-  history.scrollRestoration = "manual";
-  // The cookie now holds the token, so the address can be sent without it.
-  if (SETTINGS.live) history.replaceState(history.state, "", location.pathname + location.hash);
-  site = await source.site();
-  if (SETTINGS.live) setTimeout(followChanges, POLL_MILLISECONDS);
-  else showGallery(site);
-  const first = SETTINGS.players?.[0];
-  if (first) Object.assign(byId("to-player"), { href: playerAddress([first]), hidden: false });
-  addEventListener("hashchange", () => route());
-  await route();
-}
-
-start().catch(complain);
+byId("unstarted").remove();
+document.querySelector(".masthead").hidden = false;
+startTheme();
+history.scrollRestoration = "manual";
+if (SETTINGS.live) {
+  history.replaceState(history.state, "", location.pathname + location.hash); // The cookie now holds the token.
+  poll();
+} else showGallery();
+addEventListener("popstate", route);
+addEventListener("click", ({ target }) => target.closest("a") && writeAddress(), { capture: true });
+route();

@@ -4,49 +4,26 @@
 class ComparisonPage {
   root = byId("comparison");
   pager = new Pager(this.root.querySelector(".pager"));
-  pickers = [byId("run-a"), byId("run-b")];
 
   constructor() {
-    const [a, b] = this.pickers;
-    a.onchange = b.onchange = () => changeFields({ a: a.value, b: b.value, start: "" });
+    for (const side of "ab") byId(`run-${side}`).onchange = ({ target }) => changeFields({ [side]: target.value, start: "" });
   }
 
-  show(fields) {
-    document.title = `Compare · ${site.title} · rollbook`;
-    this.fields = fields;
-    return this.refresh();
-  }
-
-  leave() {
-    this.request?.abort();
-  }
-
-  async refresh() {
-    const names = ["a", "b"].map((side) => this.fields.get(side)),
-      start = Number(this.fields.get("start"));
-    this.pickers.forEach((picker, at) => {
-      const options = site.runs.map((name) => new Option(name, name, false, name === names[at]));
-      picker.replaceChildren(new Option("choose a run", ""), ...options);
-    });
-    this.leave();
-    const { signal } = (this.request = new AbortController());
+  async show(signal) {
+    const [a, b] = [fields.get("a"), fields.get("b")];
     let page = { total: 0, rows: [], remarks: [] };
-    this.root.ariaBusy = true;
     try {
-      if (names.every(Boolean)) page = await source.comparison(...names, start, signal);
+      if (a && b) page = await source.comparison(a, b, firstRow(), signal);
     } catch (error) {
       page.remarks = [error.message];
     }
-    if (signal.aborted) return;
-    this.root.ariaBusy = null;
+    signal.throwIfAborted();
+    const runs = [["choose a run", ""], ...named(site.runs)];
+    for (const side of "ab") offer(byId(`run-${side}`), runs, site.runs.includes(fields.get(side)) ? fields.get(side) : "");
     byId("change").value = page.change ? changeText(page.change) : "";
     byId("comparison-remarks").replaceChildren(...page.remarks.map((text) => notice(capitalised(text))));
-    replaceKeepingFocus(
-      this.root.querySelector("tbody"),
-      page.rows.map((pair) => pairRow(pair, names)),
-    );
-    const range = `${whole(start + 1)} to ${whole(start + page.rows.length)} of ${whole(page.total)}`;
-    this.pager.show(start, page.total, page.rows.length ? range : "");
+    replaceKeepingFocus(this.root.querySelector("tbody"), page.rows.map((pair) => pairRow(pair, a, b)));
+    this.pager.show(page.total, page.rows.length ? `${rangeText(page.rows)} of ${whole(page.total)}` : "");
   }
 }
 
@@ -57,17 +34,13 @@ function changeText(change) {
   return `Mean of B − A over ${counted(change.seeds, "seed")}: ${format(change.difference)} (${interval})`;
 }
 
-function pairRow(pair, [a, b]) {
-  const step = pair.first_difference,
+function pairRow(pair, a, b) {
+  const { first_difference: step, agent } = pair,
     more = digitsToTell(pair.return_a, [pair.return_b]);
-  const href = playerAddress(
-    [
-      { run: a, episode: pair.episode_a },
-      { run: b, episode: pair.episode_b },
-    ],
-    step,
-  );
+  const second = choiceFields({ run: b, episode: pair.episode_b, agent }, "2"),
+    href = addressOf({ ...choiceFields({ run: a, episode: pair.episode_a, agent }), ...second, step });
   const link = element("a", { href }, step === null ? "none" : `step ${whole(step)}`);
   const cells = [pair.seed, amount(pair.return_a, more), amount(pair.return_b, more), amount(pair.difference), link];
-  return rowThatOpens(link, ...cells.map((content) => element("td", { className: "number" }, content)));
+  const row = rowThatOpens(link, ...cells.map((content) => element("td", { className: "number" }, content)));
+  return asItem(row, "pair", pair.episode_a, pair.episode_b);
 }

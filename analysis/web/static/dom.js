@@ -24,8 +24,9 @@ function loadScript(name, hasWorked = () => true) {
     const script = element("script", { src: `${path}?${SETTINGS.stamp}` });
     script.onload = script.onerror = ({ type }) => {
       script.remove();
-      if (type === "load" && hasWorked(script)) resolve(script);
-      else reject(new Error(`${path} is missing or damaged. ${cure}`));
+      if (type === "load" && hasWorked(script)) return resolve(script);
+      source.hasFailed = true;
+      reject(new Error(`${path} is missing or damaged. ${cure}`));
     };
     document.head.append(script);
   });
@@ -38,7 +39,7 @@ function wrappable(name) {
 
 /** rollbook's messages start in lower case. */
 function capitalised(message) {
-  return message[0].toUpperCase() + message.slice(1);
+  return message.charAt(0).toUpperCase() + message.slice(1);
 }
 
 function notice(...children) {
@@ -49,19 +50,54 @@ function notice(...children) {
 function showError(box, error) {
   if (error?.name === "AbortError") return;
   box.hidden = !error;
-  box.replaceChildren(error?.message ?? "", ...(error?.command ? [" ", error.command] : []));
+  box.replaceChildren(error ? capitalised(error.message) : "", ...(error?.command ? [" ", error.command] : []));
 }
 
 function complain(error) {
   showError(byId("problem"), error);
 }
 
-/** Replaces an element's children. The keyboard's focus stays at the same place among its links and controls. */
+/** Names an element as a row, a point or the like, so that the focus can find it again once it is redrawn. */
+function asItem(made, ...key) {
+  made.dataset.item = JSON.stringify(key);
+  return made;
+}
+
+/** Gives a function that returns the keyboard's focus to where it is now, or to the same place in the same item. */
+function focusMemory() {
+  const stops = (item) => (item ? [item, ...item.querySelectorAll("a, button, input, select, summary")] : []);
+  const focused = document.activeElement,
+    item = focused.closest("[data-item]"),
+    at = stops(item).indexOf(focused);
+  return () => {
+    if (focused.isConnected) return focused.focus({ preventScroll: true });
+    const again = [...document.querySelectorAll("[data-item]")].find((one) => one.dataset.item === item?.dataset.item);
+    stops(again)[at]?.focus({ preventScroll: true });
+  };
+}
+
 function replaceKeepingFocus(parent, children) {
-  const stops = () => [...parent.querySelectorAll("a[href], button, input, select, summary")];
-  const focused = stops().indexOf(document.activeElement);
+  const refocus = parent.contains(document.activeElement) && focusMemory();
   parent.replaceChildren(...children);
-  stops()[focused]?.focus({ preventScroll: true });
+  if (refocus) refocus();
+}
+
+/** Gives a picker its options, each a label and a value, and its choice. A list that is open is not disturbed. */
+function offer(picker, options, chosen) {
+  const listed = JSON.stringify(options);
+  if (listed !== picker.listed) picker.replaceChildren(...options.map((option) => new Option(...option)));
+  picker.listed = listed;
+  if (picker.value !== String(chosen)) picker.value = chosen;
+}
+
+/** Options whose labels are their values. */
+function named(names) {
+  return names.map((name) => [name, name]);
+}
+
+/** Puts text in a box, without moving the caret of someone who is typing it. */
+function fill(box, text) {
+  if (box.value !== text && !box.validity.badInput) box.value = text;
 }
 
 /** A rollbook command for one episode, quoted for a POSIX shell. */

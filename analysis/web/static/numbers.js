@@ -63,9 +63,16 @@ function scaleEnds(ends) {
   return ends.map((end) => tickText(end, digits));
 }
 
-/** About `count` round numbers from low to high. */
-function ticks(low, high, count) {
-  const rough = (high - low) / count,
+/** The ends of an axis, with a margin. Values that differ only by rounding error are treated as one. */
+function paddedRange([low, high], margin = 0.1) {
+  const size = Math.abs(high),
+    pad = high - low > 1e-10 * size ? (high - low) * margin : size * 0.1 || 1;
+  return [low - pad, high + pad];
+}
+
+/** About `count` round numbers from low to high, at least `leastGap` apart. */
+function ticks(low, high, count, leastGap = 0) {
+  const rough = Math.max((high - low) / count, leastGap),
     power = 10 ** Math.floor(Math.log10(rough));
   const gap = power * [1, 2, 5, 10].find((factor) => factor * power >= rough * 0.8),
     first = Math.ceil(low / gap);

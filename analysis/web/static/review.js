@@ -26,13 +26,13 @@ class Review {
       const { key, target, ctrlKey, metaKey, altKey, repeat } = event,
         typing = target.matches("textarea, input:is([type=text], [type=number])");
       if (ctrlKey || metaKey || altKey || typing || (repeat && /\d/.test(key))) return;
-      if (shown === "episodes" && key === "r") byId("start-review").click();
+      if (pageName() === "episodes" && key === "r") byId("start-review").click();
       else if (player.active && !this.root.hidden && this.act(key.toLowerCase())) event.preventDefault();
     });
   }
 
   async start() {
-    const queue = await source.queue(currentFields());
+    const queue = await source.queue(fields);
     if (!queue.length) throw new Error("No episode matches, so there is nothing to review.");
     this.queue = queue;
     try {
@@ -58,16 +58,16 @@ class Review {
     const button = (key, text, ariaPressed) => {
       const made = element("button", { ariaPressed }, element("kbd", {}, key), ` ${text}`);
       made.dataset.key = key;
-      return made;
+      return asItem(made, "label", key);
     };
     replaceKeepingFocus(byId("label-keys"), [
       ...this.choices().map(({ text }, at) => button(String(at + 1), text, text === current)),
       button("0", "none", null),
     ]);
-    this.at = this.queue.findIndex(([run, episode]) => header.base.includes(`/${run}/`) && episode === header.episode);
+    this.at = this.queue.findIndex(([run, episode]) => run === header.runId && episode === header.episode);
     byId("queue").hidden = this.at < 0;
     byId("queue").querySelector("output").value = `${whole(this.at + 1)} of ${whole(this.queue.length)}`;
-    if (this.noted?.header.base !== header.base) byId("note-form").hidden = true;
+    if (!this.noted || !isSameEpisode(this.noted.header, header)) byId("note-form").hidden = true;
   }
 
   /** Does what a key stands for, and returns whether it stands for anything. */
@@ -84,6 +84,7 @@ class Review {
   async exclusively(work) {
     if (this.busy) return;
     this.busy = this.root.ariaBusy = true;
+    complain(null);
     await work().catch(complain);
     this.busy = this.root.ariaBusy = null;
   }
@@ -94,13 +95,13 @@ class Review {
     await source.write(header, "annotation", { name, value });
     const goesOn = value !== null && this.at >= 0,
       isLast = goesOn && !(await this.move(1));
-    if (!goesOn || isLast) await this.reload();
+    if (!goesOn || isLast) await render();
     const saved = value === null ? `has no ${name}` : `has the ${name} ${text}`;
     this.tell(header, `${saved}.${isLast ? " It was the last of the list." : ""}`);
   }
 
   async move(steps) {
-    const plays = player.playing || player.wanted === player.last,
+    const plays = player.playing || player.step === player.last,
       moved = this.at >= 0 && (await this.open(this.at + steps, steps));
     if (moved && plays && player.active) player.play(true);
     return moved;
@@ -114,25 +115,17 @@ class Review {
         if (error.status !== 404) throw error;
       });
       if (!header) continue;
-      history.pushState(null, "", playerAddress([{ run: header.run, episode }], null, SceneView.fields));
-      await route();
+      await (player.active ? player.open({ run, episode }) : navigate(playerAddress({ run, episode })));
       return true;
     }
     return false;
-  }
-
-  async reload() {
-    complain(null);
-    site = await source.site();
-    await player.refresh();
-    this.show();
   }
 
   editNote(onStep) {
     player.play(false);
     const { header } = player.panes[0],
       form = byId("note-form"),
-      step = onStep && header.steps ? Math.min(player.wanted, header.steps - 1) : null; // The final state is no step.
+      step = onStep && header.steps ? Math.min(player.step, header.steps - 1) : null; // The final state is no step.
     this.noted = { header, step };
     form.hidden = false;
     form.querySelector("span").textContent = step === null ? "Note on the episode" : `Note on step ${whole(step)}`;
@@ -145,7 +138,7 @@ class Review {
       text = byId("note-form").querySelector("textarea").value.trim() || null;
     await source.write(header, "note", { text, step });
     this.closeNote();
-    await this.reload();
+    await render();
     this.tell(header, `has ${text ? "a" : "no"} note${step === null ? "" : ` on step ${whole(step)}`}.`);
   }
 

@@ -1,83 +1,106 @@
 // The SQL page: #page=sql&q=QUERY. A row that names an episode, or a step of one, links to the player.
 "use strict";
 
-const EXAMPLES = {
-  "The five worst episodes": "select run, episode, length, total_reward\nfrom episodes\norder by total_reward\nlimit 5",
-  "Where was the policy least sure?":
-    "select run, episode, t, entropy_of(probs) as entropy\nfrom steps\norder by entropy desc nulls last\nlimit 20",
-  "The largest penalties": "select run, episode, t, reward\nfrom steps\norder by reward\nlimit 20",
-  "Mean return by run":
-    "select run, count(*) as episodes, avg(total_reward) as mean\nfrom episodes\ngroup by run\norder by run",
-};
+/** Only those that the database can answer. */
+function exampleQueries() {
+  const step = `run, episode, ${site.hasAgents ? "agent, " : ""}t`;
+  return [
+    ["The five worst episodes", "select run, episode, length, total_reward\nfrom episodes\norder by total_reward\nlimit 5"],
+    site.hasProbs && [
+      "Where was the policy least sure?",
+      `select ${step}, entropy_of(probs) as entropy\nfrom steps\norder by entropy desc nulls last\nlimit 20`,
+    ],
+    ["The largest penalties", `select ${step}, reward\nfrom steps\norder by reward\nlimit 20`],
+    ["Mean return by run", "select run, count(*) as episodes, avg(total_reward) as mean\nfrom episodes\ngroup by run\norder by run"],
+  ].filter(Boolean);
+}
 
 class SqlPage {
   root = byId("sql");
+  answered = null; // The query whose outcome is shown, and the version of the database that it ran on.
 
   constructor() {
     byId("query-form").onsubmit = (event) => {
       event.preventDefault();
-      this.shown = null;
-      changeFields({ q: byId("query").value });
+      this.answered = null;
+      changeFields({ q: byId("query").value, draft: null });
     };
     byId("query").onkeydown = (event) => {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("query-form").requestSubmit();
     };
+    byId("query").oninput = ({ target }) => amend({ draft: target.value });
     byId("query").onfocus = () => source.prepareForQuery();
-    byId("stop-query").onclick = () => this.leave();
-    byId("download").onclick = () => this.ask((signal) => source.saveCsv(byId("query").value, signal));
+    byId("stop-query").onclick = () => this.request.abort();
+    byId("download").onclick = ({ detail }) => detail < 2 && !this.root.ariaBusy && this.download();
+    if (SETTINGS.live) this.showHelp();
   }
 
-  async show(fields) {
-    document.title = `SQL · ${site.title} · rollbook`;
-    if (!byId("tables").children.length) this.showHelp();
-    const query = fields.get("q") ?? "";
-    if (query === this.shown) return;
-    this.leave();
-    byId("query").value = query;
-    byId("result").hidden = byId("query-error").hidden = true;
-    byId("query-warnings").replaceChildren();
-    byId("query-status").value = this.summary = "";
-    this.shown = null;
-    if (!query.trim()) return;
-    await this.ask(async (signal) => {
-      this.showResult(await source.sql(query, signal));
-      this.shown = query;
-    });
+  /** A query may take long, so a change of the database does not run it again while its result is on the screen. */
+  show() {
+    const query = fields.get("q") ?? "",
+      example = ([title, q]) => asItem(element("li", {}, element("a", { href: addressOf({ page: "sql", q }) }, title)), title);
+    replaceKeepingFocus(byId("examples"), exampleQueries().map(example));
+    fill(byId("query"), fields.get("draft") ?? query);
+    if (query !== this.answered?.query || (this.root.hidden && this.isStale())) this.run(query);
+    byId("query-stale").hidden = byId("result").hidden || !this.isStale();
   }
 
-  /** A result stays as it is until the query is run again. */
-  refresh() {}
+  isStale() {
+    return this.answered?.version !== site.version;
+  }
 
-  leave() {
+  close() {
+    if (this.root.ariaBusy) this.answered = null;
     this.request?.abort();
   }
 
-  /** Runs one request at a time, with the Stop button shown meanwhile. */
-  async ask(send) {
-    this.leave();
-    const request = (this.request = new AbortController());
-    byId("query-status").value = "Running…";
-    byId("stop-query").hidden = false;
-    const error = await send(request.signal).catch((failure) => failure);
-    if (request !== this.request) return;
-    showError(byId("query-error"), error);
-    byId("stop-query").hidden = true;
-    byId("query-status").value = request.signal.aborted ? "Stopped." : this.summary;
+  async run(query) {
+    const answered = (this.answered = { query, version: site.version });
+    byId("result").hidden = byId("query-stale").hidden = byId("download").disabled = true;
+    byId("query-warnings").replaceChildren();
+    this.summary = "";
+    const error = await this.ask(async (signal) => query.trim() && this.showResult(await source.sql(query, signal)));
+    if (error?.isPassing && answered === this.answered) this.answered = null;
+    return !error;
   }
 
-  showResult({ columns, rows, more, warnings }) {
-    const linkOf = playerLinks(columns.map(({ name }) => name.toLowerCase()));
+  /** The file is of the result that is shown, whatever has been typed since. */
+  async download() {
+    const { query } = this.answered;
+    if (!this.isStale() || (await this.run(query))) await this.ask((signal) => source.saveCsv(query, signal));
+  }
+
+  /** Runs one request at a time, with the Stop button shown meanwhile. Gives its error, if any. */
+  async ask(send) {
+    this.request?.abort();
+    const request = (this.request = new AbortController());
+    this.root.ariaBusy = true;
+    byId("query-status").value = "Running…";
+    byId("query-error").hidden = true;
+    const error = await send(request.signal).then(() => null, (failure) => failure);
+    if (request !== this.request) return error;
+    this.root.ariaBusy = null;
+    showError(byId("query-error"), error);
+    byId("query-status").value = request.signal.aborted ? "Stopped." : this.summary;
+    byId("query-stale").hidden = byId("result").hidden || !this.isStale();
+    return error;
+  }
+
+  showResult({ columns, rows, links, more, warnings }) {
+    const hasLinks = links.some(Boolean);
+    const link = (to) => to && element("a", { href: playerAddress(to, to.step) }, to.step ? `Step ${to.step}` : "Open");
     const className = (at) => (columns[at].numeric ? "number" : "");
     const heading = ({ name, type }, at) =>
       element("th", { scope: "col", className: className(at), title: type }, name);
     const cell = (text, at) =>
       element("td", { className: text?.length > 60 ? "long" : className(at) }, text ?? element("small", {}, "NULL"));
-    const line = (row) => element("tr", {}, linkOf && element("td", {}, linkOf(row)), ...row.map(cell));
-    const head = element("tr", {}, linkOf && element("th", { scope: "col" }, "Player"), ...columns.map(heading));
+    const line = (row, at) => element("tr", {}, hasLinks && element("td", {}, link(links[at])), ...row.map(cell));
+    const head = element("tr", {}, hasLinks && element("th", { scope: "col" }, "Player"), ...columns.map(heading));
     byId("result").replaceChildren(
       element("table", {}, element("thead", {}, head), element("tbody", {}, ...rows.map(line))),
     );
-    byId("result").hidden = false;
+    byId("result").hidden = byId("download").disabled = false;
+    byId("result").scrollTo(0, 0);
     byId("query-warnings").replaceChildren(...warnings.map((text) => notice(text)));
     this.summary = more
       ? `The first ${whole(rows.length)} rows. The download has the others too.`
@@ -89,8 +112,6 @@ class SqlPage {
     byId("limits").textContent =
       `A query only reads. It stops at ${seconds} seconds or ${whole(memory_bytes / 2 ** 20)} MB. ` +
       `The page shows ${whole(shown_rows)} rows, and a download holds ${whole(downloaded_rows)}.`;
-    const example = ([title, q]) => element("li", {}, element("a", { href: addressOf({ page: "sql", q }) }, title));
-    byId("examples").append(...Object.entries(EXAMPLES).map(example));
     byId("tables").append(...SETTINGS.tables.map(tableColumns));
   }
 }
@@ -104,6 +125,7 @@ function tableColumns(table) {
       text = /^[a-z_]\w*$/i.test(name) ? name : `"${name.replaceAll('"', '""')}"`;
     box.setRangeText(text, box.selectionStart, box.selectionEnd, "end");
     box.focus();
+    amend({ draft: box.value });
   };
   const column = ([name, type]) => {
     const button = element("button", { className: "link", onclick: () => insert(name) }, name);
@@ -118,17 +140,4 @@ function tableColumns(table) {
     );
   };
   return details;
-}
-
-/** A function from a row to its link, or null if the columns name no episode. */
-function playerLinks(names) {
-  const find = (...wanted) => wanted.map((name) => names.indexOf(name)).find((at) => at >= 0);
-  const [run, episode, step, agent] = [find("run", "run_id"), find("episode"), find("t", "step"), find("agent")];
-  if (episode === undefined || (run === undefined && site.runs.length !== 1)) return null;
-  return (row) => {
-    const choice = { run: run === undefined ? site.runs[0] : row[run], episode: row[episode], agent: row[agent] };
-    if (choice.run === null || !/^\d+$/.test(choice.episode)) return "";
-    const t = /^\d+$/.test(row[step]) ? row[step] : null;
-    return element("a", { href: playerAddress([choice], t) }, t === null ? "Open" : `Step ${t}`);
-  };
 }

@@ -1,3 +1,3 @@
-from viewing import browser, visit, visit_live
+from viewing import browser, either, visit, visit_live
 
-__all__ = ["browser", "visit", "visit_live"]
+__all__ = ["browser", "either", "visit", "visit_live"]

@@ -1,7 +1,9 @@
 """Values that are easy to show wrongly. The report and the live viewer share the code that shows them."""
 
 import base64
+import itertools
 import re
+import shlex
 import shutil
 import zlib
 
@@ -13,10 +15,12 @@ from pettingzoo import AECEnv
 from playwright.sync_api import expect
 
 import rollbook
+from browser import IS_FIREFOX
 from rollbook import analysis
 from rollbook.analysis.web.episode_table import episode_table
+from rollbook.cli import app
 from support import Counter, write
-from viewing import colours, expect_step, go, listed, readout, record, write_returns
+from viewing import axis_labels, colours, expect_step, go, listed, plotted, readout, record, settle, write_returns
 
 LOWEST, HIGHEST = [0, 0, 127], [127, 0, 0]  # The ends of the JET colour map.
 
@@ -94,7 +98,7 @@ def test_heads_planes_faint_masks_and_grey_observations(db, visit):
     expect(picker.locator("option")).to_have_text(["mean of 8 heads", *(f"head {head}" for head in range(8))])
     expect(page.locator(".scale span").nth(1)).to_have_text("0.004")
     picker.select_option(label="head 5")
-    page.wait_for_url("**views=6-0")
+    page.wait_for_url("**pick.attention=head+5")
     page.reload()
     expect_step(page, 1)
     assert colours(page) == [HIGHEST, [77] * 3]
@@ -108,11 +112,13 @@ def test_heads_planes_faint_masks_and_grey_observations(db, visit):
         expect_step(page, step)
         return colours(page)[0]
 
+    pick = "pick.mask over observation="
     assert shown("run=stack", 2, "0") == [50] * 3  # The newest plane comes first.
-    assert shown("run=stack&views=2", 2, "0") == [30] * 3
-    assert shown("run=stack&views=2", 1, "1") == HIGHEST and page.inner_text(".scale span >> nth=1") == "0.008"
-    assert shown("run=stack&views=3", 1, "1") == LOWEST
-    assert shown("run=over&views=6", 1, "1") == HIGHEST
+    assert shown(f"run=stack&{pick}plane 1", 2, "0") == [30] * 3
+    assert shown(f"run=stack&{pick}plane 1", 1, "1") == HIGHEST
+    assert page.inner_text(".scale span >> nth=1") == "0.008"
+    assert shown(f"run=stack&{pick}plane 0", 1, "1") == LOWEST
+    assert shown(f"run=over&{pick}head 5", 1, "1") == HIGHEST
 
 
 def test_labels_marks_and_long_text(db, visit):
@@ -135,10 +141,8 @@ def test_labels_marks_and_long_text(db, visit):
         page.locator(f'[data-column="{column}"]').get_by_title(f"{title} at step {step:,}").click()
         expect_step(page, step)
         assert readout(page, column) == [text]
-    plot = "name => player.charts(name)[0].plot"
-    assert page.evaluate(f"Math.max(...({plot})('reward').data[1])") == 1  # The summary of the steps keeps the spike.
-    splits, labels = page.evaluate(f"(({{ _splits, _values }}) => [_splits, _values])(({plot})('value').axes[1])")
-    assert len(splits) > 1 and [float(label) for label in labels] == splits
+    assert max(filter(None, plotted(page, "reward")[0])) == pytest.approx(1)  # The summary keeps the spike.
+    assert axis_labels(page, "value") == ["0.2", "0.4", "0.6", "0.8"]
     assert page.evaluate("[0.25, -0.75, 1000.125, 0.0000125].map(tick => tickText(tick))") == [
         "0.25",
         "-0.75",
@@ -242,7 +246,7 @@ def test_a_table_that_is_cut_says_so_and_back_keeps_its_state(db, visit, monkeyp
         expect(page.locator("#listed")).to_have_text("1 to 5 of 5")
         expect(listed(page)).to_have_text(list("40321"))
     go(page, "run=small&episode=0")
-    expect(page.locator("#problem")).to_contain_text("rollbook report lab --run small --episode 0")
+    expect(page.locator("#unavailable")).to_contain_text("rollbook report lab --run small --episode 0")
 
 
 def test_the_page_alone_says_that_it_needs_its_folder(db, browser, tmp_path):
@@ -259,3 +263,128 @@ def test_a_layout_that_no_picture_uses_is_warned_of(db, tmp_path):
         analysis.report(db, tmp_path / "flat", layout="chw")
     write(db, "images", observation=lambda n: np.zeros((n + 1, 3, 8, 8), np.uint8))
     analysis.report(db, tmp_path / "images", layout="chw")
+
+
+def ink(page, column):
+    """How many pixels of a chart have the first line's colour."""
+    count = """canvas => {
+      const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+      return data.filter((red, at) => at % 4 === 0 && data[at + 2] - red > 120 && data[at + 3] > 200).length;
+    }"""
+    settle(page)
+    return page.locator(f'[data-column="{column}"] .uplot canvas').evaluate(count)
+
+
+def test_flat_sparse_and_zoomed_charts(db, either):
+    steps = 20_000
+    rare = [{"f": t / 7, "i": t, "b": t % 2000 == 0} if t % 1000 == 0 else {} for t in range(steps)]
+    flat = np.where(np.arange(steps) % 2, 1.0, 0.9999999999999999)
+    write(db, lengths=[steps], info=lambda _: rare, flat=lambda _: flat, value=np.arange)
+    write_returns(db, "near", [1.0, 0.9999999999999999])
+    page = either("run=run&episode=0&expand=info.f&expand=info.i&expand=info.b")
+    for zoom in ("", "0-3500"):
+        page.evaluate("zoom => changeFields({ zoom })", zoom)
+        assert all(ink(page, f"info.{name}") > (24 if zoom else 120) for name in "fib")
+        assert axis_labels(page, "flat") == ["0.9", "0.95", "1", "1.05", "1.1"] and ink(page, "flat") > 500
+    go(page, "run=run&episode=0&step=10000&zoom=9990-30")
+    assert axis_labels(page, "value") == ["9,990", "10,000", "10,010", "10,020"]
+    page.click("#to-overview")
+    expect(page.locator(".runs .bar").last).to_be_visible()
+
+
+def test_absent_pictures_masks_of_other_fields_and_codes(db, either):
+    camera = np.full((5, 40, 40, 3), 0.5, np.float32)
+    camera[2] = np.nan
+    mask = {"camera": np.ones((4, 40, 40)), "joints": np.ones((4, 4, 3))}
+    mask["camera"][1] = np.nan
+    wrist = [{"wrist": np.full((40, 40, 3), 200, np.uint8)} if t % 2 else {} for t in range(4)]
+    observation = {"camera": camera, "joints": np.zeros((5, 4, 3))}
+    write(db, lengths=[4], observation=lambda _: observation, mask=lambda _: mask, info=lambda _: wrist)
+    write(db, "grid", observation=lambda n: np.tile(np.uint8([10, 5, 0]), (n + 1, 7, 7, 1)))
+    page = either("run=run&episode=0")
+    titles = ["mask.camera over observation.camera", "mask.joints", "info.wrist"]
+    expect(page.locator(".view strong")).to_have_text(titles)
+    none = "No picture at this step"
+    for step, absences in enumerate((["", "", none], ["", "", ""], [none, "", none])):
+        expect_step(page, step)
+        expect(page.locator(".absence")).to_have_text(absences)
+        if step == 1:
+            assert colours(page)[::2] == [[128] * 3, [200] * 3] and "has no mask" in page.inner_text(".shown")
+        shown = colours(page)
+        page.keyboard.press("ArrowRight")
+    assert shown[::2] == [[0, 0, 0]] * 2
+    go(page, "run=grid&episode=0")
+    settle(page)
+    expect(page.locator(".losses")).to_have_text("brightened: white is 10")
+    assert colours(page) == [[255, 128, 0]]
+
+
+def test_notes_that_are_close_can_each_be_reached_and_the_scrubber_holds_its_step(db, either):
+    parent = db.record(Counter(1000), lambda _: 0, name="old")[0]
+    episode = db.branch(parent, 700, lambda _: 1, env=Counter(1000), name="fork")[0]
+    for step in (400, 403, 405, 700):
+        db.note(episode, f"at {step}", step=step)
+    page = either("run=fork&episode=0")
+    for mark, step in ((0, 400), (0, 403), (0, 405), (0, 400), (1, 700)):
+        page.locator("#time-marks button").nth(mark).click()
+        expect(page.locator(".status")).to_have_text(f"Step {step}at {step}")
+    assert page.get_attribute(".branched", "title") == "Step 700: at 700\nStep 700: the branch leaves its parent"
+    page.click("#play")
+    page.hover("#scrubber")
+    page.mouse.down()
+    expect(page.locator("#play")).to_have_attribute("aria-pressed", "false")
+    page.mouse.up()
+
+
+def test_the_command_to_render_is_offered_only_where_it_works(db, either, tmp_path):
+    plain = db.record("CartPole-v1", "random", name="plain", seed=0)
+    db.record(Knockout, "random", name="game", seed=0)
+    db.record(lambda: gym.wrappers.NormalizeObservation(gym.make("CartPole-v1")), "random", name="wrapped", seed=0)
+    db.export(tmp_path / "cart-v0", format="minari", where="run = 'plain'")
+    db.import_(tmp_path / "cart-v0", name="imported")
+    page = either()
+    own = "This episode has no frames. To add them, give db.render its environment."
+    for name, text in (("game", own), ("imported", ""), ("wrapped", own), ("plain", re.compile("rollbook render"))):
+        go(page, f"run={name}&episode=0")
+        settle(page)
+        expect(page.locator(".notes")).to_have_text(text)
+    assert not app(
+        shlex.split(page.inner_text(".notes code").replace(" lab ", f" {db.path} "))[1:], standalone_mode=False
+    )
+    assert "frame" in plain[0]
+
+
+@pytest.mark.filterwarnings("ignore::rollbook.DataWarning")
+def test_the_overview_sorts_and_can_be_read_on_a_phone(db, either):
+    for name, returns in (("b10", [420_956.0, 380_000.5, 9.0]), ("b9", [-420_956.0, 3.0]), ("a", [None])):
+        write_returns(db, name, returns)
+    for sweep, step in (("x", 1), ("x", 2), ("y", 1), ("y", 2)):
+        db.record(Counter, "random", name=f"{sweep}/{step}", sweep=sweep, checkpoint_step=step, episodes=2)
+    page = either()
+    table = page.locator(".runs").first
+    for column, names in (("Mean", "b9 b10 a"), ("Mean", "b10 b9 a"), ("Run", "a b9 b10")):
+        table.get_by_role("button", name=column).click()
+        expect(table.locator(".link")).to_have_text(names.split())
+
+    page.set_viewport_size({"width": 360, "height": 740})
+    cells = table.locator("tbody >> nth=2").locator("td.number")
+    boxes = [cell.bounding_box() for cell in cells.all()]
+    assert len(boxes) == 6 and all(0 <= box["x"] <= 360 - box["width"] for box in boxes)
+    assert all(b["x"] >= a["x"] + a["width"] + 8 or b["y"] > a["y"] for a, b in itertools.pairwise(boxes))
+    expect(cells.last.locator("a")).to_have_text("420,956.00")
+    expect(page.locator(".episodes th:visible")).to_have_count(8)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+    # The two sweeps have the same returns.
+    radii = [float(circle.get_attribute("r")) for circle in page.locator(".point circle").all()]
+    assert radii[0] > radii[2] + 2
+    page.locator(".point").first.focus()
+    page.keyboard.press("ArrowRight")
+    expect(page.locator(".curves .reading")).to_have_text(
+        re.compile(r"x/2: 3.00 .*y/2: 3.00 .*List the episodes", re.S)
+    )
+    if not IS_FIREFOX:  # Its touches cannot be emulated.
+        page.locator(".point circle").nth(2).tap()
+        expect(page.locator(".curves .reading")).to_contain_text("y/1: 3.00")
+        page.locator(".curves .reading a").tap()
+        expect(listed(page, 1)).to_have_text(["y/1"] * 2)

@@ -60,7 +60,7 @@ def test_the_player_never_overwrites_the_url_of_another_page(db, visit):
     page.evaluate("history.pushState(null, '', '#elsewhere')")  # As after Back, before its event has come.
     page.keyboard.press("ArrowRight")
     expect_step(page, 4)
-    page.wait_for_function("() => !player.addressTimer")
+    page.wait_for_function("() => !writeTimer")
     assert page.evaluate("location.hash") == "#elsewhere"
 
 
@@ -91,7 +91,7 @@ def test_the_mask_has_an_opacity_slider_and_the_address_keeps_the_settings(db, v
 
     page.select_option("#speed", "0.25")
     page.click('[data-column="reward"] summary')
-    page.wait_for_url("**step=0&speed=0.25&opacity=1&collapse=reward")
+    page.wait_for_url("**step=0&opacity=1&speed=0.25&collapse=reward")
     page.reload()
     expect_step(page, 0)
     assert colours(page)[0] == [127, 0, 0] and page.input_value("#speed") == "0.25"
@@ -116,7 +116,7 @@ def test_html_in_names_tags_and_labels_is_escaped(db, visit):
     record(db, name, episodes=1, seed=1, tags={name: name}, labels={"probs": [name, "<img src=x>", "&amp;"]})
     page = visit()
     expect(page.locator(".episodes td").first).to_have_text(name)
-    assert page.inner_text(".runs th button") == name and name in page.inner_text("#provenance dl")
+    assert page.inner_text(".runs .link") == name and name in page.inner_text("#provenance dl")
     page.click(".gallery a")
     expect_step(page, 0)
     expect(page.locator('[data-column="probs"] dt')).to_have_text([name, "<img src=x>", "&amp;"])
@@ -164,7 +164,7 @@ def test_sweeps_incomplete_runs_and_odd_returns(db, visit, tmp_path):
     write(db, "broken", lengths=[1, 2], reward=lambda n: [np.nan, np.inf][n - 1] * np.ones(n))
     with pytest.warns(rollbook.DataWarning):
         page = visit()
-    assert "'half' is incomplete" in page.inner_text("#overview > .notice")
+    assert "'half' is incomplete" in page.inner_text("#notices")
     assert "return is NaN" in page.inner_text(".gallery") and page.locator("#runs figure svg").count()
     page.click("#theme")
     expect(page.locator("html")).to_have_attribute("data-theme", "dark")

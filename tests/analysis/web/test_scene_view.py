@@ -3,7 +3,7 @@
 import base64
 import importlib.util
 import io
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import urlencode
 
 import numpy as np
 import pytest
@@ -15,7 +15,7 @@ import rollbook
 from rollbook import analysis
 from rollbook.analysis.scenes import drawing
 from support import pictures_in, write
-from viewing import expect_step, go, readout
+from viewing import expect_step, fields, go, readout
 
 mujoco = pytest.importorskip("mujoco")
 # Nothing is lit but a ball, which glows. The camera is 4 m from the origin, and sees 4 m to either side of it.
@@ -34,11 +34,6 @@ BALL = """
 </mujoco>
 """
 RED, BLUE = 0, 2
-
-
-@pytest.fixture(params=["visit", "visit_live"])
-def either(request):
-    return request.getfixturevalue(request.param)
 
 
 def swinging(db, name="arm", steps=300, height=0.0, final=True):
@@ -71,10 +66,6 @@ def seen(page, channel=RED, pane=0):
 def show(page, address, step):
     go(page, f"{address}&step={step}")
     expect_step(page, step)
-
-
-def fields(page):
-    return dict(parse_qsl(page.url.partition("#")[2]))
 
 
 def requested(page):

@@ -2,12 +2,14 @@
 "use strict";
 
 class LiveSource {
-  site() {
-    return this.json("api/site");
+  hasFailed = false; // Whether a request has failed that may work later. app.js then draws the page again.
+
+  site(signal) {
+    return this.json("api/site", {}, signal);
   }
 
-  overview(by, value) {
-    return this.json("api/overview", { by, value });
+  overview(by, value, signal) {
+    return this.json("api/overview", { by, value }, signal);
   }
 
   /** One page of the table of episodes, for the fields of an address. */
@@ -27,7 +29,7 @@ class LiveSource {
   write(header, what, content) {
     // Under the page's own policy, some browsers would hide the origin that the server checks.
     const options = { method: "POST", body: JSON.stringify(content), referrerPolicy: "same-origin" };
-    return this.request(`${header.base}/${what}`, {}, undefined, options);
+    return this.request(`${header.base}/${what}`, {}, "text", options);
   }
 
   hasPlayer() {
@@ -35,8 +37,8 @@ class LiveSource {
   }
 
   /** The header of a choice of run, episode and agent. */
-  episode({ run, episode, agent }) {
-    return this.json("api/episode", { run, episode, agent: agent ?? "" });
+  episode({ run, runId, episode, agent }, signal) {
+    return this.json("api/episode", { run: runId ?? run, episode: episode ?? "", agent: agent ?? "" }, signal);
   }
 
   /** A chart, a layer, or a tile of a chart or of the scene, of the episode that has this header. */
@@ -49,11 +51,11 @@ class LiveSource {
     return this.part(header, `asset-${key}-${row}`);
   }
 
-  /** For each of some rows of a layer, an image and the part of it that is the picture, as `drawImage` takes them. */
+  /** For each of some rows of a layer, null or else an image and its part that is the picture, as for `drawImage`. */
   async pictures(header, { key, size: [width, height] }, rows) {
-    const response = await this.request(`${header.base}/pictures-${key}`, { rows: rows.join("-") });
-    const strip = await createImageBitmap(await response.blob());
-    return rows.map((_, at) => [strip, 0, at * height, width, height]);
+    const { body, headers } = await this.request(`${header.base}/pictures-${key}`, { rows: rows.join("-") }, "blob");
+    const strip = await createImageBitmap(body);
+    return JSON.parse(headers.get("Absent")).map((isAbsent, at) => (isAbsent ? null : [strip, 0, at * height, width, height]));
   }
 
   comparison(a, b, start, signal) {
@@ -79,25 +81,33 @@ class LiveSource {
   }
 
   /** Downloads through a request and not a link, so that an error is shown in place. */
-  async save(...request) {
-    const response = await this.request(...request);
-    const name = response.headers.get("Content-Disposition").match(/filename\*?=(?:utf-8'')?"?([^"]*)/)[1];
-    const href = URL.createObjectURL(await response.blob());
+  async save(path, parameters, signal) {
+    const { body, headers } = await this.request(path, parameters, "blob", { signal });
+    const name = headers.get("Content-Disposition").match(/filename\*?=(?:utf-8'')?"?([^"]*)/)[1];
+    const href = URL.createObjectURL(body);
     element("a", { href, download: decodeURIComponent(name) }).click();
     setTimeout(() => URL.revokeObjectURL(href), 60_000);
   }
 
-  async json(...request) {
-    return fromJson(await (await this.request(...request)).text());
+  async json(path, parameters, signal) {
+    return fromJson((await this.request(path, parameters, "text", { signal })).body);
   }
 
-  async request(path, fields = {}, signal = undefined, options = {}) {
-    const response = await fetch(`${path}?${new URLSearchParams(fields)}`, { signal, ...options }).catch((error) => {
-      throw signal?.aborted ? error : new Error("The server does not answer. Is rollbook serve still running?");
-    });
-    if (response.ok) return response;
-    if (response.status === 403) throw new Error("The server has a new token. Open the address that it printed.");
-    const failure = { error: `The server failed (${response.status}). Its terminal may say why.` };
-    throw Object.assign(new Error((await response.json().catch(() => failure)).error), { status: response.status });
+  /** `form` is "text" or "blob". An error has the response's `status`, or else `isPassing`. */
+  async request(path, parameters, form, options = {}) {
+    let response, refusal;
+    try {
+      response = await fetch(`${path}?${new URLSearchParams(parameters ?? {})}`, options);
+      if (response.ok) return { body: await response[form](), headers: response.headers };
+      refusal = (await response.json()).error;
+    } catch {
+      options.signal?.throwIfAborted();
+    }
+    if (refusal) throw Object.assign(new Error(refusal), { status: response.status });
+    this.hasFailed = true;
+    let message = "The server does not answer. Is rollbook serve still running?";
+    if (response?.ok === false) message = `The server failed (${response.status}). Its terminal may say why.`;
+    if (response?.status === 403) message = "The server has a new token. Open the address that it printed.";
+    throw Object.assign(new Error(message), { isPassing: true });
   }
 }

@@ -17,11 +17,16 @@ class Recent {
     if (!promise) (promise = load()).catch(() => this.promises.delete(key));
     this.promises.delete(key);
     this.promises.set(key, promise); // A Map keeps its order, so its first entry is the least recently used.
-    if (this.promises.size > this.size) {
-      const [[oldest, dropped]] = this.promises;
-      this.promises.delete(oldest);
-      dropped.then(this.free, () => {});
-    }
+    this.clear(this.size);
     return promise;
+  }
+
+  /** Drops all but the `kept` latest. */
+  clear(kept = 0) {
+    for (const [key, promise] of this.promises) {
+      if (this.promises.size <= kept) return;
+      this.promises.delete(key);
+      promise.then(this.free, () => {});
+    }
   }
 }

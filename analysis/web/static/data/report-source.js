@@ -7,6 +7,7 @@ function receive(resource) {
 
 class ReportSource {
   pictureFiles = new Recent(16);
+  tables = new Recent(1);
   players = new Map(SETTINGS.players.map((card) => [`${card.episode} ${card.run}`, card]));
 
   async site() {
@@ -21,11 +22,12 @@ class ReportSource {
   }
 
   async episodes(fields) {
-    this.table ??= this.load("episodes").then(async ({ columns, findings, leftOut }) => {
+    const table = await this.tables.get("episodes", async () => {
+      const { columns, findings, leftOut } = await this.load("episodes");
       for (const name in findings) findings[name] = await unpackAll(findings[name]);
       return new ReportTable(await unpackAll(columns), findings, leftOut, (choice) => this.hasPlayer(choice));
     });
-    return (await this.table).page(fields);
+    return table.page(fields);
   }
 
   hasPlayer({ run, episode }) {
@@ -39,7 +41,6 @@ class ReportSource {
       throw Object.assign(error, { command: commandForPlayer({ run, episode }) });
     }
     const position = agent ? card.agents.indexOf(agent) : 0;
-    if (position < 0) throw new Error(`Episode ${episode} of run "${run}" has no agent "${agent}".`);
     return { ...(await this.load(`${card.folder}/agent${position}`)), base: card.folder, related: SETTINGS.players };
   }
 
@@ -55,6 +56,7 @@ class ReportSource {
     const picture = async (row) => {
       const path = `${header.base}/pictures-${key}-${Math.floor(row / perFile)}`;
       const files = await this.pictureFiles.get(path, () => this.load(path));
+      if (!files[row % perFile]) return null;
       const image = await createImageBitmap(new Blob([bytesOf(files[row % perFile])]));
       return [image, 0, 0, image.width, image.height];
     };

@@ -31,7 +31,7 @@ class ReportTable {
       chosen = this.names.map((name) => !wanted.length || wanted.includes(name));
     const tests = [(row) => chosen[this.columns.run[row]], ...this.tests(fields)];
     const rows = this.sorted(fields).filter((row) => tests.every((test) => test(row)));
-    const start = Number(fields.get("start"));
+    const start = firstRow();
     return {
       total: rows.length,
       findings: this.findings,

@@ -17,6 +17,10 @@ function learningCurves({ lines: curves, caption }, measure) {
   const legend = curves.map(({ label }, at) => element("li", { className: style(at) }, swatch(), label));
   if (curves.some(({ points }) => points.some(isHollow))) legend.push(element("li", {}, "○ incomplete, or a lower n"));
   if (points.some(({ mean }) => !Number.isFinite(mean))) legend.push(element("li", {}, "× no finite mean"));
+  const labelled = curves.flatMap(({ label, points }) => points.map((point) => ({ label, point })));
+  const placeOf = ({ step, mean }) => `${Math.round(2 * x.place(step))} ${Math.round(y.place(mean))}`,
+    places = Map.groupBy(labelled, ({ point }) => placeOf(point));
+  const dots = (curve) => curvePoints(curve, x, y, (point) => places.get(placeOf(point)));
   const plot = svg(
     "svg",
     { role: "group", "aria-label": "Learning curves" },
@@ -26,11 +30,11 @@ function learningCurves({ lines: curves, caption }, measure) {
     ]),
     ...x.ticks.map((tick) => svg("text", { x: x.across(tick), y: "100%", dy: 22 }, tickText(tick))),
     ...curves.map((curve, at) => svg("g", { class: style(at) }, curveLines(curve.points, x, y))),
-    ...curves.map((curve, at) => rovingFocus(svg("g", { class: style(at) }, ...curvePoints(curve.points, x, y)))),
+    ...curves.map((curve, at) => rovingFocus(svg("g", { class: style(at) }, ...dots(curve)))),
   );
   const title = element("span", {}, `Mean ${measure || "return"} by checkpoint step: ${caption}`);
   const heading = element("figcaption", {}, title, element("ul", { className: "legend" }, ...legend));
-  return element("figure", { className: "card curves" }, heading, plot);
+  return withReading(element("figure", { className: "card curves" }, heading, plot));
 }
 
 function isHollow(point, _, line) {
@@ -56,21 +60,29 @@ function curveLines(points, x, y) {
   return stretched(...piecesWith("low").map(band), ...piecesWith("mean").map(line));
 }
 
-function curvePoints(points, x, y) {
+function pointText({ label, point }) {
+  const { runs, step, mean, complete } = point,
+    more = digitsToTell(mean, [point.low, point.high]);
+  const figures = `${amount(mean, more)} (${intervalText(point, (end) => amount(end, more))}), n = ${whole(point.n)}`;
+  return `${runs.length === 1 ? runs[0] : `${label}, step ${whole(step)}`}: ${figures}${complete ? "" : ", incomplete"}`;
+}
+
+/** `coinciding` gives the points of all lines at a point's place. They are drawn as rings, and each title tells of all. */
+function curvePoints({ label, points }, x, y, coinciding) {
   return points.map((point, at) => {
-    const { runs, step, mean, complete } = point,
+    const { runs, step, mean } = point,
       hollow = isHollow(point, at, points),
-      more = digitsToTell(mean, [point.low, point.high]);
-    const figures = `${amount(mean, more)} (${intervalText(point, (end) => amount(end, more))}), n = ${whole(point.n)}`;
-    const name = runs.length === 1 ? runs[0] : `Step ${whole(step)}`;
-    const radius = points.length < 40 || hollow ? 4.5 : 2.5;
-    return svg(
+      others = coinciding(point).filter((one) => one.point === point || one.label !== label);
+    const above = others.length - 1 - others.findIndex((one) => one.point === point),
+      radius = (points.length < 40 || hollow ? 4.5 : 2.5) + above * Math.min(3.5, 12 / others.length);
+    const link = svg(
       "a",
       { ...(runs.length && { href: episodesAddress(runs) }), class: hollow ? "point hollow" : "point" },
-      svg("title", {}, `${name}: ${figures}${complete ? "" : ", incomplete"}`),
+      svg("title", {}, others.map(pointText).join("\n")),
       Number.isFinite(mean)
         ? svg("circle", { cx: x.across(step), cy: y.down(mean), r: radius })
         : svg("text", { class: "no-mean", x: x.across(step), y: "100%", dy: 5 }, "×"),
     );
+    return asItem(link, "point", label, step);
   });
 }

@@ -10,18 +10,19 @@ class EpisodeTable {
     const form = byId("filters");
     const valueOf = ({ type, checked, value }) => (type === "checkbox" && !checked ? "" : value);
     form.oninput = ({ target }) => {
-      if (target.name === "where") return; // Half-typed SQL would only give errors.
+      if (target.name === "where") return amend({ draft: target.value }); // Half-typed SQL would only give errors.
       changeFields({ [target.name]: valueOf(target), start: "" }, { replace: target.type === "number" });
     };
     form.elements.where?.addEventListener("focus", () => source.prepareForQuery());
     form.onsubmit = (event) => {
       event.preventDefault();
-      changeFields({ where: form.elements.where?.value, start: "" });
+      changeFields({ where: form.elements.where?.value, draft: null, start: "" });
     };
     form.onreset = (event) => {
       event.preventDefault();
-      const names = [...currentFields().keys()].filter((name) => !["page", "by", "value"].includes(name));
-      changeFields(Object.fromEntries(names.map((name) => [name, ""])));
+      const names = ["page", "by", "value", "rank"];
+      for (const input of form.querySelectorAll("[type=number]")) input.value = ""; // It may hold what is no number.
+      navigate(addressOf(Object.fromEntries(names.map((name) => [name, fields.get(name)]))));
     };
     document.querySelector(".episodes thead").onclick = ({ target }) => {
       const heading = target.closest("[data-field]"),
@@ -30,31 +31,28 @@ class EpisodeTable {
     };
   }
 
-  inputs() {
-    return [...byId("filters").elements].filter(({ name }) => name);
+  /** Loads the address's page of the table, and returns the function that shows it. */
+  async prepare(signal) {
+    try {
+      const page = await source.episodes(fields, signal);
+      signal.throwIfAborted();
+      if (page.rows.length || !firstRow()) return () => this.show(page, null);
+    } catch (error) {
+      return () => this.show(null, error);
+    }
+    amend({ start: "" }); // That page is past the last.
+    return this.prepare(signal);
   }
 
-  show(fields) {
-    const whereChanged = fields.get("where") !== this.fields?.get("where");
-    Object.assign(this, { fields, start: Number(fields.get("start")) });
-    this.showFields(whereChanged);
-    return this.refresh();
-  }
-
-  showFields(whereChanged = false) {
-    const { fields } = this;
-    for (const input of this.inputs()) {
-      const value = fields.get(input.name) ?? "";
-      const isBeingTyped = input.name === "where" ? !whereChanged : input.validity.badInput || input.value === value;
-      const isUnlisted = input.name.endsWith("_is") && ![...input.options].some((option) => option.value === value);
-      if (isUnlisted) input.add(new Option(value, value));
-      if (input.type === "checkbox") input.checked = Boolean(value);
-      else if (!isBeingTyped) input.value = value;
-    }
-    for (const heading of document.querySelectorAll(".episodes th[data-field]")) {
-      const order = fields.get("order") === "descending" ? "descending" : "ascending";
-      heading.ariaSort = heading.dataset.field === (fields.get("sort") ?? "run") ? order : null;
-    }
+  show(page, failure) {
+    showError(byId("episodes-error"), failure);
+    this.showFindings((page ?? site).findings);
+    this.showFields();
+    const rows = page?.rows.map((row) => asItem(episodeRow(row, page.findings), "episode", row.run, row.episode));
+    replaceKeepingFocus(document.querySelector(".episodes tbody"), rows ?? []);
+    byId("groups").hidden = !page?.groups.length;
+    replaceKeepingFocus(byId("groups"), page?.groups.length ? [groupsTable(page, fields.get("group"))] : []);
+    this.pager.show(page?.total ?? 0, page ? this.summary(page) : "");
   }
 
   showFindings(findings) {
@@ -63,59 +61,29 @@ class EpisodeTable {
     replaceKeepingFocus(byId("finding-filters"), findingFilters(findings));
     for (const old of document.querySelectorAll(".episodes th.finding")) old.remove();
     document.querySelector('.episodes [data-field="ending"]').after(...findings.map(findingHeading));
-    this.showFields();
-    this.listed = null;
-    this.listRuns();
   }
 
-  leave() {
-    this.request?.abort();
-  }
-
-  async refresh() {
-    this.leave();
-    this.listRuns();
-    const { signal } = (this.request = new AbortController());
-    byId("episodes").ariaBusy = true;
-    let page = null,
-      failure = null;
-    try {
-      page = await source.episodes(this.fields, signal);
-    } catch (error) {
-      failure = error;
+  showFields() {
+    const chosen = fields.getAll("in"),
+      several = chosen.length > 1 ? [[counted(chosen.length, "run"), chosen[0]]] : [];
+    offer(byId("filters").elements.in, [["all", ""], ...several, ...named([...new Set([...site.runs, ...chosen])])], chosen[0] ?? "");
+    for (const input of [...byId("filters").elements].filter(({ name }) => name)) {
+      const value = (input.name === "where" ? fields.get("draft") : null) ?? fields.get(input.name) ?? "";
+      const isUnlisted = input.name.endsWith("_is") && ![...input.options].some((option) => option.value === value);
+      if (isUnlisted) input.add(new Option(value, value));
+      if (input.type === "checkbox") input.checked = Boolean(value);
+      else fill(input, value);
     }
-    if (signal.aborted) return;
-    if (page && !page.rows.length && this.start) return changeFields({ start: "" }, { replace: true });
-    byId("episodes").ariaBusy = null;
-    showError(byId("episodes-error"), failure);
-    if (page) this.showFindings(page.findings);
-    const rows = page?.rows.map((row) => episodeRow(row, page.findings));
-    replaceKeepingFocus(document.querySelector(".episodes tbody"), rows ?? []);
-    byId("groups").hidden = !page?.groups.length;
-    replaceKeepingFocus(byId("groups"), page?.groups.length ? [groupsTable(page, this.fields.get("group"))] : []);
-    this.pager.show(this.start, page?.total ?? 0, page ? this.summary(page) : "");
-  }
-
-  listRuns() {
-    const picker = byId("filters").elements.in,
-      chosen = this.fields.getAll("in");
-    const names = [...new Set([...site.runs, ...chosen])],
-      listed = JSON.stringify([names, chosen]);
-    if (listed === this.listed) return;
-    this.listed = listed;
-    picker.replaceChildren(
-      new Option("all", ""),
-      ...names.map((name) => new Option(name, name, false, name === chosen[0])),
-    );
-    if (chosen.length > 1)
-      picker.add(element("option", { disabled: true, selected: true }, counted(chosen.length, "run")));
+    for (const heading of document.querySelectorAll(".episodes th[data-field]")) {
+      const order = fields.get("order") === "descending" ? "descending" : "ascending";
+      heading.ariaSort = heading.dataset.field === (fields.get("sort") ?? "run") ? order : null;
+    }
   }
 
   summary({ total, rows, unlisted }) {
-    const gone = this.fields.getAll("in").filter((name) => !site.runs.includes(name));
-    const range = `${whole(this.start + 1)} to ${whole(this.start + rows.length)} of ${unlisted ? "at least " : ""}`;
+    const gone = fields.getAll("in").filter((name) => !site.runs.includes(name));
     return [
-      total ? range + whole(total) : `No ${unlisted ? "listed " : ""}episode matches`,
+      total ? `${rangeText(rows)} of ${unlisted ? "at least " : ""}${whole(total)}` : `No ${unlisted ? "listed " : ""}episode matches`,
       unlisted &&
         `This is partial: ${whole(unlisted)} episodes with middling returns, or none, are not in the report's table, ` +
           "and any of them may match. rollbook serve lists all",
@@ -129,7 +97,7 @@ class EpisodeTable {
 function episodeRow(row, findings) {
   const number = (text, title = "") => element("td", { className: "number", title }, text);
   const rounded = (value) => number(amount(value), value === null ? "" : exact([value], 0));
-  const link = source.hasPlayer(row) && element("a", { href: playerAddress([row]) }, "Open");
+  const link = source.hasPlayer(row) && element("a", { href: playerAddress(row) }, "Open");
   const cells = [
     element("td", {}, ...wrappable(row.run)),
     number(String(row.episode)),

@@ -17,10 +17,10 @@ function findingFilters(findings) {
       return element("input", { type: "number", step: "any", name: `${name}_${side}`, placeholder: side, ariaLabel });
     };
     const ends = kind === "number" ? ["from", "to"].map(end) : [];
-    return element("span", { className: "pair", role: "group", ariaLabel: name }, name, is, ...ends);
+    return asItem(element("span", { className: "pair", role: "group", ariaLabel: name }, name, is, ...ends), "filter", name);
   };
   const groups = picker("group", [["nothing", ""], ...findings.map(({ name }) => [name, name])]);
-  return findings.length ? [...findings.map(filter), element("label", {}, "Group by", groups)] : [];
+  return findings.length ? [...findings.map(filter), asItem(element("label", {}, "Group by", groups), "group by")] : [];
 }
 
 function findingHeading({ name, kind }) {
@@ -47,7 +47,7 @@ function groupsTable({ groups, total, findings }, name) {
     cell.replaceChildren(link);
     cell.className = "finding";
     const figures = [whole(size), `${Number(amount((100 * size) / total))}%`, amount(total_reward), amount(length)];
-    return rowThatOpens(link, cell, ...figures.map((text) => number("td", text)));
+    return asItem(rowThatOpens(link, cell, ...figures.map((text) => number("td", text))), "group", value);
   };
   const rest = total - groups.reduce((sum, { size }) => sum + size, 0),
     headings = ["Episodes", "Share", "Mean return", "Mean steps"].map((text) => number("th", text));

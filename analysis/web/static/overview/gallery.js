@@ -1,29 +1,12 @@
 // The cards of the episodes that have a player in a report. Each is a `PlayerCard` of report.py.
 "use strict";
 
-function showGallery(site) {
-  const { players, rule, made } = SETTINGS,
-    code = (text) => element("code", {}, text);
-  byId("players")
-    .querySelector(".hint")
-    .append(
-      `${whole(players.length)} of ${counted(site.episodes, "episode")} can be stepped through. ${rule} `,
-      "To choose others, run ",
-      code("rollbook report"),
-      " with ",
-      code("--where"),
-      ", ",
-      code("--order-by"),
-      " or ",
-      code("--limit"),
-      ". To watch any, run ",
-      code("rollbook serve"),
-      ".",
-    );
-  byId("players")
-    .querySelector(".gallery")
-    .append(...players.map((card) => element("li", {}, playerCard(card))));
+function showGallery() {
+  const { players, rule, made, site } = SETTINGS;
+  byId("rule").textContent = `${whole(players.length)} of ${counted(site.episodes, "episode")} can be stepped through. ${rule}`;
+  document.querySelector(".gallery").append(...players.map((card) => element("li", {}, playerCard(card))));
   byId("made").textContent = `Made on ${made}`;
+  if (players.length) Object.assign(byId("to-player"), { href: playerAddress(players[0]), hidden: false });
 }
 
 function playerCard(card) {
@@ -32,7 +15,7 @@ function playerCard(card) {
   const poster = card.poster ? [element("img", { loading: "lazy", alt: "", src })] : sparkline(card.curve);
   return element(
     "a",
-    { className: "card", href: playerAddress([card]) },
+    { className: "card", href: playerAddress(card) },
     element("span", { className: "poster", ariaHidden: true }, ...poster),
     element("strong", {}, card.run),
     element("span", { title: "Return" }, amount(card.total)),

@@ -4,29 +4,20 @@
 class Overview {
   root = byId("overview");
   table = new EpisodeTable();
+  figures = new Recent(2); // By the database's version and what is asked for.
 
   constructor() {
     byId("group-by").onchange = ({ target }) => changeFields({ by: target.value });
     byId("measure").onchange = ({ target }) => changeFields({ value: target.value });
   }
 
-  async show(fields) {
-    this.onlyEpisodes = fields.get("page") === "episodes";
-    this.tag = fields.get("by") ?? "";
-    this.measure = fields.get("value") ?? "";
-    this.root.classList.toggle("only-episodes", this.onlyEpisodes);
-    document.title = `${site.title} · rollbook`;
+  async show(signal) {
+    const onlyEpisodes = fields.get("page") === "episodes";
+    const shows = await Promise.all([this.table.prepare(signal), onlyEpisodes ? null : this.prepareRuns()]);
+    signal.throwIfAborted();
+    this.root.classList.toggle("only-episodes", onlyEpisodes);
     this.showSite();
-    await Promise.all([this.table.show(fields), this.showRuns()]);
-  }
-
-  async refresh() {
-    this.showSite();
-    await Promise.all([this.table.refresh(), this.showRuns()]);
-  }
-
-  leave() {
-    this.table.leave();
+    for (const show of shows) show?.();
   }
 
   showSite() {
@@ -39,45 +30,45 @@ class Overview {
       total("episode", site.episodes),
       total("step", site.steps),
     );
-    for (const old of this.root.querySelectorAll(":scope > .notice")) old.remove();
-    const more =
-      site.notices.length > 5 ? [`There are ${whole(site.notices.length - 5)} more such notices: see each run.`] : [];
-    byId("runs").before(...[...site.notices.slice(0, 5), ...more].map((text) => notice(text)));
-    const offer = (picker, chosen, first, names, label) => {
-      if (JSON.stringify(names) !== picker.listed)
-        picker.replaceChildren(new Option(first, ""), ...names.map((name) => new Option(label(name), name)));
-      Object.assign(picker, { listed: JSON.stringify(names), value: chosen });
+    const rest = site.notices.length - 5,
+      more = rest > 0 ? [`There are ${whole(rest)} more such notices: see each run.`] : [];
+    byId("notices").replaceChildren(...[...site.notices.slice(0, 5), ...more].map((text) => notice(text)));
+    const choose = (picker, field, first, known, label) => {
+      const names = [...new Set([...known, ...fields.getAll(field)])];
+      offer(picker, [[first, ""], ...names.map((name) => [label(name), name])], fields.get(field) ?? "");
       picker.parentElement.hidden = !names.length;
     };
-    offer(byId("group-by"), this.tag, "run", site.tags, (tag) => `tags.${tag}`);
-    offer(byId("measure"), this.measure, "return", site.measures, (name) => name.replace("=", " = "));
+    choose(byId("group-by"), "by", "run", site.tags, (tag) => `tags.${tag}`);
+    choose(byId("measure"), "value", "return", site.measures, (name) => name.replace("=", " = "));
   }
 
-  /** Draws the figures, unless they are hidden or up to date. */
-  async showRuns() {
-    const { tag, measure } = this,
-      wanted = JSON.stringify([site.version, tag, measure]);
-    if (this.onlyEpisodes || wanted === this.wanted) return;
-    this.wanted = wanted;
-    const forget = (error) => {
-      this.wanted = null;
-      throw error;
-    };
-    const both = [source.overview("", tag ? "" : measure), tag && source.overview(tag, measure)];
-    const [ungrouped, grouped] = await Promise.all(both).catch(forget);
-    if (wanted !== this.wanted) return;
-    const { method, remarks, sections } = grouped || ungrouped;
-    byId("method").textContent = sections.length ? method : "This database has no runs.";
+  /** Loads the figures, and returns the function that shows them, or why there are none. */
+  async prepareRuns() {
+    const [tag, measure] = ["by", "value"].map((name) => fields.get(name) ?? "");
+    const load = (...asked) => this.figures.get(JSON.stringify([site.version, ...asked]), () => source.overview(...asked));
+    try {
+      // Only the figures that are not grouped come with the runs' settings.
+      const [{ provenance }, figures] = await Promise.all([load("", tag ? "" : measure), load(tag, measure)]);
+      return () => this.showRuns(figures, provenance, tag, measure);
+    } catch (error) {
+      return () => this.showRuns({ remarks: [error.message], sections: [] }, [], tag, measure);
+    }
+  }
+
+  showRuns(figures, provenance, tag, measure) {
+    const { method, remarks, sections } = figures,
+      rank = fields.get("rank") ?? "";
+    if (figures === this.drawn?.figures && rank === this.drawn.rank) return;
+    this.drawn = { figures, rank };
+    byId("method").textContent = site.runs.length ? method : "This database has no runs.";
     byId("remarks").replaceChildren(...remarks.map((text) => notice(capitalised(text))));
-    const figures = ({ env, curves, rows }) => {
-      return [
-        element("h3", {}, env),
-        ...(curves ? [learningCurves(curves, measure)] : []),
-        runsTable(rows, Boolean(tag), measure),
-      ];
-    };
-    replaceKeepingFocus(byId("environments"), sections.flatMap(figures));
-    this.showProvenance(ungrouped.provenance);
+    const parts = ({ env, curves, rows }) => [
+      element("h3", {}, env),
+      curves && learningCurves(curves, measure),
+      runsTable(rows, { env, grouped: Boolean(tag), measure, rank }),
+    ];
+    replaceKeepingFocus(byId("environments"), sections.flatMap(parts).filter(Boolean));
+    this.showProvenance(provenance);
   }
 
   showProvenance(runs) {
@@ -87,7 +78,7 @@ class Overview {
       const lines = [...(parent ? [["branched from", parentLink(parent)]] : []), ...entries];
       const parts = lines.flatMap(([key, value]) => [element("dt", {}, key), element("dd", {}, value)]);
       const open = runs.length === 1 || opened.includes(name);
-      return element("details", { open }, element("summary", {}, name), element("dl", {}, ...parts));
+      return asItem(element("details", { open }, element("summary", {}, name), element("dl", {}, ...parts)), "settings", name);
     };
     replaceKeepingFocus(box, runs.map(details));
     byId("provenance").hidden = !runs.length;
@@ -95,9 +86,9 @@ class Overview {
 }
 
 /** The episode and step that a branch began at, as a link if it has a player. */
-function parentLink(parent) {
+function parentLink(parent, agent) {
   const step = parent.step === null ? "several steps" : `step ${whole(parent.step)}`,
     text = `${parent.run ?? "a run that is not here"} · episode ${parent.episode} · ${step}`;
-  if (parent.run === null || !source.hasPlayer(parent)) return text;
-  return element("a", { href: playerAddress([parent], parent.step ?? 0) }, text);
+  if (parent.runId === null || !source.hasPlayer(parent)) return text;
+  return element("a", { href: playerAddress({ ...parent, agent }, parent.step ?? 0) }, text);
 }

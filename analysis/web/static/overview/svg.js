@@ -17,13 +17,43 @@ function stretched(...children) {
   );
 }
 
+/** Tab stops at the first link of a figure, and the arrow keys reach the others. */
+function rovingFocus(figure) {
+  const links = [...figure.querySelectorAll("a")];
+  links.forEach((link, at) => link.setAttribute("tabindex", at ? -1 : 0));
+  figure.onkeydown = (event) => {
+    const move = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    if (move && !event.altKey && !event.metaKey) links[links.indexOf(event.target) + move]?.focus();
+  };
+  return figure;
+}
+
+/** Keys and fingers cannot hover. So the title of a point or a bar that they reach is written out, with its link. */
+function withReading(card) {
+  const reading = element("p", { className: "reading", role: "status", hidden: true });
+  const read = ({ target }) => {
+    const mark = target.closest("svg a"),
+      href = mark?.getAttribute("href");
+    if (mark) reading.replaceChildren(`${mark.firstChild.textContent} `, href ? element("a", { href }, "List the episodes") : "");
+    reading.hidden &&= !mark;
+    return mark;
+  };
+  let isTouched = false;
+  card.addEventListener("focusin", (event) => event.target.matches(":focus-visible") && read(event));
+  card.onpointerdown = ({ pointerType }) => (isTouched = pointerType === "touch");
+  card.onclick = (event) => {
+    if (isTouched && event.detail && read(event)) event.preventDefault();
+  };
+  card.append(reading);
+  return card;
+}
+
 /** A linear axis that covers the finite ones of some values, with a margin. */
 class Axis {
   constructor(values, margin, tickCount = 5) {
     const finite = values.filter(Number.isFinite);
     const [least, most] = [Math.min, Math.max].map((end) => finite.reduce((a, b) => end(a, b), finite[0] ?? 0));
-    const pad = (most - least) * margin || Math.max(Math.abs(most) * margin, 0.5);
-    Object.assign(this, { low: least - pad, high: most + pad });
+    [this.low, this.high] = paddedRange([least, most], margin);
     this.ticks = finite.length ? ticks(this.low, this.high, tickCount) : [];
   }
 

@@ -5,34 +5,25 @@ const ROW_HEIGHT = 20; // Matches .readout in player.css, so that each value is 
 const MAX_ALIGNED_ROWS = 20;
 
 class Chart {
-  /** For each column that the user has expanded or collapsed, which of the two. It is kept when the episode changes. */
-  static expanded = new Map();
-
-  static setExpanded(name, expanded) {
-    Chart.expanded.set(name, expanded);
-    for (const chart of player.charts(name)) {
-      chart.root.open = expanded;
-      chart.arrange();
-    }
-  }
+  columns = new Recent(1);
+  lines = []; // The rows of the readout.
 
   /** `header` is the episode's, and the second argument a `ChartHeader` of columns.py. */
   constructor(header, { key, name, about, open, scalar }) {
     Object.assign(this, { header, key, name, scalar, startsOpen: open, root: fromTemplate("chart") });
     this.root.dataset.column = this.part("strong").textContent = name;
+    this.root.open = this.isOpen();
     this.part("small").append(about);
     this.part(".plot").ariaLabel = `${name} over the steps`;
-    this.part("select").onchange = () => {
-      this.arrange();
-      player.update();
-    };
-    this.root.open = Chart.expanded.get(name) ?? open;
+    pickFrom(this.part("select"), name);
     this.part("summary").onclick = (event) => {
       event.preventDefault();
-      Chart.setExpanded(name, !this.root.open);
-      player.update();
+      const opens = !this.isOpen(),
+        listed = (field, has) => [...fields.getAll(field).filter((other) => other !== name), ...(has ? [name] : [])];
+      player.change({ expand: listed("expand", opens && !open), collapse: listed("collapse", !opens && open) });
     };
     this.sizes = new ResizeObserver(() => this.draw());
+    this.sizes.observe(this.part(".plot"));
     player.seekOn(this.part(".track"), () => player.window);
     [this.cursor, this.glance] = [this.part(".cursor"), this.part(".glance")];
   }
@@ -41,102 +32,123 @@ class Chart {
     return this.root.querySelector(selector);
   }
 
-  /** Loads the values at a step, and returns the function that shows them. A hidden column is never loaded. */
-  async prepare(step) {
-    if (!this.root.open && !this.scalar) return () => {};
-    try {
-      await (this.opening ??= this.open());
-      const values = await this.column.at(step);
-      if (player.playing) this.column.at(step + this.column.tileBins / 4).catch(() => {}); // Loads the next tile early.
-      return () => this.show(step, values);
-    } catch (error) {
-      return () => this.fail(error);
-    }
+  isOpen() {
+    return fields.getAll(this.startsOpen ? "collapse" : "expand").includes(this.name) !== this.startsOpen;
   }
 
-  async open() {
-    const column = (this.column = await Column.open(this.header, this.key));
-    const key = (className, text) =>
-      this.part("small").append(element("span", { className: `key ${className}` }, text));
+  load() {
+    return this.columns.get(this.key, async () => this.adopt(await Column.open(this.header, this.key)));
+  }
+
+  /** Shows what depends only on the column: its legend and its picker. */
+  adopt(column) {
+    const key = (className, text) => this.part("small").append(element("span", { className: `key ${className}` }, text));
     this.root.classList.add(column.kind);
     if (column.flags & CHOSEN) key("chosen", "chosen");
     if (column.flags & ILLEGAL) key("illegal", "illegal");
     for (const kind of new Set(column.marks?.map(([kind]) => kind))) key(markClass(kind), kind);
-    this.part("select").append(...column.groups.map(([name], at) => new Option(name, at)));
-    if (column.ranges) {
-      this.part("select").remove(0);
-      this.part(".groups").firstChild.textContent = "Joint ";
-    }
+    this.part("select").append(...column.choices.map((label) => new Option(label)));
+    if (column.ranges) this.part(".groups").firstChild.textContent = "Joint ";
     this.part(".groups").hidden = column.groups.length < 2;
-    this.arrange();
-    this.sizes.observe(this.part(".plot"));
-    for (const peer of player.charts(this.name)) if (peer !== this) peer.draw();
+    return column;
   }
 
-  fail(error) {
-    showError(this.part(".notice"), error);
-    this.glance.textContent = "cannot be read";
-    for (const line of this.lines ?? []) line.lastChild.textContent = "";
+  /** Loads the values at a step, and returns the function that shows them. A hidden column is never loaded. */
+  async prepare(step) {
+    const open = this.isOpen(),
+      { window } = player;
+    try {
+      if (this.failure && player.playing) throw this.failure; // It is asked for again, but not at every step.
+      const column = open || this.scalar ? await this.load() : null;
+      const [values, figure] = await Promise.all([column?.at(step), open ? this.figureAt(step, window) : null]);
+      if (column && player.playing) column.at(step + column.tileBins / 4).catch(() => {}); // Loads the next tile early.
+      return () => this.show(open, figure, step, values);
+    } catch (error) {
+      return () => this.show(open, null, step, null, error);
+    }
   }
 
-  /** Lists the selected rows. A collapsed chart lists none, and so costs nothing. */
-  arrange() {
-    if (!this.column) return;
-    const { groups, labels, kind } = this.column,
-      picked = this.part("select").value;
-    const names = groups.flatMap(([name, size]) => Array(size).fill(picked ? "" : name));
-    this.groups = picked ? [groups[picked]] : groups;
-    this.cells = [...labels.keys()].filter((cell) => !picked || Math.floor(cell / groups[0][1]) === Number(picked));
-    this.lines = (this.root.open ? this.cells : []).map((cell, at) => {
-      const label = [names[cell], labels[cell]].filter(Boolean).join(": ");
-      const parts = [element("dt", { title: label }, label), element("dd")];
-      return element("div", { className: kind === "lines" ? `series${this.column.ranges ? at : cell}` : "" }, ...parts);
+  /** What to draw, as drawing.js takes it. The column's charts in both panes are drawn to one scale. */
+  async figureAt(step, window) {
+    const own = async (pane) => (await pane.trackAt(step)).charts.find(({ name }) => name === this.name)?.load();
+    const [column, ...peers] = await Promise.all([this.load(), ...player.panes.map((pane) => own(pane).catch(() => null))]);
+    const alike = [column, ...peers.filter((peer) => peer?.kind === column.kind && peer !== column)],
+      choiceIn = (one) => picked(this.name, one.choices);
+    const { theme } = document.documentElement.dataset,
+      key = JSON.stringify([window, theme, alike.map((one) => [one.header.base, choiceIn(one)])]);
+    if (key === this.figure?.key) return this.figure;
+    const figure = { key, column, window, box: this.part(".plot"), ...column.selection(choiceIn(column)) };
+    if (column.kind === "text") return figure;
+    const [binned, ...ranges] = await Promise.all([column.bins(window), ...alike.map((one) => one.rangeIn(window, choiceIn(one)))]);
+    const ends = ranges.flat().length ? ranges.flat() : column.range;
+    return { ...figure, ...binned, range: [Math.min(...ends), Math.max(...ends)] };
+  }
+
+  show(open, figure, step, values, failure = null) {
+    if (failure !== this.failure) showError(this.part(".notice"), (this.failure = failure));
+    if (open !== this.root.open) this.root.open = open;
+    this.glance.textContent = failure ? "cannot be read" : this.scalar ? values.text(0) : "";
+    if (figure !== this.figure) this.arrange(figure);
+    if (!figure) return;
+    this.plan = values.plan;
+    this.drawPlan();
+    this.cursor.style.left = `${(100 * (step - figure.window.first + 0.5)) / figure.window.span}%`;
+    figure.cells.forEach((cell, at) => {
+      const line = this.lines[at];
+      line.lastChild.textContent = values.text(cell);
+      line.classList.toggle("chosen", Boolean(values.flag(cell) & CHOSEN));
+      line.classList.toggle("illegal", Boolean(values.flag(cell) & ILLEGAL));
     });
-    this.listed = false;
-    const count = this.cells.length;
-    const tall = clamp(Math.floor((ROW_HEIGHT * MAX_ALIGNED_ROWS) / count), 1, ROW_HEIGHT);
-    this.root.style.setProperty("--height", `${kind === "heatmap" ? count * tall : Math.max(this.column.ranges ? 140 : 72, count * tall)}px`);
-    this.part(".readout").classList.toggle("long", count > MAX_ALIGNED_ROWS);
+  }
+
+  /** Lists a figure's rows, and draws it. A collapsed chart has no figure, and so costs nothing. */
+  arrange(figure) {
+    this.figure = figure;
+    this.part(".body").hidden = !figure;
+    const { column, cells = [], groups, choice } = figure ?? {},
+      names = groups?.length > 1 ? groups.flatMap(([name, size]) => Array(size).fill(name)) : [];
+    this.lines = cells.map((cell, at) => {
+      const label = [names[at], column.labels[cell]].filter(Boolean).join(": "),
+        className = column.kind === "lines" ? `series${column.ranges ? at : cell}` : "";
+      return element("div", { className }, element("dt", { title: label }, label), element("dd"));
+    });
+    this.part(".readout").replaceChildren(...this.lines);
+    if (!figure) return;
+    const rows = cells.length * clamp(Math.floor((ROW_HEIGHT * MAX_ALIGNED_ROWS) / cells.length), 1, ROW_HEIGHT),
+      least = column.kind === "heatmap" ? 0 : column.ranges ? 140 : 72;
+    this.root.style.setProperty("--height", `${Math.max(least, rows)}px`);
+    this.part(".readout").classList.toggle("long", cells.length > MAX_ALIGNED_ROWS);
+    this.part("select").selectedIndex = choice;
+    this.drawnSize = null;
     this.draw();
   }
 
-  async draw() {
-    const { column, cells } = this,
-      box = this.part(".plot"),
-      { window } = player,
-      turn = (this.turn = Symbol());
-    if (!this.root.open || !column || column.kind === "text" || !box.clientWidth) return;
-    const binned = await column.bins(window).catch((error) => this.fail(error));
-    if (!binned || turn !== this.turn) return;
-    // Two episodes are drawn to one scale.
-    const ends = player
-      .charts(this.name)
-      .filter((peer) => peer.column?.kind === column.kind)
-      .flatMap((peer) => peer.column.ranges?.[this.part("select").value] ?? peer.column.range);
-    const figure = { box, column, cells, window, range: [Math.min(...ends), Math.max(...ends)], ...binned };
+  draw() {
+    const { figure } = this,
+      size = figure?.bins && figure.box.clientWidth && `${figure.box.clientWidth} ${figure.box.clientHeight}`;
+    if (!size || size === this.drawnSize) return;
+    this.drawnSize = size;
     this.plot?.destroy();
-    this.plot = column.kind === "lines" ? drawLines(figure) : this.drawHeatmap(figure);
-    this.part(".marks").replaceChildren(...column.marks.flatMap((mark) => markOn(window, mark)));
-    this.range = paddedRange(figure.range);
-    this.drawPlan();
+    this.plot = figure.column.kind === "lines" ? drawLines(figure) : this.drawHeatmap(figure);
+    this.part(".marks").replaceChildren(...figure.column.marks.flatMap((mark) => markOn(figure.window, mark)));
   }
 
   drawPlan() {
-    if (!this.range || !this.column.ranges) return;
-    const { first, span } = player.window,
-      [low, high] = this.range;
-    const dots = (this.plan ?? []).flatMap(([step, ...values]) => {
-      const value = values[this.part("select").value],
+    const { column, window: { first, span }, choice, range } = this.figure;
+    if (!column.ranges) return;
+    const [low, high] = paddedRange(range);
+    const dots = this.plan.flatMap(([step, ...values]) => {
+      const value = values[choice],
         dot = element("i", { title: `planned for step ${whole(step)}: ${amount(value)}` });
       dot.style.left = `${(100 * (step - first + 0.5)) / span}%`;
       dot.style.top = `${(100 * (high - value)) / (high - low)}%`;
-      return step >= first && step < first + span && Number.isFinite(value) ? [dot] : [];
+      return step >= first && step < first + span && value >= low && value <= high ? [dot] : [];
     });
     this.part(".plan").replaceChildren(...dots);
   }
 
   drawHeatmap(figure) {
-    const { column, cells, groups } = this,
+    const { column, cells, groups } = figure,
       [high, bar, low] = this.part(".colour-bar").children;
     [low.textContent, high.textContent] = scaleEnds(figure.range);
     bar.style.background = `linear-gradient(to top, ${themed(`ramp-${column.ramp}`).split(/\s+/)})`;
@@ -147,24 +159,7 @@ class Chart {
     return drawHeatmap(figure, groups, aligned ? [] : names);
   }
 
-  show(step, { text, flag, plan }) {
-    this.plan = plan;
-    this.drawPlan();
-    const { first, span } = player.window;
-    this.part(".notice").hidden = true;
-    this.cursor.style.left = `${(100 * (step - first + 0.5)) / span}%`;
-    this.glance.textContent = this.scalar ? text(0) : "";
-    this.lines.forEach((line, at) => {
-      line.lastChild.textContent = text(this.cells[at]);
-      line.classList.toggle("chosen", Boolean(flag(this.cells[at]) & CHOSEN));
-      line.classList.toggle("illegal", Boolean(flag(this.cells[at]) & ILLEGAL));
-    });
-    if (!this.listed) this.part(".readout").replaceChildren(...this.lines); // Only now, so that no row is ever blank.
-    this.listed = true;
-  }
-
   close() {
-    this.turn = null;
     this.sizes.disconnect();
     this.plot?.destroy();
   }

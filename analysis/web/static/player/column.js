@@ -16,6 +16,32 @@ class Column {
 
   tiles = new Recent(16);
 
+  /** The labels of the picker. A column that has `ranges` shows one group at a time. */
+  get choices() {
+    return [...(this.ranges ? [] : ["all"]), ...this.groups.map(([name]) => name)];
+  }
+
+  /** The groups and the cells of one of those choices. */
+  selection(choice) {
+    const group = this.ranges ? choice : choice - 1,
+      isShown = (cell) => group < 0 || Math.floor(cell / this.groups[0][1]) === group;
+    return { choice, groups: group < 0 ? this.groups : [this.groups[group]], cells: [...this.labels.keys()].filter(isShown) };
+  }
+
+  /** The ends of the vertical axis or of the colours, or none. Lines that are zoomed fill their chart. */
+  async rangeIn(window, choice) {
+    if (this.kind !== "lines" || (!window.first && window.span > this.header.steps)) return this.ranges?.[choice] ?? this.range;
+    const { size, bins } = await this.bins(window),
+      { cells } = this.selection(choice);
+    const arrays = size > 1 ? ["least", "most"] : ["values"],
+      values = bins.flatMap((bin) => cells.flatMap((cell) => arrays.map((array) => drawable(bin, cell, array))));
+    for (const { plans = [] } of new Set(bins.map(({ tile }) => tile)))
+      for (let at = 0; at < plans.length; at += 2 + this.groups.length)
+        if (plans[at + 1] >= window.first && plans[at + 1] < window.first + window.span) values.push(plans[at + 2 + choice]);
+    const finite = values.filter(Number.isFinite);
+    return finite.length ? [Math.min, Math.max].map((end) => finite.reduce((a, b) => end(a, b))) : [];
+  }
+
   tile(level, index) {
     const name = `tile-${this.key}-${level}-${index}`;
     return this.tiles.get(name, async () => unpackAll(await source.part(this.header, name)));
@@ -65,11 +91,12 @@ class Column {
     const indexOf = (bin) => Math.floor(bin / this.tileBins),
       length = stop > start ? indexOf(stop - 1) - indexOf(start) + 1 : 0;
     const tiles = await Promise.all(Array.from({ length }, (_, i) => this.tile(level, indexOf(start) + i)));
-    const bins = [];
+    const bins = [],
+      keepsGaps = this.kind === "lines" && this.dtypeKind !== "f"; // There is nothing between two moves of a game.
     for (let bin = start; bin < stop; bin++) {
       const tile = tiles[indexOf(bin) - indexOf(start)],
         offset = (bin % this.tileBins) * this.width;
-      if (!(tile.flags[offset] & IDLE)) bins.push({ step: bin * size, tile, offset });
+      if (keepsGaps || !(tile.flags[offset] & IDLE)) bins.push({ step: bin * size, tile, offset });
     }
     return { size, bins };
   }
@@ -78,5 +105,5 @@ class Column {
 /** A bin's value in one of its tile's arrays, or null where there is nothing to draw. */
 function drawable({ tile, offset }, cell, array = "values") {
   const value = Number(tile[array][offset + cell]);
-  return tile.flags[offset + cell] & (ABSENT | ILLEGAL) || !Number.isFinite(value) ? null : value;
+  return tile.flags[offset + cell] & (ABSENT | ILLEGAL | IDLE) || !Number.isFinite(value) ? null : value;
 }

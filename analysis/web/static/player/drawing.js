@@ -20,15 +20,14 @@ function rampOf(name) {
   });
 }
 
-/** A plot with the axis of steps. Its vertical axis widens to fit its labels, which are never cut or rounded. */
-function newPlot({ box, window: { first, span } }, data, { range, series, valueAxis = {}, hooks = {} }) {
+/**
+ * A plot with the axis of steps. Its vertical axis runs from 0 to 1, since uPlot hangs on a range that is tiny for its
+ * size. It has `labels` at `splits`, and widens so that none is cut or rounded.
+ */
+function newPlot({ box, window: { first, span } }, data, { series, splits = [], labels = [], hooks = {} }) {
   const axis = { stroke: themed("muted"), font: `11px ${themed("sans")}`, ticks: { show: false }, gap: 5 };
-  const gutter = (_, labels) => {
-    const size = Math.max(PLOT_INSETS.left, ...(labels ?? []).map((label) => 7 * label.length + 8));
-    box.style.setProperty("--left", `${size}px`);
-    return size;
-  };
-  const values = (_, splits) => splits.map((split) => tickText(split));
+  const gutter = Math.max(PLOT_INSETS.left, ...labels.map((label) => 7 * label.length + 8));
+  box.style.setProperty("--left", `${gutter}px`);
   const fitting = (plot, steps) => {
     const room = (step) => plot.bbox.width / uPlot.pxRatio - plot.valToPos(step, "x") + PLOT_INSETS.right;
     return steps.map((step) => (3.5 * tickText(step).length <= room(step) ? tickText(step) : null));
@@ -39,10 +38,10 @@ function newPlot({ box, window: { first, span } }, data, { range, series, valueA
     padding: [PLOT_INSETS.top, PLOT_INSETS.right, 0, 0],
     legend: { show: false },
     cursor: { show: false },
-    scales: { x: { time: false, range: [first - 0.5, first + span - 0.5] }, y: { range } },
+    scales: { x: { time: false, range: [first - 0.5, first + span - 0.5] }, y: { range: [0, 1] } },
     axes: [
       { ...axis, values: fitting, size: PLOT_INSETS.bottom, space: 70, incrs: WHOLE_GAPS, grid: { show: false } },
-      { ...axis, values, size: gutter, space: 18, grid: { stroke: themed("line"), width: 1 }, ...valueAxis },
+      { ...axis, splits, values: labels, size: gutter, space: 1, grid: { stroke: themed("line"), width: 1 } },
     ],
     series: [{}, ...series],
     hooks,
@@ -59,26 +58,32 @@ function cornersOfBin(size, isWhole) {
   return (isWhole ? [-0.499, 0.499] : [0]).map((shift) => [shift, "values"]);
 }
 
-function paddedRange([low, high]) {
-  const pad = (high - low) * 0.1 || Math.abs(high) * 0.1 || 1;
-  return [low - pad, high + pad];
+/** The ends of each piece of a line that is shorter than `least` steps, and so would not show. */
+function specks(steps, line, least) {
+  const found = [];
+  for (let at = 0, start = 0; at < line.length; at++) {
+    if (line[at] === null) start = at + 1;
+    else if (line[at + 1] == null && steps[at] - steps[start] < least) found.push(start, at);
+  }
+  return [...new Set(found)];
 }
 
 function drawLines(figure) {
-  const { column, cells, size, bins } = figure,
+  const { box, column, cells, size, bins, window } = figure,
     isWhole = column.dtypeKind !== "f",
     corners = cornersOfBin(size, isWhole);
+  const [low, high] = paddedRange(figure.range),
+    place = (value) => (value === null ? null : (value - low) / (high - low));
   const steps = bins.flatMap(({ step }) => corners.map(([shift]) => step + shift));
-  const lines = cells.map((cell) => bins.flatMap((bin) => corners.map(([, array]) => drawable(bin, cell, array))));
+  const lines = cells.map((cell) => bins.flatMap((bin) => corners.map(([, array]) => place(drawable(bin, cell, array)))));
   const series = cells.map((cell, at) => {
-    const line = lines[at],
-      colour = themed(`series${column.ranges ? at : cell}`);
-    const alone = [...line.keys()].filter((i) => line[i] !== null && line[i - 1] == null && line[i + 1] == null);
-    const points = { show: false, filter: () => (alone.length ? alone : null), size: 4, fill: colour };
+    const colour = themed(`series${column.ranges ? at : cell}`),
+      dots = specks(steps, lines[at], (4 * window.span) / box.clientWidth);
+    const points = { show: false, filter: () => (dots.length ? dots : null), size: 4, fill: colour };
     return { stroke: colour, width: bins.length > 2000 ? 1 : 1.5, points };
   });
-  const valueAxis = isWhole ? { incrs: WHOLE_GAPS } : {};
-  return newPlot(figure, [steps, ...lines], { range: paddedRange(figure.range), series, valueAxis });
+  const levels = ticks(low, high, box.clientHeight / 30, Number(isWhole));
+  return newPlot(figure, [steps, ...lines], { series, splits: levels.map(place), labels: levels.map((level) => tickText(level)) });
 }
 
 /** `names` are [name, rows] pairs to write on the heatmap, and `groups` likewise the blocks of rows to rule off. */
@@ -94,15 +99,8 @@ function drawHeatmap(figure, groups, names) {
     paintRowNames(area, groups, names);
     pen.restore();
   };
-  const options = { range: [0, 1], series: [{ paths: () => null, points: { show: false } }], hooks: { draw: [draw] } };
-  return newPlot(
-    figure,
-    [
-      [0, 1],
-      [0, 1],
-    ],
-    { ...options, valueAxis: { splits: () => [] } },
-  );
+  const series = [{ paths: () => null, points: { show: false } }];
+  return newPlot(figure, [[0, 1], [0, 1]], { series, hooks: { draw: [draw] } });
 }
 
 /** At most one column for each pixel, so that no step is dropped. */

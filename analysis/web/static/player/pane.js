@@ -1,108 +1,164 @@
-// One episode in the player: its pictures, and the charts of one of its agents. `header` is playback.py's `Header`.
+// One episode in the player: its frames and scene, and one agent's track. `header` is playback.py's `Header`.
 "use strict";
 
-/** An option for each of some episodes. Its value is the episode's position in the list. */
+const REPLAY_HINTS = {
+  "by id": "This episode has no frames. To add them, run ",
+  "with env": "This episode has no frames. To add them, give db.render its environment.",
+  "no seed": "This episode has no frames, and cannot be replayed for them, since its seed is not known.",
+};
+
+/** An option for each of some episodes. Its value is a choice, as JSON. */
 function episodeOptions(episodes) {
-  return episodes.map(({ run, episode, reasons, total }, at) => {
-    return new Option(
-      `${run} · episode ${episode}${reasons.length ? ` (${reasons.join(", ")})` : ""} · ${amount(total)}`,
-      at,
-    );
+  return episodes.map((one) => {
+    const reasons = one.reasons?.length ? ` (${one.reasons.join(", ")})` : "";
+    return [`${one.run} · episode ${one.episode}${reasons} · ${amount(one.total)}`, choiceText(one)];
   });
 }
 
-function isSameEpisode(a, b) {
-  return a.run === b.run && a.episode === b.episode;
+function choiceText({ run, runId, episode }) {
+  return JSON.stringify({ run, runId, episode });
 }
 
-class Pane {
-  static async open(choice) {
-    return new Pane(await unpackAll(await source.episode(choice)));
-  }
+function isSameEpisode(a, b) {
+  return (a.runId ?? a.run) === (b.runId ?? b.run) && a.episode === b.episode;
+}
 
-  constructor(header) {
-    const { run, episode, agent, times } = header;
-    Object.assign(this, { header, choice: { run, episode, agent }, root: fromTemplate("pane") });
-    this.rowsByStep = times && new Map(Array.from(times, (step, row) => [step, row]));
-    this.views = header.views.map((view) => new View(header, view, (step) => (view.shared ? step : this.rowAt(step))));
-    this.charts = header.charts.map((chart) => new Chart(header, chart));
+/** It lasts as long as its header's `base`, under which nothing changes. `describe` shows what may. */
+class Pane {
+  tracks = new Recent(8, (track) => track.close());
+
+  constructor(header, side) {
+    Object.assign(this, { header, side, root: asItem(fromTemplate("pane"), "pane", side) });
+    this.frames = header.views[0]?.shared && new View(header, header.views[0], (step) => step);
     this.scene = header.scene && new SceneView(header);
-    this.hasFrames = Boolean(header.views[0]?.shared);
-    this.screens = [...this.views];
-    if (this.scene) this.screens.splice(Number(this.hasFrames), 0, this.scene);
+    this.screens = [this.frames, this.scene].filter(Boolean);
     this.part(".views").append(...this.screens.map(({ root }) => root));
-    this.part(".charts").append(...this.charts.map(({ root }) => root));
-    this.addPickers();
-    this.describe();
+    this.part(".agent select").onchange = ({ target }) => changeFields({ [`agent${side}`]: target.value });
+    this.part(".video").onclick = ({ detail }) => detail < 2 && this.saveVideo();
+    const picker = this.part(".episode");
+    if (!SETTINGS.live) {
+      picker.onchange = () => player.open(JSON.parse(picker.value), side);
+      return;
+    }
+    const number = this.part(".number input"),
+      own = (episode) => ({ runId: header.runId, episode });
+    number.onchange = () => this.openFirstOf(own(number.value));
+    picker.onchange = () => this.openFirstOf({ run: picker.value, episode: header.episode }, { run: picker.value });
+    [".previous", ".next"].forEach((selector, at) => {
+      this.part(selector).onclick = () => this.header.neighbours[at] !== null && this.openFirstOf(own(this.header.neighbours[at]));
+    });
   }
 
   part(selector) {
     return this.root.querySelector(selector);
   }
 
-  /** The agent's row at a step of the environment, or -1 if it did not act. */
-  rowAt(step) {
-    return this.rowsByStep ? (this.rowsByStep.get(step) ?? -1) : step;
-  }
-
-  addPickers() {
-    const { header, choice } = this,
-      agents = this.part(".agent select");
-    agents.append(...header.agents.map((name) => new Option(name, name, false, name === header.agent)));
-    agents.parentElement.hidden = !header.agent;
-    agents.onchange = () => player.replace(this, { ...choice, agent: agents.value });
-    this.part(".video").onclick = () => this.saveVideo();
-    const picker = this.part(".episode");
-    if (!SETTINGS.live) {
-      picker.append(...episodeOptions(header.related));
-      picker.value = header.related.findIndex((other) => isSameEpisode(other, header));
-      picker.onchange = () => player.replace(this, header.related[picker.value]);
-      return;
+  /** Goes to the first of these choices that is in the database. If none is, it stays, and says why. */
+  async openFirstOf(choice, ...others) {
+    const from = entry;
+    try {
+      const { runId, episode } = await source.episode(choice);
+      if (from === entry) await player.open({ runId, episode }, this.side);
+    } catch (error) {
+      if (from !== entry) return;
+      if (others.length && error.status === 404) return this.openFirstOf(...others);
+      complain(error);
+      this.showPickers();
     }
-    const number = this.part(".number input"),
-      open = (episode) => player.replace(this, { run: picker.value, episode });
-    picker.append(
-      ...[...new Set([...site.runs, header.run])].map((name) => new Option(name, name, false, name === header.run)),
-    );
-    number.value = header.episode;
-    picker.onchange = number.onchange = () => open(number.value);
-    [".previous", ".next"].forEach((selector, side) => {
-      this.part(selector).onclick = () => header.neighbours[side] !== null && open(header.neighbours[side]);
-      this.part(selector).ariaDisabled = header.neighbours[side] === null;
-    });
   }
 
-  describe() {
+  /** The agent that the address names, if the episode has it. */
+  get chosenAgent() {
+    const name = fields.get(`agent${this.side}`);
+    return this.header.agents.includes(name) ? name : null;
+  }
+
+  /** That of the chosen agent. Without one, it is that of the agent whose turn it is, or of the first. */
+  trackAt(step) {
     const { header } = this,
-      several = header.agents.length > 1;
-    const entry = (label, value) => element("span", {}, `${label} `, element("b", {}, value));
-    const entries = [
-      several && entry("its return", amount(header.agentTotal)),
-      entry(several ? "all agents" : "return", amount(header.total)),
-      entry("steps", whole(header.steps)),
-      header.seed !== null && entry("seed", header.seed),
+      agent = this.chosenAgent ?? header.agents[header.turns?.[Math.min(step, header.steps - 1)] ?? 0];
+    const own = async () => (agent === header.agent ? header : unpackAll(await source.episode({ ...header, agent })));
+    return this.tracks.get(agent, async () => new Track(await own()));
+  }
+
+  showPickers() {
+    const { header, chosenAgent } = this,
+      agents = [...(header.turns ? [["whose turn it is", ""]] : []), ...named(header.agents)];
+    offer(this.part(".agent select"), agents, chosenAgent ?? agents[0][1]);
+    this.part(".agent").hidden = !header.agent;
+    if (!SETTINGS.live) return offer(this.part(".episode"), episodeOptions(header.related), choiceText(header));
+    offer(this.part(".episode"), named([...new Set([...site.runs, header.run])]), header.run);
+    this.part(".number input").value = header.episode;
+    [".previous", ".next"].forEach((selector, at) => (this.part(selector).ariaDisabled = header.neighbours[at] === null));
+  }
+
+  /** Takes the newest header. */
+  describe(header) {
+    const number = this.part(".number input"),
+      typed = number === document.activeElement && number.value;
+    this.header = header;
+    this.showPickers();
+    if (typed !== false) number.value = typed;
+    const fact = (label, value) => element("span", {}, `${label} `, element("b", {}, value));
+    const facts = [
+      fact(header.agents.length > 1 ? "all agents" : "return", amount(header.total)),
+      fact("steps", whole(header.steps)),
+      header.seed !== null && fact("seed", header.seed),
       header.ending && element("span", { className: "badge" }, header.ending),
-      header.parent && entry("branched from", parentLink(header.parent)),
-      ...header.annotations.map(([name, text]) => entry(name, text)),
+      header.parent && fact("branched from", parentLink(header.parent, this.chosenAgent)),
+      ...header.annotations.map(([name, text]) => fact(name, text)),
     ];
-    this.part(".metadata").append(...entries.filter(Boolean));
-    const notices = header.omissions.map((text) => notice(text));
-    for (const { step, text } of header.notes)
-      if (step === null) notices.push(element("p", { className: "note" }, text));
-    if (header.canRender) {
-      const command = commandFor("render", header);
-      notices.push(element("p", { className: "hint" }, "This episode has no frames. To add them, run ", command));
-    } else if (!this.screens.length && header.seed === null) {
-      const reason = "This episode has no frames, and cannot be replayed for them, since its seed is not known.";
-      notices.push(element("p", { className: "hint" }, reason));
+    replaceKeepingFocus(this.part(".facts"), facts.filter(Boolean));
+    const agent = fields.get(`agent${this.side}`),
+      needsHint = header.replay === "by id" || (header.replay && !header.views.length);
+    const notes = [
+      agent && !this.chosenAgent && notice(`This episode has no agent "${agent}".`),
+      ...header.notes.map(({ step, text }) => step === null && element("p", { className: "note" }, text)),
+      needsHint && element("p", { className: "hint" }, REPLAY_HINTS[header.replay], header.replay === "by id" && commandFor("render", header)),
+    ];
+    this.part(".remarks").replaceChildren(...notes.filter(Boolean));
+  }
+
+  /** Shows a track's parts in place of another's, or none. */
+  mount(track) {
+    if (track === this.track) return;
+    for (const { root } of [...(this.track?.views ?? []), ...(this.track?.charts ?? [])]) root.remove();
+    this.track = track;
+    this.part(".own").hidden = !track || this.header.agents.length < 2;
+    this.part(".omissions").replaceChildren(...(track?.header.omissions ?? []).map((text) => notice(text)));
+    if (!track) return;
+    this.part(".own").replaceChildren(`return of ${track.header.agent} `, element("b", {}, amount(track.header.agentTotal)));
+    this.part(".views").append(...track.views.map(({ root }) => root));
+    this.part(".charts").append(...track.charts.map(({ root }) => root));
+  }
+
+  /** Loads a step's images and values, then returns a function that shows them together. */
+  async prepare(step) {
+    let failure = null;
+    const track = await this.trackAt(step).catch((error) => void (failure = error)),
+      screens = [...this.screens, ...(track?.views ?? [])];
+    if (!this.track) {
+      // The first picture does not wait for the charts, which read whole columns.
+      this.mount(track);
+      (await screens[0]?.prepare(step))?.();
     }
-    this.part(".notes").append(...notices);
+    const parts = [...screens, ...(track?.charts ?? [])].map((part) => part.prepare(step)),
+      [task, ...shows] = await Promise.all([track?.taskAt(step).catch(() => null), ...parts]);
+    return () => {
+      this.mount(track);
+      for (const show of shows) show();
+      Object.assign(this.part(".task"), { hidden: !task, textContent: task ?? "" });
+      const note = this.header.notes.find((one) => one.step === step),
+        status = this.part(".status");
+      status.replaceChildren(element("b", {}, `Step ${whole(step)}`), failure?.message ?? note?.text ?? track.remark(step));
+      status.classList.toggle("noted", Boolean(note));
+    };
   }
 
   async saveVideo() {
     const button = this.part(".video"),
       label = button.textContent;
-    const drawsScene = this.scene && !this.hasFrames,
+    const drawsScene = this.scene && !this.frames,
       camera = (drawsScene && this.scene.argument) || null;
     if (!SETTINGS.live) {
       const flags = camera ? ["--camera", typeof camera === "string" ? camera : JSON.stringify(camera)] : [];
@@ -118,49 +174,9 @@ class Pane {
     [this.saving, button.textContent] = [null, label];
   }
 
-  /** Takes a newer header of the same episode, and returns false if the pane has to be built again for it. */
-  accept(header) {
-    const shown = (one) =>
-      JSON.stringify([one.run, one.total, one.views, one.scene, one.charts, one.notes, one.annotations]);
-    if (shown(header) !== shown(this.header)) return false;
-    this.scene?.forget(); // It may have been replaced.
-    this.header.neighbours = header.neighbours;
-    this.part(".next").ariaDisabled = header.neighbours[1] === null;
-    return true;
-  }
-
-  /** Loads a step's images and values, then returns a function that shows them together. */
-  async prepare(step) {
-    if (!this.started) {
-      // The first picture does not wait for the charts, which read whole columns.
-      this.started = true;
-      (await this.screens[0]?.prepare(step))?.();
-    }
-    const shows = await Promise.all([...this.screens, ...this.charts].map((part) => part.prepare(step)));
-    const tasks = this.charts.find(({ name }) => name === "info.task")?.column,
-      task = await tasks?.at(Math.min(step, this.header.steps - 1)).catch(() => null);
-    return () => {
-      for (const show of shows) show();
-      Object.assign(this.part(".task"), { hidden: !task, textContent: task?.text(0) ?? "" });
-      const note = this.header.notes.find((one) => one.step === step),
-        status = this.part(".status");
-      status.replaceChildren(element("b", {}, `Step ${whole(step)}`), note?.text ?? this.remark(step));
-      status.classList.toggle("noted", Boolean(note));
-    };
-  }
-
-  remark(step) {
-    const { steps, agent, times, agentTotal } = this.header,
-      row = this.rowAt(step);
-    if (step > steps) return `This episode ended at step ${whole(steps)}.`;
-    if (step === steps) return "The final state. No decision was made on it.";
-    if (row < 0) return `${agent} did not act.`;
-    if (row === times?.length - 1) return `The final observation of ${agent}, which left on or after its last move.`;
-    return agentTotal === null ? "The decision made here." : "The decision made here, and the reward that came back.";
-  }
-
   close() {
-    for (const chart of this.charts) chart.close();
+    this.saving?.abort();
+    this.tracks.clear();
     this.scene?.close();
   }
 }

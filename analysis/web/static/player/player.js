@@ -4,219 +4,194 @@
 const DEFAULT_FPS = 30;
 const MAX_LAG = 3; // In strides. It is less than PICTURES_AHEAD.
 const MIN_SPAN = 8;
+const MARK_SPACING = 0.06; // Of the time line. Marks that are closer share a button.
+
+/** What is chosen in the picker of a view or a chart, as a position among its labels. It is kept by label. */
+function picked(title, labels) {
+  return Math.max(0, labels.indexOf(fields.get(`pick.${title}`)));
+}
+
+function pickFrom(picker, title) {
+  picker.onchange = () => player.change({ [`pick.${title}`]: picker.selectedIndex ? picker.selectedOptions[0].text : "" });
+}
 
 class Player {
   root = byId("player");
   panes = [];
-  wanted = 0; // The step that was asked for. The displayed step follows as soon as its pictures are decoded.
-  shown = 0;
+  active = false; // Whether the panes are those of the address.
+  shown = 0; // The displayed step. It follows `step` as soon as its pictures are decoded.
   stride = 1; // How many steps playback moves at a time.
-  window = { first: 0, span: 1 }; // The steps that the charts span.
 
   constructor() {
     byId("play").onclick = () => this.play(!this.playing);
-    byId("back").onclick = () => this.seek(this.wanted - 1);
-    byId("forward").onclick = () => this.seek(this.wanted + 1);
+    byId("back").onclick = () => this.seek(this.step - 1);
+    byId("forward").onclick = () => this.seek(this.step + 1);
     byId("zoom-in").onclick = () => this.zoom(1 / 3);
     byId("zoom-out").onclick = () => this.zoom(3);
     byId("scrubber").oninput = ({ target }) => this.seek(target.valueAsNumber);
-    byId("speed").onchange = () => this.remember({ now: true });
-    byId("step").onfocus = () => this.play(false);
+    byId("scrubber").onpointerdown = byId("step").onfocus = () => this.play(false);
+    byId("speed").onchange = ({ target }) => this.change({ speed: target.value === "1" ? "" : target.value });
     byId("step").oninput = () => (this.typing = true);
     byId("step").onchange = byId("step").onblur = ({ target }) => {
       if (!this.typing) return;
       this.typing = false;
-      this.seek(target.value ? target.valueAsNumber : this.wanted);
+      this.seek(target.value ? target.valueAsNumber : this.step);
     };
     byId("step").addEventListener("keydown", ({ key }) => key === "Enter" && this.root.focus({ preventScroll: true }));
     byId("compare").onchange = ({ target }) => {
-      const other = target.value ? [this.comparable[target.value]] : [];
-      location.hash = playerAddress([this.panes[0].choice, ...other], this.wanted, SceneView.fields);
+      const other = target.value ? { ...JSON.parse(target.value), agent: this.panes[0].chosenAgent } : {};
+      changeFields(choiceFields(other, "2"));
     };
     document.addEventListener("pointerdown", () => (this.pointed = true));
     document.addEventListener("keydown", (event) => this.press(event));
   }
 
-  async show(fields) {
-    const choices = choicesIn(fields),
-      same = playerAddress(choices) === playerAddress(this.choices());
-    this.leave();
-    this.address = location.hash;
-    if (!same || this.version !== site.version) {
-      const { turn } = this,
-        panes = await Promise.all(choices.map(Pane.open));
-      if (turn !== this.turn) return;
-      this.install(panes);
-    }
-    this.active = true;
-    document.title = `${this.panes[0].header.run} · episode ${this.panes[0].header.episode} · rollbook`;
-    const numbers = (name) => (fields.get(name) ?? "").split("-").map((text) => Math.floor(Number(text)) || 0);
-    const [first, span] = numbers("zoom"),
-      picks = numbers("views");
-    this.views().forEach(({ picker }, at) => (picker.selectedIndex = clamp(picks[at] ?? 0, 0, picker.length - 1)));
-    applyPreferences(fields);
-    this.setWindow(first, Math.min(span || Infinity, this.last + 1));
-    this.seek(Number(fields.get("step")) || 0);
+  get step() {
+    return clamp(Math.round(Number(fields.get("step"))) || 0, 0, this.last);
   }
 
-  /** Shows what was added to the episodes, such as frames or notes, or says that they are gone. */
-  async refresh() {
-    const { panes, turn } = this;
-    if (!this.active) return;
-    try {
-      const headers = await Promise.all(this.choices().map((choice) => source.episode(choice)));
-      if (turn !== this.turn || panes.every((pane, at) => pane.accept(headers[at]))) return;
-      this.remember({ now: true }); // The address may lag behind the cursor.
-      await this.show(currentFields());
-    } catch (error) {
-      if (turn !== this.turn) return;
-      this.play(false);
-      complain(new Error(`The database has changed: ${error.message}`));
-    }
+  /** The steps that the charts span. */
+  get window() {
+    const [first, given] = (fields.get("zoom") ?? "").split("-").map((text) => Math.floor(Number(text))),
+      span = Math.min(given > 0 ? given : Infinity, this.last + 1);
+    return { first: clamp(first || 0, 0, this.last + 1 - span), span };
+  }
+
+  title() {
+    return this.panes[0] && `${this.panes[0].header.run} · episode ${this.panes[0].header.episode}`;
+  }
+
+  async show(signal) {
+    const sides = SIDES.filter((side) => fields.has(`run${side}`)),
+      load = (side) => source.episode({ run: fields.get(`run${side}`), episode: fields.get(`episode${side}`) }, signal);
+    const headers = await Promise.all(sides.map((side) => load(side).then(unpackAll)));
+    signal.throwIfAborted();
+    const kept = headers.map((header, at) => this.panes[at]?.header.base === header.base && this.panes[at]);
+    if (kept.includes(false) || kept.length !== this.panes.length)
+      this.install(headers.map((header, at) => kept[at] || new Pane(header, sides[at])));
+    headers.forEach((header, at) => {
+      amend({ [`run${sides[at]}`]: header.run, [`episode${sides[at]}`]: header.episode }); // It may have given an id.
+      this.panes[at].describe(header);
+    });
+    writeAddress();
+    const [{ related }, other] = headers,
+      unlisted = other && !related.some((one) => isSameEpisode(one, other)) ? [other] : [];
+    offer(byId("compare"), [["with none", ""], ...episodeOptions([...related, ...unlisted])], other ? choiceText(other) : "");
+    byId("speed").value = fields.get("speed") ?? 1;
+    byId("speed").value ||= 1;
+    this.markTimeLine();
+    review?.show();
+    this.active = true;
+    if (this.playing) this.update();
+    else this.seek(this.step);
   }
 
   install(panes) {
-    for (const pane of this.panes) pane.close();
-    Object.assign(this, { panes, version: site.version, last: Math.max(...panes.map(({ header }) => header.steps)) });
-    replaceKeepingFocus(
-      byId("panes"),
-      panes.map((pane) => pane.root),
-    );
+    for (const pane of this.panes) if (!panes.includes(pane)) pane.close();
+    Object.assign(this, { panes, last: Math.max(0, ...panes.map(({ header }) => header.steps)) });
+    replaceKeepingFocus(byId("panes"), panes.map(({ root }) => root));
     delete this.root.dataset.step;
     byId("step").max = byId("scrubber").max = this.last;
     byId("steps").textContent = whole(this.last);
-    this.listComparable();
-    this.markTimeLine();
   }
 
-  listComparable() {
-    const [{ related }, other] = this.panes.map((pane) => pane.header),
-      isOther = (one) => isSameEpisode(one, other);
-    const unlisted = other && !related.some(isOther);
-    this.comparable = unlisted
-      ? [...related, { run: other.run, episode: other.episode, total: other.total, reasons: [] }]
-      : related;
-    byId("compare").replaceChildren(new Option("with none", ""), ...episodeOptions(this.comparable));
-    byId("compare").value = other ? this.comparable.findIndex(isOther) : "";
-  }
-
-  /** A button under the scrubber for each note on a step, and for the step at which a branch left its parent. */
+  /** Buttons under the scrubber for the notes on steps, and for the step at which a branch left its parent. */
   markTimeLine() {
-    const mark = (className, step, text) => {
-      const title = `Step ${whole(step)}: ${text}`;
-      const button = element("button", { className, title, ariaLabel: title, onclick: () => this.seek(step) });
-      button.style.left = `${(100 * step) / (this.last || 1)}%`;
-      return button;
-    };
     const marks = this.panes.flatMap(({ header: { notes, parent } }) => [
-      ...notes.filter(({ step }) => step !== null).map(({ step, text }) => mark("noted", step, text)),
-      ...(parent ? [mark("branched", parent.step, "the branch leaves its parent")] : []),
+      ...notes.filter(({ step }) => step !== null),
+      ...(parent ? [{ step: parent.step, text: "the branch leaves its parent", isBranch: true }] : []),
     ]);
-    byId("time-marks").replaceChildren(...marks);
+    const clusters = [];
+    for (const mark of marks.sort((a, b) => a.step - b.step)) {
+      if (mark.step - clusters.at(-1)?.[0].step <= MARK_SPACING * this.last) clusters.at(-1).push(mark);
+      else clusters.push([mark]);
+    }
+    const button = (near) => {
+      const title = near.map(({ step, text }) => `Step ${whole(step)}: ${text}`).join("\n"),
+        className = near.some(({ isBranch }) => isBranch) ? "branched" : "noted";
+      const onclick = () => {
+        this.play(false);
+        this.seek((near.find(({ step }) => step > this.step) ?? near[0]).step);
+      };
+      const made = element("button", { className, title, ariaLabel: title, onclick }, near.length > 1 && String(near.length));
+      made.style.left = `${(100 * near[0].step) / (this.last || 1)}%`;
+      return asItem(made, "mark", near[0].step);
+    };
+    replaceKeepingFocus(byId("time-marks"), clusters.map(button));
   }
 
-  choices() {
-    return this.panes.map((pane) => pane.choice);
-  }
-
-  views() {
-    return this.panes.flatMap((pane) => pane.views);
-  }
-
-  /** Stops whatever is under way, so that none of it rewrites the URL of the next page. */
-  leave() {
-    clearTimeout(this.addressTimer);
-    Object.assign(this, { active: false, addressTimer: 0, turn: Symbol() });
+  /** The address is about to change, and nothing that is under way may amend the next one. */
+  stop() {
+    this.active = false;
     this.play(false);
   }
 
-  replace(pane, choice) {
-    location.hash = playerAddress(
-      this.panes.map((other) => (other === pane ? choice : other.choice)),
-      this.wanted,
-      SceneView.fields,
-    );
+  close() {
+    this.stop();
+    this.install([]);
   }
 
-  charts(name) {
-    return this.panes.flatMap((pane) => pane.charts).filter((chart) => !name || chart.name === name);
+  /** Shows another episode from its start, with the same agent, pickers, speed and camera. */
+  open(choice, side = "") {
+    return changeFields({ ...choiceFields({ ...choice, agent: fields.get(`agent${side}`) }, side), step: 0, zoom: "" });
+  }
+
+  /** Changes fields of the address that need no new episode, and shows the result. */
+  change(changes) {
+    if (!this.active) return;
+    amend(changes);
+    this.update();
   }
 
   seek(step) {
-    this.wanted = this.position = clamp(Math.round(step), 0, this.last);
-    this.update();
+    this.position = clamp(Math.round(step), 0, this.last);
+    this.moveTo(this.position);
+  }
+
+  /** The charts' window follows a step that leaves it. */
+  moveTo(step) {
+    const { first, span } = this.window,
+      isOutside = step < first || step >= first + span;
+    this.change({ step, ...(isOutside && this.zoomField(step - span * (this.playing ? 0.1 : 0.5), span)) });
+  }
+
+  zoomField(first, span) {
+    return { zoom: span > this.last ? "" : `${clamp(Math.round(first), 0, this.last + 1 - span)}-${span}` };
+  }
+
+  zoom(factor) {
+    const span = Math.max(Math.round(this.window.span * factor), MIN_SPAN);
+    this.change(this.zoomField(this.step - span / 2, span));
   }
 
   /** Pictures and values change together, and steps that are asked for faster than that are skipped. */
   async update() {
+    const { panes } = this,
+      isCurrent = () => this.active && panes === this.panes;
     this.stale = true;
-    if (this.busy) return;
-    this.busy = true;
-    while (this.stale && this.active) {
+    if (this.updating === panes) return;
+    this.updating = panes;
+    while (this.stale && isCurrent()) {
       this.stale = false;
-      const { wanted, panes } = this,
-        shows = await Promise.all(panes.map((pane) => pane.prepare(wanted)));
-      if (panes !== this.panes || !this.active) continue;
-      const { first, span } = this.window;
-      if (wanted < first || wanted >= first + span) this.setWindow(wanted - span * (this.playing ? 0.1 : 0.5), span);
+      const { step } = this,
+        shows = await Promise.all(panes.map((pane) => pane.prepare(step)));
+      if (!isCurrent()) break;
       for (const show of shows) show();
-      this.root.dataset.step = this.shown = wanted;
-      byId("scrubber").value = this.wanted;
-      if (!this.typing) byId("step").value = this.wanted;
-      this.remember();
+      this.root.dataset.step = this.shown = step;
+      byId("scrubber").value = this.step;
+      if (!this.typing) byId("step").value = this.step;
+      byId("zoom-out").ariaDisabled = this.window.span > this.last;
+      byId("zoom-in").ariaDisabled = this.window.span <= MIN_SPAN;
     }
-    this.busy = false;
-  }
-
-  /** Throttled, because a change of the URL costs as much as a picture, and browsers refuse more than a few a second. */
-  remember({ now = false } = {}) {
-    // After Back, the URL belongs to another page for a moment before the event fires.
-    if ((this.addressTimer && !now) || location.hash !== this.address) return;
-    clearTimeout(this.addressTimer);
-    history.replaceState(history.state, "", this.currentAddress());
-    this.address = byId("to-player").href = location.hash;
-    const catchUp = () => {
-      this.addressTimer = 0;
-      if (this.currentAddress() !== this.address) this.remember();
-    };
-    this.addressTimer = setTimeout(catchUp, this.playing ? 2000 : 350);
-  }
-
-  currentAddress() {
-    const { first, span } = this.window,
-      picks = this.views().map(({ picker }) => picker.selectedIndex);
-    const more = {
-      zoom: span > this.last ? "" : `${first}-${span}`,
-      views: picks.some(Boolean) ? picks.join("-") : "",
-      ...preferenceFields(),
-    };
-    return playerAddress(this.choices(), this.wanted, more);
-  }
-
-  setWindow(first, span) {
-    this.window = { first: clamp(Math.round(first), 0, this.last + 1 - span), span };
-    byId("zoom-out").ariaDisabled = span > this.last;
-    byId("zoom-in").ariaDisabled = span <= MIN_SPAN;
-    this.redraw();
-  }
-
-  redraw() {
-    for (const chart of this.charts()) chart.draw();
-  }
-
-  zoom(factor) {
-    const span = Math.min(Math.max(Math.round(this.window.span * factor), MIN_SPAN), this.last + 1);
-    this.setWindow(this.wanted - span / 2, span);
-    this.update();
+    if (this.updating === panes) this.updating = null;
   }
 
   play(playing) {
-    const paused = this.playing && !playing;
-    this.playing = byId("play").ariaPressed = playing;
+    if (this.playing && !playing) writeAddress();
+    this.playing = byId("play").ariaPressed = playing && this.active;
     cancelAnimationFrame(this.animation);
-    if (paused && this.active) this.remember({ now: true });
-    if (!playing) return;
-    if (this.wanted === this.last) this.seek(0);
+    if (!this.playing) return;
+    if (this.step === this.last) this.seek(0);
     const pace = new Pace();
     this.stride = pace.stride(this.rate());
     this.update(); // Starts to load the pictures ahead.
@@ -228,14 +203,11 @@ class Player {
       this.stride = pace.stride(rate);
       // The clock waits for late pictures, since running on would make every one of them come too late.
       const onTime = this.position + rate * seconds;
-      this.position = Math.min(onTime, Math.max(this.wanted, this.shown + MAX_LAG * this.stride));
+      this.position = Math.min(onTime, Math.max(this.step, this.shown + MAX_LAG * this.stride));
       pace.count(seconds, (onTime - this.position) / rate);
       const due = Math.floor(this.position / this.stride) * this.stride;
-      if (due > this.wanted) {
-        this.wanted = Math.min(due, this.last);
-        this.update();
-      }
-      if (this.wanted === this.last) this.play(false);
+      if (due > this.step) this.moveTo(Math.min(due, this.last));
+      if (this.step === this.last) this.play(false);
       else this.animation = requestAnimationFrame(tick);
     };
     this.animation = requestAnimationFrame(tick);
@@ -248,18 +220,20 @@ class Player {
 
   /** Makes a click or a drag on an element seek among the steps that it spans. */
   seekOn(target, windowOf) {
-    const seek = ({ clientX }) => {
-      const { left, width } = target.getBoundingClientRect(),
-        { first, span } = windowOf();
-      this.seek(first + clamp(Math.floor(((clientX - left) / width) * span), 0, span - 1));
-    };
-    target.onpointerdown = (event) => {
-      if (event.button || event.target.matches("button")) return;
-      target.setPointerCapture(event.pointerId);
+    target.onpointerdown = (down) => {
+      if (down.button || down.target.matches("button")) return;
+      // The root takes the drag, since another agent's turn may take the element away.
+      const { root } = this,
+        { left, width } = target.getBoundingClientRect();
+      const seek = ({ clientX }) => {
+        const { first, span } = windowOf();
+        this.seek(first + clamp(Math.floor(((clientX - left) / width) * span), 0, span - 1));
+      };
+      root.setPointerCapture(down.pointerId);
+      root.onpointerup = root.onpointermove = (event) => root.hasPointerCapture(event.pointerId) && seek(event);
       this.play(false);
-      if (event.pointerType !== "touch") seek(event); // A finger may be about to scroll.
+      if (down.pointerType !== "touch") seek(down); // A finger may be about to scroll.
     };
-    target.onpointerup = target.onpointermove = (event) => target.hasPointerCapture(event.pointerId) && seek(event);
   }
 
   /** A control that was reached with Tab keeps its own keys. One that was merely clicked does not. */
@@ -270,7 +244,7 @@ class Player {
     const owners = key === " " ? "a, button, summary, select, .ghost input" : "select, .opacity input";
     if (!this.pointed && target.matches(owners)) return;
     const stride = event.shiftKey ? 10 : 1;
-    const steps = { ArrowLeft: this.wanted - stride, ArrowRight: this.wanted + stride, Home: 0, End: this.last };
+    const steps = { ArrowLeft: this.step - stride, ArrowRight: this.step + stride, Home: 0, End: this.last };
     const zooms = { "+": 1 / 3, "=": 1 / 3, "-": 3 };
     if (key in steps) {
       this.play(false);

@@ -4,30 +4,22 @@
 const PICTURES_AHEAD = 8; // Playback asks for this many at a time, since a request costs more than a picture.
 const DEFAULT_OPACITY = 0.5;
 
+function maskOpacity() {
+  const opacity = parseFloat(fields.get("opacity"));
+  return Number.isNaN(opacity) ? DEFAULT_OPACITY : clamp(opacity, 0, 1);
+}
+
 class View {
-  static opacity = DEFAULT_OPACITY;
-
-  /** Sets the opacity of every mask, and moves every slider to it. */
-  static setOpacity(opacity) {
-    View.opacity = opacity;
-    for (const slider of document.querySelectorAll(".opacity input")) slider.value = opacity;
-  }
-
   /** `rowAt` maps a step to a row of the view's layers, or to -1. */
   constructor(header, { title, choices }, rowAt) {
-    Object.assign(this, { header, choices, rowAt, root: fromTemplate("view") });
+    Object.assign(this, { header, title, choices, rowAt, root: fromTemplate("view") });
     Object.assign(this, { layers: new Recent(8), pictures: new Recent(8 * PICTURES_AHEAD) });
     [this.canvas, this.picker] = [this.part("canvas"), this.part("select")];
     this.canvas.ariaLabel = this.part("strong").textContent = title;
     this.picker.append(...choices.map(([label], at) => new Option(label, at)));
     this.picker.hidden = choices.length < 2;
-    this.picker.onchange = () => player.update();
-    const slider = this.part(".opacity input");
-    slider.value = View.opacity;
-    slider.oninput = () => {
-      View.setOpacity(slider.valueAsNumber);
-      player.update();
-    };
+    pickFrom(this.picker, title);
+    this.part(".opacity input").oninput = ({ target }) => player.change({ opacity: target.value });
     const colours = SETTINGS.maskColours.map((colour) => `rgb(${colour})`);
     this.part(".scale i").style.background = `linear-gradient(to right, ${colours})`;
     player.seekOn(this.canvas, () => ({ first: 0, span: header.steps + 1 }));
@@ -43,16 +35,20 @@ class View {
       step = Math.min(wanted, steps);
     const describe = (key) =>
       this.layers.get(key, async () => ({ key, ...(await source.part(this.header, `layer-${key}`)) }));
+    const choice = picked(this.title, this.choices.map(([label]) => label));
     try {
-      const layers = await Promise.all(this.choices[this.picker.selectedIndex][1].map(describe));
-      const loading = this.images(layers, step);
+      const layers = await Promise.all(this.choices[choice][1].map(describe));
+      const loading = layers.map((layer) => (this.rowOf(layer, step) < 0 ? null : this.load(layer, [this.rowOf(layer, step)])[0]));
       if (player.playing) for (const layer of layers) this.loadAhead(layer, step);
-      const images = await Promise.all(loading),
+      const loaded = await Promise.all(loading),
+        images = loaded[0] ? loaded.filter(Boolean) : [], // A mask is never shown without its picture.
         unmasked = images.length < layers.length ? ", which has no mask" : "";
       let absence = wanted > steps ? `Ended at step ${whole(steps)}` : "";
       if (!images.length)
         absence ||= this.isLeftOut(step) ? "This step's picture is left out of the report" : "No picture at this step";
       return () => {
+        if (choice !== this.choice) this.picker.selectedIndex = this.choice = choice;
+        this.part(".opacity input").value = maskOpacity();
         this.arrange(layers);
         this.show(images, absence, images.length ? `step ${whole(step)}${unmasked}` : "");
       };
@@ -70,12 +66,6 @@ class View {
   rowOf(layer, step) {
     const row = this.isLeftOut(step) ? -1 : this.rowAt(step);
     return row < layer.rows ? row : -1;
-  }
-
-  /** A promise of an image for each layer that has one at a step. A mask is never shown without its picture. */
-  images(layers, step) {
-    const rows = layers.map((layer) => this.rowOf(layer, step));
-    return layers.flatMap((layer, at) => (rows[0] < 0 || rows[at] < 0 ? [] : this.load(layer, [rows[at]])));
   }
 
   /** Keeps from one to two batches of the coming pictures loaded. */
@@ -109,7 +99,7 @@ class View {
     const factor = Math.max(1, Math.floor(480 / Math.max(width, height)));
     Object.assign(this.canvas, { width: width * factor, height: height * factor });
     this.root.style.setProperty("--aspect", width / height);
-    this.part(".losses").textContent = [...new Set(layers.flatMap((layer) => layer.losses ?? []))].join(", ");
+    this.part(".losses").textContent = this.part(".losses").title = [...new Set(layers.flatMap((layer) => layer.remarks))].join(", ");
     this.part(".mask").hidden = !range;
     this.part(".opacity").hidden = layers.length < 2;
     const [low, , high] = this.part(".scale").children;
@@ -122,7 +112,7 @@ class View {
     pen.clearRect(0, 0, width, height);
     pen.imageSmoothingEnabled = false;
     images.forEach((image, layer) => {
-      pen.globalAlpha = layer ? View.opacity : 1;
+      pen.globalAlpha = layer ? maskOpacity() : 1;
       pen.drawImage(...image, 0, 0, width, height);
     });
     this.part(".absence").textContent = absence;

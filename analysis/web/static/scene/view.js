@@ -5,43 +5,30 @@ const SCENE_SCRIPTS = ["vendor/three/three.min", "scene/assets", "scene/surface"
 const MAX_SCENE_SIDE = 1600;
 
 class SceneView {
-  static fields = {}; // Those of the address. All panes have the same camera.
   static assets = new Recent(24, (items) => items.forEach((item) => item.dispose()));
   static scripts = new Recent(SCENE_SCRIPTS.length);
 
-  static readFields(fields) {
-    const names = ["camera", ...ORBIT_FIELDS, "ghost"].filter((name) => fields.get(name));
-    SceneView.fields = Object.fromEntries(names.map((name) => [name, fields.get(name)]));
+  /** All panes have the same camera. */
+  static setCamera(camera) {
+    player.change({ ...Object.fromEntries(CAMERA_FIELDS.map((name) => [name, ""])), ...camera });
   }
 
-  static setCamera(fields) {
-    SceneView.fields = { ...fields, ghost: SceneView.fields.ghost };
-    player.update();
-  }
-
+  tiles = new Recent(6);
   root = fromTemplate("scene");
 
   constructor(header) {
     Object.assign(this, { header, canvas: this.part("canvas"), picker: this.part("select") });
-    this.forget();
     this.picker.onchange = () => {
       const choice = JSON.parse(this.picker.value);
       SceneView.setCamera(choice.lookat ? this.orbitFields("") : choice);
     };
-    this.part(".ghost input").onchange = ({ target }) => {
-      SceneView.fields.ghost = target.checked ? 1 : "";
-      player.update();
-    };
-    this.resizing = new ResizeObserver(() => this.width && this.width !== this.canvas.clientWidth && player.update());
+    this.part(".ghost input").onchange = ({ target }) => player.change({ ghost: target.checked ? 1 : "" });
+    this.resizing = new ResizeObserver(() => this.width >= 0 && this.width !== this.canvas.clientWidth && player.update());
     this.resizing.observe(this.canvas);
   }
 
   part(selector) {
     return this.root.querySelector(selector);
-  }
-
-  forget() {
-    this.tiles = new Recent(6);
   }
 
   async start() {
@@ -105,7 +92,7 @@ class SceneView {
     const { steps } = this.header,
       step = Math.min(wanted, steps);
     const other = player.panes[0].scene === this && player.panes[1]?.scene,
-      hasGhost = Boolean(other && SceneView.fields.ghost);
+      hasGhost = Boolean(other && fields.get("ghost"));
     try {
       // The other pane says why, if its row cannot be read.
       const [row, ghost] = await Promise.all([this.row(step), hasGhost ? other.row(wanted).catch(() => null) : null]);
@@ -146,7 +133,7 @@ class SceneView {
     const width = Math.round(clamp(this.width * devicePixelRatio, 1, MAX_SCENE_SIDE * Math.min(aspect, 1))),
       height = Math.ceil(width / aspect);
     if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
-    const { aim, lens, target, followed, choice, argument, unknown } = placeCamera(row, SceneView.fields);
+    const { aim, lens, target, followed, choice, argument, unknown } = placeCamera(row);
     canvas.getContext("2d").drawImage(this.stage.draw(row, ghost, aim, lens, width, height), 0, 0);
     Object.assign(this, { followed, argument });
     controls.enablePan = !followed;
@@ -157,7 +144,7 @@ class SceneView {
   }
 
   listCameras({ cameras, bodies }, value) {
-    const option = (label, fields) => new Option(label, JSON.stringify(fields)),
+    const option = (label, camera) => new Option(label, JSON.stringify(camera)),
       names = JSON.stringify([cameras.map(({ name }) => name), bodies]);
     if (names !== this.listed) {
       const group = (label, options) => element("optgroup", { label }, ...options),

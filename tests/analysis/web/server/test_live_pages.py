@@ -28,7 +28,7 @@ def test_figures_match_the_statistics_and_lead_to_their_episodes(db, visit_live)
     assert "token" not in page.url
 
     bar = page.locator(".runs tbody >> nth=0").locator(".bar").last
-    count = int(bar.text_content().split()[0])
+    count = int(bar.text_content().split()[1])
     bar.press("Enter")
     expect(listed(page)).to_have_text([str(number) for number in sorted(np.argsort(returns)[-count:])])
     page.go_back()
@@ -127,7 +127,6 @@ def test_two_runs_open_side_by_side_where_they_differ(db, visit_live):
     expect_step(page, 4)
     assert page.url.endswith("#run=old&episode=1&run2=new&episode2=1&step=4")
     assert [readout(page, "action", pane) for pane in (0, 1)] == [["0"], ["1"]]
-    assert page.inner_text(".notes code") == f"rollbook render {db.path} --run old --episode 1"
 
     db.branch(db.run("old")[1], 3, "random", env=lambda: Counter(6), name="fork")
     go(page, "run=fork&episode=0")
@@ -135,6 +134,7 @@ def test_two_runs_open_side_by_side_where_they_differ(db, visit_live):
     expect_step(page, 3)
     page.get_by_text("old · episode 1 · step 3").click()
     page.wait_for_url("**#run=old&episode=1&step=3")
+    expect(page.locator(".branched")).to_have_count(0)
 
 
 def test_agents_have_their_own_intervals_and_values(db, visit_live):
@@ -192,17 +192,4 @@ def test_changes_appear_without_a_reload(db, visit_live):
     expect(page.locator(".shown")).to_have_text("step 2")
     assert colours(page) == [[140] * 3]
     db.delete(run)
-    expect(page.locator("#problem")).to_contain_text("there is no run 'growing'")
-
-
-def test_a_branch_marks_its_step_and_links_to_its_parent(db, visit_live):
-    parent = db.record(Counter(6), lambda _: 0, name="old", episodes=2)[1]
-    db.branch(parent, 4, lambda _: 1, env=Counter(6), name="child")
-    page = visit_live("run=child&episode=0")
-    page.click(".branched")
-    expect_step(page, 4)
-    assert readout(page, "action") == ["1"]
-    page.locator("a:visible", has_text="old · episode 1 · step 4").click()
-    expect(page.locator(".branched")).to_have_count(0)
-    expect_step(page, 4)
-    assert page.url.endswith("#run=old&episode=1&step=4") and readout(page, "action") == ["0"]
+    expect(page.locator("#unavailable")).to_contain_text("There is no run 'growing'")

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 import rollbook
-from viewing import expect_step, go
+from viewing import axis_labels, expect_step, go
 
 JOINTS = "[data-column='action by joint']"
 
@@ -21,7 +21,8 @@ def test_the_task_and_a_joints_command_beside_its_value(db, visit_live):
     expect(page.locator(f"{JOINTS} .readout div")).to_have_text(["commanded1.5", "measured1"])
     page.select_option(f"{JOINTS} select", label="knee")
     expect(page.locator(f"{JOINTS} .readout div")).to_have_text(["commanded101.5", "measured101"])
-    page.wait_for_function("player.charts('action by joint')[0].plot.scales.y.min > 99")
+    assert axis_labels(page, "action by joint") == ["100", "101", "102", "103"]
+    page.wait_for_url("**pick.action+by+joint=knee")
     go(page, "run=r&episode=0&step=4")
     expect(page.locator(".task")).to_have_text("lift")
 
