@@ -7,18 +7,20 @@ from collections.abc import Iterator
 from typing import Any, TypedDict
 
 import numpy as np
+from matplotlib.colors import to_rgb
 from numpy.typing import NDArray
 
 from ....schema.episode import Episode
 from ....schema.errors import Error
 from ...episode_data import series
 from ...episode_data.value_ranges import Range, finite_range, to_levels
-from ...plots.colours import colour_table
+from ...plots.colours import BLANK_COLOUR, colour_table
 from ...rendering.images import ImageColumn, mark_missing, to_bytes
 from ...rendering.panels import Mask, Picture
 from .encoding import key_of
 
 MASK_COLOURS = colour_table(Mask().cmap)
+_BLANK = to_bytes(np.array(to_rgb(BLANK_COLOUR)))  # The colour of a missing pixel.
 _SCAN_VALUES = 1 << 20  # How many values are read at a time to find a column's range.
 _DIMMEST = 32  # Bytes that all stay below this are codes, as MiniGrid's are, and would be drawn black.
 
@@ -41,8 +43,8 @@ class Layer(abc.ABC):
     @functools.cached_property
     def description(self) -> LayerDescription:
         with self._lock:
-            height, width = self._values(0).shape[:2]
-        rows = series.count_rows(self.track, self.column)
+            height, width, _ = self._rgb(0).shape
+        rows = len(series.rows_of(self.track, self.column))
         return {"rows": rows, "size": (width, height), "range": self._range(), "remarks": self._remarks()}
 
     def rgb(self, row: int) -> NDArray[np.uint8] | None:
@@ -50,12 +52,13 @@ class Layer(abc.ABC):
         if not 0 <= row < self.description["rows"]:
             raise Error(f"{self.column} has no picture in row {row}.")
         with self._lock:
-            values = self._values(row)
-            return None if np.ma.filled(values != values, True).all() else np.ascontiguousarray(self._rgb(row))
+            picture = self._rgb(row)
+            is_absent = (picture[0, 0] == _BLANK).all() and np.isnan(self._levels(row)).all()
+        return None if is_absent else np.ascontiguousarray(picture)
 
     @abc.abstractmethod
-    def _values(self, row: int) -> NDArray[Any]:
-        """As stored, with the axes height and width first."""
+    def _levels(self, row: int) -> NDArray[Any]:
+        """The values scaled from 0 to 1, with NaN where one is missing."""
 
     @abc.abstractmethod
     def _rgb(self, row: int) -> NDArray[np.uint8]: ...
@@ -88,8 +91,8 @@ class PictureLayer(Layer):
     def _images(self) -> ImageColumn:
         return ImageColumn(self.track, Picture(self.column, vmax=self._greatest_code), self._layout)
 
-    def _values(self, row: int) -> NDArray[Any]:
-        return self._images._values(row)
+    def _levels(self, row: int) -> NDArray[Any]:
+        return self._images.levels(row)
 
     def _rgb(self, row: int) -> NDArray[np.uint8]:
         return self._images.rgb(row)
@@ -124,9 +127,10 @@ class MapLayer(Layer):
     def _range(self) -> Range:
         return self._scale.range
 
-    def _values(self, row: int) -> NDArray[Any]:
-        return series.read_rows(self.track, self.column, row, row + 1)[0]
+    def _levels(self, row: int) -> NDArray[Any]:
+        values = series.read_rows(self.track, self.column, row, row + 1)[0]
+        return to_levels(values.astype(np.float64), self._scale.range)
 
     def _rgb(self, row: int) -> NDArray[np.uint8]:
-        levels = to_levels(self._values(row).astype(np.float64), self._scale.range)
+        levels = self._levels(row)
         return mark_missing(MASK_COLOURS[to_bytes(levels)], levels[..., None])

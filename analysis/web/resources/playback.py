@@ -115,7 +115,7 @@ class Playback:
 def _turns(episode: Episode) -> PackedArray | None:
     if len(episode.agents) < 2 or episode._snapshot.description.get("turn_based") is False:
         return None
-    moves = [track["t"] if len(track) else [] for track in map(episode.agent, episode.agents)]
+    moves = [clock.env_steps(track, len(track)) for track in map(episode.agent, episode.agents)]
     if not len(episode) or sum(map(len, moves)) != len(episode):
         return None
     turns = np.zeros(len(episode), np.int32)

@@ -38,10 +38,14 @@ def test_picking_a_shorter_run_opens_its_first_episode_and_back_restores_all(db,
 
     page.fill(".number input", "70")
     page.press(".number input", "Enter")
-    expect(page.locator("#problem")).to_contain_text("has no episode 70")
-    assert page.input_value(".number input") == "6"
-    write(db, "new")
+    expect(page.locator("#unavailable")).to_contain_text("has no episode 70")
+    page.go_back()
+    expect(page.locator(".number input")).to_have_value("6")
+    record(db, "new", episodes=3, seed=14)
+    catch_up(page)
     expect(page.locator(".pane .episode option")).to_have_text(["long", "short", "new"])
+    page.select_option(".pane .episode", "new")
+    expect(page.locator(".number input")).to_have_value("2")  # It has the same seed.
 
 
 def test_a_parent_is_followed_through_renames_and_is_no_link_once_deleted(db, visit_live):

@@ -41,30 +41,17 @@ class Pane {
       return;
     }
     const number = this.part(".number input"),
-      own = (episode) => ({ runId: header.runId, episode });
-    number.onchange = () => this.openFirstOf(own(number.value));
-    picker.onchange = () => this.openFirstOf({ run: picker.value, episode: header.episode }, { run: picker.value });
-    [".previous", ".next"].forEach((selector, at) => {
-      this.part(selector).onclick = () => this.header.neighbours[at] !== null && this.openFirstOf(own(this.header.neighbours[at]));
-    });
+      open = (episode) => episode !== null && player.open({ runId: header.runId, episode }, side);
+    number.value = header.episode;
+    number.onchange = () => open(number.value);
+    this.part(".previous").onclick = () => open(this.header.neighbours[0]);
+    this.part(".next").onclick = () => open(this.header.neighbours[1]);
+    // Another run opens at the same seed, or else at its first episode.
+    picker.onchange = () => player.open(this.header.related.find(({ run }) => run === picker.value) ?? { run: picker.value }, side);
   }
 
   part(selector) {
     return this.root.querySelector(selector);
-  }
-
-  /** Goes to the first of these choices that is in the database. If none is, it stays, and says why. */
-  async openFirstOf(choice, ...others) {
-    const from = entry;
-    try {
-      const { runId, episode } = await source.episode(choice);
-      if (from === entry) await player.open({ runId, episode }, this.side);
-    } catch (error) {
-      if (from !== entry) return;
-      if (others.length && error.status === 404) return this.openFirstOf(...others);
-      complain(error);
-      this.showPickers();
-    }
   }
 
   /** The agent that the address names, if the episode has it. */
@@ -88,17 +75,13 @@ class Pane {
     this.part(".agent").hidden = !header.agent;
     if (!SETTINGS.live) return offer(this.part(".episode"), episodeOptions(header.related), choiceText(header));
     offer(this.part(".episode"), named([...new Set([...site.runs, header.run])]), header.run);
-    this.part(".number input").value = header.episode;
     [".previous", ".next"].forEach((selector, at) => (this.part(selector).ariaDisabled = header.neighbours[at] === null));
   }
 
   /** Takes the newest header. */
   describe(header) {
-    const number = this.part(".number input"),
-      typed = number === document.activeElement && number.value;
     this.header = header;
     this.showPickers();
-    if (typed !== false) number.value = typed;
     const fact = (label, value) => element("span", {}, `${label} `, element("b", {}, value));
     const facts = [
       fact(header.agents.length > 1 ? "all agents" : "return", amount(header.total)),
