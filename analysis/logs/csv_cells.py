@@ -131,7 +131,7 @@ def _split(file: str, text: str, separator: str) -> pa.Table:
             pa.BufferReader(data),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=len(data), autogenerate_column_names=True),
             pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=set_aside),
-            _as_text(text.count(separator, 0, text.find("\n") % (len(text) + 1)) + 1),
+            _as_text(data.count(separator.encode(), 0, data.find(b"\n")) + 1),
         )
     except (pa.ArrowInvalid, OverflowError) as error:
         raise Error(f"cannot read {file} as CSV: {error}. Past 2 GB, save it as Parquet.") from None

@@ -53,11 +53,8 @@ def curve_table(
             evidence = evidence._replace(caption=f"; {dropped}")  # The joined table no longer shows them.
     keys, points = checked._replace(relation=curve.rows, unit=curve.unit).groups([*lines, curve.x])
     points = points.along(group_indices(keys, lines), intervals.confidence)
-    return (
-        curve,
-        grids,
-        result_table(keys, group_statistics(points, intervals), mean_metadata(evidence, points, intervals)),
-    )
+    metadata = mean_metadata(evidence, points, intervals)
+    return curve, grids, result_table(keys, group_statistics(points, intervals), metadata)
 
 
 def _on_grid(curve: CurveRows, bins: int | None) -> tuple[CurveRows, dict[str, str]]:

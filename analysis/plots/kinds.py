@@ -6,7 +6,10 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from ...schema.errors import Error, NotFound
+from ..logs.column_names import LOG_FILE
+from ..sql.engine import sql_errors
 from ..stats.kinds import Options, compute_table, grouped_rows
+from ..stats.log_biases import training_run_columns
 from ..stats.sources import RecordedEpisodes, Source, require_episodes
 from .colours import Colors
 from .curve_rows import DEFAULT_BY, DEFAULT_VALUE, DEFAULT_X
@@ -67,7 +70,11 @@ def draw_scores(kind: str, source: Source, options: Options, output: Output) -> 
     """Save the figure for one value of `--kind`, other than curve, grid and visitation."""
     match kind:
         case "returns":
-            return_distribution(**grouped_rows(source, options), **output)
+            rows = grouped_rows(source, options)
+            if rows["unit"] is None and LOG_FILE in rows["rows"].columns:  # As in the tables of `rollbook stats`.
+                with sql_errors():
+                    rows["unit"] = training_run_columns(rows["rows"], rows["by"])
+            return_distribution(**rows, **output)
         case "profile":
             profile_plot(compute_table(kind, source, options), **output)
         case _:

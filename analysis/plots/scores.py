@@ -59,11 +59,11 @@ def return_distribution(
 ) -> Figure:
     """Draw a histogram of `value` for each group, on shared bins, over a bar of its range, quartiles and median.
 
-    Heights are fractions of the group, on one scale for all groups. `unit` is as in `summary`.
+    Heights are fractions of the group, on one scale for all groups. Each row counts, or with `unit` the mean of each.
     `size` is (width, height) in inches, and `colors` a dict from the names of groups to colours.
     """
     target = figures.checked_output_path(path, overwrite, "return_distribution", ax)
-    checked = checked_rows(rows, value, by := names_of(by), unit)
+    checked = checked_rows(rows, value, by := names_of(by), names_of(unit))
     keys, samples = checked.groups(by)
     _check_group_count(len(samples))
     groups = [values[np.isfinite(values)] for values in samples.split()]

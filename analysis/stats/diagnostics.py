@@ -1,4 +1,4 @@
-"""Diagnostics of a policy from its stored outputs: entropy, KL divergence, the critic's error, and action counts."""
+"""Measures a policy by its stored outputs: entropy, KL divergence, the critic's error, actions and clusters."""
 
 import collections
 import math
@@ -16,6 +16,7 @@ from ..episode_data import policy_outputs
 from ..episode_data.series import CHOICE_COLUMNS, base_name
 from . import information
 from .batches import Batch, Episodes, Part, batches_of, parts_of
+from .columns import names_of
 from .formulas import Floats
 from .information import as_floats
 
@@ -63,9 +64,7 @@ def diagnostics(
         gamma: The discount that the critic was trained with. By default the checkpoint's, under `load_sb3`, and
             otherwise the run's.
     """
-    for name in (column, against):
-        if not isinstance(name, str | None):
-            raise Error(f'a column is named by text, such as "derived.new.probs", not by {name!r:.80}.')
+    names_of([name for name in (column, against) if name is not None])  # Checks them.
     return _diagnostics(parts_of(episodes), column, against, gamma)
 
 
@@ -293,3 +292,19 @@ def _action_labels(episode: Episode, dimension: int) -> dict[int, str | None]:
     given = (episode.run.labels.get(name) for name in label_columns)
     names = next((names for names in given if names and count in (0, len(names))), [None] * count)
     return dict(enumerate(names, in_dimension(space.get("start", 0))))
+
+
+def clusters_by_run(parts: list[Part], column: str, count: int) -> pa.Table:
+    """`top_clusters` of each agent in each run, over all the steps that store the column."""
+    pooled: dict[tuple[str, str], list[Floats]] = collections.defaultdict(list)
+    for batch in batches_of(parts):
+        memberships = as_floats(stored := batch.read(column), column)
+        pooled[batch.example.run.name, batch.example.agents[0]].append(memberships[_is_stored(stored)])
+    tables = []
+    for (run, agent), arrays in pooled.items():
+        if len({array.shape[1:] for array in arrays}) > 1:
+            raise Error(f"{column} changes its shape within run {run!r}. Choose episodes with --where.")
+        top = information.top_clusters(np.concatenate(arrays), count, remainder=True)
+        tables.append(top.add_column(0, "run", [[run] * len(top)]).add_column(1, "agent", [[agent] * len(top)]))
+    note = f"{column}, pooled over all steps. The row with no cluster is the remainder, 1 less the sum of them all."
+    return pa.concat_tables(tables).replace_schema_metadata({"note": note})

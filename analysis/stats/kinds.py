@@ -1,14 +1,11 @@
 """The kinds of table that `rollbook stats` prints. For each: which rows it takes, and which function computes it."""
 
-import collections
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from ...schema.arguments import whole_number
 from ...schema.errors import Error
@@ -16,11 +13,9 @@ from ..logs.column_names import score_column
 from ..sql.engine import sql_errors
 from ..sql.outcomes import is_from_outcomes
 from .aggregates import aggregate, performance_profile
-from .batches import batches_of
 from .columns import Relation, column_sql, has_named_agents, numeric_columns
 from .comparisons import difference, paired_difference, probability_of_improvement
-from .diagnostics import MEASURES, action_use
-from .information import as_floats, top_clusters
+from .diagnostics import MEASURES, action_use, clusters_by_run
 from .power import episodes_needed
 from .predictors import predictors
 from .results import read_metadata
@@ -129,7 +124,8 @@ def compute_table(kind: str, source: Source, options: Options) -> pa.Table:
         case "actions":
             table = action_use(require_episodes(source, kind).episodes())
         case "clusters":
-            table = _clusters_by_run(require_episodes(source, kind), 5 if options.count is None else options.count)
+            recorded, count = require_episodes(source, kind), 5 if options.count is None else options.count
+            table = clusters_by_run(recorded.episodes(), recorded.diagnostic_options["column"] or "probs", count)
         case _:
             raise AssertionError(f"there is no table of kind {kind!r} for the task {task!r}")
     return table if any(table["agent"].to_pylist()) else table.drop_columns("agent")
@@ -151,21 +147,3 @@ def _summarise_diagnostics(source: RecordedEpisodes, options: Options) -> pa.Tab
     table = summary(rows, "amount", by=[*by, "measure"], unit=wide["unit"], **options.bootstrap)
     note = read_metadata(table, "note").replace("amount", "Each episode's mean over its steps", 1)
     return table.replace_schema_metadata({"note": note})
-
-
-def _clusters_by_run(source: RecordedEpisodes, count: int) -> pa.Table:
-    """`top_clusters` of each agent in each run, over all its steps."""
-    column = source.diagnostic_options["column"]
-    if column is None:
-        column = "probs"
-    pooled: dict[tuple[str, str], list[NDArray[np.float64]]] = collections.defaultdict(list)
-    for batch in batches_of(source.episodes()):
-        pooled[batch.example.run.name, batch.example.agents[0]].append(as_floats(batch.read(column), column))
-    tables = []
-    for (run, agent), memberships in pooled.items():
-        if len({array.shape[1:] for array in memberships}) > 1:
-            raise Error(f"{column} changes its shape within run {run!r}. Choose episodes with --where.")
-        top = top_clusters(np.concatenate(memberships), count, remainder=True)
-        tables.append(top.add_column(0, "run", [[run] * len(top)]).add_column(1, "agent", [[agent] * len(top)]))
-    note = f"{column}, pooled over all steps. The row with no cluster is the remainder, 1 less the sum of them all."
-    return pa.concat_tables(tables).replace_schema_metadata({"note": note})

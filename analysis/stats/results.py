@@ -42,14 +42,15 @@ class Evidence(NamedTuple):
         `sizes` are its groups' numbers of values, `methods` name its formulas, and `more` goes into the note.
         """
         value, resampled, level, counted = self.value, self.resampled, intervals.level, describe_sizes(sizes)
-        if intervals.calibrated:
-            method = " or ".join(dict.fromkeys(methods))
-            kind, method = ("Wilson interval", "") if method == "Wilson's" else ("calibrated interval", f"; {method}")
-            sample = f"over {resampled}"
+        method, sample = " or ".join(dict.fromkeys(methods)), f"over {resampled}"
+        if not intervals.calibrated:
+            kind, sample = "percentile bootstrap", f"resampling {resampled}"
+            details = f"{counted}; {intervals.resamples:,} resamples, seed {intervals.seed}"
+        elif method == "Wilson's":
+            kind, details = "Wilson", counted
         else:
-            kind, sample = "percentile bootstrap interval", f"resampling {resampled}"
-            method = f"; {intervals.resamples:,} resamples, seed {intervals.seed}"
-        note = f"{value}; low to high is the {level} {kind} of {estimate}, {sample} ({counted}{method})."
+            kind, details = "calibrated", f"{counted}; {method}"
+        note = f"{value}; low to high is the {level} {kind} interval of {estimate}, {sample} ({details})."
         if dependent := re.match("episodes|steps", resampled):
             note += (
                 f" {dependent[0].capitalize()} of one checkpoint are not independent training runs: to judge a "
@@ -57,7 +58,7 @@ class Evidence(NamedTuple):
             )
         if np.min(sizes) == 1:
             note += " A single value gives no interval."
-        caption = f"{level} {kind.replace(' bootstrap', '')}, {sample}, {counted}{self.caption}"
+        caption = f"{level} {kind.removesuffix(' bootstrap')} interval, {sample}, {counted}{self.caption}"
         return {"value": value, "resampled": resampled, "caption": caption, "note": note + more + self.note}
 
 

@@ -20,7 +20,7 @@ class Samples:
     sizes: Counts  # [K]
     counts: Counts  # [K]: how many of each sample's values are independent, and not copies.
     limits: Floats  # [2, K]: the least and the greatest possible value. They are infinite where they are not known.
-    ends: Floats  # [2, K]: of the scale that the sample's column shows. Equal values take their interval from it.
+    ends: Floats  # [2, K]: the least and the greatest value of the sample's column. Equal values' interval uses them.
     is_rate: NDArray[np.bool_]  # [K]: whether the column is a rate, and the sample has no value but those ends.
 
     def __len__(self) -> int:
@@ -107,9 +107,10 @@ class Samples:
         return bounds
 
     def possible(self, confidence: float) -> Floats:
-        """`limits`, and for a sample that is large enough for a sign test, also the limits that it shows.
+        """The values [2, K] at which each sample's interval stops: its `limits`, or closer ones that it suggests.
 
-        Those are 0, if no value is beyond it, and a least or greatest value that repeats, as a time limit's does.
+        A sample that is large enough for a sign test stops at 0 if no value is beyond that, and at a least or greatest
+        value that repeats, as a time limit does.
         """
         extremes, is_shared = self._extremes()
         signs = np.where([extremes[0] >= 0, extremes[1] <= 0], 0, [[-np.inf], [np.inf]])
@@ -117,9 +118,10 @@ class Samples:
         return np.where(self.counts >= sign_test_size(confidence), shown, self.limits)
 
     def along(self, lines: Sequence[list[int]], confidence: float) -> "Samples":
-        """The points of curves, each with the limits that its whole line shows. `lines` has the positions of each.
+        """These samples as the points of curves, which share what they suggest. `lines` has each curve's positions.
 
-        Those are 0, if the line has no value below it, and its least or greatest value, if two runs have that at once.
+        A line's intervals stop at 0 if it has no value below that, and at its least or greatest value if two runs have
+        that at one step.
         A point of equal values takes its scale from the last point at which the runs differ, or else the first.
         """
         (extremes, is_shared), limits = self._extremes(), self.limits.copy()

@@ -61,14 +61,11 @@ class ScoreFiles:
     def rows(self, numbers: Sequence[str], labels: Sequence[str]) -> Relation:
         """The matching rows. `numbers` and `labels` are the columns that will be used."""
         table = read_files(self.paths, CsvReader(self.decimal, numbers, labels, self.restores))
+        known = {column.partition(".")[0].lower() for column in table.column_names}  # A label may be a struct's field.
         for name in labels:
-            if name.partition(".")[0].lower() not in (
-                column.partition(".")[0].lower() for column in table.column_names
-            ):
-                advice = suggest(name, table.column_names, "columns")
-                raise NotFound(
-                    f"{self.paths[0]} has no column {name!r}. {advice} Name yours with --by, --unit or --task."
-                )
+            if name.partition(".")[0].lower() not in known:
+                advice = f"{suggest(name, table.column_names, 'columns')} Name yours with --by, --unit or --task."
+                raise NotFound(f"{self.paths[0]} has no column {name!r}. {advice}")
         with sql_errors():
             return relation_of(table).filter(_condition_sql(self.where))
 
@@ -105,12 +102,12 @@ class RecordedEpisodes:
         return self.db.sql(query, runs=self.runs, tables={"measured": measured})
 
     def steps(self) -> Relation:
-        return self.db.sql(f"FROM steps SEMI JOIN ({self._query}) USING (run_id, episode, agent)", runs=self.runs)
+        return self.db.sql(f"FROM steps SEMI JOIN ({self._select()}) USING (run_id, episode, agent)", runs=self.runs)
 
     def episodes(self) -> list[Part]:
         """The matching rows, for each agent of each run."""
         query = (
-            f"SELECT run_id, agent, list(episode) AS numbers FROM ({self._query}) "
+            f"SELECT run_id, agent, list(episode) AS numbers FROM ({self._select()}) "
             "GROUP BY run_id, run, agent ORDER BY min(sweep), min(checkpoint_step), run, agent"
         )
         with sql_errors():
@@ -122,10 +119,6 @@ class RecordedEpisodes:
             Part(runs[str(run)], numbers.values.to_numpy(), np.full(len(numbers), place), str(agent) or None)
             for place, (run, agent, numbers) in enumerate(zip(*matches.columns, strict=True))
         ]
-
-    @property
-    def _query(self) -> str:
-        return self._select()
 
     @functools.cached_property
     def _snapshots(self) -> list[Snapshot]:

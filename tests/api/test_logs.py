@@ -1,6 +1,7 @@
 """`rollbook stats` and `rollbook plot` on logs, alone and beside a database."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -38,6 +39,11 @@ def plot(cli, monkeypatch):
 
 def table(result):
     return [list(row.values())[:3] for row in json.loads(result.out)]
+
+
+def test_a_distribution_of_logs_counts_seeds_in_the_command(cli, logs):
+    cli(f"plot {logs} --kind returns -o returns.svg")
+    assert "the means of each seed" in Path("returns.svg").read_text()
 
 
 def test_statistics_of_logs_count_seeds_and_skip_gaps(cli, logs):

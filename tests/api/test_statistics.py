@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+import rollbook
 from support import write
 
 
@@ -41,6 +42,14 @@ def test_stats(cli, flags, column, expected):
     result = cli(f"stats lab --format json {flags}")
     assert [row[column] for row in json.loads(result.out)] == pytest.approx(expected, abs=1e-4)
     assert "warning" not in result.err
+
+
+def test_the_clusters_of_a_branch_leave_out_its_copied_steps(cli):
+    with rollbook.open("branches") as db:
+        parent = db.record("CartPole-v1", "random", seed=0)[0]
+        db.branch(parent, 3, lambda _: rollbook.Decision(0, probs=[0.25, 0.5]), name="late")
+    result = cli("stats branches --kind clusters --runs late --format json")
+    assert [row["mean"] for row in json.loads(result.out)] == [0.5, 0.25, 0.25]
 
 
 @pytest.mark.parametrize(
