@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,18 +111,14 @@ def absent_rows(node: Node, source: decode.Source, start: int, stop: int) -> np.
     return absent
 
 
-def nested(
-    parts: Mapping[Keys, Any],
-    as_tuple: Callable[[list[Any]], Any] = tuple,
-    as_dict: Callable[[dict[Any, Any]], Any] = dict,
-) -> Any:
+def nested(parts: Mapping[Keys, Any]) -> Any:
     """Rebuild nested dicts and tuples from their leaves: {("a", "b"): 1} gives {"a": {"b": 1}}."""
     if () in parts:
         return parts[()]
     inside: dict[Any, dict[Keys, Any]] = {}
     for keys, part in parts.items():
         inside.setdefault(keys[0], {})[keys[1:]] = part
-    built = {key: nested(inner, as_tuple, as_dict) for key, inner in inside.items()}
+    built = {key: nested(inner) for key, inner in inside.items()}
     if built and all(type(key) is Position for key in built):
-        return as_tuple([built.get(position) for position in range(max(built) + 1)])
-    return as_dict(built)
+        return tuple(built.get(position) for position in range(max(built) + 1))
+    return built

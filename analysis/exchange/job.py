@@ -1,5 +1,6 @@
 """What a format's writer is given. It collects what the export leaves out or changes, for one warning at the end."""
 
+import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -55,6 +56,11 @@ class ExportJob:
         if sentences:
             warn(f"the {self.format} export {' It '.join(sentences)}")
 
+    def require(self, *columns: str) -> None:
+        for column in columns:
+            if not self.table.fields_of(column):
+                raise Error(f"{self.format} needs {column}s, and these episodes have none. Export as parquet or npz.")
+
     def rectangular(self, fields: Iterable[Field]) -> Iterator[Field]:
         """The fields that fit one NumPy or HDF5 array. The others are left out."""
         for field in fields:
@@ -82,6 +88,12 @@ class ExportJob:
             values = column.fill_null(blank.cast(column.type)).to_numpy(zero_copy_only=False)
             found[name] = np.ma.masked_array(values, column.is_null().to_numpy(zero_copy_only=False))
         return found
+
+    def is_flag(self, field: Field) -> bool:
+        """Whether a field is one 0 or 1 on each step that has it. Only such a one may stand for success or an end."""
+        if not field.is_real or math.prod(field.shape) != 1:
+            return False
+        return all(((block == 0) | (block == 1) | np.isnan(block)).all() for block in self.table.read(field))
 
     def successes(self) -> list[bool | None]:
         """Each track's `success` in the table `outcomes`. For one of several agents, only an annotation counts."""

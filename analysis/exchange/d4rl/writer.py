@@ -22,6 +22,7 @@ _RESERVED = {*_D4RL_NAMES.values(), "metadata", "episode_terminals", "terminatio
 
 def write(job: ExportJob) -> None:
     table, tracks = job.table, job.table.tracks
+    job.require("observation", "action")
     if any(field.has_gaps for field in table.fields_of("reward")):
         raise Error(
             "d4rl has a reward for every step or for none, and only some of these episodes have rewards. "

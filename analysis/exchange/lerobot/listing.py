@@ -137,7 +137,7 @@ def _read_version_2(root: Path) -> tuple[list[dict[str, Any]], dict[int, str]]:
     paths = [root / "meta/episodes.jsonl", root / "meta/tasks.jsonl"]
     _require(root, paths)
     entries, tasks = map(_read_lines, paths)
-    return entries, {task["task_index"]: task["task"] for task in tasks}
+    return entries, {int(task["task_index"]): task["task"] for task in tasks}
 
 
 def _read_lines(path: Path) -> list[dict[str, Any]]:
@@ -161,7 +161,7 @@ def _read_rows(path: Path) -> list[dict[str, Any]]:
 
 def _locate_version_2(root: Path, info: dict[str, Any], entry: dict[str, Any], cameras: list[str]) -> ListedEpisode:
     number = int(entry["episode_index"])
-    chunk = number // (info.get("chunks_size") or 1000)
+    chunk = number // int(info.get("chunks_size") or 1000)
     # Datasets that were converted from 3.0 keep its `chunk_index` in their templates.
     fields = {"episode_index": number, "episode_chunk": chunk, "chunk_index": chunk}
     videos = info.get("video_path")

@@ -10,7 +10,7 @@ from ..job import BAD_NAME, ExportJob, UniqueNames
 
 # What LeRobot keeps its own books with. An import has them in `info`, and an export makes them anew.
 COUNTERS = {"timestamp": "float32", **dict.fromkeys(("frame_index", "episode_index", "index", "task_index"), "int64")}
-_AFTER_THE_STEP = ("done", "truncated", "success")
+_FLAGS = (("info", "done"), ("info", "truncated"), ("info", "success"))
 _STATE = "observation.state"
 
 
@@ -39,7 +39,7 @@ def features_of(job: ExportJob, has_successes: bool, has_tasks: bool) -> dict[st
         if [field.keys for field in state] != [("observation",)]:
             job.note(f"joins {', '.join(field.name for field in state)} as {_STATE}.")
     for field in fields:
-        if (name := _name(field)) and "/" not in name and "\\" not in name and taken.claim(name):
+        if (name := _name(job, field)) and "/" not in name and "\\" not in name and taken.claim(name):
             features[name] = Feature([field], labels.get(field.name))
         else:
             job.leave_out_field(field, BAD_NAME)
@@ -49,7 +49,7 @@ def features_of(job: ExportJob, has_successes: bool, has_tasks: bool) -> dict[st
         if given and len(given) != features[name].width:
             features[name] = Feature(own, None)
     if not any(name.partition(".")[0] == "action" for name in features):
-        raise Error(f"{job.format} needs actions, and these episodes have none.")
+        raise Error(f"{job.format} needs actions that are a few real numbers or text, and these episodes have none.")
     return features
 
 
@@ -84,20 +84,22 @@ def _held_fields(job: ExportJob, has_successes: bool, has_tasks: bool) -> Iterat
             job.leave_out(field.name, "neither a few real numbers nor an RGB picture")
         elif field.keys[:2] == ("info", "annotation") and sources[0] and not has_tasks:
             job.leave_out(field.name, "numbers of tasks, whose list is unknown or differs between the runs")
-        elif not (has_successes and field.keys == ("info", "success")) and table.absent(field).any():
+        elif field.keys == ("info", "success") and has_successes and job.is_flag(field):
+            yield field  # The writer fills its gaps.
+        elif table.absent(field).any():
             job.leave_out_field(field, "absent on some steps")
         elif math.prod(field.shape):
             yield field
 
 
-def _name(field: Field) -> str | None:
+def _name(job: ExportJob, field: Field) -> str | None:
     """Policies find their inputs by the prefixes `observation` and `action`, so nothing else may have them."""
     column, *keys = map(str, field.keys)
     if column in ("observation", "frame") and field.is_camera and not (keys and keys[0].startswith("image")):
         return ".".join(["observation.images", *(keys or ["frame" if column == "frame" else "main"])])
     if column in ("observation", "action"):
         return field.name
-    if column == "reward" or (column == "info" and len(keys) == 1 and keys[0] in _AFTER_THE_STEP):
+    if column == "reward" or (field.keys in _FLAGS and job.is_flag(field)):
         return f"next.{(column, *keys)[-1]}"
     name = field.name.removeprefix("info.")
     return None if name.startswith(("observation", "action", "next.")) else name

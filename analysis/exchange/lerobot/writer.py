@@ -56,6 +56,8 @@ class _Dataset:
             job.leave_out("success", "unknown in some episodes")
         self._features = features_of(job, bool(self._successes), bool(self._tasks))
         self._cameras = {name: one.fields[0] for name, one in self._features.items() if one.fields[0].is_camera}
+        flags = (name for name in ("next.success", "is_success") if name in self._features)
+        self._success_column = next((name for name in flags if job.is_flag(self._features[name].fields[0])), "")
         self._videos: dict[str, Written] = {}
         self._has_endings = (self._table.tracks["terminated"] | self._table.tracks["truncated"]).any()
 
@@ -112,7 +114,7 @@ class _Dataset:
             for name, flag in ("next.done", terminated or truncated), ("next.truncated", truncated):
                 columns[name] = pa.array(np.asarray(columns.get(name, 0), bool) | (flag & (t == t[-1])))
         if self._successes:
-            earlier = np.nan_to_num(np.asarray(columns.get("next.success", columns.get("is_success", 0)), float)) != 0
+            earlier = np.nan_to_num(np.asarray(columns.get(self._success_column, 0), float)) != 0
             columns["next.success"] = pa.array(np.where(t == t[-1], bool(self._successes[track]), earlier))
         group = table.groups[table.tracks["group"][track]]
         texts = table.values(self._task, steps.start, steps.stop) if self._task else [None] * len(t)

@@ -102,7 +102,7 @@ def read(path: Path, opened: contextlib.ExitStack, findings: Findings) -> Source
 
 
 def _read_dataset(folder: Path, metadata: dict[str, Any], storage: Storage, findings: Findings) -> SourceDataset:
-    count = metadata.get("total_episodes", len(storage))
+    count = int(metadata.get("total_episodes", len(storage)))
     if len(storage) > count:
         findings.note(f"{len(storage) - count:,} episodes beyond the {count:,} that its metadata counts are left out.")
     spaces: AgentSpaces = {}

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ....schema.errors import Error
 from ....schema.records import SpaceDescription
 from ..fields import Field, Keys, Position, nested
 from ..step_table import StepTable
@@ -73,31 +74,22 @@ def to_minari(table: StepTable, column: Literal["observation", "action"]) -> Min
     space of its dtype.
     """
     declared = [group.run.description["spaces"].get(group.agent, {}).get(column) for group in table.groups]
-    parts = {}
-    for field in table.fields_of(column):
-        first, *others = (subspace(space, field.keys[1:]) for space in declared)
-        agreed = all(other is first or other | {"text": ""} == first | {"text": ""} for other in others)
-        parts[field.keys[1:]] = _declared(first if agreed else {}, field) or _widest(table, field)
 
-    whole = nested(
-        parts,
-        lambda items: {"type": "Tuple", "subspaces": list(items)},
-        lambda items: {"type": "Dict", "subspaces": {str(key): item for key, item in items.items()}},
-    )
-    _order_keys_as_declared(whole, declared[0] or {})
-    return whole
+    def space_of(part: Any, keys: Keys) -> MinariSpace:
+        first, *others = (subspace(space, keys) for space in declared)
+        if isinstance(part, Field):
+            agreed = all(other is first or other | {"text": ""} == first | {"text": ""} for other in others)
+            return _declared(first if agreed else {}, part) or _widest(table, part)
+        if part is None:
+            raise Error(f"Minari cannot hold this {column}, a tuple with a member that is always absent.")
+        if isinstance(part, tuple):
+            return {"type": "Tuple", "subspaces": [space_of(one, (*keys, Position(i))) for i, one in enumerate(part)]}
+        spaces = {str(key): space_of(one, (*keys, key)) for key, one in part.items()}
+        # The order matters, because Gymnasium flattens a Dict in the order of its keys.
+        order = [key for key in first.get("spaces", ()) if isinstance(key, str) and key in spaces]
+        return {"type": "Dict", "subspaces": dict.fromkeys(order) | spaces}
 
-
-def _order_keys_as_declared(space: MinariSpace, declared: SpaceDescription) -> None:
-    """Reorder every Dict in place. The order matters because Gymnasium flattens a Dict in the order of its keys."""
-    if space["type"] == "Dict":
-        order = [key for key in declared.get("spaces", ()) if isinstance(key, str) and key in space["subspaces"]]
-        space["subspaces"] = dict.fromkeys(order) | space["subspaces"]
-        for key, part in space["subspaces"].items():
-            _order_keys_as_declared(part, subspace(declared, (key,)))
-    else:
-        for index, part in enumerate(space.get("subspaces", ())):
-            _order_keys_as_declared(part, subspace(declared, (Position(index),)))
+    return space_of(nested({field.keys[1:]: field for field in table.fields_of(column)}), ())
 
 
 def _declared(space: SpaceDescription, field: Field) -> MinariSpace | None:

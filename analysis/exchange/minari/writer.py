@@ -42,6 +42,7 @@ def write(job: ExportJob) -> None:
     table, folder, count = job.table, job.path, len(job.table.tracks)
     if any(("reward",) not in group.fields for group in table.groups):
         raise Error("Minari needs rewards, and some of these episodes have none. Export as parquet or npz.")
+    job.require("observation", "action")
     fields = {field.keys: field for field in _held_fields(job)}
     with hdf5.new_file(folder / MAIN_FILE) as file:
         for track in range(count):
@@ -101,11 +102,12 @@ def _held_fields(job: ExportJob) -> Iterator[Field]:
     for field in table.fields:
         if field.column not in {*columns, "frame"}:
             job.leave_out(field.name, NO_PLACE)
+    names = UniqueNames(as_paths=True)
     for field in job.rectangular(field for field in table.fields if field.column in columns):
         if field.column in ("observation", "action"):
             if not (field.is_real or field.text):
                 job.leave_out_field(field, "complex numbers")
-            if not all(UniqueNames().claim(str(key)) and "/" not in str(key) for key in field.keys):
+            if "/" in field.name or not names.claim(hdf5.member_name(field.column, field.keys[1:])):
                 job.leave_out_field(field, BAD_NAME)
             if table.absent(field).any():
                 job.leave_out_field(field, "absent on some steps")

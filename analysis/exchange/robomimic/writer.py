@@ -23,6 +23,7 @@ def write(job: ExportJob) -> None:
         job.note("has no rewards for the episodes that have none, and robomimic reads those as zeros.")
     splits, successes = job.splits(), job.successes()
     names = {field: name for field, name in _names(job) if field not in splits}
+    has_success_flags = any(name == "success" and job.is_flag(field) for field, name in names.items())
     with hdf5.new_file(job.path) as file:
         data = file.create_group("data")
         data.attrs["total"], data.attrs["env_args"] = table.step_count, _env_args(job)
@@ -38,7 +39,7 @@ def write(job: ExportJob) -> None:
             # robomimic's own files mark success, the last step, or either.
             if "dones" not in demo or track["terminated"] or track["truncated"]:
                 (demo.get("dones") or demo.create_dataset("dones", (stop - start,), np.int64))[-1] = 1
-            if success is not None and isinstance(demo.get("success"), h5py.Dataset):
+            if success is not None and has_success_flags and "success" in demo:
                 demo["success"][-1] = success
             job.done = (number + 1) / len(successes)
         for field, inside in splits.items():
@@ -68,6 +69,7 @@ def _write_field(job: ExportJob, demo: h5py.Group, field: Field, name: str, star
 def _names(job: ExportJob) -> Iterator[tuple[Field, str]]:
     """Each field's place in a demonstration. `obs` has no groups inside it, so nested keys are joined."""
     table, taken = job.table, UniqueNames(as_paths=True)
+    is_import = "source" in table.runs[0].description
     fields = [field for field in table.step_fields() if field.column not in ("t", "terminated", "truncated")]
     for field in job.rectangular([*fields, *table.frames()]):
         column, *keys = map(str, field.keys)
@@ -75,10 +77,11 @@ def _names(job: ExportJob) -> Iterator[tuple[Field, str]]:
             default = "frame_image" if column == "frame" else "image" if field.is_camera else "flat"
             name = f"{'next_obs' if column[0] == 'n' else 'obs'}/{'_'.join(keys).replace('/', '_') or default}"
         elif column == "info" and keys:
-            name = "dones" if keys == ["done"] and "source" in table.groups[0].run.description else "/".join(keys)
+            name = "dones" if keys == ["done"] and is_import and job.is_flag(field) else "/".join(keys)
         else:
             name = {"action": "actions", "reward": "rewards"}.get(column, "/".join([column, *keys]))
         is_misplaced = column not in _STANDARD and name.partition("/")[0] in ("obs", "next_obs", "actions", "rewards")
+        is_misplaced |= name.partition("/")[0] == "dones" and not (name == "dones" and job.is_flag(field))
         if not is_misplaced and taken.claim(name):
             yield field, name
         else:

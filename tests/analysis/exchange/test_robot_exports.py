@@ -164,3 +164,35 @@ def test_an_info_named_split_that_is_no_split_stays_a_column(db, tmp_path):
     with h5py.File(db.export(tmp_path / "out.hdf5", format="robomimic")) as file:
         assert "mask" not in file and list(file["data/demo_0/split/legs"]) == [False, True, False, False]
         assert list(file["data/demo_0/split/angle"]) == [0.5] * 4
+
+
+@pytest.mark.parametrize(
+    "make",
+    [lambda n: np.full(n, 0.5), lambda n: np.full((n, 2), 0.5), lambda n: ["no"] * n],
+    ids=["half", "two", "text"],
+)
+def test_infos_that_are_named_like_flags_keep_their_values(db, tmp_path, make):
+    db.annotate(demos(db, info=lambda n: dict.fromkeys(("success", "is_success", "done"), make(n))), success=True)
+    with h5py.File(db.export(tmp_path / "out.hdf5", format="robomimic")) as file:
+        demo = file["data/demo_0"]
+        assert demo.attrs["success"] and list(demo["dones"]) == [0, 0, 0, 1]
+        assert np.array_equal(demo["success"][()].astype(np.array(make(4)).dtype), make(4))
+    rows = pd.read_parquet(next(db.export(tmp_path / "out", format="lerobot").glob("data/*/*")))[:4]
+    assert list(rows["next.success"]) == list(rows["next.done"]) == [False, False, False, True]
+    assert all(np.array_equal(list(rows[name]), make(4)) for name in ("success", "is_success", "done"))
+
+
+def test_an_output_named_dones_is_not_overwritten(db, tmp_path):
+    demos(db, dones=lambda n: np.full(n, 9))
+    with data_warnings(r"'dones' \(the name is taken"):
+        db.export(tmp_path / "out.hdf5", format="robomimic")
+
+
+@pytest.mark.parametrize("format", ["minari", "d4rl"])
+def test_demonstrations_without_observations_are_refused_where_those_are_needed(db, tmp_path, format):
+    with h5py.File(tmp_path / "raw.hdf5", "w") as file:
+        file["data/demo_0/actions"] = file["data/demo_0/rewards"] = np.ones(3)
+    db.import_(tmp_path / "raw.hdf5")
+    with pytest.raises(rollbook.Error, match="needs observations"):
+        db.export(tmp_path / "out", format=format)
+    assert not (tmp_path / "out").exists()
