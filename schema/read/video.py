@@ -28,6 +28,15 @@ class Packet(NamedTuple):
     is_keyframe: bool
     data: bytes
 
+    def for_pyav(self) -> Any:
+        """A copy with zeros after it, which `av.Packet(data)` lacks. Decoders read a little past the end."""
+        import av
+
+        packet = av.Packet(len(self.data))
+        packet.update(self.data)
+        packet.pts, packet.is_keyframe = self.number, self.is_keyframe
+        return packet
+
 
 @dataclass(frozen=True, slots=True)
 class VideoRow:
@@ -136,11 +145,8 @@ class Decoder:
                 raise ValueError(f"picture {number:,} of a video is missing")
             while not self._waiting and more():
                 pass
-            packet, is_drained = None, not self._waiting
-            if self._waiting:
-                own = self._waiting.popleft()
-                packet = av.Packet(own.data)
-                packet.pts, packet.is_keyframe = own.number, own.is_keyframe
+            is_drained = not self._waiting
+            packet = None if is_drained else self._waiting.popleft().for_pyav()
             try:
                 self._frames += self._context.decode(packet)
             except av.FFmpegError as error:

@@ -39,8 +39,8 @@ def copy_clip(path: Path, clip: Clip, fps: int, exactly: bool) -> Written | None
         stream = _add_stream(container, codec)
         stream.time_base = tick
         for place, own in enumerate(clip.packets):
-            packet = av.Packet(own.data)
-            packet.stream, packet.time_base, packet.is_keyframe = stream, tick, own.is_keyframe
+            packet = own.for_pyav()
+            packet.stream, packet.time_base = stream, tick
             packet.pts, packet.dts, packet.duration = ranks[own.number], place - delay, 1
             container.mux(packet)
     return Written(codec.name, codec.pixel_format, first)
