@@ -130,5 +130,6 @@ def test_a_real_dataset_keeps_its_size_and_goes_out_unchanged(db, tmp_path, name
 def test_pictures_do_not_depend_on_what_follows_a_packet_in_memory(db, tmp_path):
     want, run = np.concatenate(source(tmp_path / "in", *CODECS["mpeg4"])), db.import_(tmp_path / "in")
     for _ in range(150):
-        assert all([b"\xff" * size for size in range(20, 3000, 7)])  # Leaves freed memory that is not zeros.
+        ones = [b"\xff" * size for size in range(20, 3000, 7)]
+        ones.clear()  # Leaves freed memory that is not zeros.
         assert_same(run.read(CAMERA, final=False).data, want)
