@@ -52,3 +52,17 @@ def test_the_links_lead_somewhere(page):
 def test_every_command_is_in_the_reference():
     listed = re.findall(r"^\| `(\w+) DB", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.M)
     assert sorted(listed) == sorted(command.name for command in app.registered_commands)
+
+
+def test_every_page_and_picture_is_linked():
+    pages = "".join(page.read_text(encoding="utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    for path in [*ROOT.glob("docs/*.md"), *ROOT.glob("docs/pictures/*")]:
+        assert f"{path.parent.name}/{path.name}" in pages, path
+
+
+def test_the_architecture_names_files_that_exist():
+    text = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    folders = ("api", "schema", "recorder", "analysis", "tests")
+    paths = [path.as_posix() for folder in folders for path in (ROOT / folder).rglob("*")]
+    for name in re.findall(r"`([\w/]+(?:\.pyi?|/))`", text):
+        assert name == "runs/" or any(path.endswith("/" + name.rstrip("/")) for path in paths), name
