@@ -121,7 +121,9 @@ def _check_part(part: object) -> tuple[int, int] | None:
 
 def _check_seeds(seeds: Any) -> list[int]:
     """The argument `seeds` as plain integers. It may be a column, or the rows of a query with one column."""
-    if hasattr(seeds, "to_pylist"):  # Arrow's.
+    if hasattr(seeds, "fetchall"):  # DuckDB's relation.
+        seeds = seeds.fetchall()
+    elif hasattr(seeds, "to_pylist"):  # Arrow's.
         seeds = [tuple(row.values()) if isinstance(row, dict) else row for row in seeds.to_pylist()]
     elif hasattr(seeds, "tolist"):
         seeds = seeds.tolist()

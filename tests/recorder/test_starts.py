@@ -122,7 +122,8 @@ def test_seeds_as_a_query_returns_them(db):
     db.record(Counter(1), "random", seeds=np.array(SEEDS, np.uint64))
     found = db.sql("select seed from episodes order by episode")
     table = pa.table(found.arrow())
-    for seeds in (found.fetchall(), found.fetchnumpy()["seed"], table["seed"], table, list(table["seed"].to_numpy())):
+    columns = found.fetchnumpy()["seed"], table["seed"], list(table["seed"].to_numpy())
+    for seeds in (found, found.fetchall(), table, *columns):
         assert [episode.seed for episode in db.record(Counter(1), "random", seeds=seeds, episodes=5)] == SEEDS
 
 
