@@ -26,6 +26,7 @@ _TYPES = {
     "jerk": pa.float64(),
     "at_limits": pa.float64(),
     "frozen_pictures": pa.int64(),
+    "duplicate": pa.bool_(),
     "duplicate_of": pa.int64(),
     "duplicate_of_run": pa.string(),
 }
@@ -45,8 +46,8 @@ def quality(episodes: Episode | Iterable[Episode]) -> pa.Table:
       least or greatest value of all the episodes, and a dimension with only two values does not count.
     - `frozen_pictures`: the most steps outside pauses for which a camera shows one picture, to within 3 of 255 in each
       block of 8 by 8 pixels. A camera that does not see the motion counts too.
-    - `duplicate_of`, `duplicate_of_run`: the first episode that has exactly the same actions and states. They are NULL
-      for that one itself.
+    - `duplicate`: whether an earlier episode has exactly the same actions and states. `duplicate_of` and
+      `duplicate_of_run` then name the first such episode.
     """
     table = table_of(episodes, "quality")
     if any(group.agent or group.interrupted for group in table.groups):
@@ -79,7 +80,9 @@ def quality(episodes: Episode | Iterable[Episode]) -> pa.Table:
             if not table.absent(camera, start, stop).any()
         ]
         row["frozen_pictures"] = max(frozen, default=None)
-        if (original := originals.setdefault(content.digest(), row)) is not row:
+        original = originals.setdefault(content.digest(), row)
+        row["duplicate"] = original is not row
+        if row["duplicate"]:
             row["duplicate_of"], row["duplicate_of_run"] = original["episode"], original["run"]
         rows.append(row)
     for row, share in zip(rows, _shares_at_limits(np.array(extremes), table.tracks["length"]), strict=True):

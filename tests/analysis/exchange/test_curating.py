@@ -80,9 +80,14 @@ def test_faults_planted_in_real_demonstrations(db, tmp_path, name, camera):
 def test_the_commands(db):
     store(db, "r", [[held(rows, 0, 20) for rows in reach()], reach(), reach()])
     assert "r,0,20,80," in python("-m", "rollbook", "quality", db.path, "--annotate", "--format", "csv").stdout
-    options = "--start", "active_start", "--stop", "-10", "--where", "duplicate_of is null", "--name", "clean"
+    options = "--start", "active_start", "--stop", "-10", "--where", "not duplicate", "--name", "clean"
     python("-m", "rollbook", "copy", db.path, *options)
     assert list(map(len, db.run("clean"))) == [50, 50]
+
+
+def test_duplicates_can_be_filtered_out_where_there_are_none(db):
+    db.annotate(analysis.quality(run := write(db, lengths=(3, 4))))
+    assert list(db.episodes("not duplicate")) == list(run)
 
 
 @pytest.mark.parametrize("held_bytes", [1, 1 << 27])
