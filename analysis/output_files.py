@@ -14,7 +14,7 @@ from ..schema.description import random_id
 from ..schema.episode import Episode
 from ..schema.errors import Error
 from ..schema.storage.files import atomic_write, move, url_scheme, writing
-from ..schema.storage.windows import with_long_names
+from ..schema.storage.windows import resolved, with_long_names
 
 PathLike = str | os.PathLike[str]
 # To Windows, "aux.1-episode0.mp4" is the device AUX.
@@ -108,7 +108,7 @@ def creating(target: Path) -> Iterator[Path]:
 def creating_folder(target: Path) -> Iterator[Path]:
     """Yield a temporary folder, which takes the place of `target` if the block succeeds."""
     with writing(target):
-        place = Path(os.path.realpath(target))
+        place = resolved(target)
         new, old = (place.with_name(f".{random_id()[:12]}.{ending}") for ending in ("tmp", "old"))
         had_parent = place.parent.exists()
         new.mkdir(parents=True)

@@ -14,6 +14,7 @@ from ..caching import cached_property
 from ..description import random_id
 from ..errors import Damaged, Error, FileInUse, FileRemoved, warn
 from ..layout import FORMAT, check_format
+from ..read.shard import close_shards
 from ..records import FileKind, RunDescription, RunLabel
 from ..validation import check_label
 from .disk import DiskStore
@@ -260,6 +261,7 @@ class DatabaseFolder:
             others = {key.name for key in self.contents([run_id])[0].keys} - ours
             if all(name.startswith("run-") for name in others):
                 self.remove(run_id, *sorted(ours if others else {LABEL, *ours}))
+                close_shards()  # On Windows, a removed file keeps its folder for as long as it is open.
                 self.remove_leftovers(run_id)
         except FileInUse as error:
             warn(f"part of the failed run remains, as {error.args[0]} is open in another program. Delete the run.")
