@@ -53,13 +53,12 @@ class PictureFiles:
         remarks = self._layer.description["remarks"] + ["shrunk"] * self._shrunk + ["compressed"] * (not lossless)
         write_script(folder, f"layer-{key}", {**self._layer.description, "perFile": per_file, "remarks": remarks})
 
-    def write_poster(self, path: Path) -> bool:
-        """Write a thumbnail of the episode's end, for its card in the overview. Returns whether there is one."""
+    def poster(self) -> Image.Image | None:
+        """A thumbnail of the episode's end, for its card in the overview."""
         for image in reversed(self._images(range(len(self._times))[-2:]).values()):  # The final image may be absent.
             image.thumbnail(_POSTER_SIZE)
-            image.save(path, "WEBP", quality=85)
-            return True
-        return False
+            return image
+        return None
 
     def _images(self, rows: Iterable[int]) -> dict[int, Image.Image]:
         """The images of those rows that have one."""

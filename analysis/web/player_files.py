@@ -2,7 +2,6 @@
 
 from collections import deque
 from pathlib import Path
-from typing import NamedTuple
 
 from ...schema.episode import Episode
 from ...schema.errors import Damaged, Error, listing, warn
@@ -19,13 +18,11 @@ _MAX_SCENE_BYTES = 48 << 20  # In one episode's scene, beyond what its first ste
 _MAX_CHARTS = 200  # For each agent.
 
 
-class Written(NamedTuple):
-    has_poster: bool  # Whether the episode has images, and so a thumbnail, poster.webp.
-    uses_layout: bool
+def write_player(episode: Episode, folder: Path, layout: str | None) -> bool:
+    """Write an episode's files to a new folder, and return whether `layout` applied to any of its images.
 
-
-def write_player(episode: Episode, folder: Path, layout: str | None) -> Written:
-    """Write an episode's files to a new folder. The assets of its scene go beside that, for all episodes to share."""
+    If it has images, poster.webp is a thumbnail. The assets of its scene go beside the folder, for episodes to share.
+    """
     folder.mkdir()
     playbacks = [Playback(episode, agent, layout) for agent in range(len(episode.agents))]
     headers = [playback.header() for playback in playbacks]
@@ -35,7 +32,8 @@ def write_player(episode: Episode, folder: Path, layout: str | None) -> Written:
     gap = _steps_without_images(len(episode) + 1, list(pictures.values()))
     for files in pictures.values():
         files.write(folder, gap)
-    has_poster = any(files.write_poster(folder / "poster.webp") for files in pictures.values())
+    if poster := next(filter(None, (files.poster() for files in pictures.values())), None):
+        poster.save(folder / "poster.webp", quality=85)
     scene, omissions = _add_scene(episode, folder) if headers[0]["scene"] else (None, [])
     if gap:
         omissions.append(
@@ -46,7 +44,7 @@ def write_player(episode: Episode, folder: Path, layout: str | None) -> Written:
         _write_charts(playback, header, folder, _MAX_BYTES // len(playbacks))
         header["omissions"] += omissions
         write_script(folder, f"agent{agent}", {**header, "scene": scene, "gap": (gap.start, gap.stop)})
-    return Written(has_poster, any(playback.uses_layout for playback in playbacks))
+    return any(playback.uses_layout for playback in playbacks)
 
 
 def _add_layers(playback: Playback, header: Header, pictures: dict[str, PictureFiles]) -> None:

@@ -123,8 +123,8 @@ def _write_players(players: PlayerChoice, files: Path, layout: str | None, progr
     with progress_bar(progress, "report", len(players.episodes), lambda: (len(cards), "episodes")):
         for number, (episode, reasons) in enumerate(players.episodes.items()):
             folder = f"player{number}"
-            poster, uses_layout = write_player(episode, files / folder, layout)
-            layout_used |= uses_layout
+            layout_used |= write_player(episode, files / folder, layout)
+            poster = (files / folder / "poster.webp").exists()
             cards.append(
                 {
                     "folder": folder,

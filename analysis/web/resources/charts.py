@@ -92,7 +92,7 @@ class Chart(abc.ABC):
 
     def _tile_steps(self, level: int, index: int) -> slice:
         if not (0 <= level < self.description["levels"] and 0 <= index < self.tile_count(level)):
-            raise Error(f"the chart of {self._name!r} has no such steps. Reload the page.")
+            raise Error(f"the chart of {self._name!r} has no such steps.")
         span = self.description["tileBins"] * _LEVEL_FACTOR**level
         return slice(index * span, min((index + 1) * span, self._steps))
 

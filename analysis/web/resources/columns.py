@@ -13,18 +13,8 @@ from .encoding import key_of
 from .joints import JointChart
 
 _MAX_EXPANDED = 6
-_COLLAPSED = (
-    "std",
-    "log_prob",
-    "choice",
-    "action",
-    "action_mask",
-    "reward_vector",
-    "plan",
-    "plan_seconds",
-    "observation",
-    "info",
-)
+_POLICY_DETAILS = ("std", "log_prob", "choice", "action", "action_mask")
+_COLLAPSED = (*_POLICY_DETAILS, "reward_vector", "plan", "plan_seconds", "observation", "info")
 _COLLAPSED_RANK = 6  # Charts of this rank and above start collapsed.
 
 FirstRows = dict[str, Any]  # What `Episode.read` gives for the first row of each column, by dotted name.

@@ -196,11 +196,8 @@ class _Table:
             yield f"Only {valued:,} of the {episodes:,} episodes have a value of {self._value.partition('=')[0]}."
         if 0 < (known := sum(self._successes.get(run, 0) for run in runs)) < episodes:
             yield f"Success is known for {known:,} of the {episodes:,} episodes."
-        if (
-            0
-            < (annotated := sum(len(run.notes.counted("success").episode) for run in runs if run in self._successes))
-            < known
-        ):
+        annotated = sum(len(run.notes.counted("success").episode) for run in runs if run in self._successes)
+        if 0 < annotated < known:
             yield f"Success is annotated in {annotated:,} episodes, and the environment's in {known - annotated:,}."
 
 

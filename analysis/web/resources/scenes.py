@@ -114,7 +114,7 @@ def scene_asset(episode: Episode, row: int, key: str) -> list[dict[str, Any]]:
     for found in filter(None, read_scene(episode, row, row + 1) if row <= len(episode) else ()):
         for kind in (kind for kind, own in _asset_keys(found.model).items() if own == key):
             return [_texture(item) if kind == "textures" else _arrays(item) for item in getattr(found.model, kind)]
-    raise NotFound("this episode no longer has that scene. Reload the page.")
+    raise NotFound("this episode has no such asset in its scene.")
 
 
 def _arrays(item: Asset) -> dict[str, Any]:

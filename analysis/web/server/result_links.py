@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from ....schema.storage.snapshot import Snapshot
 from .query_process import ResultPage
 
@@ -19,7 +21,7 @@ def result_links(
         else:
             run = runs[0] if len(runs) == 1 else None
         episode, step = row.get("episode") or "", row.get("t") or row.get("step") or ""
-        if run is None or not episode.isdecimal() or len(episode) > 18 or int(episode) not in run.numbers:
+        if run is None or not episode.isdecimal() or len(episode) > 18 or run.positions(np.array([int(episode)])) < 0:
             return None
         return {
             "run": run.id,

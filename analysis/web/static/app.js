@@ -37,7 +37,8 @@ async function render(latest = null) {
     byId(`to-${other}`).ariaCurrent = other === name ? "page" : null;
   }
   if (name === "player") byId("to-player").hidden = Boolean(failure);
-  document.title = [name === "player" ? player.title() : PAGE_TITLES[name], site?.title, "rollbook"].filter(Boolean).join(" · ");
+  const title = name === "player" ? player.title() : PAGE_TITLES[name];
+  document.title = [title, site?.title, "rollbook"].filter(Boolean).join(" · ");
   rendering = document.body.ariaBusy = null;
   return true;
 }

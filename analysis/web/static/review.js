@@ -111,10 +111,7 @@ class Review {
   async open(at, steps = 1) {
     for (; this.queue[at]; at += steps) {
       const [run, episode] = this.queue[at];
-      const header = await source.episode({ run, episode }).catch((error) => {
-        if (error.status !== 404) throw error;
-      });
-      if (!header) continue;
+      if (!(await source.episode({ run, episode }).catch(unlessGone))) continue;
       await (player.active ? player.open({ run, episode }) : navigate(playerAddress({ run, episode })));
       return true;
     }

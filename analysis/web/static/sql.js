@@ -11,7 +11,7 @@ function exampleQueries() {
       `select ${step}, entropy_of(probs) as entropy\nfrom steps\norder by entropy desc nulls last\nlimit 20`,
     ],
     ["The largest penalties", `select ${step}, reward\nfrom steps\norder by reward\nlimit 20`],
-    ["Mean return by run", "select run, count(*) as episodes, avg(total_reward) as mean\nfrom episodes\ngroup by run\norder by run"],
+    ["Mean return by run", "select run, count(*) as n, avg(total_reward) as mean\nfrom episodes\ngroup by run\norder by run"],
   ].filter(Boolean);
 }
 
@@ -31,15 +31,15 @@ class SqlPage {
     byId("query").oninput = ({ target }) => amend({ draft: target.value });
     byId("query").onfocus = () => source.prepareForQuery();
     byId("stop-query").onclick = () => this.request.abort();
-    byId("download").onclick = ({ detail }) => detail < 2 && !this.root.ariaBusy && this.download();
+    byId("download").onclick = ({ detail }) => detail < 2 && this.answered && !this.root.ariaBusy && this.download();
     if (SETTINGS.live) this.showHelp();
   }
 
   /** A query may take long, so a change of the database does not run it again while its result is on the screen. */
   show() {
     const query = fields.get("q") ?? "",
-      example = ([title, q]) => asItem(element("li", {}, element("a", { href: addressOf({ page: "sql", q }) }, title)), title);
-    replaceKeepingFocus(byId("examples"), exampleQueries().map(example));
+      link = ([title, q]) => asItem(element("a", { href: addressOf({ page: "sql", q }) }, title), title);
+    replaceKeepingFocus(byId("examples"), exampleQueries().map((example) => element("li", {}, link(example))));
     fill(byId("query"), fields.get("draft") ?? query);
     if (query !== this.answered?.query || (this.root.hidden && this.isStale())) this.run(query);
     byId("query-stale").hidden = byId("result").hidden || !this.isStale();

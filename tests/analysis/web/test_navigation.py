@@ -59,11 +59,15 @@ def test_a_parent_is_followed_through_renames_and_is_no_link_once_deleted(db, vi
     page.click(".metadata a")  # Before the page has heard of it.
     expect_step(page, 4)
     assert fields(page)["run"] == "moved" and readout(page, "action") == ["0"]
+    db.rename(parent, "again")
+    db.rename(other, "moved")
+    catch_up(page)
+    assert fields(page)["run"] == page.input_value(".pane .episode") == "again" and readout(page, "action") == ["0"]
     page.go_back()
-    expect(page.locator(".metadata a")).to_have_text("moved · episode 1 · step 4")
+    expect(page.locator(".metadata a")).to_have_text("again · episode 1 · step 4")
     db.delete(parent[1])
     catch_up(page)
-    assert "moved · episode 1" in page.inner_text(".metadata") and not page.locator(".metadata a").count()
+    assert "again · episode 1" in page.inner_text(".metadata") and not page.locator(".metadata a").count()
 
 
 def test_replaced_columns_are_shown_and_a_recording_does_not_stop_playback(db, visit_live):

@@ -1,6 +1,11 @@
 // The data of `rollbook serve`. ReportSource has the same methods, but for comparisons, SQL and videos.
 "use strict";
 
+/** For `catch`: gives nothing if what was asked for is no longer in the database. */
+function unlessGone(error) {
+  if (error.status !== 404) throw error;
+}
+
 class LiveSource {
   hasFailed = false; // Whether a request has failed that may work later. app.js then draws the page again.
 
@@ -54,8 +59,9 @@ class LiveSource {
   /** For each of some rows of a layer, null or else an image and its part that is the picture, as for `drawImage`. */
   async pictures(header, { key, size: [width, height] }, rows) {
     const { body, headers } = await this.request(`${header.base}/pictures-${key}`, { rows: rows.join("-") }, "blob");
-    const strip = await createImageBitmap(body);
-    return JSON.parse(headers.get("Absent")).map((isAbsent, at) => (isAbsent ? null : [strip, 0, at * height, width, height]));
+    const strip = await createImageBitmap(body),
+      absent = JSON.parse(headers.get("Absent"));
+    return rows.map((_, at) => (absent[at] ? null : [strip, 0, at * height, width, height]));
   }
 
   comparison(a, b, start, signal) {

@@ -60,7 +60,8 @@ class ReportTable {
         values = keys[`findings.${name}`];
       if (kind === "number") ranges.push([name, values]);
       if (wanted === "null" || wanted === "not null") yield (row) => (text(row) === null) === (wanted === "null");
-      else if (wanted) yield (row) => text(row) === wanted.replace(/^=/, "") || (kind === "number" && values[row] === numberIn(wanted));
+      else if (wanted)
+        yield (row) => text(row) === wanted.replace(/^=/, "") || (kind === "number" && values[row] === numberIn(wanted));
     }
     for (const [name, values] of ranges) {
       const [least, most] = ["from", "to"].map((end) => parseFloat(fields.get(`${name}_${end}`)));

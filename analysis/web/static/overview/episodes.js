@@ -66,7 +66,8 @@ class EpisodeTable {
   showFields() {
     const chosen = fields.getAll("in"),
       several = chosen.length > 1 ? [[counted(chosen.length, "run"), chosen[0]]] : [];
-    offer(byId("filters").elements.in, [["all", ""], ...several, ...named([...new Set([...site.runs, ...chosen])])], chosen[0] ?? "");
+    const runs = [["all", ""], ...several, ...named([...new Set([...site.runs, ...chosen])])];
+    offer(byId("filters").elements.in, runs, chosen[0] ?? "");
     for (const input of [...byId("filters").elements].filter(({ name }) => name)) {
       const value = (input.name === "where" ? fields.get("draft") : null) ?? fields.get(input.name) ?? "";
       const isUnlisted = input.name.endsWith("_is") && ![...input.options].some((option) => option.value === value);
@@ -83,7 +84,8 @@ class EpisodeTable {
   summary({ total, rows, unlisted }) {
     const gone = fields.getAll("in").filter((name) => !site.runs.includes(name));
     return [
-      total ? `${rangeText(rows)} of ${unlisted ? "at least " : ""}${whole(total)}` : `No ${unlisted ? "listed " : ""}episode matches`,
+      total && `${rangeText(rows)} of ${unlisted ? "at least " : ""}${whole(total)}`,
+      !total && `No ${unlisted ? "listed " : ""}episode matches`,
       unlisted &&
         `This is partial: ${whole(unlisted)} episodes with middling returns, or none, are not in the report's table, ` +
           "and any of them may match. rollbook serve lists all",

@@ -10,7 +10,8 @@ function exactly(text) {
 function findingFilters(findings) {
   const picker = (name, options) => element("select", { name }, ...options.map((option) => new Option(...option)));
   const filter = ({ name, kind, labels }) => {
-    const choices = [["any", ""], ...labels.map((label) => [label, exactly(label)]), ["(given)", "not null"], ["(not given)", "null"]];
+    const own = labels.map((label) => [label, exactly(label)]),
+      choices = [["any", ""], ...own, ["(given)", "not null"], ["(not given)", "null"]];
     const is = Object.assign(picker(`${name}_is`, choices), { ariaLabel: name });
     const end = (side) => {
       const ariaLabel = `${name} ${side}`;

@@ -3,7 +3,7 @@
 
 function showGallery() {
   const { players, rule, made, site } = SETTINGS;
-  byId("rule").textContent = `${whole(players.length)} of ${counted(site.episodes, "episode")} can be stepped through. ${rule}`;
+  byId("rule").textContent = `${whole(players.length)} of ${counted(site.episodes, "episode")} can be played. ${rule}`;
   document.querySelector(".gallery").append(...players.map((card) => element("li", {}, playerCard(card))));
   byId("made").textContent = `Made on ${made}`;
   if (players.length) Object.assign(byId("to-player"), { href: playerAddress(players[0]), hidden: false });

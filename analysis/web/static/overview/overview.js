@@ -78,7 +78,7 @@ class Overview {
       const lines = [...(parent ? [["branched from", parentLink(parent)]] : []), ...entries];
       const parts = lines.flatMap(([key, value]) => [element("dt", {}, key), element("dd", {}, value)]);
       const open = runs.length === 1 || opened.includes(name);
-      return asItem(element("details", { open }, element("summary", {}, name), element("dl", {}, ...parts)), "settings", name);
+      return element("details", { open }, asItem(element("summary", {}, name), name), element("dl", {}, ...parts));
     };
     replaceKeepingFocus(box, runs.map(details));
     byId("provenance").hidden = !runs.length;

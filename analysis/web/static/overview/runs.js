@@ -28,8 +28,9 @@ function runsTable(rows, { env, grouped, measure, rank }) {
   const axis = new Axis(ends, 0.01, 4),
     hasSuccess = measure !== "success" && rows.some((row) => row.success);
   const means = [...new Set(rows.map((row) => row.returns.mean).filter(Number.isFinite))].sort((a, b) => a - b);
-  const landmarks = (measure ? ["Least", "Median", "Greatest"] : ["Worst", "Median", "Best"]).map((label) => label + (grouped ? " run" : ""));
-  const labels = [grouped ? "Group" : "Run", "Episodes", "Mean", "95% interval", ...landmarks, ...(hasSuccess ? ["Success"] : [])];
+  const landmarks = measure ? ["Least", "Median", "Greatest"] : ["Worst", "Median", "Best"],
+    labels = [grouped ? "Group" : "Run", "Episodes", "Mean", "95% interval"];
+  labels.push(...landmarks.map((label) => (grouped ? `${label} run` : label)), ...(hasSuccess ? ["Success"] : []));
   const heading = (label, at) => {
     const name = Object.keys(RANKS)[at],
       ariaSort = rank === name ? "ascending" : rank === `-${name}` ? "descending" : null;
@@ -44,7 +45,8 @@ function runsTable(rows, { env, grouped, measure, rank }) {
       line = runRow(row, { axis, neighbours: [means[at - 1], means[at + 1]], grouped, hasSuccess, measure });
     labels.forEach((label, column) => (line.children[column].dataset.label = label)); // For a narrow screen.
     const remarks = element("td", { colSpan: 9 }, ...row.remarks.map((remark) => element("p", {}, remark)));
-    return [asItem(line, "run", env, row.runs, row.agent), row.remarks.length > 0 && element("tr", { className: "remarks" }, remarks)];
+    asItem(line, "run", env, row.runs, row.agent);
+    return [line, row.remarks.length > 0 && element("tr", { className: "remarks" }, remarks)];
   };
   const bodies = ranked(rows, rank).map((own) => element("tbody", {}, ...own.flatMap(lines)));
   const table = element("table", { className: "runs" }, element("thead", {}, head), ...bodies);

@@ -34,9 +34,10 @@ function withReading(card) {
   const read = ({ target }) => {
     const mark = target.closest("svg a"),
       href = mark?.getAttribute("href");
-    if (mark) reading.replaceChildren(`${mark.firstChild.textContent} `, href ? element("a", { href }, "List the episodes") : "");
-    reading.hidden &&= !mark;
-    return mark;
+    if (!mark) return false;
+    reading.replaceChildren(mark.firstChild.textContent, " ", href ? element("a", { href }, "List the episodes") : "");
+    reading.hidden = false;
+    return true;
   };
   let isTouched = false;
   card.addEventListener("focusin", (event) => event.target.matches(":focus-visible") && read(event));

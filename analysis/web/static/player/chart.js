@@ -47,7 +47,7 @@ class Chart {
     if (column.flags & CHOSEN) key("chosen", "chosen");
     if (column.flags & ILLEGAL) key("illegal", "illegal");
     for (const kind of new Set(column.marks?.map(([kind]) => kind))) key(markClass(kind), kind);
-    this.part("select").append(...column.choices.map((label) => new Option(label)));
+    this.part("select").append(...column.choices.map((label) => new Option(label, label)));
     if (column.ranges) this.part(".groups").firstChild.textContent = "Joint ";
     this.part(".groups").hidden = column.groups.length < 2;
     return column;
@@ -58,7 +58,7 @@ class Chart {
     const open = this.isOpen(),
       { window } = player;
     try {
-      if (this.failure && player.playing) throw this.failure; // It is asked for again, but not at every step.
+      if (this.failure?.status && player.playing) throw this.failure; // A refusal is not asked for at every step.
       const column = open || this.scalar ? await this.load() : null;
       const [values, figure] = await Promise.all([column?.at(step), open ? this.figureAt(step, window) : null]);
       if (column && player.playing) column.at(step + column.tileBins / 4).catch(() => {}); // Loads the next tile early.
@@ -79,7 +79,8 @@ class Chart {
     if (key === this.figure?.key) return this.figure;
     const figure = { key, column, window, box: this.part(".plot"), ...column.selection(choiceIn(column)) };
     if (column.kind === "text") return figure;
-    const [binned, ...ranges] = await Promise.all([column.bins(window), ...alike.map((one) => one.rangeIn(window, choiceIn(one)))]);
+    const rangeOf = (one) => one.rangeIn(window, choiceIn(one)),
+      [binned, ...ranges] = await Promise.all([column.bins(window), ...alike.map(rangeOf)]);
     const ends = ranges.flat().length ? ranges.flat() : column.range;
     return { ...figure, ...binned, range: [Math.min(...ends), Math.max(...ends)] };
   }

@@ -30,7 +30,8 @@ class Column {
 
   /** The ends of the vertical axis or of the colours, or none. Lines that are zoomed fill their chart. */
   async rangeIn(window, choice) {
-    if (this.kind !== "lines" || (!window.first && window.span > this.header.steps)) return this.ranges?.[choice] ?? this.range;
+    const isZoomed = window.first > 0 || window.span <= this.header.steps;
+    if (this.kind !== "lines" || !isZoomed) return this.ranges?.[choice] ?? this.range;
     const { size, bins } = await this.bins(window),
       { cells } = this.selection(choice);
     const arrays = size > 1 ? ["least", "most"] : ["values"],

@@ -82,8 +82,9 @@ function drawLines(figure) {
     const points = { show: false, filter: () => (dots.length ? dots : null), size: 4, fill: colour };
     return { stroke: colour, width: bins.length > 2000 ? 1 : 1.5, points };
   });
-  const levels = ticks(low, high, box.clientHeight / 30, Number(isWhole));
-  return newPlot(figure, [steps, ...lines], { series, splits: levels.map(place), labels: levels.map((level) => tickText(level)) });
+  const levels = ticks(low, high, box.clientHeight / 30, Number(isWhole)),
+    labels = levels.map((level) => tickText(level));
+  return newPlot(figure, [steps, ...lines], { series, splits: levels.map(place), labels });
 }
 
 /** `names` are [name, rows] pairs to write on the heatmap, and `groups` likewise the blocks of rows to rule off. */

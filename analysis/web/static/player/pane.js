@@ -47,7 +47,8 @@ class Pane {
     this.part(".previous").onclick = () => open(this.header.neighbours[0]);
     this.part(".next").onclick = () => open(this.header.neighbours[1]);
     // Another run opens at the same seed, or else at its first episode.
-    picker.onchange = () => player.open(this.header.related.find(({ run }) => run === picker.value) ?? { run: picker.value }, side);
+    const alike = (name) => this.header.related.find(({ run }) => run === name) ?? { run: name };
+    picker.onchange = () => player.open(alike(picker.value), side);
   }
 
   part(selector) {
@@ -93,11 +94,12 @@ class Pane {
     ];
     replaceKeepingFocus(this.part(".facts"), facts.filter(Boolean));
     const agent = fields.get(`agent${this.side}`),
-      needsHint = header.replay === "by id" || (header.replay && !header.views.length);
+      command = header.replay === "by id" && commandFor("render", header),
+      needsHint = command || (header.replay && !header.views.length);
     const notes = [
       agent && !this.chosenAgent && notice(`This episode has no agent "${agent}".`),
       ...header.notes.map(({ step, text }) => step === null && element("p", { className: "note" }, text)),
-      needsHint && element("p", { className: "hint" }, REPLAY_HINTS[header.replay], header.replay === "by id" && commandFor("render", header)),
+      needsHint && element("p", { className: "hint" }, REPLAY_HINTS[header.replay], command),
     ];
     this.part(".remarks").replaceChildren(...notes.filter(Boolean));
   }

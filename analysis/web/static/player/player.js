@@ -12,7 +12,7 @@ function picked(title, labels) {
 }
 
 function pickFrom(picker, title) {
-  picker.onchange = () => player.change({ [`pick.${title}`]: picker.selectedIndex ? picker.selectedOptions[0].text : "" });
+  picker.onchange = () => player.change({ [`pick.${title}`]: picker.selectedIndex ? picker.value : "" });
 }
 
 class Player {
@@ -63,20 +63,21 @@ class Player {
 
   async show(signal) {
     const sides = SIDES.filter((side) => fields.has(`run${side}`)),
-      load = (side) => source.episode({ run: fields.get(`run${side}`), episode: fields.get(`episode${side}`) }, signal);
-    const headers = await Promise.all(sides.map((side) => load(side).then(unpackAll)));
+      headers = await Promise.all(sides.map((side, at) => this.header(side, this.active && this.panes[at], signal)));
     signal.throwIfAborted();
     const kept = headers.map((header, at) => this.panes[at]?.header.base === header.base && this.panes[at]);
     if (kept.includes(false) || kept.length !== this.panes.length)
       this.install(headers.map((header, at) => kept[at] || new Pane(header, sides[at])));
+    // The address may have given a run's id or its former name, and no episode.
     headers.forEach((header, at) => {
-      amend({ [`run${sides[at]}`]: header.run, [`episode${sides[at]}`]: header.episode }); // It may have given an id.
+      amend({ [`run${sides[at]}`]: header.run, [`episode${sides[at]}`]: header.episode });
       this.panes[at].describe(header);
     });
     writeAddress();
     const [{ related }, other] = headers,
       unlisted = other && !related.some((one) => isSameEpisode(one, other)) ? [other] : [];
-    offer(byId("compare"), [["with none", ""], ...episodeOptions([...related, ...unlisted])], other ? choiceText(other) : "");
+    const options = [["with none", ""], ...episodeOptions([...related, ...unlisted])];
+    offer(byId("compare"), options, other ? choiceText(other) : "");
     byId("speed").value = fields.get("speed") ?? 1;
     byId("speed").value ||= 1;
     this.markTimeLine();
@@ -84,6 +85,13 @@ class Player {
     this.active = true;
     if (this.playing) this.update();
     else this.seek(this.step);
+  }
+
+  /** A run that is being shown in a `pane` is followed through a rename. */
+  async header(side, pane, signal) {
+    const choice = { run: fields.get(`run${side}`), episode: fields.get(`episode${side}`) },
+      followed = pane && (await source.episode({ ...choice, runId: pane.header.runId }, signal).catch(unlessGone));
+    return unpackAll(followed || (await source.episode(choice, signal)));
   }
 
   install(panes) {

@@ -5,7 +5,8 @@ class Track {
   constructor(header) {
     this.header = header;
     this.rowsByStep = header.times && new Map(Array.from(header.times, (step, row) => [step, row]));
-    this.views = header.views.filter(({ shared }) => !shared).map((view) => new View(header, view, (step) => this.rowAt(step)));
+    const own = header.views.filter(({ shared }) => !shared);
+    this.views = own.map((view) => new View(header, view, (step) => this.rowAt(step)));
     this.charts = header.charts.map((chart) => new Chart(header, chart));
   }
 
@@ -27,7 +28,8 @@ class Track {
     if (step === steps) return "The final state. No decision was made on it.";
     if (row < 0) return `${agent} did not act.`;
     if (row === times?.length - 1) return `The final observation of ${agent}, which left on or after its last move.`;
-    return `The decision ${agent ? `of ${agent}` : "made here"}${agentTotal === null ? "" : ", and the reward that came back"}.`;
+    const decision = agent ? `The decision of ${agent}` : "The decision made here";
+    return agentTotal === null ? `${decision}.` : `${decision}, and the reward that came back.`;
   }
 
   close() {

@@ -16,7 +16,7 @@ class View {
     Object.assign(this, { layers: new Recent(8), pictures: new Recent(8 * PICTURES_AHEAD) });
     [this.canvas, this.picker] = [this.part("canvas"), this.part("select")];
     this.canvas.ariaLabel = this.part("strong").textContent = title;
-    this.picker.append(...choices.map(([label], at) => new Option(label, at)));
+    this.picker.append(...choices.map(([label]) => new Option(label, label)));
     this.picker.hidden = choices.length < 2;
     pickFrom(this.picker, title);
     this.part(".opacity input").oninput = ({ target }) => player.change({ opacity: target.value });
@@ -38,7 +38,8 @@ class View {
     const choice = picked(this.title, this.choices.map(([label]) => label));
     try {
       const layers = await Promise.all(this.choices[choice][1].map(describe));
-      const loading = layers.map((layer) => (this.rowOf(layer, step) < 0 ? null : this.load(layer, [this.rowOf(layer, step)])[0]));
+      const rows = layers.map((layer) => this.rowOf(layer, step)),
+        loading = layers.map((layer, at) => (rows[at] < 0 ? null : this.load(layer, [rows[at]])[0]));
       if (player.playing) for (const layer of layers) this.loadAhead(layer, step);
       const loaded = await Promise.all(loading),
         images = loaded[0] ? loaded.filter(Boolean) : [], // A mask is never shown without its picture.
@@ -99,7 +100,8 @@ class View {
     const factor = Math.max(1, Math.floor(480 / Math.max(width, height)));
     Object.assign(this.canvas, { width: width * factor, height: height * factor });
     this.root.style.setProperty("--aspect", width / height);
-    this.part(".losses").textContent = this.part(".losses").title = [...new Set(layers.flatMap((layer) => layer.remarks))].join(", ");
+    const remarks = [...new Set(layers.flatMap((layer) => layer.remarks))].join(", ");
+    Object.assign(this.part(".losses"), { textContent: remarks, title: remarks });
     this.part(".mask").hidden = !range;
     this.part(".opacity").hidden = layers.length < 2;
     const [low, , high] = this.part(".scale").children;

@@ -48,3 +48,13 @@ function freeCamera({ look, pose }, body) {
   const argument = { azimuth, elevation, distance, ...(body ? { body } : { lookat }) };
   return { aim, lens: look.freeLens, target, followed: body, choice: body ? { body } : { lookat: true }, argument };
 }
+
+/** The label of each choice in the list of cameras, and its fields as JSON. */
+function cameraOptions({ cameras, bodies }) {
+  return [
+    ["the environment's", { camera: OWN_CAMERA }],
+    ["orbit", { lookat: true }],
+    ...cameras.slice(1).map(({ name }) => [name, { camera: name }]),
+    ...bodies.filter(Boolean).map((body) => [`follow ${body}`, { body }]),
+  ].map(([label, camera]) => [label, JSON.stringify(camera)]);
+}

@@ -139,25 +139,8 @@ class SceneView {
     controls.enablePan = !followed;
     controls.object.position.copy(aim[0]);
     controls.target.copy(target);
-    this.listCameras(look, JSON.stringify(choice));
+    offer(this.picker, cameraOptions(look), JSON.stringify(choice));
     return [unknown, look.leftOut.length && `without ${look.leftOut.join(" and ")}`];
-  }
-
-  listCameras({ cameras, bodies }, value) {
-    const option = (label, camera) => new Option(label, JSON.stringify(camera)),
-      names = JSON.stringify([cameras.map(({ name }) => name), bodies]);
-    if (names !== this.listed) {
-      const group = (label, options) => element("optgroup", { label }, ...options),
-        follow = (body) => option(`follow ${body}`, { body });
-      this.picker.replaceChildren(
-        option("the environment's", { camera: OWN_CAMERA }),
-        option("orbit", { lookat: true }),
-        group("Cameras", cameras.slice(1).map(({ name }) => option(name, { camera: name }))),
-        group("Bodies", bodies.filter(Boolean).map(follow)),
-      );
-    }
-    this.listed = names;
-    if (this.picker.value !== value) this.picker.value = value;
   }
 
   /** The address's fields for where the controls are. They follow a body, if it is named. */
