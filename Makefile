@@ -7,7 +7,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 FILES := $(shell find api schema recorder analysis -type f -not -path '*/__pycache__/*' | sort | cksum | cut -d' ' -f1)
 LINKED := $(VENV)/.linked-$(FILES)
 
-.PHONY: released simulators robots lerobot windows demo test faults lint bench gpu
+.PHONY: released simulators robots lerobot windows firefox demo test faults lint bench gpu
 
 demo: $(VENV)/.with-torch,box2d $(LINKED)
 	$(BIN)/python examples/quickstart.py
@@ -50,6 +50,14 @@ $(VENV)/lerobot/.installed:
 	$(@D)/bin/python -m pip install --quiet 'lerobot[dataset]==0.7.1' 'torch==2.10.*' 'torchvision==0.25.*' h5py
 	$(@D)/bin/python -m pip install --quiet --no-deps robomimic==0.3.0
 	touch $@
+
+# The viewer's main tests in Debian's firefox-esr. Later versions of Playwright send it a command that it lacks.
+firefox: $(VENV)/.with-dev $(LINKED) $(VENV)/firefox
+	ROLLBOOK_BROWSER=firefox PYTHONPATH=$(abspath $(VENV))/firefox $(BIN)/python -m pytest \
+		$(addprefix tests/analysis/web/test_,report.py navigation.py display.py walk.py) $(ARGS)
+
+$(VENV)/firefox: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --target $@ playwright==1.62.0
 
 # Windows Python under Wine, with a wheel of this checkout. It needs wine, wine64 and micromamba.
 WINDOWS := $(abspath $(VENV))/windows
