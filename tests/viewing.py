@@ -134,6 +134,19 @@ def go(page, address):
     page.evaluate("address => { location.hash = address }", address)
 
 
+def enter(page, selector, text):
+    """Types over a box's text. In Firefox, `fill` adds to a number."""
+    page.press(selector, "Control+a")
+    page.keyboard.type(str(text))
+    page.keyboard.press("Enter")
+
+
+def double_click(page, selector):
+    """In Firefox, `dblclick` makes two single clicks."""
+    page.click(selector)
+    page.dispatch_event(selector, "click", {"detail": 2})
+
+
 def settle(page):
     """Waits until the page is that of the address, and the browser's address is up to date."""
     page.wait_for_function("() => !rendering && !player.updating && !byId('sql').ariaBusy && !writeAddress()")

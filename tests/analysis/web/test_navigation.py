@@ -9,12 +9,27 @@ from pettingzoo.classic.tictactoe import tictactoe
 from playwright.sync_api import expect
 
 import rollbook
+from browser import IS_FIREFOX
 from reference_envs import Together
 from rollbook.analysis.rendering.montage import Montage
 from support import Counter, write
-from viewing import catch_up, colours, expect_step, fields, go, listed, readout, record, settle, write_returns
+from viewing import (
+    catch_up,
+    colours,
+    double_click,
+    enter,
+    expect_step,
+    fields,
+    go,
+    listed,
+    readout,
+    record,
+    settle,
+    write_returns,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::rollbook.DataWarning")  # As in `rollbook serve`.
+WATCHES_DOWNLOADS = pytest.mark.skipif(IS_FIREFOX, reason="Playwright does not hear of Firefox's downloads")
 
 
 def run_query(page, query):
@@ -36,8 +51,7 @@ def test_picking_a_shorter_run_opens_its_first_episode_and_back_restores_all(db,
     expect_step(page, 5)
     assert colours(page) == [[5, 0, 16]] and page.input_value(".pane .episode") == "long"
 
-    page.fill(".number input", "70")
-    page.press(".number input", "Enter")
+    enter(page, ".number input", 70)
     expect(page.locator("#unavailable")).to_contain_text("has no episode 70")
     page.go_back()
     expect(page.locator(".number input")).to_have_value("6")
@@ -168,7 +182,7 @@ def test_the_tables_recover_from_a_failed_request(db, visit_live):
     expect(page.locator(".notice:visible")).to_have_count(0)
 
 
-def test_the_sql_page(db, visit_live):
+def test_the_sql_page_keeps_what_was_typed_and_links_only_what_plays(db, visit_live):
     run = record(db, seed=1, episodes=3)
     with db.wrap(Counter(), name="cut") as env:
         env.reset(seed=0)
@@ -197,13 +211,20 @@ def test_the_sql_page(db, visit_live):
     expect(page.locator("#query")).to_have_value("select 'half")
     expect(page.locator("#result td")).to_have_text(["2"])
 
-    db.delete(run[2])
+
+@WATCHES_DOWNLOADS
+def test_a_download_is_of_the_result_that_is_shown(db, visit_live):
+    run = write_returns(db, "one", [1.0, 2.0])
+    page = visit_live("page=sql&q=select count(*) as n from episodes")
+    expect(page.locator("#result td")).to_have_text(["2"])
+    page.fill("#query", "select 'another'")
+    db.delete(run[1])
     catch_up(page)
     expect(page.locator("#query-stale")).to_be_visible()
     downloads = []
     page.on("download", lambda download: downloads.append(download))
     with page.expect_download():
-        page.dblclick("#download")
+        double_click(page, "#download")
     expect(page.locator("#result td")).to_have_text(["1"])
     assert [download.path().read_text().split() for download in downloads] == [["n", "1"]]
 
@@ -238,6 +259,7 @@ def test_the_focus_stays_on_its_item(db, either):
     expect(best).to_be_focused()
 
 
+@WATCHES_DOWNLOADS
 def test_leaving_an_episode_cancels_its_video(db, visit_live, monkeypatch):
     record(db, seed=0)
     drawn, started, picture = [], threading.Event(), Montage.picture
@@ -250,7 +272,7 @@ def test_leaving_an_episode_cancels_its_video(db, visit_live, monkeypatch):
 
     monkeypatch.setattr(Montage, "picture", slowly)
     page = visit_live("run=paint&episode=0")
-    page.dblclick(".video")
+    double_click(page, ".video")
     assert started.wait(60)
     expect(page.locator(".video")).to_contain_text("Cancel")
     page.click(".next")

@@ -8,7 +8,7 @@ import rollbook
 from reference_envs import Together
 from rollbook import analysis
 from support import Counter, write
-from viewing import PIXEL, colours, expect_step, probs_at, readout, record
+from viewing import PIXEL, colours, enter, expect_step, probs_at, readout, record
 
 
 def test_seeking_to_a_step_shows_its_frame_and_its_values(db, visit):
@@ -16,8 +16,7 @@ def test_seeking_to_a_step_shows_its_frame_and_its_values(db, visit):
     page = visit("run=paint&episode=0&step=1234")
     for step in (1234, 0, 2499, 2047, 2048, 1, 777):
         if step != 1234:
-            page.fill("#step", str(step))
-            page.press("#step", "Enter")
+            enter(page, "#step", step)
         expect_step(page, step)
         assert colours(page) == [[step % 256, step // 256, 0]]
         assert np.float32(readout(page, "probs")).tolist() == probs_at(step).tolist()
