@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 from .notebook import database_html, episode_html, run_html
 from .schema.episode import Episode
 from .schema.errors import Error, naming_extras, suggest
-from .schema.records import RunDescription
-from .schema.run import Run
+from .schema.run import Run, created_run
 from .schema.storage.catalog import Catalog
 from .schema.storage.files import retry_if_removed
 from .schema.storage.folder import DatabaseFolder
@@ -26,6 +25,8 @@ if TYPE_CHECKING:
     from .recorder.options import RecordOptions
     from .recorder.policies.interface import Policy
     from .schema.write.writer import Writer
+
+Episodes = str | Run | Episode | Iterable[Episode]  # Text is a run's name or id.
 
 # `schema` may not import this folder, so its classes learn here how to show themselves in a notebook.
 Run._repr_html_, Episode._repr_html_ = run_html, episode_html  # type: ignore[attr-defined]
@@ -126,7 +127,7 @@ class Database:
         options = check_record_options(locals())
         from .recorder.record import record
 
-        return self._new_run(record(self._catalog, env, policy, options))
+        return created_run(self._catalog, record(self._catalog, env, policy, options))
 
     def sweep(
         self,
@@ -150,7 +151,7 @@ class Database:
         from .recorder.sweep import sweep
 
         options = check_sweep_options("sweep", name, record_options)
-        return [self._new_run(run) for run in sweep(self._catalog, env, load, checkpoints, options)]
+        return [created_run(self._catalog, run) for run in sweep(self._catalog, env, load, checkpoints, options)]
 
     def grid(
         self, env: Any, policy: "Policy", settings: Mapping[str, Iterable[Any]], *, name: str, **record_options: Any
@@ -168,7 +169,7 @@ class Database:
 
         checkpoint = record_options.pop("checkpoint", None)
         (options := check_sweep_options("grid", name, record_options)).checkpoint = checkpoint
-        return [self._new_run(run) for run in grid(self._catalog, env, policy, settings, options)]
+        return [created_run(self._catalog, run) for run in grid(self._catalog, env, policy, settings, options)]
 
     def wrap(
         self,
@@ -195,10 +196,9 @@ class Database:
         """
         from .recorder.wrappers.wrap import wrap
 
-        fields: dict[str, Any] = {"name": name, "tags": tags, "policy": policy, "gamma": gamma, "labels": labels}
-        fields["checkpoint"] = checkpoint
+        about: dict[str, Any] = {"name": name, "tags": tags, "policy": policy, "gamma": gamma, "labels": labels}
         return wrap(
-            self._folder, env, frames, constants, flush_every, self._new_run, autoreset, subset, scene, **fields
+            self._catalog, env, frames, constants, flush_every, autoreset, subset, scene, checkpoint=checkpoint, **about
         )
 
     def derive(
@@ -231,7 +231,7 @@ class Database:
 
     def add_columns(
         self,
-        episodes: str | Run | Episode | Iterable[Episode],
+        episodes: Episodes,
         fn: Callable[[Episode], Mapping[str, Any]],
         *,
         name: str,
@@ -251,8 +251,7 @@ class Database:
         """
         from .recorder.columns import add_columns
 
-        found = self.run(episodes) if isinstance(episodes, str) else episodes
-        add_columns(self._catalog, found, fn, name, overwrite, workers, executor, progress)
+        add_columns(self._catalog, self._resolved(episodes), fn, name, overwrite, workers, executor, progress)
 
     def delete_columns(self, run: str | Run, name: str) -> None:
         """Delete a run's columns `derived.NAME.*`. Neither a merge nor a copy brings them back."""
@@ -262,7 +261,7 @@ class Database:
 
     def render(
         self,
-        episodes: str | Run | Episode | Iterable[Episode],
+        episodes: Episodes,
         env: Any = None,
         *,
         env_kwargs: Mapping[str, Any] | None = None,
@@ -280,12 +279,11 @@ class Database:
         """
         from .recorder.render import render
 
-        found = self.run(episodes) if isinstance(episodes, str) else episodes
-        render(self._catalog, found, env, env_kwargs, overwrite, progress)
+        render(self._catalog, self._resolved(episodes), env, env_kwargs, overwrite, progress)
 
     def add_scene(
         self,
-        episodes: str | Run | Episode | Iterable[Episode],
+        episodes: Episodes,
         model: Any,
         *,
         qpos: str | Callable[[Episode], Any] | None = None,
@@ -309,8 +307,7 @@ class Database:
         with naming_extras("add_scene"):
             from .recorder.scenes.add_scene import add_scene
 
-        found = self.run(episodes) if isinstance(episodes, str) else episodes
-        add_scene(self._catalog, found, model, qpos, poses, bodies, overwrite, progress)
+        add_scene(self._catalog, self._resolved(episodes), model, qpos, poses, bodies, overwrite, progress)
 
     def branch(
         self,
@@ -363,7 +360,7 @@ class Database:
             workers=workers,
             progress=progress,
         )
-        return self._new_run(made)
+        return created_run(self._catalog, made)
 
     def writer(
         self,
@@ -383,25 +380,10 @@ class Database:
 
         `env` and `policy` are names to show, and `fps` is the rate of the frames. The rest are as in `record`.
         """
-        from .schema.description import describe_run
-        from .schema.write.new_run import start_run
         from .schema.write.writer import Writer
 
-        if not isinstance(env, str | None) or not isinstance(policy, str | None):
-            raise Error("a writer's env and policy are names to show, given as text.")
-        description = describe_run(
-            name=name,
-            env=env,
-            policy=policy,
-            tags=tags,
-            gamma=gamma,
-            fps=fps,
-            labels=labels,
-            checkpoint=checkpoint,
-        )
-        return Writer(
-            self._folder, start_run(self._folder, description, constants, flush_every), self._new_run(description)
-        )
+        about = {"name": name, "env": env, "policy": policy, "tags": tags, "gamma": gamma, "fps": fps, "labels": labels}
+        return Writer(self._catalog, constants, flush_every, checkpoint=checkpoint, **about)
 
     def runs(self) -> list[Run]:
         """Every run, oldest first."""
@@ -502,18 +484,18 @@ class Database:
 
         if isinstance(episodes, str):
             episodes = self.run(episodes) if values or " " not in episodes else self.sql(episodes)
-        if isinstance(episodes, Mapping) or hasattr(type(episodes), "__arrow_c_stream__"):
-            from .analysis.sql.engine import as_table, sql_errors
-            from .analysis.sql.origins import runs_meant
+        if not isinstance(episodes, Mapping) and not hasattr(type(episodes), "__arrow_c_stream__"):
+            return annotate_episodes(self._catalog, episodes, values)
+        from .analysis.sql.engine import as_table, sql_errors
+        from .analysis.sql.origins import runs_meant
 
-            with sql_errors():
-                rows = as_table(episodes, "a table of annotations")
-            return annotate_table(self._catalog, rows, values, lambda keys: runs_meant(episodes, keys, self._catalog))
-        annotate_episodes(self._catalog, episodes, values)
+        with sql_errors():
+            rows = as_table(episodes, "a table of annotations")
+        annotate_table(self._catalog, rows, values, lambda keys: runs_meant(episodes, keys, self._catalog))
 
     def copy(
         self,
-        episodes: str | Run | Episode | Iterable[Episode],
+        episodes: Episodes,
         *,
         name: str,
         start: "Bound" = None,
@@ -530,13 +512,7 @@ class Database:
         """
         from .recorder.copying import copy_episodes
 
-        found = self.run(episodes) if isinstance(episodes, str) else episodes
-        chosen = list(found) if isinstance(found, Iterable) else [found]
-        successes: dict[tuple[str, int], bool] = {}
-        for run in {episode.run for episode in chosen if isinstance(episode, Episode)}:
-            rows = self.sql("select episode, success from outcomes where success is not null", runs=run).fetchall()
-            successes |= {(run.id, number): success for number, success in rows}
-        return Run(self._catalog, copy_episodes(self._catalog, chosen, name, (start, stop), successes, progress)["id"])
+        return copy_episodes(self._catalog, self._resolved(episodes), name, (start, stop), self._successes, progress)
 
     def import_(self, source: str | os.PathLike[str], *, name: str | None = None, progress: bool | None = None) -> Run:
         """Store a dataset as a new run: Minari, LeRobot, robomimic, ManiSkill, imitation, d3rlpy or flat D4RL-style.
@@ -545,7 +521,7 @@ class Database:
         """
         from .analysis.exchange.importing import import_run
 
-        return self._new_run(import_run(self._folder, source, name, progress))
+        return created_run(self._catalog, import_run(self._folder, source, name, progress))
 
     def export(
         self,
@@ -596,10 +572,11 @@ class Database:
     def _repr_html_(self) -> str:
         return database_html(str(self.path), self.runs() if self._folder.exists() else [])
 
-    def _new_run(self, run: RunDescription) -> Run:
-        """The `Run` for one that has just been created, without reading the folder."""
-        self._catalog.names.setdefault(run["id"], run["name"])
-        return Run(self._catalog, run["id"])
+    def _resolved(self, episodes: Episodes) -> Run | Episode | Iterable[Episode]:
+        return self.run(episodes) if isinstance(episodes, str) else episodes
+
+    def _successes(self, run: Run) -> dict[int, bool | None]:
+        return dict(self.sql("select episode, success from outcomes", runs=run).fetchall())
 
     def _find_run(self, run: str | Run) -> Snapshot:
         return self._catalog.get(run.id) if isinstance(run, Run) else self._catalog.find(run)

@@ -19,7 +19,7 @@ from ..schema.raggedness import Raggedness, Unstacked, VariableTuple
 from ..schema.read import decode
 from ..schema.read.shard import ShardRows
 from ..schema.records import FileDescription, RunDescription, policy_identity
-from ..schema.run import Run
+from ..schema.run import Run, created_run
 from ..schema.runtime.signals import sigterm_as_interrupt
 from ..schema.runtime.terminal import progress_bar
 from ..schema.scenes.stored import asset_contents, assets_in, has_scene
@@ -58,20 +58,20 @@ class _Slice(NamedTuple):
 
 def copy_episodes(
     catalog: Catalog,
-    episodes: Sequence[Episode],
+    given: Episode | Iterable[Episode],
     name: str,
     bounds: tuple[Bound, Bound],
-    successes: Mapping[tuple[str, int], bool],
+    successes_of: Callable[[Run], Mapping[int, bool | None]],
     progress: bool | None,
-) -> RunDescription:
-    """Copy as `Database.copy` describes. `successes` are by run id and number."""
-    if not episodes:
+) -> Run:
+    """Copy as `Database.copy` describes. `successes_of` gives those of a run's episodes, by number."""
+    if not (episodes := list(given) if isinstance(given, Iterable) else [given]):
         raise Error("no episode was given, so there is nothing to copy.")
     slices = [_slice_of(whole_episode(episode, "copy"), *bounds) for episode in episodes]
     runs = list(dict.fromkeys(episode.run for episode in episodes))
     description = _description(name, runs, episodes)
     constants = _constants(runs, episodes)
-    makers = _makers(runs)
+    makers, successes = _makers(runs), {run: successes_of(run) for run in runs}
     with sigterm_as_interrupt(), creating_run(catalog.folder, description, constants) as writer:
         with progress_bar(progress, name, len(slices), lambda: (writer.finished, "episodes")):
             assets: set[str] = set()
@@ -79,14 +79,14 @@ def copy_episodes(
                 writer.check()
                 own.episode._retry_if_moved(_copy_episode, writer, number, own, assets)
             writer.finish()
-        run = Run(catalog, description["id"])
+        run = created_run(catalog, description)
         for key, maker in makers.items():
             with contextlib.closing(addition_writer(run, {**maker, "run": description})) as adding:
                 for number, own in enumerate(slices):
                     adding.check()
                     own.episode._retry_if_moved(_copy_derived, adding.log, number, own, f"derived.{key}.")
         _copy_findings(catalog, run, slices, successes)
-    return description
+    return run
 
 
 def _slice_of(episode: Episode, *bounds: Bound) -> _Slice:
@@ -246,11 +246,9 @@ def _hint(node: Node) -> Raggedness:
 
 
 def _copy_findings(
-    catalog: Catalog, run: Run, slices: Sequence[_Slice], successes: Mapping[tuple[str, int], bool]
+    catalog: Catalog, run: Run, slices: Sequence[_Slice], successes: Mapping[Run, Mapping[int, bool | None]]
 ) -> None:
-    found = [
-        {"success": successes.get((episode.run.id, episode.index)), **episode.annotations} for episode, _, _ in slices
-    ]
+    found = [{"success": successes[episode.run].get(episode.index), **episode.annotations} for episode, _, _ in slices]
     if names := sorted({name for own in found for name, value in own.items() if value is not None}):
         values = {name: [own.get(name) for own in found] for name in names}
         annotate_run(catalog, run.id, np.arange(len(slices)), **values)

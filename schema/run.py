@@ -12,6 +12,7 @@ from .episode import Episode, missing_column_error
 from .errors import Error, NotFound, listing, suggest
 from .read import decode, rearrange
 from .read.shard import ShardRows, ranges
+from .records import RunDescription
 from .storage.catalog import Catalog
 from .storage.files import retry_if_removed
 from .storage.snapshot import Snapshot, group_by_layout
@@ -182,3 +183,9 @@ def columns_of_each_layout(run: Snapshot) -> Iterator[Columns]:
         if len(columns.agents) > 1:
             yield from (Columns(run, group[:1], agent) for agent in columns.agents)
         yield columns
+
+
+def created_run(catalog: Catalog, description: RunDescription) -> Run:
+    """The `Run` for one that has just been created, without reading the folder."""
+    catalog.names.setdefault(description["id"], description["name"])
+    return Run(catalog, description["id"])

@@ -8,9 +8,8 @@ import gymnasium
 from ...schema.arguments import whole_number
 from ...schema.description import describe_run
 from ...schema.errors import Error
-from ...schema.records import RunDescription
-from ...schema.run import Run
-from ...schema.storage.folder import DatabaseFolder
+from ...schema.run import created_run
+from ...schema.storage.catalog import Catalog
 from ...schema.write.new_run import start_run
 from ..envs import environments
 from ..envs.describe import describe_env, env_modules
@@ -29,21 +28,17 @@ from .simulators import RecordedBatchedEnv, RecordedRslRlEnv, RecordedSimulator,
 
 
 def wrap(
-    folder: DatabaseFolder,
+    catalog: Catalog,
     env: Any,
     frames: bool | int,
     constants: Mapping[str, Any] | None,
     flush_every: float,
-    run_for: Callable[[RunDescription], Run],
     autoreset: str | None,
     subset: int | None,
     scene: bool | None,
     **run_fields: Any,
 ) -> Any:
-    """Create a run, and wrap `env` so that it records into it, as `Database.wrap` describes.
-
-    `run_fields` go to `describe_run`, and `run_for` makes the `Run` that the wrapper exposes.
-    """
+    """Create a run, and wrap `env` so that it records into it, as `Database.wrap` describes."""
     with_frames = episodes_with_frames(frames)
     if not environments.is_instance(env):
         raise Error(f"wrap takes an environment that you have made, not {env!r:.80}.")
@@ -67,8 +62,8 @@ def wrap(
     else:
         raise Error(f"wrap needs a gymnasium.Env, and {type(env).__name__} is not one. Use db.writer.")
     run = describe_run(**run_fields, modules=env_modules(env), **describe_env(env, None))
-    writer = start_run(folder, run, constants, flush_every, with_frames=with_frames)
-    return wrapper(env, WrapperSession(writer, run_for(run), with_frames, autoreset, subset, scene))
+    writer = start_run(catalog.folder, run, constants, flush_every, with_frames=with_frames)
+    return wrapper(env, WrapperSession(writer, created_run(catalog, run), with_frames, autoreset, subset, scene))
 
 
 def _wrapper_for(simulator: Simulator) -> type[RecordedSimulator]:

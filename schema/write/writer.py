@@ -6,25 +6,24 @@ import enum
 import itertools
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from ..arguments import MAX_SEED, whole_number
+from ..description import describe_run
 from ..errors import Error
 from ..layout import row_count
-from ..storage.folder import DatabaseFolder
+from ..run import Run, created_run
+from ..storage.catalog import Catalog
 from ..trees import Tree, leaves_of, map_leaves, rows_at
 from ..values import as_reward, to_numpy
 from .checks import FrameSize
 from .flatten import rows_of
 from .log import MAX_BLOCK_BYTES, OpenEpisode, fields_of
+from .new_run import start_run
 from .rollouts import Rollouts, rollout_shape
-from .run_writer import RunWriter
 from .signature import Field
-
-if TYPE_CHECKING:
-    from ..run import Run
 
 
 class Writer:
@@ -33,10 +32,15 @@ class Writer:
     Several threads may share one. It cannot be copied, or used in another process.
     """
 
-    def __init__(self, folder: DatabaseFolder, run_writer: RunWriter, run: "Run") -> None:
-        self._folder = folder
-        self._run_writer = run_writer
-        self._run = run
+    def __init__(
+        self, catalog: Catalog, constants: Mapping[str, Any] | None, flush_every: float, **run_fields: Any
+    ) -> None:
+        if not all(isinstance(run_fields[key], str | None) for key in ("env", "policy")):
+            raise Error("a writer's env and policy are names to show, given as text.")
+        description = describe_run(**run_fields)
+        self._folder = catalog.folder
+        self._run_writer = start_run(catalog.folder, description, constants, flush_every)
+        self._run = created_run(catalog, description)
         self._rollouts: Rollouts | None = None
         self._lock = threading.RLock()
 
@@ -47,7 +51,7 @@ class Writer:
         )
 
     @property
-    def run(self) -> "Run":
+    def run(self) -> Run:
         """The run, with every episode added so far."""
         if not self._run_writer.is_forked:
             with self._lock:
