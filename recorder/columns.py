@@ -55,13 +55,11 @@ def add_columns(
         description.update(maker, version=snapshot.next_version())  # type: ignore[call-arg, typeddict-item]
         _check_nothing_is_lost(snapshot, description, wanted[run], overwrite)
         new[run] = description
-    for run, snapshot in before.items():
-        discard_unfinished(catalog, snapshot, name, wanted[run])
     jobs = [addition_job(run, wanted[run], new[run], functools.partial(_compute, function, name)) for run in wanted]
     try:
         count = run_additions(wanted, jobs, name, progress, workers, executor)
         if count > sum(len(file.episodes) for own in new.values() for file in files_of_version(catalog, own)):
-            raise Error(f"another process has begun to add or delete derived.{name} in these episodes. Try again.")
+            raise Error(f"another process has added or deleted derived.{name} in these episodes meanwhile.")
     except BaseException:
         for run, description in new.items():
             with contextlib.suppress(Error):
@@ -70,6 +68,8 @@ def add_columns(
     with signals_deferred():
         for run, description in new.items():
             make_current(catalog, description, before[run] if overwrite else None)
+    for run, snapshot in before.items():
+        discard_unfinished(catalog, snapshot, name, wanted[run])
 
 
 def _check_nothing_is_lost(run: Snapshot, new: FileDescription, numbers: Sequence[int], overwrite: bool) -> None:

@@ -40,24 +40,23 @@ def files_of_version(catalog: Catalog, columns: FileDescription) -> list[FileSum
     return [file for file in catalog.get(columns["run"]["id"]).replaced if version_of(file) == columns["version"]]
 
 
-def discard_unfinished(catalog: Catalog, run: Snapshot, name: str, numbers: Sequence[int] | None = None) -> bool:
-    """Remove the versions of a name that a killed call left, and return whether there were any.
+def discard_unfinished(catalog: Catalog, run: Snapshot, name: str, numbers: Sequence[int] | np.ndarray) -> bool:
+    """Remove the files that a killed call left in `run` for only these episodes, and return whether there were any.
 
-    With `numbers`, only those that have one of these episodes go. Other processes may be adding those of the rest.
+    That call may be alive, and about to finish. So the caller has stored these episodes' values, or is deleting them.
     """
+    others = np.setdiff1d(run.numbers, numbers)
     files = [file for file in run.replaced if file.kind == "derived" and file.description["name"] == name]
-    versions = {
-        version_of(file) for file in files if numbers is None or np.isin(file.episodes["episode"], numbers).any()
-    }
+    names = [file.key.name for file in files if not np.isin(file.episodes["episode"], others).any()]
     with contextlib.suppress(FileInUse):
-        catalog.folder.remove(run.id, *(file.key.name for file in files if version_of(file) in versions))
-    return bool(versions)
+        catalog.folder.remove(run.id, *names)
+    return bool(names)
 
 
 def delete_columns(catalog: Catalog, run: Snapshot, name: str) -> None:
     catalog.folder.check_writable()
     known = [key.removeprefix("derived.") for key in run.added if key != "frame"]
-    had_unfinished = discard_unfinished(catalog, run, name := str(name).removeprefix("derived."))
+    had_unfinished = discard_unfinished(catalog, run, name := str(name).removeprefix("derived."), run.numbers)
     if name not in known and not had_unfinished:
         raise NotFound(f"the run {run.label['name']!r} has no derived.{name}. {suggest(name, known, 'derived names')}")
     empty: FileDescription = {"kind": "derived", "run": run.description, "name": name, "version": run.next_version()}

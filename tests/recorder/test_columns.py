@@ -101,8 +101,24 @@ def test_the_next_call_removes_what_a_killed_one_left(db):
     left = kill_add_columns(db)
     db.add_columns(run[2], constant(2), name="v")  # Another process may still be adding those of other episodes.
     assert len(left) == 2 and all(path.exists() for path in left)
-    db.add_columns(run[0], constant(2), name="v")
-    assert not any(path.exists() for path in left) and run.read("derived.v.r").tolist() == [2, None, 2]
+    db.add_columns(run[:2], constant(2), name="v")
+    assert not any(path.exists() for path in left) and run.read("derived.v.r").tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_call_that_is_about_to_finish_loses_nothing_to_another(db, fails):
+    run = write(db, lengths=[1, 1, 1])
+    db.add_columns(run, constant(2), name="v")
+    [marker] = db.path.glob("runs/*/replacement-*")
+    last_to_write = marker.read_bytes()
+    marker.unlink()
+    if fails:
+        with pytest.raises(ZeroDivisionError):
+            db.add_columns(run, lambda _: 1 / 0, name="v")
+    else:
+        db.add_columns(run[0], constant(2), name="v")
+    marker.write_bytes(last_to_write)
+    assert run.read("derived.v.r").tolist() == [2, 2, 2] and db.verify() == []
 
 
 def test_a_call_whose_files_another_removes_stores_nothing(db):
