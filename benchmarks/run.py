@@ -1,4 +1,4 @@
-"""Runs the benchmarks, and prints the table of docs/performance.md. Nothing else should run meanwhile.
+"""Runs the benchmarks behind docs/performance.md, and prints each ratio with its target. Run nothing else meanwhile.
 
 python -m benchmarks.run [NAME ...] [--scale 0.1]
 """

@@ -43,7 +43,9 @@ def stored_env(run: RunDescription, given: Any = None, more: Wrappers = ()) -> E
         return EnvSource(Wrapped(environments.resolve_id(given), wrappers), {})
     # Only a registered id is accepted. "module:Name-v0" would import a module, and the database may be untrusted.
     if not environments.is_registered(run["env"]):
-        raise Error(f"the run {run['name']!r} was recorded in {run['env']!r}, which is no Gymnasium id here. Pass env.")
+        raise Error(
+            f"the run {run['name']!r} was recorded in {run['env']!r}, which is no Gymnasium id here. Pass env (--env)."
+        )
     return EnvSource(Wrapped(environments.resolve_id(run["env"]), wrappers), kwargs_to_remake(run))
 
 

@@ -130,10 +130,10 @@ class WrapperSession:
 
     def _before_sigterm(self) -> bool:
         """The signal may have fallen in the middle of a finished game's last steps. It then waits for that call."""
-        if self._is_busy and self.play is not None and self.game is not None and self.game.is_over():
-            self._owes_sigterm = True
-            return False
         with contextlib.suppress(Exception):  # The other episodes must still be published.
+            if self._is_busy and self.play is not None and self.game is not None and self.game.is_over():
+                self._owes_sigterm = True
+                return False
             self.end_if_over()
         return True
 
