@@ -50,7 +50,7 @@ def draw_grid(source: Source, options: Options, x: str, y: str, output: Output) 
     if rows["by"] != [x, y] and len(rows["rows"].project("agent").distinct()) > 1:
         raise Error("a grid shows one agent's values. Choose it with --where \"agent = 'NAME'\".")
     path, size, overwrite = output["path"], output["size"], output["overwrite"]
-    grid_plot(rows["rows"], path, x=x, y=y, value=rows["value"], size=size, overwrite=overwrite)
+    grid_plot(rows["rows"], path, x=x, y=y, value=rows["value"], unit=rows["unit"], size=size, overwrite=overwrite)
 
 
 def draw_visitation(source: Source, **arguments: Any) -> None:

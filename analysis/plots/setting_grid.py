@@ -12,7 +12,7 @@ from ...schema.errors import Error
 from ..episode_data.value_ranges import range_around
 from ..output_files import PathLike
 from ..stats.biases import checked_rows
-from ..stats.columns import Relation, has_column, relation_of
+from ..stats.columns import Names, Relation, has_column, relation_of
 from ..stats.groups import distinct_values
 from ..stats.intervals import Intervals
 from ..stats.results import describe_sizes
@@ -35,6 +35,7 @@ def grid_plot(
     x: str,
     y: str,
     value: str = "total_reward",
+    unit: Names = None,
     size: Size = None,
     ax: Axes | None = None,
     overwrite: bool = False,
@@ -47,7 +48,7 @@ def grid_plot(
     target = figures.checked_output_path(path, overwrite, "grid", ax)
     relation = relation_of(rows)
     by = [_setting_column(relation, name) for name in (x, y)]
-    checked = checked_rows(relation, value, by, None)
+    checked = checked_rows(relation, value, by, unit)
     keys, groups = checked.groups(by)
     places, levels = [], []
     for name in by:

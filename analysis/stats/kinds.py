@@ -110,10 +110,7 @@ def compute_table(kind: str, source: Source, options: Options) -> pa.Table:
             return difference(**grouped_rows(source, options), baseline=baseline, confidence=confidence)
         case "needed" if options.detect is not None:
             rows, detect, power = grouped_rows(source, options), options.detect, options.power
-            pilot, value, by = rows["rows"], rows["value"], rows["by"]
-            return episodes_needed(
-                pilot, value, by=by, baseline=baseline, detect=detect, power=power, confidence=confidence
-            )
+            return episodes_needed(**rows, baseline=baseline, detect=detect, power=power, confidence=confidence)
         case "predictors":
             episodes, outcome = require_episodes(source, kind).episodes(), options.value or "success"
             seed = bootstrap.get("seed", 0)

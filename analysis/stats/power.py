@@ -26,6 +26,7 @@ def episodes_needed(
     baseline: Any,
     detect: float,
     by: Names = "run",
+    unit: Names = None,
     power: float = 0.8,
     confidence: float = 0.95,
 ) -> pa.Table:
@@ -33,7 +34,7 @@ def episodes_needed(
 
     `rows` are a pilot. With that many new episodes, the interval of the difference excludes 0 with the chance `power`,
     if the values spread as the pilot's do. For a rate, `detect=0.1` is ten points above the baseline's, and -0.1 is ten
-    below. Of logs, the count is of training runs, as `difference` counts them.
+    below. Of logs, or with `unit`, the count is of training runs, as `difference` counts them.
 
     Returns the `by` columns, then `baseline`, `paired` and `episodes`. Two runs are `paired` if they share most of
     their seeds. The count is then for `paired_difference` on shared seeds, and otherwise for `difference`.
@@ -43,10 +44,10 @@ def episodes_needed(
     check_probability("power", power, 0.8)
     if not isinstance(detect, numbers.Real) or not 0 < abs(float(detect)) < np.inf:
         raise Error(f"detect (--detect) must be the difference to find, a number other than 0, not {detect!r:.80}.")
-    checked = checked_rows(rows, value, by, None, by[1:])
+    checked = checked_rows(rows, value, by, unit, by[1:])
     keys, groups = checked.groups(by)
     by_seed: list[dict[Any, float]] = [{}] * len(keys)
-    if "seed" in checked.relation.columns and "seed" not in by:
+    if "seed" in checked.relation.columns and "seed" not in by and (not unit or "seed" in names_of(unit)):
         cells, seeded = grouped_values(checked.relation, value, [*by, "seed"])
         seeds, means = cells["seed"].to_pylist(), seeded.means
         by_seed = [{seeds[at]: means[at] for at in own if seeds[at] is not None} for own in group_indices(cells, by)]

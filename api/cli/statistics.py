@@ -24,7 +24,7 @@ PlotKind = enum.StrEnum(
 _BOOTSTRAP_FLAGS = {"by", "unit", "confidence", "resamples", "seed", "interval"}
 _DIAGNOSTIC_FLAGS = {"column", "against", "gamma"}
 _ESTIMATE_FLAGS = {"value", "decimal", "restores"} | _DIAGNOSTIC_FLAGS | _BOOTSTRAP_FLAGS
-_UNPAIRED_FLAGS = {"value", "decimal", "restores", "by", "baseline", "confidence"} | _DIAGNOSTIC_FLAGS
+_UNPAIRED_FLAGS = {"value", "decimal", "restores", "by", "unit", "baseline", "confidence"} | _DIAGNOSTIC_FLAGS
 _AFFECTED_MEASURES = {"against": ["kl"], "gamma": ["realised_return", "value_bias", "value_rmse"]}
 
 # The flags that each kind accepts, beyond the common ones. Any other is refused, since it would be ignored.
@@ -34,10 +34,10 @@ _FLAGS = {
     "profile": _ESTIMATE_FLAGS | {"task", "reference", "thresholds"},
     "improvement": _ESTIMATE_FLAGS | {"task", "reference", "baseline"},
     "paired": _ESTIMATE_FLAGS | {"baseline"},
-    "difference": _UNPAIRED_FLAGS | {"unit"},
+    "difference": _UNPAIRED_FLAGS,
     "needed": _UNPAIRED_FLAGS | {"detect", "power"},
     "predictors": {"value", "column", "until", "count", "seed"},
-    "grid": {"value", "decimal", "restores", "x", "y"} | _DIAGNOSTIC_FLAGS,
+    "grid": {"value", "decimal", "restores", "unit", "x", "y"} | _DIAGNOSTIC_FLAGS,
     "paper": _ESTIMATE_FLAGS | {"task", "reference", "spread"},
     "diagnostics": _DIAGNOSTIC_FLAGS | _BOOTSTRAP_FLAGS,
     "actions": set(),

@@ -28,3 +28,9 @@ def test_a_rate_has_the_whole_scale_and_a_crowded_grid_no_numbers():
     assert per_cent.axes[0].images[0].get_clim() == (0, 100)
     with pytest.raises(rollbook.Error, match="a has 240 values"):
         analysis.grid_plot(rows | {"a": np.arange(240)}, x="a", y="b", value="success")
+
+
+def test_a_unit_is_averaged_first():
+    rows = {"x": [1] * 4, "y": [2] * 4, "run": ["a", "a", "a", "b"], "score": [0.0, 0.0, 0.0, 8.0]}
+    figure = analysis.grid_plot(rows, x="x", y="y", value="score", unit="run")
+    assert [*figure.axes[0].images, *figure.axes[0].collections][0].get_array().ravel().tolist() == [4.0]

@@ -116,3 +116,13 @@ def test_a_pilot_counts_what_difference_counts(db):
         for runs in (["a", "b"], None)
     )
     assert once["paired"].to_pylist() == [True] and once["episodes"] == twice["episodes"]
+
+
+def test_a_pilot_with_a_unit_counts_its_training_runs():
+    method, run, seed = np.indices((2, 6, 20)).reshape(3, -1)
+    scores = np.random.default_rng(0).normal(size=(2, 6, 1)) + np.arange(20)
+    rows = {"method": method, "run": run, "seed": seed, "score": scores.ravel()}
+    means = {"method": method[::20], "score": scores.mean(axis=2).ravel()}
+    options = {"by": "method", "baseline": 0, "detect": 1}
+    [found] = analysis.episodes_needed(rows, "score", unit="run", **options).to_pylist()
+    assert [found] == analysis.episodes_needed(means, "score", **options).to_pylist() and not found["paired"]
