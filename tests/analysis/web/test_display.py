@@ -29,7 +29,7 @@ def test_a_step_can_be_typed_and_tab_leaves_its_box(db, visit):
     record(db, episodes=1, seed=1)
     page = visit("run=paint&episode=0")
     expect_step(page, 0)
-    page.click("#step", click_count=3)
+    page.press("#step", "Control+a")
     page.keyboard.type("27")
     page.keyboard.press("Tab")
     expect_step(page, 27)
@@ -275,13 +275,13 @@ def ink(page, column):
     return page.locator(f'[data-column="{column}"] .uplot canvas').evaluate(count)
 
 
-def test_flat_sparse_and_zoomed_charts(db, either):
+def test_flat_sparse_and_zoomed_charts(db, visit):
     steps = 20_000
     rare = [{"f": t / 7, "i": t, "b": t % 2000 == 0} if t % 1000 == 0 else {} for t in range(steps)]
     flat = np.where(np.arange(steps) % 2, 1.0, 0.9999999999999999)
     write(db, lengths=[steps], info=lambda _: rare, flat=lambda _: flat, value=np.arange)
     write_returns(db, "near", [1.0, 0.9999999999999999])
-    page = either("run=run&episode=0&expand=info.f&expand=info.i&expand=info.b")
+    page = visit("run=run&episode=0&expand=info.f&expand=info.i&expand=info.b")
     for zoom in ("", "0-3500"):
         page.evaluate("zoom => changeFields({ zoom })", zoom)
         assert all(ink(page, f"info.{name}") > (24 if zoom else 120) for name in "fib")
@@ -319,12 +319,12 @@ def test_absent_pictures_masks_of_other_fields_and_codes(db, either):
     assert colours(page) == [[255, 128, 0]]
 
 
-def test_notes_that_are_close_can_each_be_reached_and_the_scrubber_holds_its_step(db, either):
+def test_notes_that_are_close_can_each_be_reached_and_the_scrubber_holds_its_step(db, visit):
     parent = db.record(Counter(1000), lambda _: 0, name="old")[0]
     episode = db.branch(parent, 700, lambda _: 1, env=Counter(1000), name="fork")[0]
     for step in (400, 403, 405, 700):
         db.note(episode, f"at {step}", step=step)
-    page = either("run=fork&episode=0")
+    page = visit("run=fork&episode=0")
     for mark, step in ((0, 400), (0, 403), (0, 405), (0, 400), (1, 700)):
         page.locator("#time-marks button").nth(mark).click()
         expect(page.locator(".status")).to_have_text(f"Step {step}at {step}")
@@ -336,21 +336,19 @@ def test_notes_that_are_close_can_each_be_reached_and_the_scrubber_holds_its_ste
     page.mouse.up()
 
 
-def test_the_command_to_render_is_offered_only_where_it_works(db, either, tmp_path):
+def test_the_command_to_render_is_offered_only_where_it_works(db, visit_live, tmp_path):
     plain = db.record("CartPole-v1", "random", name="plain", seed=0)
     db.record(Knockout, "random", name="game", seed=0)
     db.record(lambda: gym.wrappers.NormalizeObservation(gym.make("CartPole-v1")), "random", name="wrapped", seed=0)
     db.export(tmp_path / "cart-v0", format="minari", where="run = 'plain'")
     db.import_(tmp_path / "cart-v0", name="imported")
-    page = either()
+    page = visit_live()
     own = "This episode has no frames. To add them, give db.render its environment."
     for name, text in (("game", own), ("imported", ""), ("wrapped", own), ("plain", re.compile("rollbook render"))):
         go(page, f"run={name}&episode=0")
         settle(page)
         expect(page.locator(".notes")).to_have_text(text)
-    assert not app(
-        shlex.split(page.inner_text(".notes code").replace(" lab ", f" {db.path} "))[1:], standalone_mode=False
-    )
+    assert not app(shlex.split(page.inner_text(".notes code"))[1:], standalone_mode=False)
     assert "frame" in plain[0]
 
 

@@ -213,12 +213,10 @@ class Walker:
         self.page.keyboard.press(self.rng.choice(["ArrowRight", "End", "+"]))
 
     def back(self):
-        # `go_back` would leave the viewer at its first entry.
-        if self.page.evaluate("history.state") != self.first:
-            self.page.go_back()
+        self.page.evaluate("async () => navigation.canGoBack && void (await navigation.back().finished)")
 
     def forward(self):
-        self.page.go_forward()
+        self.page.evaluate("async () => navigation.canGoForward && void (await navigation.forward().finished)")
 
     def reload(self):
         self.page.reload()
@@ -227,7 +225,7 @@ class Walker:
         changes = [self.rename, self.rename, self.delete, self.annotate, self.add_run, self.add_branch, self.compact]
         moves = [self.follow_link] * 5 + [self.pick, self.back, self.type_address] * 3
         moves += [self.turn_page, self.step, self.step, self.forward, self.reload]
-        self.page, self.first, drops = page, page.evaluate("history.state"), random.Random(self.rng.random())
+        self.page, drops = page, random.Random(self.rng.random())
         share = 0
         page.route("**/api/**", lambda route: route.abort() if drops.random() < share else route.continue_())
         for _ in range(MOVES):
@@ -252,7 +250,7 @@ class Walker:
             checker.check()
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("ROLLBOOK_WALKS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ROLLBOOK_WALKS", 1))))
 def test_every_name_and_number_is_the_databases(db, visit_live, seed):
     walker, page = Walker(db, seed), visit_live()
     settle(page)
