@@ -110,7 +110,7 @@ def paper_table(
     described = mean_metadata(checked.evidence._replace(note=""), groups, intervals)
     notes = [
         f"Mean{' and standard deviation' if spread == 'std' else ''} of {value}.",
-        "An interval " + described["note"].removeprefix(f"{value}; low to high "),
+        "An interval " + described["note"].removeprefix(f"{value}: each interval "),
         f"Unless a cell says otherwise, n = {usual_size:,}." if len(set(sizes)) > 1 else "",
         _bold_rule(blocks[0], min(sizes)),
     ]

@@ -85,7 +85,7 @@ def episodes_needed(
         counts.append(int(np.ceil(count * repeats)))
     rows_are = "training runs" if checked.unit else checked.evidence.resampled
     note = (
-        f"{value}; with this many {rows_are} of each, the {intervals.level} interval of a difference of "
+        f"{value}: with this many {rows_are} of each, the {intervals.level} interval of a difference of "
         f"{detect:+g} excludes 0 in {power * 100:.10g}% of experiments, on shared seeds where paired. That takes the "
         f"spread of these values (n = {groups.counts.min():,} or more) as the true one.{checked.evidence.note}"
     )

@@ -50,7 +50,7 @@ class Evidence(NamedTuple):
             kind, details = "Wilson", counted
         else:
             kind, details = "calibrated", f"{counted}; {method}"
-        note = f"{value}; low to high is the {level} {kind} interval of {estimate}, {sample} ({details})."
+        note = f"{value}: each interval is the {level} {kind} interval of {estimate}, {sample} ({details})."
         if dependent := re.match("episodes|steps", resampled):
             note += (
                 f" {dependent[0].capitalize()} of one checkpoint are not independent training runs: to judge a "
