@@ -37,7 +37,6 @@ from .responses import is_abandoned, json_response
 T = TypeVar("T")
 
 _KEPT_PLAYBACKS = 4  # They hold the columns that are being shown, so this bounds the server's memory.
-_MAX_RELATED_RUNS = 30
 EPISODE_PATH = "/api/episode/{run}/{number:int}/{digest}/{additions}/{agent:int}"
 _ROWS = re.compile("[0-9]{1,12}(-[0-9]{1,12}){0,31}")
 
@@ -99,7 +98,7 @@ class PlayerRoutes:
             found += [(run, np.nanargmax(returns), "best"), (run, np.nanargmin(returns), "worst")]
         others = (self._catalog.latest(run_id) for run_id in reversed(list(self._catalog.names)) if run_id != run.id)
         alike = [one for one in others if one and one.exists and one.description["env"] == run.description["env"]]
-        for other in alike[:_MAX_RELATED_RUNS] if episode._row["has_seed"] else ():
+        for other in alike if episode._row["has_seed"] else ():
             rows = other.finished.rows
             same = np.flatnonzero((rows["seed"] == episode._row["seed"]) & (rows["has_seed"] != 0))
             found += [(other, position, "same seed") for position in same[:1]]

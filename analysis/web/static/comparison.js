@@ -18,8 +18,11 @@ class ComparisonPage {
       page.remarks = [error.message];
     }
     signal.throwIfAborted();
-    const runs = [["choose a run", ""], ...named(site.runs)];
-    for (const side of "ab") offer(byId(`run-${side}`), runs, site.runs.includes(fields.get(side)) ? fields.get(side) : "");
+    for (const side of "ab") {
+      const chosen = fields.get(side) ?? "",
+        names = [...new Set([...site.runs, chosen])].filter(Boolean);
+      offer(byId(`run-${side}`), [["choose a run", ""], ...named(names)], chosen);
+    }
     byId("change").value = page.change ? changeText(page.change) : "";
     byId("comparison-remarks").replaceChildren(...page.remarks.map((text) => notice(capitalised(text))));
     replaceKeepingFocus(this.root.querySelector("tbody"), page.rows.map((pair) => pairRow(pair, a, b)));

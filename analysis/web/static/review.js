@@ -93,7 +93,8 @@ class Review {
     const { header } = player.panes[0],
       name = byId("label-name").value.trim();
     await source.write(header, "annotation", { name, value });
-    const goesOn = value !== null && this.at >= 0,
+    const hasStayed = player.active && isSameEpisode(player.panes[0].header, header),
+      goesOn = hasStayed && value !== null && this.at >= 0,
       isLast = goesOn && !(await this.move(1));
     if (!goesOn || isLast) await render();
     const saved = value === null ? `has no ${name}` : `has the ${name} ${text}`;

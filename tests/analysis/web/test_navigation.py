@@ -158,6 +158,50 @@ def test_next_opens_step_0_and_keeps_the_choices(db, visit_live):
     assert fields(page)["episode"] == "1" and colours(page) == [[127, 0, 0]]
 
 
+def test_controls_that_were_changed_while_a_page_loaded_follow_the_address(db, visit_live):
+    def policy(observation):
+        return rollbook.Decision(0, attention=np.arange(3.0)[:, None, None] * np.ones((3, 6, 6)))
+
+    db.record(Counter(6), policy, name="heads", episodes=3)
+    page, held = visit_live("run=heads&episode=0&pick.attention=head+0"), []
+    expect_step(page, 0)
+    page.route("**/api/site?*", lambda route: held.append(route), times=1)
+    with page.expect_request("**/api/site?*"):
+        enter(page, ".number input", 2)
+    page.select_option(".view select", label="head 2")
+    page.go_back()
+    settle(page)
+    held.pop().abort()
+    assert colours(page) == [[0, 0, 127]]
+    assert (page.input_value(".number input"), page.input_value(".view select")) == ("0", "head 0")
+
+
+def test_a_label_that_is_slow_to_save_does_not_skip_an_episode(db, visit_live):
+    run = write_returns(db, "one", [1.0, 2.0, 3.0])
+    page, held = visit_live("page=episodes", write=True), []
+    page.click("#start-review")
+    expect_step(page, 0)
+    page.route("**/annotation?*", lambda route: held.append(route), times=1)
+    page.keyboard.press("1")
+    page.click(".next")
+    settle(page)
+    held.pop().continue_()
+    expect(page.locator("#saved")).to_contain_text("episode 0 of one")
+    assert fields(page)["episode"] == "1" and [bool(episode.annotations) for episode in run] == [True, False, False]
+
+
+def test_the_same_seed_is_found_among_many_runs(db, visit_live):
+    runs = [write_returns(db, f"r{at}", [1.0, 2.0]) for at in range(33)]
+    page = visit_live("run=r32&episode=1")
+    expect(page.locator("#compare option", has_text="same seed")).to_have_count(32)
+    page.select_option(".pane .episode", "r0")
+    settle(page)
+    assert (fields(page)["run"], fields(page)["episode"]) == ("r0", "1")
+    go(page, f"page=compare&a={runs[0].id}&b=r1")
+    expect(page.locator(".pairs tbody tr")).to_have_count(2)
+    assert page.input_value("#run-a") == runs[0].id
+
+
 @pytest.mark.parametrize("part", ["chart-", "tile-", "pictures-", "api/episode\\?"])
 def test_the_player_recovers_from_a_failed_request(db, visit_live, part):
     record(db, seed=1)

@@ -26,6 +26,8 @@ READ = f"""() => {{
     address: location.hash.slice(1), body: document.body.innerText, main: all("main").map(main => main.id),
     totals: texts("#totals dd"), runs: rows(".runs tbody tr:not(.remarks)"), episodes: rows(".episodes tbody tr"),
     pairs: rows(".pairs tbody tr"), result: rows("#result tbody tr"), isStale: all("#query-stale").length > 0,
+    title: document.title, sides: all("#run-a, #run-b").map(picker => picker.value),
+    links: all(":is(.episodes, .pairs) tbody a").map(link => link.hash.slice(1)),
     compare: all("#compare").flatMap(picker => [...picker.options].slice(1).map(option => option.text)),
     panes: all(".pane").map(pane => ({{
       run: pane.querySelector(".episode").value, runs: [...pane.querySelector(".episode").options].map(one => one.text),
@@ -72,6 +74,11 @@ class Checker:
     def field(self, name, default=None):
         return self.fields.get(name, [default])[0]
 
+    def linked(self, side=""):
+        """The episode that each row's link opens."""
+        links = map(parse_qs, self.seen["links"])
+        return [self.episodes[link[f"run{side}"][0], int(link[f"episode{side}"][0])] for link in links]
+
     def check(self):
         page = "player" if "run" in self.fields else self.field("page", "overview")
         if not (self.failed and not self.seen["main"]):
@@ -97,8 +104,8 @@ class Checker:
         wanted.sort(key=value, reverse=self.field("order") == "descending")
         rows = self.seen["episodes"]
         assert [(name, int(index)) for name, index, *_ in rows] == wanted[:20] or (self.failed and not rows)
-        for name, index, seed, length, total, _, _, *labels, _ in rows:
-            episode = self.episodes[name, int(index)]
+        for (name, index, seed, length, total, _, _, *labels, _), episode in zip(rows, self.linked(), strict=True):
+            assert (name, int(index)) == (episode.run.name, episode.index)
             assert list(map(number, (seed, length, total))) == about(episode.seed, len(episode), episode.total_reward)
             assert [label for label in labels if label != "\N{EN DASH}"] == list(episode.annotations.values())
 
@@ -108,6 +115,9 @@ class Checker:
             a, b = (self.runs[self.field(side)] for side in "ab")
             pairs = [[x.seed, x.total_reward, y.total_reward] for x in a for y in b if x.seed == y.seed]
         assert sorted(list(map(number, row[:3])) for row in self.seen["pairs"]) == sorted(pairs)
+        assert self.seen["sides"] == [self.field(side, "") for side in "ab"]
+        for row, x, y in zip(self.seen["pairs"], self.linked(), self.linked("2"), strict=True):
+            assert [x.run.name, y.run.name] == self.seen["sides"] and x.seed == y.seed == number(row[0])
 
     def check_sql(self):
         if self.field("q") == QUERY and not self.seen["isStale"] and not self.failed:
@@ -124,6 +134,7 @@ class Checker:
         if not all(key in self.episodes for key in keys):
             assert not self.seen["main"] and re.search("no run|no episode", self.seen["body"])
             return
+        assert self.seen["title"].startswith("{} · episode {} · ".format(*keys[0]))
         for (name, index), pane in zip(keys, self.seen["panes"], strict=True):
             episode, step = self.episodes[name, index], int(self.field("step"))
             assert (pane["run"], pane["episode"], pane["runs"]) == (name, str(index), list(self.runs))

@@ -17,7 +17,7 @@ function playerCard(card) {
     "a",
     { className: "card", href: playerAddress(card) },
     element("span", { className: "poster", ariaHidden: true }, ...poster),
-    element("strong", {}, card.run),
+    element("strong", {}, ...wrappable(card.run)),
     element("span", { title: "Return" }, amount(card.total)),
     element("span", { className: "badges" }, ...card.reasons.map(badge)),
     element("small", {}, `episode ${card.episode} · ${counted(card.steps, "step")}`),

@@ -25,7 +25,8 @@ function ranked(rows, rank) {
 
 function runsTable(rows, { env, grouped, measure, rank }) {
   const ends = rows.flatMap(({ returns, bars }) => [returns.low, returns.high, ...bars.flatMap((bar) => bar.slice(0, 2))]);
-  const axis = new Axis(ends, 0.01, 4),
+  const hasLongTicks = ends.some((end) => Math.abs(end) >= 1e5),
+    axis = hasLongTicks ? new Axis(ends, 0.06, 2.5) : new Axis(ends, 0.01, 4),
     hasSuccess = measure !== "success" && rows.some((row) => row.success);
   const means = [...new Set(rows.map((row) => row.returns.mean).filter(Number.isFinite))].sort((a, b) => a - b);
   const landmarks = measure ? ["Least", "Median", "Greatest"] : ["Worst", "Median", "Best"],

@@ -15,7 +15,8 @@ class Chart {
     this.root.open = this.isOpen();
     this.part("small").append(about);
     this.part(".plot").ariaLabel = `${name} over the steps`;
-    pickFrom(this.part("select"), name);
+    this.picker = this.part("select");
+    pickFrom(this.picker, name);
     this.part("summary").onclick = (event) => {
       event.preventDefault();
       const opens = !this.isOpen(),
@@ -47,7 +48,7 @@ class Chart {
     if (column.flags & CHOSEN) key("chosen", "chosen");
     if (column.flags & ILLEGAL) key("illegal", "illegal");
     for (const kind of new Set(column.marks?.map(([kind]) => kind))) key(markClass(kind), kind);
-    this.part("select").append(...column.choices.map((label) => new Option(label, label)));
+    this.picker.append(...column.choices.map((label) => new Option(label, label)));
     if (column.ranges) this.part(".groups").firstChild.textContent = "Joint ";
     this.part(".groups").hidden = column.groups.length < 2;
     return column;
@@ -75,7 +76,7 @@ class Chart {
     const alike = [column, ...peers.filter((peer) => peer?.kind === column.kind && peer !== column)],
       choiceIn = (one) => picked(this.name, one.choices);
     const { theme } = document.documentElement.dataset,
-      key = JSON.stringify([window, theme, alike.map((one) => [one.header.base, choiceIn(one)])]);
+      key = JSON.stringify([window, theme, alike.map((one) => [one.header.base, one.header.agent, choiceIn(one)])]);
     if (key === this.figure?.key) return this.figure;
     const figure = { key, column, window, box: this.part(".plot"), ...column.selection(choiceIn(column)) };
     if (column.kind === "text") return figure;
@@ -91,6 +92,7 @@ class Chart {
     this.glance.textContent = failure ? "cannot be read" : this.scalar ? values.text(0) : "";
     if (figure !== this.figure) this.arrange(figure);
     if (!figure) return;
+    if (figure.choice !== this.picker.selectedIndex) this.picker.selectedIndex = figure.choice;
     this.plan = values.plan;
     this.drawPlan();
     this.cursor.style.left = `${(100 * (step - figure.window.first + 0.5)) / figure.window.span}%`;
@@ -106,7 +108,7 @@ class Chart {
   arrange(figure) {
     this.figure = figure;
     this.part(".body").hidden = !figure;
-    const { column, cells = [], groups, choice } = figure ?? {},
+    const { column, cells = [], groups } = figure ?? {},
       names = groups?.length > 1 ? groups.flatMap(([name, size]) => Array(size).fill(name)) : [];
     this.lines = cells.map((cell, at) => {
       const label = [names[at], column.labels[cell]].filter(Boolean).join(": "),
@@ -119,7 +121,6 @@ class Chart {
       least = column.kind === "heatmap" ? 0 : column.ranges ? 140 : 72;
     this.root.style.setProperty("--height", `${Math.max(least, rows)}px`);
     this.part(".readout").classList.toggle("long", cells.length > MAX_ALIGNED_ROWS);
-    this.part("select").selectedIndex = choice;
     this.drawnSize = null;
     this.draw();
   }

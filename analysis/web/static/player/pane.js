@@ -42,7 +42,6 @@ class Pane {
     }
     const number = this.part(".number input"),
       open = (episode) => episode !== null && player.open({ runId: header.runId, episode }, side);
-    number.value = header.episode;
     number.onchange = () => open(number.value);
     this.part(".previous").onclick = () => open(this.header.neighbours[0]);
     this.part(".next").onclick = () => open(this.header.neighbours[1]);
@@ -76,6 +75,8 @@ class Pane {
     this.part(".agent").hidden = !header.agent;
     if (!SETTINGS.live) return offer(this.part(".episode"), episodeOptions(header.related), choiceText(header));
     offer(this.part(".episode"), named([...new Set([...site.runs, header.run])]), header.run);
+    const number = this.part(".number input");
+    if (!player.active || number !== document.activeElement) number.value = header.episode; // A refresh spares typing.
     [".previous", ".next"].forEach((selector, at) => (this.part(selector).ariaDisabled = header.neighbours[at] === null));
   }
 

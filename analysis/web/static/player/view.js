@@ -48,7 +48,7 @@ class View {
       if (!images.length)
         absence ||= this.isLeftOut(step) ? "This step's picture is left out of the report" : "No picture at this step";
       return () => {
-        if (choice !== this.choice) this.picker.selectedIndex = this.choice = choice;
+        if (choice !== this.picker.selectedIndex) this.picker.selectedIndex = choice;
         this.part(".opacity input").value = maskOpacity();
         this.arrange(layers);
         this.show(images, absence, images.length ? `step ${whole(step)}${unmasked}` : "");
