@@ -206,9 +206,11 @@ def test_the_same_seed_is_found_among_many_runs(db, visit_live):
 def test_the_player_recovers_from_a_failed_request(db, visit_live, part):
     record(db, seed=1)
     page = visit_live("page=episodes")
-    page.route(re.compile(part), lambda route: route.abort(), times=1)
+    page.route(re.compile(part), lambda route: route.abort())  # After one failure, it may recover before it is seen.
     page.click(".episodes a")
-    expect(page.get_by_text("The server does not answer").locator("visible=true")).to_have_count(1)
+    expect(page.get_by_text("The server does not answer").locator("visible=true").first).to_be_visible()
+    settle(page)
+    page.unroute_all(behavior="wait")
     catch_up(page)
     assert "does not answer" not in page.inner_text("body")
     assert colours(page) == [[0, 0, 1]] and readout(page, "reward") == ["1"]
