@@ -46,6 +46,7 @@ SKIPPED = {
     ),
     "needs HDF5 to open files by their paths": (
         "test_a_shard_that_is_compacted_away_while_it_opens_is_not_called_damaged",
+        "test_a_second_merge_opens_only_the_new_files",
     ),
 }
 _EXTRAS = (

@@ -48,6 +48,7 @@ def test_a_resumed_run_keeps_its_frames_derived_columns_and_notes(tmp_path):
 def test_a_part_of_an_old_job_is_resumed(tmp_path):
     with old(tmp_path / "old", 2) as db:
         (shard, *_) = sorted((db.path / "runs" / db.run("closings").id).glob("episodes-*"))
+        db.close()  # On Windows, a removed file is listed for as long as it is open.
         shard.unlink()
         assert len(db.run("closings")) == 1
         for part in range(2):
