@@ -9,6 +9,7 @@ import subprocess
 import time
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -85,7 +86,8 @@ def against_lerobot(folder: Path, episodes: int) -> Iterator[Row]:
 
 def other_videos(folder: Path) -> Iterator[Row]:
     for what, video in ("AV1 at 480 px", (480, "libsvtav1", 2)), ("a keyframe in 30 at 128 px", (128, "libx264", 30)):
-        write_lerobot(folder / what / "source", 3, True, *video)
+        with ThreadPoolExecutor(1) as thread:  # As root, SVT-AV1 gives the calling thread real-time priority.
+            thread.submit(write_lerobot, folder / what / "source", 3, True, *video).result()
         with rollbook.open(folder / what / "lab") as db, warnings.catch_warnings(action="ignore"):
             run, root = db.import_(folder / what / "source"), db.export(folder / what / "export", format="lerobot")
             yield loading(

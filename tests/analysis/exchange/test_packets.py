@@ -29,16 +29,22 @@ CODECS = {
 }
 
 
-def source(root, codec, options):
-    """One file for four episodes, which start between keyframes. Returns each episode's decoded pictures."""
-    (root / "meta/episodes/chunk-000").mkdir(parents=True)
-    scene = np.random.default_rng(0).integers(0, 256, (8, 10, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+def encode(root, scene, codec, options):
     with av.open(str(root / "top.mp4"), "w") as container:
         stream = container.add_stream(codec, 10, dict(options))
         stream.width, stream.height, stream.pix_fmt = 80, 64, "rgb24" if codec == "png" else "yuv420p"
         for t in range(EDGES[-1]):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(scene, t, axis=1), format="rgb24")))
         container.mux(stream.encode())
+
+
+def source(root, codec, options):
+    """One file for four episodes, which start between keyframes. Returns each episode's decoded pictures."""
+    (root / "meta/episodes/chunk-000").mkdir(parents=True)
+    scene = np.random.default_rng(0).integers(0, 256, (8, 10, 3), np.uint8).repeat(8, 0).repeat(8, 1)
+    # As root, SVT-AV1 gives the calling thread real-time priority, which the processes of later tests would inherit.
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        thread.submit(encode, root, scene, codec, options).result()
     info = {"codebase_version": "v3.0", "fps": 10, "data_path": "data.parquet", "video_path": "top.mp4"}
     (root / "meta/info.json").write_text(json.dumps(info | {"features": {CAMERA: {"dtype": "video"}}}))
     steps = {"action": np.arange(70.0), "episode_index": np.repeat(range(4), np.diff(EDGES)), "task_index": [0] * 70}
