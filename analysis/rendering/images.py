@@ -1,5 +1,6 @@
 """Reads stored images of any layout and value range as RGB, a block of rows at a time, and paints them."""
 
+import functools
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -59,14 +60,15 @@ class ImageColumn:
         self.layout = infer_layout(stored, name, stack_wrapper, panel.layout or layout)
         self.uses_given_layout = layout is not None and panel.layout is None
         shown, size = Timeline(episode, self.rows).rows_in(clip), max(1, _BLOCK_BYTES // first.nbytes)
-        self._images = BlockCache(lambda rows: self._pixels(stored[rows]), size, shown.stop)
-        in_colour = self._pixels(first).shape[-1] == 3
+        pixels = functools.partial(_pixels, self.layout)  # A method would make a cycle, and delay freeing.
+        self._images = BlockCache(lambda rows: pixels(stored[rows]), size, shown.stop)
+        in_colour = pixels(first).shape[-1] == 3
         # One range for the whole clip, so that the picture does not flicker. With both limits, nothing is read for it.
         inferred = (0.0, 1.0)
         if panel.vmin is None or panel.vmax is None:
 
             def blocks() -> Iterable[np.ndarray]:
-                return (self._pixels(stored[start : min(start + size, shown.stop)]) for start in shown[::size])
+                return (pixels(stored[start : min(start + size, shown.stop)]) for start in shown[::size])
 
             inferred = value_ranges.pixel_range(blocks, first.dtype, mask, rendered=root == "frame" and in_colour)
         self.range = value_ranges.with_limits(inferred, panel.vmin, panel.vmax)
@@ -87,18 +89,19 @@ class ImageColumn:
         levels = self.levels(row)
         return mark_missing(self._to_rgb(to_bytes(levels)), levels)
 
-    def _pixels(self, rows: np.ndarray) -> np.ndarray:
-        """Stored rows as [rows, height, width, 1 or 3], without alpha and the older frames of a stack."""
-        if "s" in self.layout:
-            rows = rows[:, -1] if self.layout[0] == "s" else rows[..., -1]
-        if "c" not in self.layout:
-            return rows[..., None]
-        return (rows.transpose(0, 2, 3, 1) if "chw" in self.layout else rows)[..., :3]
-
     def _to_rgb(self, image: np.ndarray) -> np.ndarray:
         if image.shape[2] == 3:
             return image
         return image.repeat(3, axis=2) if self._colours is None else self._colours[image[..., 0]]
+
+
+def _pixels(layout: str, rows: np.ndarray) -> np.ndarray:
+    """Stored rows as [rows, height, width, 1 or 3], without alpha and the older frames of a stack."""
+    if "s" in layout:
+        rows = rows[:, -1] if layout[0] == "s" else rows[..., -1]
+    if "c" not in layout:
+        return rows[..., None]
+    return (rows.transpose(0, 2, 3, 1) if "chw" in layout else rows)[..., :3]
 
 
 def to_bytes(levels: np.ndarray) -> np.ndarray:

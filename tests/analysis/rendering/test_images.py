@@ -1,5 +1,7 @@
 """What renderers return is drawn as it was meant, and a panel's options are used or warned of."""
 
+import weakref
+
 import numpy as np
 import pytest
 
@@ -94,3 +96,11 @@ def test_one_limit_beyond_all_values_does_not_turn_a_line_chart_over(db, limit, 
 def test_limits_that_are_not_numbers_are_refused(db, panel):
     with pytest.raises(rollbook.Error, match="vmin and vmax must be numbers"):
         Montage(write(db, frame=lambda n: np.zeros((n + 1, 8, 8, 3), np.uint8))[0], panel)
+
+
+def test_a_column_frees_its_images_without_the_garbage_collector(db):
+    episode = write(db, frame=lambda n: np.zeros((n + 1, 8, 8, 3), np.uint8))[0]
+    (column := ImageColumn(episode, Picture("frame"))).rgb(0)
+    alive = weakref.ref(column)
+    del column
+    assert alive() is None
