@@ -101,7 +101,8 @@ def visitation_map(
     classes = sorted(set(values)) if reduce == "mode" else []
     if len(classes) > _MAX_CLASSES:
         raise Error(f"{color} has {len(classes):,} most common values, too many to tell apart. Try reduce='mean'.")
-    grid = np.ma.masked_all((len(y_bins.edges) - 1, len(x_bins.edges) - 1))
+    # Not masked_all, whose uninitialised values matplotlib would compute with.
+    grid = np.ma.masked_array(np.zeros((len(y_bins.edges) - 1, len(x_bins.edges) - 1)), mask=True)
     grid[y_indices, x_indices] = [classes.index(value) for value in values] if classes else values
 
     ax = figures.axes_to_draw_on(ax, size, 5.2, 4.0)
